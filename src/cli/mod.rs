@@ -1,0 +1,93 @@
+//! The `tune` command: arguments in, a library call, an exit status out.
+
+mod nvcc;
+mod progress;
+mod show;
+mod tune;
+
+use std::env;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::cancel::CancelToken;
+use crate::error::{Error, ErrorKind, Result};
+
+const FAILED: u8 = 1;
+const BAD_INPUT: u8 = 2;
+const INTERRUPTED: u8 = 130;
+
+/// Finds the compiler controls and kernel parameters that make a CUDA program fastest, proves the
+/// gain, and saves it.
+#[derive(Parser)]
+#[command(
+    name = "tune",
+    version,
+    args_conflicts_with_subcommands = true,
+    subcommand_negates_reqs = true,
+    arg_required_else_help = true
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    tune: tune::Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run nvcc, with a blob from --apply-controls FILE expanded
+    Nvcc,
+    /// Explain a blob in words
+    Show(show::Options),
+}
+
+/// Runs the command line of this process.
+pub fn main() -> ExitCode {
+    run().unwrap_or_else(|error| {
+        let _ = writeln!(io::stderr(), "error: {error}");
+        ExitCode::from(match error.kind() {
+            ErrorKind::Input => BAD_INPUT,
+            ErrorKind::Failed => FAILED,
+            ErrorKind::Interrupted => INTERRUPTED,
+        })
+    })
+}
+
+fn run() -> Result<ExitCode> {
+    // Every argument after `nvcc` is nvcc's, `--help` and `--` among them.
+    if env::args_os().nth(1).is_some_and(|word| word == "nvcc") {
+        return nvcc::run(env::args_os().skip(2));
+    }
+    let cli = Cli::parse();
+    match cli.command {
+        None => tune::run(cli.tune),
+        Some(Command::Show(options)) => show::run(&options),
+        Some(Command::Nvcc) => Err(Error::input("nvcc must be the first argument")),
+    }
+}
+
+/// A token that Ctrl-C, SIGTERM and a closed terminal cancel.
+fn cancel_on_signals() -> Result<CancelToken> {
+    let cancel = CancelToken::new();
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        // Under nohup the run must outlive its terminal.
+        if signal != SIGHUP || io::IsTerminal::is_terminal(&io::stderr()) {
+            signal_hook::flag::register(signal, cancel.flag())
+                .map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?;
+        }
+    }
+    Ok(cancel)
+}
+
+/// Prints a result. A reader that has gone away, as `head` does, is no error.
+fn print(text: &str) -> Result<()> {
+    match writeln!(io::stdout(), "{}", text.trim_end()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Error::failed(format!("cannot print the result: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}

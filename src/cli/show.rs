@@ -1,0 +1,27 @@
+//! `tune show`
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use crate::controls::Blob;
+use crate::error::Result;
+use crate::report;
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The blob, such as reduction_best_config.bin
+    blob: PathBuf,
+    /// Print it as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(options: &Options) -> Result<ExitCode> {
+    let blob = Blob::read(&options.blob)?;
+    super::print(&if options.json {
+        format!("{:#}", report::json::blob(&blob))
+    } else {
+        report::describe_blob(&blob)
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,129 @@
+//! The documented nvcc and ptxas options that a control may set.
+//!
+//! A blob holds a name from this table and a value, never a flag, so it cannot make the compiler
+//! do anything else. Blobs last, so a name is never removed or given another meaning.
+
+use crate::space::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tool {
+    Nvcc,
+    Ptxas,
+}
+
+#[derive(Debug)]
+enum Domain {
+    /// A flag that takes no value. Its one value is `true`.
+    Switch,
+    Bool,
+    Int(i64, i64),
+    Words(&'static [&'static str]),
+}
+
+/// An option that applies to a whole file.
+#[derive(Debug)]
+pub(crate) struct FileOption {
+    /// The long spelling, without its dashes.
+    pub name: &'static str,
+    /// The short spelling, without its dash.
+    pub short: &'static str,
+    /// The tools that take it. nvcc is given it directly if it is among them.
+    pub tools: &'static [Tool],
+    domain: Domain,
+    /// Whether it can change what a correct program computes.
+    pub changes_results: bool,
+    /// What it does, with `{}` for the value.
+    meaning: &'static str,
+}
+
+const NVCC: &[Tool] = &[Tool::Nvcc];
+const PTXAS: &[Tool] = &[Tool::Ptxas];
+const BOTH: &[Tool] = &[Tool::Nvcc, Tool::Ptxas];
+const LOAD_CACHES: Domain = Domain::Words(&["ca", "cg", "cs"]);
+const STORE_CACHES: Domain = Domain::Words(&["wb", "cg", "cs", "wt"]);
+
+const fn safe(
+    name: &'static str,
+    short: &'static str,
+    tools: &'static [Tool],
+    domain: Domain,
+    meaning: &'static str,
+) -> FileOption {
+    FileOption { name, short, tools, domain, changes_results: false, meaning }
+}
+
+const fn aggressive(
+    name: &'static str,
+    short: &'static str,
+    tools: &'static [Tool],
+    domain: Domain,
+    meaning: &'static str,
+) -> FileOption {
+    FileOption { name, short, tools, domain, changes_results: true, meaning }
+}
+
+#[rustfmt::skip]
+static OPTIONS: &[FileOption] = &[
+    safe("maxrregcount", "maxrregcount", BOTH, Domain::Int(16, 255), "use at most {} registers a thread"),
+    safe("opt-level", "O", PTXAS, Domain::Int(0, 3), "run ptxas at optimisation level {}"),
+    safe("register-usage-level", "regUsageLevel", PTXAS, Domain::Int(0, 10), "spend registers on speed at level {} of 10"),
+    safe("allow-expensive-optimizations", "allow-expensive-optimizations", PTXAS, Domain::Bool, "turn the costly optimisations of ptxas {}"),
+    safe("def-load-cache", "dlcm", PTXAS, LOAD_CACHES, "give plain global loads the cache operator .{}"),
+    safe("def-store-cache", "dscm", PTXAS, STORE_CACHES, "give plain global stores the cache operator .{}"),
+    safe("disable-optimizer-constants", "disable-optimizer-consts", PTXAS, Domain::Switch, "keep the optimiser's constants out of constant memory"),
+    safe("dont-merge-basicblocks", "no-bb-merge", PTXAS, Domain::Switch, "leave basic blocks unmerged"),
+    safe("minnctapersm", "minnctapersm", PTXAS, Domain::Int(1, 32), "fit at least {} blocks on an SM, in kernels with launch bounds"),
+    safe("extra-device-vectorization", "extra-device-vectorization", NVCC, Domain::Switch, "vectorise device code more eagerly"),
+    safe("jump-table-density", "jtd", NVCC, Domain::Int(0, 101), "use a jump table for a switch whose cases are {}% dense"),
+    aggressive("use_fast_math", "use_fast_math", NVCC, Domain::Switch, "use fast, approximate maths"),
+    aggressive("ftz", "ftz", NVCC, Domain::Bool, "turn flushing of denormal floats to zero {}"),
+    aggressive("prec-div", "prec-div", NVCC, Domain::Bool, "turn exact float division {}"),
+    aggressive("prec-sqrt", "prec-sqrt", NVCC, Domain::Bool, "turn exact float square roots {}"),
+    aggressive("fmad", "fmad", BOTH, Domain::Bool, "turn fusing of multiplies and adds {}"),
+    aggressive("restrict", "restrict", NVCC, Domain::Switch, "assume that kernels' pointer arguments never overlap"),
+    aggressive("optimize-float-atomics", "opt-fp-atomics", PTXAS, Domain::Switch, "optimise float atomics at some cost in precision"),
+    aggressive("force-load-cache", "flcm", PTXAS, LOAD_CACHES, "force the cache operator .{} on every global load"),
+    aggressive("force-store-cache", "fscm", PTXAS, STORE_CACHES, "force the cache operator .{} on every global store"),
+];
+
+impl FileOption {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        OPTIONS.iter().find(|option| option.name == name)
+    }
+
+    pub fn all() -> &'static [Self] {
+        OPTIONS
+    }
+
+    pub fn takes_value(&self) -> bool {
+        !matches!(self.domain, Domain::Switch)
+    }
+
+    pub fn accepts(&self, value: &Value) -> bool {
+        match (&self.domain, value) {
+            (Domain::Switch, Value::Bool(on)) => *on,
+            (Domain::Bool, Value::Bool(_)) => true,
+            (Domain::Int(low, high), Value::Int(number)) => (low..=high).contains(&number),
+            (Domain::Words(words), Value::Text(word)) => words.contains(&word.as_str()),
+            _ => false,
+        }
+    }
+
+    /// The argument that sets the option on the command line of `tool`, if that tool can set it.
+    pub fn argument(&self, value: &Value, tool: Tool) -> Option<String> {
+        let flag =
+            if self.takes_value() { format!("--{}={value}", self.name) } else { format!("--{}", self.name) };
+        if self.tools.contains(&tool) {
+            Some(flag)
+        } else {
+            (tool == Tool::Nvcc).then(|| format!("-Xptxas={flag}"))
+        }
+    }
+
+    pub fn describe(&self, value: &Value) -> String {
+        let value =
+            value.as_bool().map_or_else(|| value.to_string(), |on| if on { "on" } else { "off" }.into());
+        let warning = if self.changes_results { "; this can change results" } else { "" };
+        self.meaning.replace("{}", &value) + warning
+    }
+}

@@ -1,0 +1,74 @@
+//! What a blob was tuned for.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::files;
+use crate::target::Arch;
+use crate::text::{excerpt, shell_line};
+
+/// The conditions of a tuning run. It is a record: nothing in it is ever passed to a program.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// nvcc's full version, such as `13.0.88`.
+    pub compiler: String,
+    pub arch: Arch,
+    pub gpu: Option<String>,
+    /// `time`, or the compiler's figure that was minimised instead.
+    pub objective: String,
+    /// The sources, and the user's own headers.
+    pub files: Vec<SourceFile>,
+    pub nvcc_options: Vec<String>,
+    pub exec_args: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SourceFile {
+    /// The name without its folder, which differs from machine to machine.
+    pub name: String,
+    pub blake3: String,
+}
+
+impl SourceFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Ok(Self { name, blake3: blake3::hash(&files::read(path)?).to_string() })
+    }
+
+    pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
+        paths.iter().map(|path| Self::read(path)).collect()
+    }
+}
+
+impl Origin {
+    pub fn is_timed(&self) -> bool {
+        self.objective == "time"
+    }
+
+    /// Each way in which `now` differs from this, in words.
+    pub fn differences(&self, now: &Self) -> Vec<String> {
+        let words = |words: &[String]| if words.is_empty() { "none".into() } else { shell_line(words) };
+        let gpus = self.gpu.clone().zip(now.gpu.clone()).unwrap_or_default();
+        let facts = [
+            ("nvcc", self.compiler.clone(), now.compiler.clone()),
+            ("the architecture", self.arch.to_string(), now.arch.to_string()),
+            ("the GPU", gpus.0, gpus.1),
+            ("the compiler's options", words(&self.nvcc_options), words(&now.nvcc_options)),
+            ("the program's arguments", words(&self.exec_args), words(&now.exec_args)),
+        ];
+        let changed = facts.into_iter().filter(|(_, then, now)| then != now);
+        let mut differences: Vec<_> =
+            changed.map(|(what, then, now)| format!("{what}: {then} then, {now} now")).collect();
+        for file in self.files.iter().filter(|file| !now.files.contains(file)) {
+            let remains = now.files.iter().any(|other| other.name == file.name);
+            differences.push(format!(
+                "{} {}",
+                file.name,
+                if remains { "has changed" } else { "is not part of this build" }
+            ));
+        }
+        differences.iter().map(|difference| excerpt(difference)).collect()
+    }
+}

@@ -1,0 +1,70 @@
+//! The one error type: what failed, then the cause and the next step.
+
+use std::io;
+use std::path::Path;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Whose fault an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An argument, a file or the program to be tuned is at fault.
+    Input,
+    /// The input was sound, but the work could not be done.
+    Failed,
+    /// A [`CancelToken`](crate::CancelToken) stopped the work.
+    Interrupted,
+}
+
+/// A failure. It displays as a headline, followed by indented lines with the cause and advice.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{text}")]
+pub struct Error {
+    kind: ErrorKind,
+    text: String,
+}
+
+impl Error {
+    /// Whose fault this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn input(headline: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Input, text: headline.into() }
+    }
+
+    pub(crate) fn failed(headline: impl Into<String>) -> Self {
+        Self { kind: ErrorKind::Failed, text: headline.into() }
+    }
+
+    pub(crate) fn interrupted() -> Self {
+        Self { kind: ErrorKind::Interrupted, text: "interrupted".into() }
+    }
+
+    /// A file that the user named cannot be read.
+    pub(crate) fn unreadable(path: &Path, cause: &io::Error) -> Self {
+        Self::input(format!("cannot read {}: {cause}", path.display()))
+    }
+
+    pub(crate) fn unwritable(path: &Path, cause: &io::Error) -> Self {
+        Self::failed(format!("cannot write {}: {cause}", path.display()))
+    }
+
+    /// Adds indented lines under the headline.
+    pub(crate) fn note(mut self, note: impl AsRef<str>) -> Self {
+        for line in note.as_ref().lines() {
+            self.text.push_str("\n  ");
+            self.text.push_str(line);
+        }
+        self
+    }
+
+    /// Says where the fault lies, such as `space.json` or `kernel.cu:12`.
+    pub(crate) fn at(mut self, place: impl std::fmt::Display) -> Self {
+        self.text = format!("{place}: {}", self.text);
+        self
+    }
+}

@@ -1,0 +1,110 @@
+//! Reading files that people saved, and writing files that must never be left half-done.
+
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{env, thread};
+
+use crate::cancel::CancelToken;
+use crate::error::{Error, Result};
+
+/// The most that is read of a source, a space file or a blob.
+const MAX_INPUT_BYTES: u64 = 256 << 20;
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|cause| Error::unreadable(path, &cause))?;
+    if bytes.len() as u64 > MAX_INPUT_BYTES {
+        return Err(Error::input(format!(
+            "{} is larger than the limit of {} MiB",
+            path.display(),
+            MAX_INPUT_BYTES >> 20
+        )));
+    }
+    Ok(bytes)
+}
+
+/// Reads text, dropping a byte-order mark and replacing bytes that are not UTF-8.
+pub(crate) fn read_text(path: &Path) -> Result<String> {
+    let bytes = read(path)?;
+    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
+        return Err(Error::input(format!("{} is saved as UTF-16", path.display())).note("save it as UTF-8"));
+    }
+    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
+    Ok(String::from_utf8_lossy(bytes).into_owned())
+}
+
+/// The folder that holds `path`, which is `.` for a bare name.
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writes beside `path` and then renames, so that a failure leaves the old file whole.
+pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    let attempt = || {
+        let mut file = tempfile::Builder::new()
+            .prefix(".warptune-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder_of(path))?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    attempt().map_err(|cause| Error::unwritable(path, &cause))
+}
+
+pub(crate) fn create_folder(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).map_err(|cause| Error::unwritable(path, &cause))
+}
+
+/// A folder inside `parent` that is removed when dropped.
+pub(crate) fn scratch_folder(parent: &Path) -> Result<tempfile::TempDir> {
+    tempfile::Builder::new()
+        .prefix("warptune-")
+        .tempdir_in(parent)
+        .map_err(|cause| Error::unwritable(parent, &cause))
+}
+
+/// A path from the environment, where an empty value counts as none.
+pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The user's cache folder for this program. It may not exist yet.
+pub(crate) fn cache_folder() -> Result<PathBuf> {
+    path_from_env("WARPTUNE_CACHE")
+        .or_else(|| Some(path_from_env("XDG_CACHE_HOME")?.join("warptune")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/warptune")))
+        .and_then(|folder| std::path::absolute(folder).ok())
+        .ok_or_else(|| Error::failed("there is no cache folder").note("set WARPTUNE_CACHE or HOME"))
+}
+
+/// An exclusive lock on a file, which other processes respect. Dropping it lets go.
+pub(crate) struct Lock<'a>(&'a File);
+
+impl Drop for Lock<'_> {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+/// Waits for the lock, calling `on_wait` once if another process has it.
+pub(crate) fn lock<'a>(file: &'a File, cancel: &CancelToken, on_wait: impl FnOnce()) -> Result<Lock<'a>> {
+    let mut on_wait = Some(on_wait);
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(Lock(file)),
+            Err(TryLockError::Error(cause)) => {
+                return Err(Error::failed(format!("cannot lock a file: {cause}")));
+            }
+            Err(TryLockError::WouldBlock) => on_wait.take().into_iter().for_each(|call| call()),
+        }
+        cancel.check()?;
+        thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,93 @@
+//! Asking the CUDA driver what it has. It is loaded at run time, and no context is made.
+
+use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::sync::OnceLock;
+
+use libloading::Library;
+use serde::Serialize;
+
+use crate::target::{Arch, ToolkitVersion};
+
+const NO_DEVICE: c_int = 100;
+const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
+const COMPUTE_CAPABILITY_MINOR: c_int = 76;
+
+/// The GPU that a program gets by default: the first that `CUDA_VISIBLE_DEVICES` lets it see.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Gpu {
+    pub name: String,
+    pub arch: Arch,
+    pub uuid: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Survey {
+    /// The newest CUDA release that the driver supports.
+    pub driver: Option<ToolkitVersion>,
+    /// The GPU, or why there is none.
+    pub gpu: Result<Gpu, String>,
+}
+
+impl Survey {
+    pub fn of_this_machine() -> Self {
+        match Driver::load() {
+            Some(driver) => Self { driver: driver.version().ok(), gpu: driver.first_gpu() },
+            None => Self { driver: None, gpu: Err("no NVIDIA driver is installed".into()) },
+        }
+    }
+
+    /// The driver's release alone, which is quicker to learn.
+    pub fn driver_release() -> Option<ToolkitVersion> {
+        Driver::load()?.version().ok()
+    }
+}
+
+struct Driver(&'static Library);
+
+/// Calls a function of the driver API with these argument types, and checks its status.
+macro_rules! call {
+    ($driver:expr, $name:ident($($argument:expr => $kind:ty),*)) => {{
+        // SAFETY: each use gives the signature that cuda.h declares, and pointers to live values
+        // of the sizes that it asks for.
+        let status = unsafe { $driver.0.get::<unsafe extern "C" fn($($kind),*) -> c_int>(stringify!($name)).map(|function| function($($argument),*)) };
+        match status {
+            Ok(0) => Ok(()),
+            Ok(NO_DEVICE) => Err("the driver sees none".to_owned()),
+            Ok(code) => Err(format!("{} failed with CUDA error {code}", stringify!($name))),
+            Err(_) => Err(format!("the driver has no {}", stringify!($name))),
+        }
+    }};
+}
+
+impl Driver {
+    fn load() -> Option<Self> {
+        // Never unloaded: the driver starts threads of its own.
+        static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
+        // SAFETY: the driver is made to be loaded into any process.
+        LIBRARY.get_or_init(|| unsafe { Library::new("libcuda.so.1") }.ok()).as_ref().map(Self)
+    }
+
+    fn version(&self) -> Result<ToolkitVersion, String> {
+        let mut number = 0;
+        call!(self, cuDriverGetVersion(&mut number => *mut c_int))?;
+        Ok(ToolkitVersion::new(number.unsigned_abs() / 1000, number.unsigned_abs() % 1000 / 10))
+    }
+
+    fn first_gpu(&self) -> Result<Gpu, String> {
+        let (mut device, mut name, mut uuid) = (0, [0_u8; 256], [0_u8; 16]);
+        call!(self, cuInit(0 => c_uint))?;
+        call!(self, cuDeviceGet(&mut device => *mut c_int, 0 => c_int))?;
+        call!(self, cuDeviceGetName(name.as_mut_ptr().cast() => *mut c_char, 255 => c_int, device => c_int))?;
+        call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], device => c_int))?;
+        let attribute = |which: c_int| {
+            let mut value = 0;
+            call!(self, cuDeviceGetAttribute(&mut value => *mut c_int, which => c_int, device => c_int))
+                .map(|()| value.unsigned_abs())
+        };
+        Ok(Gpu {
+            name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
+            arch: Arch::new(attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?),
+            uuid: hex::encode(uuid),
+        })
+    }
+}

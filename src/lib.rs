@@ -1,0 +1,72 @@
+//! An autotuner for CUDA, and a genetic search for anything else.
+//!
+//! - [`Tuner`] does what the `tune` command does: a program in, a proven speedup out.
+//! - [`Search`] minimises or maximises any [`Objective`] over a [`Space`].
+//! - [`ControlSpace`], [`Blob`] and [`Toolkit`] are the parts for a tuning loop of your own.
+//!
+//! ```
+//! use warptune::{Candidate, Parameter, Search, Space};
+//!
+//! let space = Space::builder()
+//!     .parameter(Parameter::choice("block", [64, 128, 256, 512]))
+//!     .parameter(Parameter::range("items", 1..=16, 1))
+//!     .constraint("block * items <= 2048")
+//!     .build()?;
+//! let tile = |candidate: &Candidate| {
+//!     candidate["block"].as_f64().unwrap() * candidate["items"].as_f64().unwrap()
+//! };
+//! let result = Search::new(space).maximize().workers(2).run(&tile)?;
+//! assert_eq!(result.best().unwrap().score(), 2048.0);
+//! # Ok::<(), warptune::Error>(())
+//! ```
+//!
+//! The library prints nothing and installs no signal handler. It reports through observers, and
+//! stops through a [`CancelToken`].
+
+// Each module uses only those above it.
+mod error;
+
+mod text;
+
+mod cancel;
+
+mod files;
+mod turns;
+
+mod process;
+
+mod target;
+
+mod stats;
+
+mod space;
+
+mod search;
+
+mod controls;
+
+mod toolchain;
+
+mod gpu;
+
+mod measure;
+
+mod tuner;
+
+mod report;
+
+// Here so that the command can use what the library keeps private. It is not part of the API.
+#[doc(hidden)]
+pub mod cli;
+
+pub use cancel::CancelToken;
+pub use controls::{Blob, ControlSet, ControlSpace};
+pub use error::{Error, ErrorKind, Result};
+pub use measure::Goal;
+pub use search::{
+    Candidate, Evaluation, INVALID_SCORE, Invalid, Objective, Search, SearchResult, StopReason, Trial,
+};
+pub use space::{Config, Parameter, Space, SpaceBuilder, Value};
+pub use target::{Arch, ToolkitVersion};
+pub use toolchain::Toolkit;
+pub use tuner::{Event, Outcome, Tuner, Verdict};

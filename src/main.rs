@@ -1,0 +1,5 @@
+//! The `tune` command.
+
+fn main() -> std::process::ExitCode {
+    warptune::cli::main()
+}

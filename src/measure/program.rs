@@ -1,0 +1,160 @@
+//! Timing a whole program: run it, check it, and read the time that it prints.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use super::time::TimeRule;
+use super::verdict::{self, Check};
+use crate::cancel::CancelToken;
+use crate::error::{Error, Result};
+use crate::process::{self, End, Limits};
+use crate::search::Invalid;
+use crate::text::regex;
+
+/// One run of a built program. It and its answer are plain values, so the run can happen anywhere.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Request {
+    pub executable: PathBuf,
+    pub arguments: Vec<String>,
+    pub timeout: Duration,
+    pub rules: Rules,
+}
+
+/// How a program's output is read. What the user left open is learnt from the first run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Rules {
+    time: Option<TimeRule>,
+    checking: Checking,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Checking {
+    Off,
+    Usual,
+    Pattern(#[serde(with = "as_text")] Regex),
+    Learnt(Check),
+}
+
+/// A run that passed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Sample {
+    pub ms: f64,
+    /// One step of the last digit that was printed.
+    pub step_ms: f64,
+    /// The line that held the time.
+    pub line: String,
+    /// The rules with nothing left open, by which later runs are read.
+    pub rules: Rules,
+}
+
+impl Rules {
+    pub fn new(time_regex: Option<&str>, pass_regex: Option<&str>, check: bool) -> Result<Self> {
+        let checking = match pass_regex {
+            _ if !check => Checking::Off,
+            Some(pattern) => Checking::Pattern(compile("--pass-regex", pattern)?),
+            None => Checking::Usual,
+        };
+        if matches!(&checking, Checking::Pattern(pattern) if pattern.is_match("")) {
+            return Err(Error::input("--pass-regex matches empty output, so it would pass anything")
+                .note("to tune with no check, use --no-check"));
+        }
+        Ok(Self { time: time_regex.map(TimeRule::from_pattern).transpose()?, checking })
+    }
+
+    fn read(&self, output: &str) -> Result<Sample, Invalid> {
+        let checking = match &self.checking {
+            Checking::Off => Ok(Checking::Off),
+            Checking::Usual => Check::learn(None, output).map(Checking::Learnt),
+            Checking::Pattern(pattern) => Check::learn(Some(pattern), output).map(Checking::Learnt),
+            Checking::Learnt(check) => check.judge(output).map(|()| self.checking.clone()),
+        };
+        let checking = checking.map_err(Invalid::WrongResult)?;
+        let time = self.time.clone().map_or_else(|| TimeRule::learn(output), Ok).map_err(Invalid::NoScore)?;
+        let reading = time.read(output).map_err(Invalid::NoScore)?;
+        Ok(Sample {
+            ms: reading.ms,
+            step_ms: reading.step_ms,
+            line: reading.line,
+            rules: Self { time: Some(time), checking },
+        })
+    }
+}
+
+impl Request {
+    /// Runs the program on this machine. The outer error is not the program's fault.
+    pub fn run(&self, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
+        let output = process::run(
+            Command::new(&self.executable).args(&self.arguments),
+            &Limits::new(self.timeout, cancel),
+        )?;
+        let text = regex!(r"\x1b\[[0-9;?]*[A-Za-z]")
+            .replace_all(&output.text(), "")
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
+        Ok(match (output.end, verdict::failures(&output.stdout).next()) {
+            (End::Exited(0), _) => self.rules.read(&text),
+            (End::TimedOut(_), _) => Err(Invalid::Timeout(format!("it {}", output.end))),
+            (End::Exited(_), Some(_)) => {
+                Err(Invalid::WrongResult(format!("it {}; {}", output.end, verdict::ending(&text))))
+            }
+            _ => Err(Invalid::Crash(format!("it {}; {}", output.end, verdict::ending(&text)))),
+        })
+    }
+}
+
+/// Compiles a user's pattern, in which `^` and `$` match at each line.
+pub(super) fn compile(option: &str, pattern: &str) -> Result<Regex> {
+    RegexBuilder::new(pattern)
+        .multi_line(true)
+        .build()
+        .map_err(|cause| Error::input(format!("{option} is not a valid pattern")).note(cause.to_string()))
+}
+
+/// Stores a pattern as its text.
+pub(super) mod as_text {
+    use regex::Regex;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(pattern: &Regex, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(pattern.as_str())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
+        super::compile("a stored pattern", &String::deserialize(deserializer)?).map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn run(script: &str, rules: Rules) -> Result<Sample, Invalid> {
+        let request = Request {
+            executable: "sh".into(),
+            arguments: vec!["-c".into(), script.into()],
+            timeout: Duration::from_secs(60),
+            rules,
+        };
+        let request: Request = serde_json::from_value(serde_json::to_value(request).unwrap()).unwrap();
+        request.run(&CancelToken::new()).unwrap()
+    }
+
+    #[test]
+    fn each_way_to_fail_has_its_reason() {
+        let learnt = run(
+            r"printf '\033[32mTest passed\033[0m\r\n'; echo Time = 2 ms >&2",
+            Rules::new(None, None, true).unwrap(),
+        )
+        .unwrap();
+        assert_eq!(learnt.ms, 2.0);
+        let failure = |script| run(script, learnt.rules.clone()).unwrap_err();
+        assert!(matches!(failure("echo Time = 1 ms; echo Test failed"), Invalid::WrongResult(_)));
+        assert!(matches!(failure("echo Time = 1 ms"), Invalid::WrongResult(_)));
+        assert!(matches!(failure("echo Test passed"), Invalid::NoScore(_)));
+        assert!(matches!(failure("echo Time = 1 ms; echo Test passed; exit 3"), Invalid::Crash(_)));
+    }
+}

@@ -1,0 +1,48 @@
+//! An outcome, for programs. docs/formats.md defines each field.
+
+use std::path::Path;
+
+use serde_json::{Map, Value, json};
+
+use crate::controls::Blob;
+use crate::tuner::{Outcome, Timing};
+
+pub(crate) fn outcome(outcome: &Outcome) -> Value {
+    let search = outcome.search.as_ref();
+    let failures = search.map_or(&[][..], |search| &search.failures);
+    let causes = failures.iter().filter_map(|group| {
+        Some((json!(group.first.invalid())["cause"].as_str()?.to_owned(), json!(group.count)))
+    });
+    let comparison = match &outcome.timing {
+        Timing::Compared(comparison) => json!({
+            "baseline_ms": comparison.baseline_ms,
+            "challenger_ms": comparison.challenger_ms,
+            "speedup": comparison.speedup(),
+            "interval": comparison.interval(),
+        }),
+        _ => Value::Null,
+    };
+    json!({
+        "verdict": outcome.verdict(),
+        "baseline": outcome.baseline_ms(),
+        "best": outcome.best_ms(),
+        "speedup": outcome.speedup(),
+        "interval": outcome.interval(),
+        "verified": outcome.is_checked && outcome.origin.is_timed(),
+        "params": outcome.blob().params(),
+        "config_path": outcome.config_path().map(Path::to_string_lossy),
+        "trials": search.map_or(0, |search| search.trials),
+        "distinct": search.map_or(0, |search| search.distinct),
+        "invalid": failures.iter().map(|group| group.count).sum::<usize>(),
+        "invalid_by_cause": causes.collect::<Map<_, _>>(),
+        "search_seconds": search.map(|search| search.duration.as_secs_f64()),
+        "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
+        "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},
+        "comparison": comparison,
+        "conditions": outcome.origin,
+    })
+}
+
+pub(crate) fn blob(blob: &Blob) -> Value {
+    json!({"params": blob.params(), "controls": blob.controls(), "tuned_for": blob.origin()})
+}

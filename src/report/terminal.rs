@@ -1,0 +1,87 @@
+//! An outcome, for people.
+
+use super::Table;
+use crate::stats::Comparison;
+use crate::text::{count, significant};
+use crate::toolchain::Figures;
+use crate::tuner::{Outcome, Timing, Verdict};
+
+pub(crate) fn render(outcome: &Outcome) -> String {
+    let mut table = Table::default();
+    let measures = |ms: Option<f64>, figures: Figures| match (ms, figures.code_bytes) {
+        (Some(ms), 0) => format!("{} ms", significant(ms)),
+        (Some(ms), _) => format!("{} ms   ({figures})", significant(ms)),
+        (None, _) => figures.to_string(),
+    };
+    table.row("baseline", measures(outcome.baseline_ms(), outcome.baseline_figures));
+    if let Some(figures) = outcome.best_figures.filter(|_| outcome.verdict != Verdict::NoGain) {
+        table.row(
+            if outcome.search.is_some() { "best" } else { "with blob" },
+            measures(outcome.best_ms(), figures),
+        );
+    }
+    match (&outcome.timing, outcome.verdict) {
+        (Timing::Compared(comparison), Verdict::NoGain) => table
+            .row("closest", format!("{} ms: {}", significant(comparison.challenger()), speedup(comparison))),
+        (Timing::Compared(comparison), _) => table.row("speedup", speedup(comparison)),
+        _ => {}
+    }
+    if outcome.best_figures.is_some() {
+        table.row("controls", &outcome.blob);
+    }
+    if let Some(search) = &outcome.search {
+        let distinct = count(search.distinct, "new program");
+        table.row(
+            "search",
+            format!(
+                "{} in {:.0} s: {distinct}, seed {}",
+                count(search.trials, "candidate"),
+                search.duration.as_secs_f64(),
+                search.seed
+            ),
+        );
+        table.row("invalid", search.failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+        table.row("run", search.run_dir.display());
+        outcome.config_path().inspect(|path| table.row("saved", path.display()));
+        table.0 += &format!(
+            "\nTo check it again:\n  {}\nTo build with it:\n  {}\n",
+            search.replay_command, search.build_command
+        );
+    }
+    let unverified = if outcome.is_checked || !outcome.origin.is_timed() {
+        ""
+    } else {
+        " (unverified: no result was checked)"
+    };
+    format!("{}{unverified}\n{}", headline(outcome), table.0)
+}
+
+fn headline(outcome: &Outcome) -> String {
+    match (outcome.verdict, &outcome.timing) {
+        (Verdict::Improved, Timing::Compared(comparison)) => {
+            format!("Improved: {:.3}x faster than the baseline", comparison.speedup())
+        }
+        (Verdict::Improved | Verdict::NoGain, _) => {
+            "No gain: no candidate was proved faster than the baseline".into()
+        }
+        (Verdict::Untimed, _) => {
+            "Untimed: these are the compiler's figures; nothing was run, and no result was checked".into()
+        }
+        (Verdict::Interrupted, _) => "Interrupted: the best so far is unconfirmed".into(),
+        (Verdict::Measured, Timing::Baseline(times)) => {
+            format!("Measured: the baseline, in {}", count(times.len(), "run"))
+        }
+        (Verdict::Measured, _) => "Measured: the blob against the baseline".into(),
+    }
+}
+
+fn speedup(comparison: &Comparison) -> String {
+    let interval = comparison
+        .interval()
+        .map_or(String::new(), |[low, high]| format!(", 95% interval {low:.3} to {high:.3}"));
+    format!(
+        "{:.3}x{interval}, from {} of runs",
+        comparison.speedup(),
+        count(comparison.baseline_ms.len(), "interleaved pair")
+    )
+}

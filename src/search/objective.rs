@@ -1,0 +1,172 @@
+//! What is searched for: a candidate in, a score or a reason out.
+
+use std::fmt;
+use std::ops::Index;
+
+use serde::{Deserialize, Serialize};
+
+use crate::cancel::CancelToken;
+use crate::error::Error;
+use crate::space::{Config, Value};
+
+/// The score of a candidate that failed. It never wins, whether minimising or maximising, and
+/// neither does any other score that is not finite.
+pub const INVALID_SCORE: f64 = f64::INFINITY;
+
+/// Scores candidates. With several workers it is called from several threads at once.
+///
+/// Closures that take a `&Candidate` and return an `f64` or a `Result<f64, Invalid>` are objectives.
+///
+/// ```
+/// use warptune::{Candidate, Evaluation, Objective};
+///
+/// struct Distance(f64);
+///
+/// impl Objective for Distance {
+///     fn evaluate(&self, candidate: &Candidate) -> Evaluation {
+///         (candidate["x"].as_f64().unwrap() - self.0).abs().into()
+///     }
+/// }
+/// ```
+pub trait Objective: Sync {
+    /// Scores one candidate. A panic makes its trial invalid, and the search goes on.
+    fn evaluate(&self, candidate: &Candidate) -> Evaluation;
+}
+
+impl<F, R> Objective for F
+where
+    F: Fn(&Candidate) -> R + Sync,
+    R: Into<Evaluation>,
+{
+    fn evaluate(&self, candidate: &Candidate) -> Evaluation {
+        self(candidate).into()
+    }
+}
+
+/// One config to be scored. Indexing by a parameter's name gives its value.
+#[derive(Clone, Debug)]
+pub struct Candidate {
+    pub(super) index: usize,
+    pub(super) config: Config,
+    pub(super) encoder: super::Encoder,
+    pub(super) cancel: CancelToken,
+}
+
+impl Candidate {
+    /// How many candidates were proposed before this one.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The parameters' values.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The candidate as hexadecimal text: a controls [`Blob`](crate::Blob) in a search from
+    /// [`ControlSpace::search`](crate::ControlSpace::search), otherwise the config as JSON.
+    pub fn hex(&self) -> String {
+        hex::encode((self.encoder.0)(&self.config))
+    }
+
+    /// Cancelled when the search is, or when its time is up. A slow objective should watch it.
+    pub fn cancel_token(&self) -> &CancelToken {
+        &self.cancel
+    }
+}
+
+impl Index<&str> for Candidate {
+    type Output = Value;
+
+    fn index(&self, name: &str) -> &Value {
+        &self.config[name]
+    }
+}
+
+/// Why a candidate has no score. Each variant holds the detail, in words.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "cause", content = "detail", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Invalid {
+    /// It did not compile.
+    Build(String),
+    /// The compiler was stopped at its time limit.
+    BuildTimeout(String),
+    /// It was killed by a signal, or exited with a failure status.
+    Crash(String),
+    /// It was stopped at its time limit.
+    Timeout(String),
+    /// It ran, and failed its check.
+    WrongResult(String),
+    /// It gave no usable number.
+    NoScore(String),
+    /// The objective panicked.
+    Panic(String),
+}
+
+impl Invalid {
+    /// The kind of failure in words, and the detail.
+    pub(crate) fn parts(&self) -> (&'static str, &str) {
+        match self {
+            Self::Build(detail) => ("did not build", detail),
+            Self::BuildTimeout(detail) => ("took too long to build", detail),
+            Self::Crash(detail) => ("crashed", detail),
+            Self::Timeout(detail) => ("ran too long", detail),
+            Self::WrongResult(detail) => ("failed the check", detail),
+            Self::NoScore(detail) => ("gave no usable score", detail),
+            Self::Panic(detail) => ("made the objective panic", detail),
+        }
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (kind, detail) = self.parts();
+        write!(f, "{kind}: {detail}")
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// What an [`Objective`] answers. Make one from an `f64`, an [`Invalid`] or a `Result` of the two.
+#[derive(Clone, Debug)]
+pub struct Evaluation {
+    /// The outer error is a fault of the machine, not of the candidate, and ends the search.
+    pub(super) score: Result<Result<f64, Invalid>, Error>,
+    pub(super) details: serde_json::Map<String, serde_json::Value>,
+}
+
+impl Evaluation {
+    pub(crate) fn abort(error: Error) -> Self {
+        Self { score: Err(error), details: serde_json::Map::new() }
+    }
+
+    /// Adds a fact to the trial's line in the journal.
+    pub(crate) fn with(mut self, name: &str, detail: impl Serialize) -> Self {
+        self.details.insert(name.into(), serde_json::to_value(detail).unwrap_or_default());
+        self
+    }
+}
+
+impl From<Result<f64, Invalid>> for Evaluation {
+    fn from(score: Result<f64, Invalid>) -> Self {
+        let score = score.and_then(|score| match score {
+            _ if score.is_finite() => Ok(score),
+            INVALID_SCORE => Err(Invalid::NoScore("the objective returned INVALID_SCORE".into())),
+            _ => Err(Invalid::NoScore(format!("the objective returned {score}"))),
+        });
+        Self { score: Ok(score), details: serde_json::Map::new() }
+    }
+}
+
+impl From<f64> for Evaluation {
+    fn from(score: f64) -> Self {
+        Ok(score).into()
+    }
+}
+
+impl From<Invalid> for Evaluation {
+    fn from(invalid: Invalid) -> Self {
+        Err(invalid).into()
+    }
+}

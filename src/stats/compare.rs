@@ -1,0 +1,137 @@
+//! The confirmation: one challenger against the baseline, in interleaved pairs of runs.
+
+use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+use super::{sorted, trimmed, typical};
+
+/// A speedup under this is not claimed, however sure: two builds of one program differ by as much.
+const SMALLEST_GAIN: f64 = 1.005;
+const FEWEST_PAIRS: usize = 10;
+const MOST_PAIRS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Baseline,
+    Challenger,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Comparison {
+    pub baseline_ms: Vec<f64>,
+    pub challenger_ms: Vec<f64>,
+}
+
+/// How many pairs it takes to see `speedup` through `noise`.
+///
+/// The number is fixed before the first pair is run. Stopping as soon as the interval looked good
+/// would make it wrong more often than it says.
+pub(crate) fn pairs_needed(speedup: f64, noise: f64) -> usize {
+    // 2 × (1.96 + 1.28)², for 90% power, and a fifth more for what trimming sets aside.
+    const RUNS_PER_VARIANCE: f64 = 25.0;
+    let needed = RUNS_PER_VARIANCE * (noise / speedup.max(SMALLEST_GAIN).ln()).powi(2);
+    (needed.ceil() as usize).clamp(FEWEST_PAIRS, MOST_PAIRS)
+}
+
+/// Runs `pairs` pairs in the order AB, BA, AB and so on, which cancels a steady drift.
+pub(crate) fn compare<E>(
+    pairs: usize,
+    mut time: impl FnMut(Side) -> Result<f64, E>,
+) -> Result<Comparison, E> {
+    let mut comparison = Comparison { baseline_ms: Vec::new(), challenger_ms: Vec::new() };
+    for pair in 0..pairs {
+        let mut order = [Side::Baseline, Side::Challenger];
+        order.rotate_left(pair % 2);
+        for side in order {
+            let times = match side {
+                Side::Baseline => &mut comparison.baseline_ms,
+                Side::Challenger => &mut comparison.challenger_ms,
+            };
+            times.push(time(side)?);
+        }
+    }
+    Ok(comparison)
+}
+
+impl Comparison {
+    pub fn baseline(&self) -> f64 {
+        typical(&self.baseline_ms)
+    }
+
+    pub fn challenger(&self) -> f64 {
+        typical(&self.challenger_ms)
+    }
+
+    pub fn speedup(&self) -> f64 {
+        self.baseline() / self.challenger()
+    }
+
+    /// The 95% interval of the speedup, by Yuen's method for paired trimmed means of log times.
+    /// One pair gives none.
+    pub fn interval(&self) -> Option<[f64; 2]> {
+        let pairs = self.baseline_ms.len();
+        let kept = (pairs - 2 * trimmed(pairs)) as f64;
+        let quantile = StudentsT::new(0.0, 1.0, kept - 1.0).ok()?.inverse_cdf(0.975);
+        let gaps: Vec<f64> = winsorised(&self.baseline_ms)
+            .zip(winsorised(&self.challenger_ms))
+            .map(|(a, b)| (a / b).ln())
+            .collect();
+        let mean = gaps.iter().sum::<f64>() / pairs as f64;
+        let squares: f64 = gaps.iter().map(|gap| (gap - mean).powi(2)).sum();
+        let margin = (quantile * (squares / (kept * (kept - 1.0))).sqrt()).exp();
+        Some([self.speedup() / margin, self.speedup() * margin])
+    }
+
+    pub fn proves_gain(&self) -> bool {
+        self.speedup() >= SMALLEST_GAIN && self.interval().is_some_and(|[low, _]| low > 1.0)
+    }
+}
+
+/// The times in their order, with those that trimming sets aside moved to the nearest kept one.
+fn winsorised(times: &[f64]) -> impl Iterator<Item = f64> {
+    let (sorted, cut) = (sorted(times), trimmed(times.len()));
+    times.iter().map(move |time| time.clamp(sorted[cut], sorted[sorted.len() - 1 - cut]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stats::noisy_clock;
+
+    fn simulate(seed: u64, pairs: usize, speedup: f64, drift: f64) -> Comparison {
+        let (mut clock, mut slowdown) = (noisy_clock(seed, 0.03), 1.0);
+        let time = |side| {
+            slowdown *= 1.0 + drift;
+            Ok::<_, ()>(clock(slowdown * if side == Side::Baseline { speedup } else { 1.0 }))
+        };
+        compare(pairs, time).unwrap()
+    }
+
+    #[test]
+    fn equal_programs_rarely_show_a_gain_even_under_drift() {
+        for drift in [0.0, 0.002, -0.002] {
+            let gains = (0..1000).filter(|&seed| simulate(seed, 10, 1.0, drift).proves_gain()).count();
+            assert!(gains <= 40, "{gains} false gains in 1000 with drift {drift}");
+        }
+    }
+
+    #[test]
+    fn the_interval_holds_the_truth_about_95_times_in_100() {
+        let holds =
+            |seed| simulate(seed, 15, 1.3, 0.0).interval().is_some_and(|[low, high]| low < 1.3 && 1.3 < high);
+        let held = (0..1000).filter(|&seed| holds(seed)).count();
+        assert!((930..=975).contains(&held), "{held}");
+    }
+
+    #[test]
+    fn the_planned_pairs_find_a_gain_as_small_as_the_noise() {
+        let pairs = pairs_needed(1.03, 0.03);
+        let found = (0..500).filter(|&seed| simulate(seed, pairs, 1.03, 0.0).proves_gain()).count();
+        assert!(found >= 400, "{found} of 500 with {pairs} pairs");
+    }
+
+    #[test]
+    fn one_pair_proves_nothing() {
+        assert!(!simulate(0, 1, 5.0, 0.0).proves_gain());
+    }
+}

@@ -1,0 +1,75 @@
+//! The race that picks one winner from several finalists.
+
+use super::{median, noise};
+
+/// Every finalist gets this many runs before any is dropped for being slow.
+const OPENING_ROUNDS: usize = 2;
+/// Finalists that are still level after this many rounds are as good as each other.
+const MOST_ROUNDS: usize = 6;
+/// How many standard errors behind the leader a finalist must be to be dropped.
+const CLEARLY_BEHIND: f64 = 2.0;
+
+/// A finalist's place in the list that was raced, and its fresh times.
+#[derive(Debug)]
+pub(crate) struct Runner {
+    pub index: usize,
+    pub times_ms: Vec<f64>,
+}
+
+/// Times the finalists in turn, dropping the slowest after each round, and returns them best
+/// first. One whose run fails (`None`) is left out.
+pub(crate) fn race<E>(
+    finalists: usize,
+    mut time: impl FnMut(usize) -> Result<Option<f64>, E>,
+) -> Result<Vec<Runner>, E> {
+    let mut running: Vec<_> = (0..finalists).map(|index| Runner { index, times_ms: Vec::new() }).collect();
+    let mut dropped = Vec::new();
+    for round in 1..=MOST_ROUNDS {
+        for mut runner in std::mem::take(&mut running) {
+            if let Some(time) = time(runner.index)? {
+                runner.times_ms.push(time);
+                running.push(runner);
+            }
+        }
+        if round < OPENING_ROUNDS {
+            continue;
+        }
+        running.sort_by(|a, b| median(&a.times_ms).total_cmp(&median(&b.times_ms)));
+        let Some(leader) = running.first().map(|runner| median(&runner.times_ms)) else { break };
+        let noise = noise(running.iter().chain(&dropped).map(|runner: &Runner| &runner.times_ms[..]));
+        let limit = leader * (CLEARLY_BEHIND * noise * (2.0 / round as f64).sqrt()).exp();
+        let level = running.partition_point(|runner| median(&runner.times_ms) <= limit);
+        // A third goes in any case, which bounds the cost when all are level.
+        let keep = level.min((running.len() * 2).div_ceil(3));
+        dropped.splice(0..0, running.drain(keep..));
+        if running.len() == 1 {
+            break;
+        }
+    }
+    running.append(&mut dropped);
+    Ok(running)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stats::noisy_clock;
+
+    #[test]
+    fn the_fastest_usually_wins_through_noise() {
+        let truth = [1.08, 1.07, 1.1, 1.0, 1.09, 1.2];
+        let wins = (0..200).filter(|&seed| {
+            let mut clock = noisy_clock(seed, 0.03);
+            race(truth.len(), |i| Ok::<_, ()>(Some(clock(truth[i])))).unwrap()[0].index == 3
+        });
+        assert!(wins.count() >= 180);
+    }
+
+    #[test]
+    fn clear_losers_stop_early_and_failures_are_left_out() {
+        let truth = [Some(3.0), None, Some(1.0), Some(2.0)];
+        let order = race(truth.len(), |i| Ok::<_, ()>(truth[i])).unwrap();
+        let order: Vec<_> = order.iter().map(|runner| (runner.index, runner.times_ms.len())).collect();
+        assert_eq!(order, [(2, 2), (3, 2), (0, 2)]);
+    }
+}

@@ -1,0 +1,209 @@
+//! Command lines of nvcc and ptxas: reading them, and setting controls on them.
+
+use crate::controls::{Control, FileOption, Tool};
+
+/// Options whose value may be the next word, which must not be taken for an option or an input.
+#[rustfmt::skip]
+const TAKE_VALUES: &[&str] = &[
+    "o", "output-file", "MF", "dependency-output", "MT", "dependency-target-name", "include", "pre-include", "l", "library",
+    "D", "define-macro", "U", "undefine-macro", "I", "include-path", "isystem", "system-include", "L", "library-path",
+    "odir", "output-directory", "ccbin", "compiler-bindir", "arbin", "archiver-binary", "cudart", "cudadevrt",
+    "ldir", "libdevice-directory", "target-dir", "target-directory", "O", "optimize", "dopt", "x", "std", "m", "machine",
+    "ftemplate-backtrace-limit", "ftemplate-depth", "Xcompiler", "compiler-options", "Xlinker", "linker-options",
+    "Xarchive", "archive-options", "Xptxas", "ptxas-options", "Xnvlink", "nvlink-options", "Xfatbin", "Xcudafe",
+    "t", "threads", "split-compile", "split-compile-extended", "keep-dir", "time", "run-args", "arch", "gpu-architecture",
+    "gpu-name", "code", "gpu-code", "gencode", "generate-code", "rdc", "relocatable-device-code", "e", "entries", "entry",
+    "default-stream", "Werror", "diag-error", "diag-suppress", "diag-warn", "compress-mode", "frandom-seed",
+    "optf", "options-file", "apply-controls", "maxntid", "static-global-template-stub", "device-entity-has-hidden-visibility",
+];
+const PTXAS_LISTS: &[&str] = &["Xptxas", "ptxas-options"];
+
+/// An input file, or an option with its value.
+#[derive(Clone, Debug)]
+struct Argument {
+    /// The option without its dashes. An input has none.
+    name: Option<String>,
+    value: Option<String>,
+    /// The words as they were written.
+    words: Vec<String>,
+}
+
+impl Argument {
+    fn is(&self, names: &[&str]) -> bool {
+        self.name.as_deref().is_some_and(|name| names.contains(&name))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Arguments {
+    tool: Tool,
+    list: Vec<Argument>,
+}
+
+impl Arguments {
+    pub fn parse(tool: Tool, words: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let mut arguments = Self { tool, list: Vec::new() };
+        arguments.extend(words);
+        arguments
+    }
+
+    pub fn extend(&mut self, words: impl IntoIterator<Item = impl Into<String>>) {
+        let mut words = words.into_iter().map(Into::into);
+        while let Some(word) = words.next() {
+            let (name, mut value) = self.split(&word);
+            let mut written = vec![word];
+            if value.is_none() && name.as_deref().is_some_and(|name| self.takes_value(name)) {
+                value = words.next();
+                written.extend(value.clone());
+            }
+            self.list.push(Argument { name, value, words: written });
+        }
+    }
+
+    /// The name and the attached value of one word.
+    fn split(&self, word: &str) -> (Option<String>, Option<String>) {
+        let Some(option) =
+            word.strip_prefix("--").or(word.strip_prefix('-')).filter(|option| !option.is_empty())
+        else {
+            return (None, Some(word.into()));
+        };
+        let (name, value) =
+            option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
+        let is_glued = option.starts_with(['D', 'U', 'I', 'L'])
+            || option.starts_with('O') && option[1..].starts_with(|c: char| c.is_ascii_digit());
+        if is_glued && name.len() > 1 {
+            return (Some(option[..1].into()), Some(option[1..].into()));
+        }
+        (Some(name.into()), value.map(Into::into))
+    }
+
+    fn takes_value(&self, name: &str) -> bool {
+        let is_switch = self.tool == Tool::Ptxas && name == "Werror";
+        !is_switch && TAKE_VALUES.contains(&name)
+            || FileOption::all()
+                .iter()
+                .any(|option| option.takes_value() && [option.name, option.short].contains(&name))
+    }
+
+    pub fn words(&self) -> Vec<String> {
+        self.list.iter().flat_map(|argument| argument.words.iter().cloned()).collect()
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.list
+            .iter()
+            .filter(|argument| argument.name.is_none())
+            .filter_map(|argument| argument.value.as_deref())
+    }
+
+    /// The first word of the first option that has one of these names.
+    pub fn find(&self, names: &[&str]) -> Option<&str> {
+        self.list.iter().find(|argument| argument.is(names)).map(|argument| argument.words[0].as_str())
+    }
+
+    pub fn values<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
+        self.list
+            .iter()
+            .filter(|argument| argument.is(names))
+            .filter_map(|argument| argument.value.as_deref())
+    }
+
+    /// Removes the options with these names, and returns the value of each.
+    pub fn take(&mut self, names: &[&str]) -> Vec<Option<String>> {
+        self.list.extract_if(.., |argument| argument.is(names)).map(|argument| argument.value).collect()
+    }
+
+    /// Like [`take`](Self::take), for the options that reach ptxas, directly or through `-Xptxas`.
+    pub fn take_from_ptxas(&mut self, names: &[&str]) -> Vec<Option<String>> {
+        if self.tool == Tool::Ptxas {
+            return self.take(names);
+        }
+        let items = self.values(PTXAS_LISTS).flat_map(|list| list.split(','));
+        let mut inner = Self::parse(Tool::Ptxas, items.flat_map(words_of_item));
+        let taken = inner.take(names);
+        if !taken.is_empty() {
+            self.take(PTXAS_LISTS);
+            self.extend(inner.words().iter().map(|word| format!("-Xptxas={word}")));
+        }
+        taken
+    }
+
+    /// Removes each `--apply-controls`, and returns the file that it named.
+    pub fn take_controls_files(&mut self) -> Vec<Option<String>> {
+        [self.take(&["apply-controls"]), self.take_from_ptxas(&["apply-controls"])].concat()
+    }
+
+    /// Removes every setting of `option`, and says whether there was one.
+    fn unset(&mut self, option: &FileOption) -> bool {
+        let names = [option.name, option.short];
+        let direct = option.tools.contains(&self.tool) && !self.take(&names).is_empty();
+        direct | (option.tools.contains(&Tool::Ptxas) && !self.take_from_ptxas(&names).is_empty())
+    }
+
+    pub fn sets(&self, option: &FileOption) -> bool {
+        self.clone().unset(option)
+    }
+
+    /// Adds the controls that are flags, in place of any other setting of the same things.
+    pub fn apply(&mut self, controls: &[Control]) {
+        for control in controls {
+            let Some(argument) = control.argument(self.tool) else { continue };
+            if let Some((option, _)) = control.option() {
+                self.unset(option);
+            } else if let Control::Macro { name, .. } = control {
+                // The user's own definition may be anywhere, in an options file too.
+                self.extend([format!("-U{name}")]);
+            }
+            self.extend([argument]);
+        }
+    }
+}
+
+/// nvcc hands an `-Xptxas` item to a shell, which splits it at spaces. The path of a controls file
+/// never gets that far, so its spaces are kept.
+fn words_of_item(item: &str) -> Vec<&str> {
+    if item.contains("apply-controls=") && !item.contains(" -") {
+        vec![item.trim()]
+    } else {
+        item.split_whitespace().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn nvcc(line: &str) -> Arguments {
+        Arguments::parse(Tool::Nvcc, shlex::split(line).unwrap())
+    }
+
+    #[test]
+    fn values_are_told_from_inputs_and_options() {
+        let arguments = nvcc("-o app -Xcompiler -O1 -Iinc -I more -DA=1 a.cu --maxrregcount 32 -x cu b.cpp");
+        assert_eq!(arguments.inputs().collect::<Vec<_>>(), ["a.cu", "b.cpp"]);
+        assert_eq!(arguments.values(&["I", "D"]).collect::<Vec<_>>(), ["inc", "more", "A=1"]);
+        assert_eq!(arguments.find(&["O"]), None);
+    }
+
+    #[test]
+    fn a_control_replaces_the_users_setting_and_nothing_else() {
+        let mut arguments =
+            nvcc("-O3 -maxrregcount 32 -Xptxas '-v -O3' --ptxas-options=-dlcm=cg,-maxrregcount=40 a.cu");
+        let option = |name: &str, value: i32| Control::Option { name: name.into(), value: value.into() };
+        arguments.apply(&[option("maxrregcount", 64), option("opt-level", 1)]);
+        assert_eq!(
+            arguments.words().join(" "),
+            "-O3 a.cu --maxrregcount=64 -Xptxas=-v -Xptxas=-dlcm=cg -Xptxas=--opt-level=1"
+        );
+    }
+
+    #[test]
+    fn a_controls_file_is_found_in_every_spelling() {
+        for line in ["--apply-controls 'a b'", "'--apply-controls=a b'", "-apply-controls 'a b'"] {
+            assert_eq!(nvcc(line).take(&["apply-controls"]), [Some("a b".into())]);
+        }
+        for line in ["'-Xptxas=--apply-controls=a b'", "-Xptxas '-v,--apply-controls=a b'"] {
+            assert_eq!(nvcc(line).take_from_ptxas(&["apply-controls"]), [Some("a b".into())]);
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Telling whether two builds are the same program.
+//!
+//! A cubin also records the options that made it, so equal programs are seldom equal files.
+
+use std::fmt;
+
+use object::read::elf::{ElfFile64, SectionHeader};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol};
+
+use crate::error::{Error, Result};
+
+/// Equal for builds with the same instructions, data, launch metadata and host code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Fingerprint(blake3::Hash);
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.to_hex()[..16])
+    }
+}
+
+/// Collects the parts of a build.
+#[derive(Default)]
+pub(super) struct Fingerprinter {
+    hasher: blake3::Hasher,
+    /// The size of the machine code seen so far.
+    pub code_bytes: u64,
+}
+
+impl Fingerprinter {
+    pub fn add(&mut self, bytes: &[u8]) {
+        self.hasher.update(&bytes.len().to_le_bytes()).update(bytes);
+    }
+
+    /// Adds what a cubin makes the GPU do. The names of what it defines are left out: those in an
+    /// anonymous namespace can change from build to build, and the host code holds the rest.
+    pub fn add_cubin(&mut self, bytes: &[u8]) -> Result<()> {
+        self.add_elf(bytes)
+            .map_err(|cause| Error::failed(format!("cannot read a cubin that the compiler made: {cause}")))
+    }
+
+    fn add_elf(&mut self, bytes: &[u8]) -> object::Result<()> {
+        let elf = ElfFile64::<Endianness>::parse(bytes)?;
+        for section in elf.sections() {
+            let name = section.name()?;
+            let kind = name.split("._Z").next().unwrap_or(name);
+            if kind.contains("debug") && !kind.starts_with(".text") && !kind.starts_with(".nv.")
+                || [".note", ".strtab", ".shstrtab"].iter().any(|prefix| name.starts_with(prefix))
+                || kind.ends_with(".symtab")
+            {
+                continue;
+            }
+            self.add(kind.as_bytes());
+            self.add(&section.size().to_le_bytes());
+            self.add(&section.elf_section_header().sh_info(elf.endian()).to_le_bytes());
+            let data = section.data()?;
+            if kind.starts_with(".nv.info") || kind.starts_with(".nv.merc.nv.info") {
+                self.add(&without_register_cap(data));
+            } else {
+                self.add(data);
+            }
+            if name.starts_with(".text.") {
+                self.code_bytes += section.size();
+            }
+        }
+        for symbol in elf.symbols() {
+            self.add(if symbol.is_undefined() { symbol.name_bytes()? } else { b"" });
+            self.add(&[symbol.address().to_le_bytes(), symbol.size().to_le_bytes()].concat());
+        }
+        Ok(())
+    }
+
+    pub fn finish(&self) -> Fingerprint {
+        Fingerprint(self.hasher.finalize())
+    }
+}
+
+/// Launch metadata, less the register cap that was asked for. The count that was used stays.
+///
+/// The section is a run of records: a format, an attribute, and two bytes that are a value or a
+/// length. Anything unexpected is kept, which can only make two builds look different.
+fn without_register_cap(mut records: &[u8]) -> Vec<u8> {
+    const SIZED_FORMAT: u8 = 4;
+    const REGISTER_CAP: [u8; 2] = [3, 0x1b];
+    let mut kept = Vec::new();
+    while let [format, attribute, low, high, ..] = *records {
+        let length =
+            4 + if format == SIZED_FORMAT { usize::from(u16::from_le_bytes([low, high])) } else { 0 };
+        let Some((record, rest)) = records.split_at_checked(length) else { break };
+        if [format, attribute] != REGISTER_CAP {
+            kept.extend(record);
+        }
+        records = rest;
+    }
+    kept.extend(records);
+    kept
+}

@@ -1,0 +1,132 @@
+//! One installed CUDA compiler.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::shell;
+use crate::controls::{Catalog, Control};
+use crate::error::{Error, Result};
+use crate::process::{self, Limits};
+use crate::target::{Arch, ToolkitVersion};
+use crate::text::{list, regex, tail};
+
+/// An nvcc that runs, and its release.
+///
+/// ```no_run
+/// let toolkit = warptune::Toolkit::find()?;
+/// println!("CUDA {} at {}", toolkit.version(), toolkit.path().display());
+/// # Ok::<(), warptune::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Toolkit {
+    nvcc: PathBuf,
+    version: ToolkitVersion,
+    /// The full version, such as `13.0.88`.
+    build: String,
+}
+
+impl Toolkit {
+    /// The nvcc at this path, or in this folder or its `bin`.
+    pub fn at(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let inside = [path.join("nvcc"), path.join("bin/nvcc")].into_iter().find(|file| file.is_file());
+        // Called through a link, nvcc does not find its headers.
+        let nvcc = inside.as_deref().unwrap_or(path).canonicalize();
+        let nvcc =
+            nvcc.map_err(|cause| Error::input(format!("there is no nvcc at {}: {cause}", path.display())))?;
+        if nvcc.is_dir() {
+            return Err(Error::input(format!("there is no nvcc in {}", path.display())));
+        }
+        shell::check_path(&nvcc)?;
+        let banner = process::run(Command::new(&nvcc).arg("--version"), &Limits::brief())
+            .map_err(|error| Error::input(error.to_string()))?
+            .text();
+        let version = ToolkitVersion::from_banner(&banner).ok_or_else(|| {
+            Error::input(format!("{} is not nvcc: its --version names no CUDA release", nvcc.display()))
+                .note(tail(&banner, 2))
+        })?;
+        Catalog::for_release(version).map_err(|error| error.at(nvcc.display()))?;
+        let build = regex!(r"\bV(\d[\d.]*)")
+            .captures(&banner)
+            .map_or_else(|| version.to_string(), |found| found[1].into());
+        Ok(Self { nvcc, version, build })
+    }
+
+    /// The path of nvcc itself.
+    pub fn path(&self) -> &Path {
+        &self.nvcc
+    }
+
+    /// Its CUDA release.
+    pub fn version(&self) -> ToolkitVersion {
+        self.version
+    }
+
+    pub(crate) fn build(&self) -> &str {
+        &self.build
+    }
+
+    /// The folder above `bin`.
+    pub(super) fn root(&self) -> &Path {
+        self.nvcc.ancestors().nth(2).unwrap_or(Path::new("/"))
+    }
+
+    /// nvcc with these arguments, and what this installation needs in order to link.
+    pub(super) fn command(&self, words: &[String]) -> Command {
+        let mut command = Command::new(&self.nvcc);
+        command.args(words);
+        // The PyPI packages keep their libraries in `lib`, and some have nvcc look in `lib64`.
+        let libraries = self.root().join("lib");
+        if !words.is_empty()
+            && libraries.join("libcudart_static.a").exists()
+            && !self.root().join("lib64").exists()
+        {
+            command.arg("-L").arg(libraries);
+        }
+        command
+    }
+
+    /// Refuses an architecture that this compiler cannot build for, naming those that it can.
+    pub(crate) fn check_arch(&self, arch: Arch) -> Result<()> {
+        let listing = process::run(Command::new(&self.nvcc).arg("--list-gpu-code"), &Limits::brief())?;
+        let mut known: Vec<Arch> =
+            listing.stdout.split_whitespace().filter_map(|name| name.parse().ok()).collect();
+        known.sort();
+        // The listing leaves out the `a` and `f` forms, so nvcc is asked about those.
+        let accepts = || {
+            process::run(
+                Command::new(&self.nvcc).args([&arch.gencode(), "--dryrun", "-cubin", "x.cu"]),
+                &Limits::brief(),
+            )
+            .is_ok_and(|output| !output.stderr.contains("architecture"))
+        };
+        if known.is_empty() || known.contains(&arch) || known.contains(&arch.plain()) && accepts() {
+            return Ok(());
+        }
+        Err(Error::input(format!("nvcc {} cannot build for {arch}", self.version))
+            .note(format!("it supports {}", list(known)))
+            .note("choose one with --arch, or another compiler with --nvcc"))
+    }
+
+    /// Refuses controls that came with a later release.
+    pub(crate) fn check_controls(&self, controls: &[Control]) -> Result<()> {
+        for (option, _) in controls.iter().filter_map(Control::option) {
+            if let Some(needed) = Catalog::first_with(option).filter(|needed| *needed > self.version) {
+                return Err(Error::input(format!(
+                    "the blob sets --{}, which needs CUDA {needed}; this is CUDA {}",
+                    option.name, self.version
+                ))
+                .note("use a newer compiler, or tune again with this one"));
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+impl Toolkit {
+    /// The machine's own compiler, or else one from PyPI.
+    pub(crate) fn for_tests() -> Self {
+        Self::find().or_else(|_| Self::fetch(ToolkitVersion::new(13, 0))).unwrap()
+    }
+}

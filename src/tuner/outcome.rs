@@ -1,0 +1,159 @@
+//! What a run found.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+use crate::controls::{Blob, Origin};
+use crate::search::Trial;
+use crate::stats::{Comparison, typical};
+use crate::toolchain::Figures;
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Verdict {
+    /// A fresh measurement proved the winner faster than the baseline.
+    Improved,
+    /// Nothing was proved faster, and the saved blob has no controls.
+    NoGain,
+    /// Only the compiler's figures were compared.
+    Untimed,
+    /// The run was cancelled, and its best so far is unconfirmed.
+    Interrupted,
+    /// A benchmark timed the program, and searched nothing.
+    Measured,
+}
+
+/// The times behind a verdict.
+#[derive(Clone, Debug)]
+pub(crate) enum Timing {
+    None,
+    /// Runs of the baseline alone.
+    Baseline(Vec<f64>),
+    /// What the search saw, which is too good to be believed.
+    Unconfirmed {
+        baseline_ms: f64,
+        best_ms: f64,
+    },
+    Compared(Comparison),
+}
+
+/// The invalid trials that failed in one way.
+#[derive(Clone, Debug)]
+pub(crate) struct Failures {
+    pub cause: &'static str,
+    pub count: usize,
+    pub first: Trial,
+}
+
+impl Failures {
+    /// The commonest cause comes first.
+    pub(super) fn group(trials: &[Trial]) -> Vec<Self> {
+        let mut groups = IndexMap::new();
+        for (trial, cause) in trials.iter().filter_map(|trial| Some((trial, trial.invalid()?.parts().0))) {
+            groups.entry(cause).or_insert_with(|| Self { cause, count: 0, first: trial.clone() }).count += 1;
+        }
+        groups.sorted_by(|_, a, _, b| b.count.cmp(&a.count)).map(|(_, group)| group).collect()
+    }
+
+    pub fn detail(&self) -> &str {
+        self.first.invalid().map_or("", |invalid| invalid.parts().1)
+    }
+}
+
+impl std::fmt::Display for Failures {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} {}, such as trial {}: {}",
+            self.count,
+            self.cause,
+            self.first.index(),
+            self.detail().lines().next().unwrap_or("")
+        )
+    }
+}
+
+/// The result of [`Tuner::run`](crate::Tuner::run) or [`Tuner::benchmark`](crate::Tuner::benchmark).
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub(crate) verdict: Verdict,
+    pub(crate) timing: Timing,
+    pub(crate) blob: Blob,
+    pub(crate) origin: Origin,
+    pub(crate) is_checked: bool,
+    pub(crate) baseline_figures: Figures,
+    /// None in a benchmark of the baseline alone.
+    pub(crate) best_figures: Option<Figures>,
+    pub(crate) config_path: Option<PathBuf>,
+    /// None in a benchmark.
+    pub(crate) search: Option<SearchSummary>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SearchSummary {
+    pub trials: usize,
+    /// How many different programs were measured without failing, the baseline aside.
+    pub distinct: usize,
+    pub failures: Vec<Failures>,
+    pub duration: Duration,
+    pub seed: u64,
+    pub run_dir: PathBuf,
+    pub replay_command: String,
+    pub build_command: String,
+}
+
+impl Outcome {
+    /// How the run ended.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// The baseline's time in milliseconds, if it was timed.
+    pub fn baseline_ms(&self) -> Option<f64> {
+        match &self.timing {
+            Timing::None => None,
+            Timing::Baseline(times) => Some(typical(times)),
+            Timing::Unconfirmed { baseline_ms, .. } => Some(*baseline_ms),
+            Timing::Compared(comparison) => Some(comparison.baseline()),
+        }
+    }
+
+    /// The time in milliseconds with [`blob`](Self::blob). With no gain that is the baseline's.
+    pub fn best_ms(&self) -> Option<f64> {
+        match (self.verdict, &self.timing) {
+            (Verdict::NoGain, _) => self.baseline_ms(),
+            (_, Timing::Unconfirmed { best_ms, .. }) => Some(*best_ms),
+            (_, Timing::Compared(comparison)) => Some(comparison.challenger()),
+            _ => None,
+        }
+    }
+
+    /// The baseline's time over the best time. An interrupted run has none.
+    pub fn speedup(&self) -> Option<f64> {
+        Some(self.baseline_ms()? / self.best_ms()?).filter(|_| self.verdict != Verdict::Interrupted)
+    }
+
+    /// The low and high ends of the speedup's 95% interval.
+    pub fn interval(&self) -> Option<[f64; 2]> {
+        match (self.verdict, &self.timing) {
+            (Verdict::NoGain, _) => Some([1.0, 1.0]),
+            (_, Timing::Compared(comparison)) => comparison.interval(),
+            _ => None,
+        }
+    }
+
+    /// The blob that was saved or replayed.
+    pub fn blob(&self) -> &Blob {
+        &self.blob
+    }
+
+    /// The file that holds the blob.
+    pub fn config_path(&self) -> Option<&Path> {
+        self.config_path.as_deref()
+    }
+}

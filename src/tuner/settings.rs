@@ -1,0 +1,188 @@
+//! What the user asks of a tuning run.
+
+use std::num::NonZero;
+use std::path::PathBuf;
+use std::thread;
+use std::time::Duration;
+
+use super::{Event, Outcome};
+use crate::cancel::CancelToken;
+use crate::controls::ControlSet;
+use crate::error::Result;
+use crate::measure::Goal;
+use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE};
+use crate::space::SpaceBuilder;
+use crate::target::{Arch, ToolkitVersion};
+
+/// When a compiler is installed from PyPI.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fetch {
+    Never,
+    IfMissing,
+    Release(ToolkitVersion),
+}
+
+/// Tunes a CUDA program, as the `tune` command does. Each setting has that command's default.
+///
+/// ```no_run
+/// use warptune::{Tuner, Verdict};
+///
+/// let outcome = Tuner::new(["examples/reduction.cu"]).generations(5).run(|_event| {})?;
+/// if outcome.verdict() == Verdict::Improved {
+///     println!("{:?}x with:\n{}", outcome.speedup(), outcome.blob());
+/// }
+/// # Ok::<(), warptune::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Tuner {
+    pub(crate) sources: Vec<PathBuf>,
+    pub(crate) arch: Option<Arch>,
+    pub(crate) goal: Option<Goal>,
+    pub(crate) controls: ControlSet,
+    pub(crate) macros: SpaceBuilder,
+    pub(crate) generations: usize,
+    pub(crate) pool_size: usize,
+    pub(crate) seed: u64,
+    pub(crate) time_budget: Option<Duration>,
+    pub(crate) jobs: usize,
+    pub(crate) includes: Vec<PathBuf>,
+    pub(crate) defines: Vec<String>,
+    pub(crate) nvcc_options: Vec<String>,
+    pub(crate) exec_args: Vec<String>,
+    pub(crate) nvcc: Option<PathBuf>,
+    pub(crate) fetch: Fetch,
+    pub(crate) time_regex: Option<String>,
+    pub(crate) pass_regex: Option<String>,
+    pub(crate) check: bool,
+    pub(crate) runs: Option<usize>,
+    pub(crate) compile_timeout: Duration,
+    pub(crate) run_timeout: Duration,
+    pub(crate) run_dir: Option<PathBuf>,
+    pub(crate) output: Option<PathBuf>,
+    pub(crate) cancel: CancelToken,
+}
+
+impl Tuner {
+    /// Starts from a program's .cu and .cpp files, or from one .ptx file.
+    pub fn new(sources: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self {
+            sources: sources.into_iter().map(Into::into).collect(),
+            arch: None,
+            goal: None,
+            controls: ControlSet::Default,
+            macros: SpaceBuilder::default(),
+            generations: DEFAULT_GENERATIONS,
+            pool_size: DEFAULT_POOL_SIZE,
+            seed: 0,
+            time_budget: None,
+            jobs: thread::available_parallelism().map_or(1, NonZero::get),
+            includes: Vec::new(),
+            defines: Vec::new(),
+            nvcc_options: Vec::new(),
+            exec_args: Vec::new(),
+            nvcc: None,
+            fetch: Fetch::Never,
+            time_regex: None,
+            pass_regex: None,
+            check: true,
+            runs: None,
+            compile_timeout: Duration::from_secs(120),
+            run_timeout: Duration::from_secs(60),
+            run_dir: None,
+            output: None,
+            cancel: CancelToken::new(),
+        }
+    }
+
+    /// Builds for this architecture, in place of the GPU's own.
+    pub fn arch(self, arch: Arch) -> Self {
+        Self { arch: Some(arch), ..self }
+    }
+
+    /// Minimises this, in place of time where there is a GPU and spills where there is none.
+    pub fn goal(self, goal: Goal) -> Self {
+        Self { goal: Some(goal), ..self }
+    }
+
+    /// Sets which compiler controls are searched.
+    pub fn controls(self, controls: ControlSet) -> Self {
+        Self { controls, ..self }
+    }
+
+    /// Searches these macros too. They take the place of `// tune:` lines with the same names.
+    pub fn macros(self, macros: SpaceBuilder) -> Self {
+        Self { macros, ..self }
+    }
+
+    /// Sets how many pools of candidates are tried.
+    pub fn generations(self, generations: usize) -> Self {
+        Self { generations, ..self }
+    }
+
+    /// Sets how many candidates make a generation.
+    pub fn pool_size(self, pool_size: usize) -> Self {
+        Self { pool_size, ..self }
+    }
+
+    /// Sets the seed of the search.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Ends the search after this long. Confirming the winner comes on top.
+    pub fn time_budget(self, budget: Duration) -> Self {
+        Self { time_budget: Some(budget), ..self }
+    }
+
+    /// Uses this nvcc, in place of the one that [`Toolkit::find`](crate::Toolkit::find) finds.
+    pub fn nvcc(self, path: impl Into<PathBuf>) -> Self {
+        Self { nvcc: Some(path.into()), ..self }
+    }
+
+    /// Gives these arguments to nvcc in every build.
+    pub fn nvcc_options(self, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { nvcc_options: options.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Gives these arguments to the program in every run.
+    pub fn exec_args(self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { exec_args: arguments.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Finds the time with this pattern, whose first group is the number.
+    pub fn time_regex(self, pattern: impl Into<String>) -> Self {
+        Self { time_regex: Some(pattern.into()), ..self }
+    }
+
+    /// Counts a run as right if its output matches this pattern.
+    pub fn pass_regex(self, pattern: impl Into<String>) -> Self {
+        Self { pass_regex: Some(pattern.into()), ..self }
+    }
+
+    /// Keeps the journal in this folder, in place of a new one in `warptune-runs`.
+    pub fn run_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { run_dir: Some(folder.into()), ..self }
+    }
+
+    /// Saves the winner here, in place of `<stem>_best_config.bin`.
+    pub fn output(self, path: impl Into<PathBuf>) -> Self {
+        Self { output: Some(path.into()), ..self }
+    }
+
+    /// Stops when the token is cancelled.
+    pub fn cancel_token(self, cancel: CancelToken) -> Self {
+        Self { cancel, ..self }
+    }
+
+    /// Searches, confirms the winner and saves it, telling `observe` how it goes.
+    pub fn run(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
+        super::tune::tune(self, &observe)
+    }
+
+    /// Measures the baseline, and beside it the blob of an `--apply-controls FILE` in the
+    /// [`nvcc_options`](Self::nvcc_options), if there is one. Nothing is searched or saved.
+    pub fn benchmark(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
+        super::replay::replay(self, &observe)
+    }
+}

@@ -1,0 +1,73 @@
+//! A few places, and a queue for them in which the lowest ticket goes next.
+
+use std::collections::BTreeSet;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+/// Locks a mutex whose contents a panic elsewhere cannot have left half-changed.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Tickets are candidates' indices: a search cannot move on until its oldest candidate is done.
+pub(crate) struct Turns {
+    queue: Mutex<Queue>,
+    moved: Condvar,
+}
+
+struct Queue {
+    free: usize,
+    waiting: BTreeSet<usize>,
+}
+
+/// A place, which is given up when this is dropped.
+pub(crate) struct Turn<'a>(&'a Turns);
+
+impl Turns {
+    pub fn new(places: usize) -> Self {
+        Self { queue: Mutex::new(Queue { free: places, waiting: BTreeSet::new() }), moved: Condvar::new() }
+    }
+
+    pub fn wait(&self, ticket: usize) -> Turn<'_> {
+        let mut queue = lock(&self.queue);
+        queue.waiting.insert(ticket);
+        let must_wait =
+            |queue: &mut Queue| queue.free == 0 || queue.waiting.first().is_some_and(|first| *first < ticket);
+        queue = self.moved.wait_while(queue, must_wait).unwrap_or_else(PoisonError::into_inner);
+        queue.waiting.remove(&ticket);
+        queue.free -= 1;
+        self.moved.notify_all();
+        Turn(self)
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.queue).free += 1;
+        self.0.moved.notify_all();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn the_lowest_ticket_goes_next() {
+        let (turns, order) = (&Turns::new(1), &Mutex::new(Vec::new()));
+        thread::scope(|scope| {
+            let _first = turns.wait(0);
+            for ticket in [7, 3, 5] {
+                scope.spawn(move || {
+                    let _turn = turns.wait(ticket);
+                    lock(order).push(ticket);
+                });
+            }
+            while lock(&turns.queue).waiting.len() < 3 {
+                thread::yield_now();
+            }
+        });
+        assert_eq!(*lock(order), [3, 5, 7]);
+    }
+}

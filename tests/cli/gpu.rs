@@ -1,0 +1,56 @@
+//! What only a real GPU can show. Run these with `cargo test -- --ignored`.
+
+use serde_json::json;
+
+use crate::support::{REDUCTION, SPILLS, Sandbox};
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_examples_are_tuned_and_replayed() {
+    let sandbox = Sandbox::with_gpu();
+    sandbox.write("reduction.cu", REDUCTION).write("spills.cu", SPILLS);
+    let result = sandbox.tune("reduction.cu --generations 1 --pool-size 6 --json").ok().json();
+    assert_eq!(
+        [&result["trials"], &result["invalid"], &result["verified"]],
+        [&json!(6), &json!(0), &json!(true)]
+    );
+    assert!(
+        result["conditions"]["gpu"].is_string() && result["best"].as_f64() <= result["baseline"].as_f64()
+    );
+    sandbox.tune("reduction.cu --benchmark-only --runs 2 --nvcc-options '--apply-controls reduction_best_config.bin'").ok().prints("with blob");
+    sandbox.tune("spills.cu --benchmark-only --runs 1").ok().prints("Measured");
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_gpu_measures_normally_after_a_bad_access_a_hang_and_a_missing_write() {
+    let sandbox = Sandbox::with_gpu();
+    let faults = "if (FAULT == 1) partials[1ll << 40] = 0;
+        while (FAULT == 2 && *(volatile const int*)input >= 0) {}
+        if (FAULT == 3) return;
+        constexpr int kLoads";
+    sandbox.write("app.cu", REDUCTION.replace("// tune:", "//").replace("constexpr int kLoads", faults));
+    sandbox.tune("app.cu -D FAULT=0 --param FAULT=1..4 --controls none --run-timeout 6 --run-dir run").ok();
+    let mut causes: Vec<String> = sandbox
+        .trials("run")
+        .iter()
+        .map(|trial| format!("{} {}", trial["params"]["FAULT"], trial["invalid"]["cause"]))
+        .collect();
+    causes.sort();
+    assert_eq!(causes, [r#"1 "crash""#, r#"2 "timeout""#, r#"3 "wrong_result""#, "4 null"]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn code_for_another_architecture_is_refused() {
+    let sandbox = Sandbox::with_gpu();
+    let own = sandbox
+        .write("spills.cu", SPILLS)
+        .tune("spills.cu --benchmark-only --objective spills --json")
+        .ok()
+        .json()["conditions"]["arch"]
+        .clone();
+    let own = own.as_str().unwrap();
+    let other = if own.starts_with("sm_8") { "sm_90" } else { "sm_80" };
+    sandbox.tune(&format!("spills.cu --arch {other}")).refuses(&format!("--arch {own}"));
+}

@@ -1,0 +1,190 @@
+//! A private folder in which to run `tune`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use warptune::{Toolkit, ToolkitVersion};
+
+pub const TUNE: &str = env!("CARGO_BIN_EXE_tune");
+pub const REDUCTION: &str = include_str!("../../examples/reduction.cu");
+pub const SPILLS: &str = include_str!("../../examples/spills.cu");
+
+/// The machine's own compiler, or else one from PyPI.
+pub static TOOLKIT: LazyLock<Toolkit> =
+    LazyLock::new(|| Toolkit::find().or_else(|_| Toolkit::fetch(ToolkitVersion::new(13, 0))).unwrap());
+
+/// A program that never touches the GPU. `body` may change `ms` and `passed`, and sees the macro N.
+pub fn host_program(body: &str) -> String {
+    format!(
+        r#"#include <cstdio>
+#include <cstdlib>
+#include <unistd.h>
+#ifndef N
+#define N 1
+#endif
+__global__ void kernel(int* out) {{ *out = threadIdx.x; }}
+int main(int argc, char** argv) {{
+    double ms = 8;
+    bool passed = true;
+    {body}
+    printf("Time = %.8f s\nTest %s\n", ms / 1000, passed ? "passed" : "failed");
+}}
+"#
+    )
+}
+
+pub struct Sandbox {
+    _root: tempfile::TempDir,
+    folder: PathBuf,
+    environment: Vec<(String, PathBuf)>,
+}
+
+impl Sandbox {
+    /// Sees no GPU, even on a machine that has one. Its path has a space in it.
+    pub fn new() -> Self {
+        let mut sandbox = Self::with_gpu();
+        sandbox.set("CUDA_VISIBLE_DEVICES", "");
+        sandbox
+    }
+
+    pub fn with_gpu() -> Self {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("my work");
+        fs::create_dir_all(folder.join("tmp")).unwrap();
+        let environment = [
+            ("CUDACXX", TOOLKIT.path().into()),
+            ("TMPDIR", folder.join("tmp")),
+            ("WARPTUNE_CACHE", folder.join("cache")),
+        ];
+        Self {
+            _root: root,
+            folder,
+            environment: environment.map(|(name, value)| (name.into(), value)).into(),
+        }
+    }
+
+    /// Sees one GPU of this architecture, through a stand-in for the driver.
+    pub fn with_fake_gpu(major: u32, minor: u32, driver: u32) -> Self {
+        let mut sandbox = Self::new();
+        sandbox.write("driver/driver.c", include_str!("../fixtures/fake_driver.c"));
+        let build = format!(
+            "-shared -fPIC -DMAJOR={major} -DMINOR={minor} -DDRIVER={driver} driver/driver.c -o driver/libcuda.so.1"
+        );
+        sandbox.run("gcc", &build).ok();
+        sandbox.set("LD_LIBRARY_PATH", sandbox.path("driver"));
+        sandbox
+    }
+
+    pub fn set(&mut self, name: &str, value: impl Into<PathBuf>) {
+        self.environment.push((name.into(), value.into()));
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    /// Writes a shell script. Another process does the last step, so that none of our threads can
+    /// hold the file open for writing when it is run.
+    pub fn script(&self, name: &str, body: &str) {
+        let draft = format!("{name}.draft");
+        self.write(&draft, format!("#!/bin/sh\n{body}\n"));
+        fs::set_permissions(self.path(&draft), fs::Permissions::from_mode(0o755)).unwrap();
+        self.run("cp", &shlex::try_join([draft.as_str(), name]).unwrap()).ok();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&self.bytes(name)).into_owned()
+    }
+
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+    }
+
+    pub fn command(&self, program: impl AsRef<Path>, line: &str) -> Command {
+        let mut command = Command::new(program.as_ref());
+        command
+            .args(shlex::split(line).unwrap())
+            .current_dir(&self.folder)
+            .envs(self.environment.iter().cloned());
+        command
+    }
+
+    pub fn run(&self, program: impl AsRef<Path>, line: &str) -> Ran {
+        self.command(program, line).output().unwrap().into()
+    }
+
+    pub fn tune(&self, line: &str) -> Ran {
+        self.run(TUNE, line)
+    }
+
+    /// The trials in the journal of the run folder `run`.
+    pub fn trials(&self, run: &str) -> Vec<Value> {
+        self.read(&format!("{run}/journal.jsonl"))
+            .lines()
+            .skip(1)
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { status: output.status.code(), stdout, stderr }
+    }
+}
+
+impl Ran {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, Some(status), "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        self.exits(0)
+    }
+
+    #[track_caller]
+    pub fn prints(self, text: &str) -> Self {
+        assert!(self.stdout.contains(text), "no {text:?} in:\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+
+    /// Exits as bad input does, naming this cause.
+    #[track_caller]
+    pub fn refuses(self, cause: &str) -> Self {
+        self.exits(2).says(cause)
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|cause| panic!("{cause}:\n{}\n{}", self.stdout, self.stderr))
+    }
+}
