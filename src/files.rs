@@ -28,19 +28,25 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads text, dropping a byte-order mark and replacing bytes that are not UTF-8.
+/// Reads text, with no byte-order mark, `\n` for any line end, and bytes that are not UTF-8 replaced.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = read(path)?;
     if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
         return Err(Error::input(format!("{} is saved as UTF-16", path.display())).note("save it as UTF-8"));
     }
     let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    Ok(String::from_utf8_lossy(bytes).into_owned())
+    let text = String::from_utf8_lossy(bytes);
+    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
 /// The folder that holds `path`, which is `.` for a bare name.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Writes a scratch file, which nothing reads if this fails.
+pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    fs::write(path, bytes).map_err(|cause| Error::unwritable(path, &cause))
 }
 
 /// Writes beside `path` and then renames, so that a failure leaves the old file whole.
@@ -68,6 +74,15 @@ pub(crate) fn scratch_folder(parent: &Path) -> Result<tempfile::TempDir> {
         .prefix("warptune-")
         .tempdir_in(parent)
         .map_err(|cause| Error::unwritable(parent, &cause))
+}
+
+pub(crate) fn current_folder() -> Result<PathBuf> {
+    env::current_dir().map_err(|cause| Error::failed(format!("cannot read the current folder: {cause}")))
+}
+
+/// `path` from the current folder, if it is inside that.
+pub(crate) fn from_here(path: &Path) -> PathBuf {
+    env::current_dir().ok().and_then(|here| path.strip_prefix(here).ok()).unwrap_or(path).into()
 }
 
 /// A path from the environment, where an empty value counts as none.

@@ -152,6 +152,7 @@ fn bad_settings_are_errors() {
     for search in [
         search().generations(0),
         search().pool_size(0),
+        search().pool_size(usize::MAX),
         search().workers(0),
         search().mutation_rate(f64::NAN),
     ] {

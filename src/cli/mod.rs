@@ -1,9 +1,12 @@
 //! The `tune` command: arguments in, a library call, an exit status out.
 
-mod nvcc;
+mod compiler;
+mod export;
 mod progress;
 mod show;
 mod tune;
+mod values;
+mod wrap;
 
 use std::env;
 use std::io::{self, Write};
@@ -40,6 +43,10 @@ struct Cli {
 enum Command {
     /// Run nvcc, with a blob from --apply-controls FILE expanded
     Nvcc,
+    /// Run ptxas, with a blob from --apply-controls FILE expanded
+    Ptxas,
+    /// Write a blob out as files for stock nvcc
+    Export(Box<export::Options>),
     /// Explain a blob in words
     Show(show::Options),
 }
@@ -57,15 +64,16 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<ExitCode> {
-    // Every argument after `nvcc` is nvcc's, `--help` and `--` among them.
-    if env::args_os().nth(1).is_some_and(|word| word == "nvcc") {
-        return nvcc::run(env::args_os().skip(2));
+    let words: Vec<_> = env::args_os().collect();
+    if let Some(call) = wrap::Call::recognise(&words) {
+        return call.run();
     }
     let cli = Cli::parse();
     match cli.command {
         None => tune::run(cli.tune),
         Some(Command::Show(options)) => show::run(&options),
-        Some(Command::Nvcc) => Err(Error::input("nvcc must be the first argument")),
+        Some(Command::Export(options)) => export::run(*options),
+        Some(Command::Nvcc | Command::Ptxas) => Err(Error::input("nvcc or ptxas must be the first argument")),
     }
 }
 
@@ -74,12 +82,20 @@ fn cancel_on_signals() -> Result<CancelToken> {
     let cancel = CancelToken::new();
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         // Under nohup the run must outlive its terminal.
-        if signal != SIGHUP || io::IsTerminal::is_terminal(&io::stderr()) {
+        if signal != SIGHUP || !is_ignored(signal) {
             signal_hook::flag::register(signal, cancel.flag())
                 .map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?;
         }
     }
     Ok(cancel)
+}
+
+/// Whether this process was started with `signal` ignored.
+fn is_ignored(signal: i32) -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask =
+        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 /// Prints a result. A reader that has gone away, as `head` does, is no error.

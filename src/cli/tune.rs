@@ -1,37 +1,39 @@
 //! `tune SOURCE...`
 
-use std::num::NonZero;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::ValueEnum;
 
+use super::compiler::CompilerOptions;
 use super::progress::Progress;
+use super::values::{at_least_one, duration, split};
 use crate::controls::{ControlSet, ControlSpace};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::measure::Goal;
 use crate::report;
 use crate::space::{Parameter, SpaceBuilder};
-use crate::target::{Arch, ToolkitVersion};
-use crate::tuner::{Fetch, Tuner, Verdict};
+
+use crate::tuner::{Tuner, Verdict};
 
 const SEARCH: &str = "The search";
 const SPACE: &str = "What is searched";
-const BUILD: &str = "Building and running";
+const PROJECT: &str = "A project with its own build";
+const RUN: &str = "Running";
 const READ: &str = "Reading the program's output";
 const RESULTS: &str = "Results";
+
+/// What a project says in its own commands.
+const OWN_BUILD_ONLY: [&str; 5] = ["sources", "arch", "includes", "defines", "exec_args"];
 
 #[derive(clap::Args)]
 pub(super) struct Options {
     /// The program's .cu and .cpp files, or one .ptx file
-    #[arg(required = true, value_name = "SOURCE")]
+    #[arg(required_unless_present_any = ["build", "run"], value_name = "SOURCE")]
     sources: Vec<PathBuf>,
-    /// The architecture, such as sm_90 or 100a [default: the GPU's, else sm_100]
-    #[arg(long)]
-    arch: Option<Arch>,
     /// Search nothing: measure the baseline, and a saved blob beside it
-    #[arg(long, conflicts_with_all = ["output", "run_dir"])]
+    #[arg(long, conflicts_with_all = ["output", "run_dir", "param", "space", "acf"])]
     benchmark_only: bool,
     /// The blob that --benchmark-only measures
     #[arg(long, value_name = "FILE", requires = "benchmark_only")]
@@ -65,31 +67,25 @@ pub(super) struct Options {
     /// Which compiler controls to search
     #[arg(long, value_enum, default_value = "default", help_heading = SPACE)]
     controls: ControlSetName,
+    /// One of NVIDIA's own controls files, or a folder of them, to try too (repeatable; CUDA 13.3 or later)
+    #[arg(long, value_name = "FILE|DIR", help_heading = SPACE)]
+    acf: Vec<PathBuf>,
 
-    /// A folder of headers (repeatable)
-    #[arg(short = 'I', value_name = "DIR", help_heading = BUILD)]
-    includes: Vec<PathBuf>,
-    /// A macro to define in every build (repeatable)
-    #[arg(short = 'D', value_name = "NAME[=VALUE]", help_heading = BUILD)]
-    defines: Vec<String>,
-    /// More arguments for nvcc, split as a shell would (repeatable)
-    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true, help_heading = BUILD)]
-    nvcc_options: Vec<String>,
+    #[command(flatten)]
+    compiler: CompilerOptions,
+
+    /// The shell command that builds the project, in place of SOURCE
+    #[arg(long, value_name = "CMD", conflicts_with_all = OWN_BUILD_ONLY, help_heading = PROJECT)]
+    build: Option<String>,
+    /// The shell command that runs it
+    #[arg(long, value_name = "CMD", conflicts_with_all = OWN_BUILD_ONLY, help_heading = PROJECT)]
+    run: Option<String>,
+
     /// The program's arguments, split as a shell would
-    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, help_heading = BUILD)]
+    #[arg(long, value_name = "ARGS", allow_hyphen_values = true, help_heading = RUN)]
     exec_args: Option<String>,
-    /// The compiler to use
-    #[arg(long, value_name = "PATH", help_heading = BUILD)]
-    nvcc: Option<PathBuf>,
-    /// Install nvcc from PyPI if none is found; with =X.Y, install and use that release
-    #[arg(long, value_name = "X.Y", num_args = 0..=1, require_equals = true, help_heading = BUILD)]
-    #[allow(clippy::option_option)]
-    fetch_toolkit: Option<Option<ToolkitVersion>>,
-    /// The longest that one build may take [default: 120]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = BUILD)]
-    compile_timeout: Option<Duration>,
     /// The longest that one run may take [default: 60]
-    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = BUILD)]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = RUN)]
     run_timeout: Option<Duration>,
 
     /// Where the time is: group 1 is the number, and an optional group 2 its unit
@@ -152,17 +148,16 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
 
 impl Options {
     fn into_tuner(self) -> Result<Tuner> {
-        let mut nvcc_options = self
+        let macros = self.macros()?;
+        let mut defaults = self.compiler.configure(Tuner::new(self.sources))?;
+        defaults
             .nvcc_options
-            .iter()
-            .map(|line| split("--nvcc-options", line))
-            .collect::<Result<Vec<_>>>()?
-            .concat();
-        nvcc_options.extend(self.apply_controls.iter().map(|file| format!("--apply-controls={file}")));
-        let defaults = Tuner::new(&self.sources);
+            .extend(self.apply_controls.iter().map(|file| format!("--apply-controls={file}")));
         Ok(Tuner {
-            macros: self.macros()?,
-            arch: self.arch,
+            macros,
+            build_command: self.build,
+            run_command: self.run,
+            control_files: self.acf,
             goal: match self.objective {
                 ObjectiveName::Auto => None,
                 ObjectiveName::Time => Some(Goal::Time),
@@ -181,19 +176,13 @@ impl Options {
             seed: self.seed,
             time_budget: self.time_budget,
             jobs: self.jobs.unwrap_or(defaults.jobs),
-            includes: self.includes,
-            defines: self.defines,
-            nvcc_options,
+
             exec_args: split("--exec-args", self.exec_args.as_deref().unwrap_or(""))?,
-            nvcc: self.nvcc,
-            fetch: self
-                .fetch_toolkit
-                .map_or(Fetch::Never, |release| release.map_or(Fetch::IfMissing, Fetch::Release)),
             time_regex: self.time_regex,
             pass_regex: self.pass_regex,
             check: !self.no_check,
             runs: self.runs,
-            compile_timeout: self.compile_timeout.unwrap_or(defaults.compile_timeout),
+
             run_timeout: self.run_timeout.unwrap_or(defaults.run_timeout),
             run_dir: self.run_dir,
             output: self.output,
@@ -223,22 +212,4 @@ impl Options {
             .map_err(|error| error.at("--param"))?;
         Ok(from_file.overridden_by(from_flags))
     }
-}
-
-fn split(option: &str, line: &str) -> Result<Vec<String>> {
-    shlex::split(line).ok_or_else(|| Error::input(format!("{option} has a quote that is not closed: {line}")))
-}
-
-fn at_least_one(text: &str) -> Result<usize, &'static str> {
-    text.parse().map(NonZero::get).map_err(|_| "expected a whole number, 1 or more")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse().map_or_else(
-        |_| humantime::parse_duration(text).ok(),
-        |seconds| Duration::try_from_secs_f64(seconds).ok(),
-    );
-    parsed
-        .filter(|duration| !duration.is_zero())
-        .ok_or("expected a positive number of seconds, or a duration such as 2m")
 }

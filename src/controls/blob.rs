@@ -1,6 +1,6 @@
 //! The controls blob: our own format, which docs/formats.md defines.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::path::Path;
 
@@ -33,6 +33,9 @@ struct Contents {
     controls: Vec<Control>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tuned_for: Option<Origin>,
+    /// For each control's name, the time without it over the time with it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    slowdowns: BTreeMap<String, f64>,
 }
 
 /// What a file given to `--apply-controls` turns out to be.
@@ -65,7 +68,15 @@ impl ControlsFile {
 
 impl Blob {
     pub(crate) fn new(controls: Vec<Control>, tuned_for: Option<Origin>) -> Self {
-        Self(Contents { controls, tuned_for })
+        Self(Contents { controls, tuned_for, slowdowns: BTreeMap::new() })
+    }
+
+    pub(crate) fn with_slowdowns(self, slowdowns: BTreeMap<String, f64>) -> Self {
+        Self(Contents { slowdowns, ..self.0 })
+    }
+
+    pub(crate) fn slowdowns(&self) -> &BTreeMap<String, f64> {
+        &self.0.slowdowns
     }
 
     /// Reads a blob from a file that holds its bytes, or their hex.
@@ -139,7 +150,11 @@ impl fmt::Display for Blob {
         if self.controls().is_empty() {
             return f.write_str("no controls: the program is built as written");
         }
-        f.write_str(&self.controls().iter().map(Control::to_string).collect::<Vec<_>>().join("\n"))
+        let line = |control: &Control| match self.slowdowns().get(&control.name()) {
+            Some(slowdown) => format!("{control}  [{:+.1}% time without it]", 100.0 * (slowdown - 1.0)),
+            None => control.to_string(),
+        };
+        f.write_str(&self.controls().iter().map(line).collect::<Vec<_>>().join("\n"))
     }
 }
 
@@ -221,6 +236,8 @@ mod tests {
             r#"{"kind":"option","name":"compiler-bindir","value":"evil"}"#,
             r#"{"kind":"option","name":"def-load-cache","value":"cg -o f"}"#,
             r#"{"kind":"option","name":"maxrregcount","value":"64"}"#,
+            r#"{"kind":"site","setting":"prefetch","site":"k","unit":null,"value":"64B; trap"}"#,
+            r#"{"kind":"site","setting":"unroll","site":"k","unit":null,"value":"1\n#include <x>"}"#,
             r#"{"kind":"flag","text":"-G"}"#,
             r#"{"kind":"macro","name":"N","value":1},{"kind":"macro","name":"N","value":2}"#,
         ] {

@@ -1,51 +1,81 @@
-//! The option values worth trying, for each compiler release.
+//! The values worth trying for each control, by compiler release.
+
+use std::sync::LazyLock;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::FileOption;
+use super::{Control, FileOption, Setting};
 use crate::error::{Error, Result};
 use crate::space::Value;
 use crate::target::ToolkitVersion;
 
-const CATALOGS: &[&str] =
-    &[include_str!("../../search_spaces/cuda-12.0.json"), include_str!("../../search_spaces/cuda-12.4.json")];
+/// Oldest first. Each file adds to those before it.
+const FILES: &[&str] = &[
+    include_str!("../../search_spaces/cuda-12.0.json"),
+    include_str!("../../search_spaces/cuda-12.4.json"),
+    include_str!("../../search_spaces/cuda-13.0.json"),
+    include_str!("../../search_spaces/cuda-13.3.json"),
+];
+
+static CATALOGS: LazyLock<Vec<Catalog>> = LazyLock::new(|| {
+    let mut catalogs: Vec<Catalog> = Vec::new();
+    for json in FILES {
+        let added: Catalog = serde_json::from_str(json).expect("an embedded catalog is valid");
+        let mut whole = Catalog { release: added.release, ..catalogs.last().unwrap_or(&added).clone() };
+        whole.options.extend(added.options);
+        whole.sites.extend(added.sites);
+        whole.control_files |= added.control_files;
+        catalogs.push(whole);
+    }
+    catalogs
+});
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Catalog {
     /// The first release that this describes.
     pub release: ToolkitVersion,
+    #[serde(default)]
     options: IndexMap<String, Vec<Value>>,
+    #[serde(default)]
+    sites: IndexMap<Setting, Vec<Value>>,
+    /// Whether the tools take NVIDIA's own controls files.
+    #[serde(default)]
+    control_files: bool,
 }
 
 impl Catalog {
-    fn all() -> impl Iterator<Item = Self> {
-        CATALOGS.iter().map(|json| serde_json::from_str(json).expect("an embedded catalog is valid"))
-    }
-
     /// The newest catalog that is not above `release`.
-    pub fn for_release(release: ToolkitVersion) -> Result<Self> {
-        Self::all()
-            .filter(|catalog| catalog.release <= release)
-            .max_by_key(|catalog| catalog.release)
-            .ok_or_else(|| {
-                Error::input(format!("CUDA {release} is too old: warptune needs 12.0 or later"))
-                    .note("name another compiler with --nvcc, or use --fetch-toolkit=13.0")
-            })
+    pub fn for_release(release: ToolkitVersion) -> Result<&'static Self> {
+        CATALOGS.iter().rfind(|catalog| catalog.release <= release).ok_or_else(|| {
+            Error::input(format!("CUDA {release} is too old: warptune needs 12.0 or later"))
+                .note("name another compiler with --nvcc, or use --fetch-toolkit=13.0")
+        })
     }
 
-    /// The first release that has `option`.
-    pub fn first_with(option: &FileOption) -> Option<ToolkitVersion> {
-        Self::all().filter(|catalog| catalog.has(option)).map(|catalog| catalog.release).min()
+    /// The first release that can apply `control`.
+    pub fn first_with(control: &Control) -> Option<ToolkitVersion> {
+        let has = |catalog: &&Self| match control {
+            Control::Macro { .. } => true,
+            Control::Option { name, .. } => catalog.options.contains_key(name),
+            Control::Site { setting, .. } => catalog.sites.contains_key(setting),
+            Control::Acf { .. } => catalog.control_files,
+        };
+        CATALOGS.iter().find(has).map(|catalog| catalog.release)
     }
 
-    pub fn has(&self, option: &FileOption) -> bool {
-        self.options.contains_key(option.name)
+    pub fn takes_control_files(&self) -> bool {
+        self.control_files
     }
 
     pub fn options(&self) -> impl Iterator<Item = (&'static FileOption, &[Value])> {
         self.options.iter().filter_map(|(name, values)| Some((FileOption::named(name)?, &values[..])))
+    }
+
+    /// The values for a setting: none, if this release does not have it.
+    pub fn values(&self, setting: Setting) -> &[Value] {
+        self.sites.get(&setting).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -58,10 +88,10 @@ mod tests {
         for (release, picked) in [
             ("12.0", "12.0"),
             ("12.3", "12.0"),
-            ("12.4", "12.4"),
-            ("12.8", "12.4"),
             ("12.10", "12.4"),
-            ("13.10", "12.4"),
+            ("13.2", "13.0"),
+            ("13.10", "13.3"),
+            ("14.0", "13.3"),
         ] {
             assert_eq!(Catalog::for_release(release.parse().unwrap()).unwrap().release.to_string(), picked);
         }
@@ -69,13 +99,19 @@ mod tests {
     }
 
     #[test]
-    fn catalogs_hold_only_known_options_and_values_that_they_accept() {
-        for catalog in Catalog::all() {
+    fn catalogs_hold_only_known_controls_and_values_that_they_accept() {
+        for catalog in &*CATALOGS {
             assert_eq!(catalog.options().count(), catalog.options.len());
-            for (option, values) in catalog.options() {
-                assert!(values.iter().all(|value| option.accepts(value)), "{}", option.name);
-            }
+            assert!(
+                catalog.options().all(|(option, values)| values.iter().all(|value| option.accepts(value)))
+            );
+            assert!(
+                catalog
+                    .sites
+                    .iter()
+                    .all(|(setting, values)| values.iter().all(|value| setting.accepts(value)))
+            );
         }
-        assert!(FileOption::all().iter().all(|option| Catalog::first_with(option).is_some()));
+        assert_eq!(CATALOGS.last().unwrap().options.len(), FileOption::all().len());
     }
 }

@@ -4,9 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::options::{FileOption, Tool};
+use super::{FileOption, Setting, Tool};
 use crate::error::{Error, Result};
-use crate::space::Value;
+use crate::space::{Config, Value};
 use crate::text::{excerpt, regex};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -16,6 +16,15 @@ pub(crate) enum Control {
     Macro { name: String, value: Value },
     /// Sets a [`FileOption`].
     Option { name: String, value: Value },
+    /// Sets something at one [`Site`](super::Site). The site's name is only ever compared.
+    Site { setting: Setting, site: String, unit: Option<String>, value: Value },
+    /// Hands one of NVIDIA's own controls files to a tool, unread.
+    Acf {
+        stage: Tool,
+        name: String,
+        #[serde(with = "hex")]
+        bytes: Vec<u8>,
+    },
 }
 
 impl Control {
@@ -24,71 +33,98 @@ impl Control {
         match self {
             Self::Macro { name, .. } => name.clone(),
             Self::Option { name, .. } => format!("option:{name}"),
+            Self::Site { setting, site, .. } => format!("{setting}:{site}"),
+            Self::Acf { .. } => "option:apply-controls".into(),
         }
     }
 
     pub fn value(&self) -> Value {
         match self {
-            Self::Macro { value, .. } | Self::Option { value, .. } => value.clone(),
+            Self::Macro { value, .. } | Self::Option { value, .. } | Self::Site { value, .. } => {
+                value.clone()
+            }
+            Self::Acf { stage, name, .. } => format!("{}:{name}", stage.name()).into(),
         }
     }
 
     /// The option that this sets, if it sets one.
     pub fn option(&self) -> Option<(&'static FileOption, &Value)> {
-        match self {
-            Self::Option { name, value } => Some((FileOption::named(name)?, value)),
-            Self::Macro { .. } => None,
-        }
+        let Self::Option { name, value } = self else { return None };
+        Some((FileOption::named(name)?, value))
+    }
+
+    /// What this sets and where, if it is for one site.
+    pub fn site(&self) -> Option<(Setting, &str, &Value)> {
+        let Self::Site { setting, site, value, .. } = self else { return None };
+        Some((*setting, site, value))
+    }
+
+    pub fn is_macro(&self) -> bool {
+        matches!(self, Self::Macro { .. })
+    }
+
+    /// Whether it is an edit of the PTX, which stock nvcc has no way to make.
+    pub fn edits_ptx(&self) -> bool {
+        self.site().is_some_and(|(setting, ..)| setting != Setting::Unroll)
+    }
+
+    /// Whether it takes more than nvcc's command line.
+    pub fn needs_stages(&self) -> bool {
+        matches!(self, Self::Site { .. } | Self::Acf { stage: Tool::Ptxas, .. })
+    }
+
+    /// Whether it can be applied once the source has become PTX.
+    pub fn applies_to_ptx(&self) -> bool {
+        self.edits_ptx()
+            || self.argument(Tool::Ptxas).is_some()
+            || matches!(self, Self::Acf { stage: Tool::Ptxas, .. })
     }
 
     /// Checks that the control is one we know, and that nothing in it can reach the shell through
     /// which nvcc runs its steps, or split into a second argument.
     pub fn check(&self) -> Result<()> {
+        let (name, value) = (self.name(), self.value());
+        let refuse = |what: &str| {
+            Error::input(format!(
+                "{what} {} cannot have the value `{}`",
+                excerpt(&name),
+                excerpt(&value.to_string())
+            ))
+        };
         match self {
-            Self::Macro { name, value } => {
-                if !regex!(r"^[A-Za-z_][A-Za-z0-9_]{0,199}$").is_match(name) {
-                    return Err(Error::input(format!("`{}` is not the name of a macro", excerpt(name))));
-                }
-                if !regex!(r"^[A-Za-z0-9_.+\-:<>* ]{1,200}$").is_match(&value.to_string()) {
-                    return Err(Error::input(format!("the macro {name} cannot have the value `{}`", excerpt(&value.to_string())))
-                        .note("nvcc passes values through a shell, so they may hold only letters, digits, spaces and _ . + - : < > *")
-                        .note("tune a number instead, and pick the text with #if in the source"));
-                }
-            }
-            Self::Option { name, value } => {
-                let option = FileOption::named(name).ok_or_else(|| {
-                    Error::input(format!("`{}` is not an option that this version knows", excerpt(name)))
-                })?;
-                if !option.accepts(value) {
-                    return Err(Error::input(format!(
-                        "the option {name} cannot be `{}`",
-                        excerpt(&value.to_string())
-                    )));
-                }
-            }
+            Self::Macro { .. } if !regex!(r"^[A-Za-z_][A-Za-z0-9_]{0,199}$").is_match(&name) => Err(Error::input(format!("`{}` is not the name of a macro", excerpt(&name)))),
+            Self::Macro { .. } if !regex!(r"^[A-Za-z0-9_.+\-:<>* ]{1,200}$").is_match(&value.to_string()) => Err(refuse("the macro")
+                .note("nvcc passes values through a shell, so they may hold only letters, digits, spaces and _ . + - : < > *")
+                .note("tune a number instead, and pick the text with #if in the source")),
+            Self::Option { .. } if self.option().is_none() => Err(Error::input(format!("`{}` is not a control that this version knows", excerpt(&name)))),
+            Self::Option { .. } if !self.option().is_some_and(|(option, value)| option.accepts(value)) => Err(refuse("the control")),
+            Self::Site { setting, .. } if !setting.accepts(&value) => Err(refuse("the control")),
+            _ if format!("{name}{value}").contains(char::is_control) => Err(Error::input(format!("the control {} has a control character in it", excerpt(&name)))),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// The argument that applies the control on the command line of `tool`, if there is one.
     pub fn argument(&self, tool: Tool) -> Option<String> {
         match self {
             Self::Macro { name, value } => (tool == Tool::Nvcc).then(|| format!("-D{name}={value}")),
-            Self::Option { .. } => self.option().and_then(|(option, value)| option.argument(value, tool)),
+            _ => self.option().and_then(|(option, value)| option.argument(value, tool)),
         }
     }
 }
 
 impl fmt::Display for Control {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.option(), self.argument(Tool::Nvcc)) {
-            (Some((option, value)), Some(argument)) => write!(f, "{} ({argument})", option.describe(value)),
+        match (self, self.option().zip(self.argument(Tool::Nvcc))) {
+            (_, Some(((option, value), argument))) => write!(f, "{} ({argument})", option.describe(value)),
+            (Self::Site { setting, site, value, .. }, _) => f.write_str(&setting.describe(site, value)),
+            (Self::Acf { stage, name, .. }, _) => write!(f, "give {} the controls file {name}", stage.name()),
             _ => write!(f, "{} = {}", self.name(), self.value()),
         }
     }
 }
 
 /// Each control's name and value, for JSON.
-pub(crate) fn as_config(controls: &[Control]) -> crate::space::Config {
-    crate::space::Config::new(controls.iter().map(|control| (control.name(), control.value())))
+pub(crate) fn as_config(controls: &[Control]) -> Config {
+    Config::new(controls.iter().map(|control| (control.name(), control.value())))
 }

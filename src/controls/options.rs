@@ -3,12 +3,24 @@
 //! A blob holds a name from this table and a value, never a flag, so it cannot make the compiler
 //! do anything else. Blobs last, so a name is never removed or given another meaning.
 
+use serde::{Deserialize, Serialize};
+
 use crate::space::Value;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Tool {
     Nvcc,
     Ptxas,
+}
+
+impl Tool {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nvcc => "nvcc",
+            Self::Ptxas => "ptxas",
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -32,6 +44,8 @@ pub(crate) struct FileOption {
     domain: Domain,
     /// Whether it can change what a correct program computes.
     pub changes_results: bool,
+    /// How likely it is to matter, beside the other options.
+    pub weight: f64,
     /// What it does, with `{}` for the value.
     meaning: &'static str,
 }
@@ -49,7 +63,7 @@ const fn safe(
     domain: Domain,
     meaning: &'static str,
 ) -> FileOption {
-    FileOption { name, short, tools, domain, changes_results: false, meaning }
+    FileOption { name, short, tools, domain, changes_results: false, weight: 1.0, meaning }
 }
 
 const fn aggressive(
@@ -59,23 +73,25 @@ const fn aggressive(
     domain: Domain,
     meaning: &'static str,
 ) -> FileOption {
-    FileOption { name, short, tools, domain, changes_results: true, meaning }
+    FileOption { name, short, tools, domain, changes_results: true, weight: 1.0, meaning }
 }
 
 #[rustfmt::skip]
 static OPTIONS: &[FileOption] = &[
-    safe("maxrregcount", "maxrregcount", BOTH, Domain::Int(16, 255), "use at most {} registers a thread"),
-    safe("opt-level", "O", PTXAS, Domain::Int(0, 3), "run ptxas at optimisation level {}"),
-    safe("register-usage-level", "regUsageLevel", PTXAS, Domain::Int(0, 10), "spend registers on speed at level {} of 10"),
+    safe("maxrregcount", "maxrregcount", BOTH, Domain::Int(16, 255), "use at most {} registers a thread").weighted(3.0),
+    safe("opt-level", "O", PTXAS, Domain::Int(0, 3), "run ptxas at optimisation level {}").weighted(3.0),
+    safe("register-usage-level", "regUsageLevel", PTXAS, Domain::Int(0, 10), "spend registers on speed at level {} of 10").weighted(8.0),
     safe("allow-expensive-optimizations", "allow-expensive-optimizations", PTXAS, Domain::Bool, "turn the costly optimisations of ptxas {}"),
     safe("def-load-cache", "dlcm", PTXAS, LOAD_CACHES, "give plain global loads the cache operator .{}"),
     safe("def-store-cache", "dscm", PTXAS, STORE_CACHES, "give plain global stores the cache operator .{}"),
     safe("disable-optimizer-constants", "disable-optimizer-consts", PTXAS, Domain::Switch, "keep the optimiser's constants out of constant memory"),
     safe("dont-merge-basicblocks", "no-bb-merge", PTXAS, Domain::Switch, "leave basic blocks unmerged"),
+    safe("position-independent-code", "pic", PTXAS, Domain::Bool, "turn position-independent device code {}"),
+    safe("enable-func-clone-sc", "enable-func-clone-sc", PTXAS, Domain::Bool, "turn cloning of device functions for each kernel {}"),
     safe("minnctapersm", "minnctapersm", PTXAS, Domain::Int(1, 32), "fit at least {} blocks on an SM, in kernels with launch bounds"),
     safe("extra-device-vectorization", "extra-device-vectorization", NVCC, Domain::Switch, "vectorise device code more eagerly"),
     safe("jump-table-density", "jtd", NVCC, Domain::Int(0, 101), "use a jump table for a switch whose cases are {}% dense"),
-    aggressive("use_fast_math", "use_fast_math", NVCC, Domain::Switch, "use fast, approximate maths"),
+    aggressive("use_fast_math", "use_fast_math", NVCC, Domain::Switch, "use fast, approximate maths").weighted(8.0),
     aggressive("ftz", "ftz", NVCC, Domain::Bool, "turn flushing of denormal floats to zero {}"),
     aggressive("prec-div", "prec-div", NVCC, Domain::Bool, "turn exact float division {}"),
     aggressive("prec-sqrt", "prec-sqrt", NVCC, Domain::Bool, "turn exact float square roots {}"),
@@ -87,6 +103,10 @@ static OPTIONS: &[FileOption] = &[
 ];
 
 impl FileOption {
+    const fn weighted(self, weight: f64) -> Self {
+        Self { weight, ..self }
+    }
+
     pub fn named(name: &str) -> Option<&'static Self> {
         OPTIONS.iter().find(|option| option.name == name)
     }

@@ -9,7 +9,7 @@ use crate::files;
 use crate::target::Arch;
 use crate::text::{excerpt, shell_line};
 
-/// The conditions of a tuning run. It is a record: nothing in it is ever passed to a program.
+/// The conditions of a tuning run. It is a record, and no build is controlled by it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
     /// nvcc's full version, such as `13.0.88`.
@@ -18,23 +18,31 @@ pub(crate) struct Origin {
     pub gpu: Option<String>,
     /// `time`, or the compiler's figure that was minimised instead.
     pub objective: String,
+    /// As they were named. A project with its own build has none.
+    pub sources: Vec<String>,
     /// The sources, and the user's own headers.
     pub files: Vec<SourceFile>,
     pub nvcc_options: Vec<String>,
     pub exec_args: Vec<String>,
+    /// The fingerprint of the device code that was measured.
+    pub device_code: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct SourceFile {
-    /// The name without its folder, which differs from machine to machine.
-    pub name: String,
+    /// From the folder in which it was tuned.
+    pub path: String,
     pub blake3: String,
 }
 
 impl SourceFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        Ok(Self { name, blake3: blake3::hash(&files::read(path)?).to_string() })
+        Ok(Self { path: path.display().to_string(), blake3: blake3::hash(&files::read(path)?).to_string() })
+    }
+
+    /// Its name without its folder, which differs from machine to machine.
+    pub fn name(&self) -> &str {
+        self.path.rsplit('/').next().unwrap_or(&self.path)
     }
 
     pub fn read_all(paths: &[PathBuf]) -> Result<Vec<Self>> {
@@ -61,11 +69,13 @@ impl Origin {
         let changed = facts.into_iter().filter(|(_, then, now)| then != now);
         let mut differences: Vec<_> =
             changed.map(|(what, then, now)| format!("{what}: {then} then, {now} now")).collect();
-        for file in self.files.iter().filter(|file| !now.files.contains(file)) {
-            let remains = now.files.iter().any(|other| other.name == file.name);
+        for file in
+            self.files.iter().filter(|file| !now.files.iter().any(|other| other.blake3 == file.blake3))
+        {
+            let remains = now.files.iter().any(|other| other.name() == file.name());
             differences.push(format!(
                 "{} {}",
-                file.name,
+                file.name(),
                 if remains { "has changed" } else { "is not part of this build" }
             ));
         }

@@ -3,14 +3,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Blob, Catalog, Control, FileOption};
+use indexmap::IndexMap;
+
+use super::{Blob, Catalog, Control, FileOption, Setting, Site};
 use crate::error::Result;
 use crate::search::Search;
 use crate::space::{Config, Parameter, Space, SpaceBuilder, Value};
 use crate::target::ToolkitVersion;
 
-/// Most controls hurt most programs, so a random candidate sets only about this many.
-const OPTIONS_AT_ONCE: f64 = 1.5;
+/// No control is set in more than this share of random candidates.
+const MOST_OFTEN: f64 = 0.6;
 
 /// Which compiler controls are searched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,7 +20,7 @@ const OPTIONS_AT_ONCE: f64 = 1.5;
 pub enum ControlSet {
     /// None: only the user's macros.
     None,
-    /// Those of `Default` that stock nvcc can be given.
+    /// Those of `Default` that stock nvcc can be given, as options and a patch.
     Portable,
     /// Those that do not change what a program computes.
     #[default]
@@ -28,8 +30,35 @@ pub enum ControlSet {
 }
 
 impl ControlSet {
-    fn includes(self, option: &FileOption) -> bool {
-        self != Self::None && (self == Self::Aggressive || !option.changes_results)
+    fn includes(self, control: &Control) -> bool {
+        let changes_results = control.option().is_some_and(|(option, _)| option.changes_results);
+        match self {
+            Self::None => false,
+            Self::Portable => !changes_results && !control.edits_ptx(),
+            Self::Default => !changes_results,
+            Self::Aggressive => true,
+        }
+    }
+}
+
+/// What one program offers beyond its macros.
+#[derive(Default)]
+pub(crate) struct Offer {
+    pub options: Vec<&'static FileOption>,
+    pub sites: Vec<Site>,
+    /// The alternatives for the one controls file that a build can take.
+    pub control_files: Vec<Control>,
+}
+
+/// How many controls of a kind a random candidate sets, on average, however many the program has.
+/// Most controls hurt most programs, so the search starts near the baseline. `None` is the options.
+fn usual_count(kind: Option<Setting>) -> f64 {
+    match kind {
+        None | Some(Setting::Unroll) => 1.3,
+        Some(Setting::Registers) => 0.6,
+        Some(Setting::Prefetch) => 0.5,
+        Some(Setting::MinBlocks | Setting::LoadCache) => 0.3,
+        Some(Setting::SmemSpilling | Setting::StoreCache) => 0.12,
     }
 }
 
@@ -51,38 +80,65 @@ impl ControlSet {
 pub struct ControlSpace {
     space: Space,
     /// For each parameter, the control behind each of its values.
-    choices: Arc<HashMap<String, Vec<Control>>>,
+    choices: Arc<IndexMap<String, Vec<Control>>>,
 }
 
 impl ControlSpace {
-    /// Combines the catalog for `release` with `macros`, each of whose parameters names a macro.
+    /// Combines the whole-file options of `release` with `macros`, each of whose parameters names a
+    /// macro. The controls for single loops, kernels and loads come with [`Tuner`](crate::Tuner).
     pub fn new(release: ToolkitVersion, set: ControlSet, macros: SpaceBuilder) -> Result<Self> {
-        Self::with_options(&Catalog::for_release(release)?, set, macros, |_| true)
+        let offer = Offer { options: FileOption::all().iter().collect(), ..Offer::default() };
+        Self::for_offer(Catalog::for_release(release)?, set, macros, offer)
     }
 
-    /// Like [`new`](Self::new), with only the options that are `free` to be set.
-    pub(crate) fn with_options(
+    pub(crate) fn for_offer(
         catalog: &Catalog,
         set: ControlSet,
-        mut macros: SpaceBuilder,
-        free: impl Fn(&FileOption) -> bool,
+        mut builder: SpaceBuilder,
+        offer: Offer,
     ) -> Result<Self> {
-        let mut choices = HashMap::new();
-        for parameter in macros.parameters() {
+        let mut choices = IndexMap::new();
+        for parameter in builder.parameters() {
             Self::check_macro(parameter)?;
             choices.insert(parameter.name.clone(), macro_controls(parameter).collect());
         }
-        let options: Vec<_> =
-            catalog.options().filter(|(option, _)| set.includes(option) && free(option)).collect();
-        let omit = (1.0 - OPTIONS_AT_ONCE / options.len() as f64).max(0.5);
-        for (option, values) in options {
+
+        let mut optional: Vec<(Option<Setting>, f64, Vec<Control>)> = Vec::new();
+        for site in &offer.sites {
+            let set_to = |value: &Value| Control::Site {
+                setting: site.setting,
+                site: site.name.clone(),
+                unit: site.unit.clone(),
+                value: value.clone(),
+            };
+            optional.push((
+                Some(site.setting),
+                site.weight,
+                catalog.values(site.setting).iter().filter(|value| site.takes(value)).map(set_to).collect(),
+            ));
+        }
+        for (option, values) in catalog
+            .options()
+            .filter(|(option, _)| offer.options.iter().any(|offered| offered.name == option.name))
+        {
             let set_to = |value: &Value| Control::Option { name: option.name.into(), value: value.clone() };
-            let controls: Vec<_> = values.iter().map(set_to).collect();
-            macros = macros
-                .parameter(Parameter::choice(controls[0].name(), values.iter().cloned()).optional(omit));
+            optional.push((None, option.weight, values.iter().map(set_to).collect()));
+        }
+        optional.retain(|(_, _, controls)| controls.first().is_some_and(|control| set.includes(control)));
+
+        let mut totals: HashMap<Option<Setting>, f64> = HashMap::new();
+        optional.iter().for_each(|(kind, weight, _)| *totals.entry(*kind).or_default() += weight);
+        let chances = optional
+            .into_iter()
+            .map(|(kind, weight, controls)| (usual_count(kind) * weight / totals[&kind], controls));
+        for (chance, controls) in
+            chances.chain([(MOST_OFTEN, offer.control_files)]).filter(|(_, controls)| !controls.is_empty())
+        {
+            let parameter = Parameter::choice(controls[0].name(), controls.iter().map(Control::value));
+            builder = builder.parameter(parameter.optional(1.0 - chance.min(MOST_OFTEN)));
             choices.insert(controls[0].name(), controls);
         }
-        Ok(Self { space: macros.build()?, choices: Arc::new(choices) })
+        Ok(Self { space: builder.build()?, choices: Arc::new(choices) })
     }
 
     /// A search of this space, in which [`Candidate::hex`](crate::Candidate::hex) gives a blob.
@@ -99,8 +155,9 @@ impl ControlSpace {
         Blob::new(config.iter().filter_map(control).collect(), None)
     }
 
-    pub(crate) fn space(&self) -> &Space {
-        &self.space
+    /// For each parameter, the controls that it chooses between.
+    pub(crate) fn choices(&self) -> impl Iterator<Item = &[Control]> {
+        self.choices.values().map(Vec::as_slice)
     }
 
     pub(crate) fn check_macro(parameter: &Parameter) -> Result<()> {
@@ -116,20 +173,40 @@ fn macro_controls(parameter: &Parameter) -> impl Iterator<Item = Control> {
 mod tests {
     use super::*;
 
+    fn names(release: &str, set: ControlSet) -> Vec<String> {
+        let sites = [Setting::Unroll, Setting::Registers, Setting::SmemSpilling]
+            .map(|setting| Site::new(setting, "k", crate::Arch::DEFAULT));
+        let offer =
+            Offer { options: FileOption::all().iter().collect(), sites: sites.into(), ..Offer::default() };
+        let catalog = Catalog::for_release(release.parse().unwrap()).unwrap();
+        ControlSpace::for_offer(catalog, set, Space::builder(), offer)
+            .unwrap()
+            .choices
+            .keys()
+            .cloned()
+            .collect()
+    }
+
     #[test]
-    fn only_the_aggressive_set_can_change_results() {
-        let has = |set, name: &str| {
-            let controls = ControlSpace::new(ToolkitVersion::new(13, 0), set, Space::builder()).unwrap();
-            controls.choices.contains_key(&format!("option:{name}"))
-        };
+    fn each_set_holds_what_it_promises() {
+        let sets = [ControlSet::None, ControlSet::Portable, ControlSet::Default, ControlSet::Aggressive];
+        let first_set =
+            |name: &str| sets.into_iter().find(|set| names("13.0", *set).contains(&name.into())).unwrap();
         for name in ["use_fast_math", "restrict", "fmad", "ftz", "prec-div", "prec-sqrt"] {
-            assert!(
-                has(ControlSet::Aggressive, name)
-                    && !has(ControlSet::Default, name)
-                    && !has(ControlSet::Portable, name),
-                "{name}"
-            );
+            assert_eq!(first_set(&format!("option:{name}")), ControlSet::Aggressive);
         }
-        assert!(has(ControlSet::Default, "maxrregcount") && !has(ControlSet::None, "maxrregcount"));
+        assert_eq!(
+            ["option:maxrregcount", "unroll:k", "registers:k"].map(first_set),
+            [ControlSet::Portable, ControlSet::Portable, ControlSet::Default]
+        );
+    }
+
+    #[test]
+    fn a_setting_waits_for_its_release() {
+        assert_eq!(
+            ["12.9", "13.0"]
+                .map(|release| names(release, ControlSet::Default).contains(&"smem-spilling:k".into())),
+            [false, true]
+        );
     }
 }

@@ -1,6 +1,7 @@
 //! Timing and checking a build.
 
 mod goal;
+mod pattern;
 mod program;
 mod time;
 mod verdict;

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
-use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
+use super::pattern::Pattern;
 use super::time::TimeRule;
 use super::verdict::{self, Check};
 use crate::cancel::CancelToken;
@@ -20,6 +20,8 @@ use crate::text::regex;
 pub(crate) struct Request {
     pub executable: PathBuf,
     pub arguments: Vec<String>,
+    /// Set on top of the tuner's own.
+    pub environment: Vec<(String, String)>,
     pub timeout: Duration,
     pub rules: Rules,
 }
@@ -27,7 +29,7 @@ pub(crate) struct Request {
 /// How a program's output is read. What the user left open is learnt from the first run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rules {
-    time: Option<TimeRule>,
+    time: TimeRule,
     checking: Checking,
 }
 
@@ -35,7 +37,7 @@ pub(crate) struct Rules {
 enum Checking {
     Off,
     Usual,
-    Pattern(#[serde(with = "as_text")] Regex),
+    Pattern(Pattern),
     Learnt(Check),
 }
 
@@ -55,31 +57,30 @@ impl Rules {
     pub fn new(time_regex: Option<&str>, pass_regex: Option<&str>, check: bool) -> Result<Self> {
         let checking = match pass_regex {
             _ if !check => Checking::Off,
-            Some(pattern) => Checking::Pattern(compile("--pass-regex", pattern)?),
+            Some(pattern) => Checking::Pattern(Pattern::new("--pass-regex", pattern)?),
             None => Checking::Usual,
         };
-        if matches!(&checking, Checking::Pattern(pattern) if pattern.is_match("")) {
+        if matches!(&checking, Checking::Pattern(pattern) if pattern.0.is_match("")) {
             return Err(Error::input("--pass-regex matches empty output, so it would pass anything")
                 .note("to tune with no check, use --no-check"));
         }
-        Ok(Self { time: time_regex.map(TimeRule::from_pattern).transpose()?, checking })
+        Ok(Self { time: TimeRule::new(time_regex)?, checking })
     }
 
     fn read(&self, output: &str) -> Result<Sample, Invalid> {
         let checking = match &self.checking {
             Checking::Off => Ok(Checking::Off),
             Checking::Usual => Check::learn(None, output).map(Checking::Learnt),
-            Checking::Pattern(pattern) => Check::learn(Some(pattern), output).map(Checking::Learnt),
+            Checking::Pattern(pattern) => Check::learn(Some(&pattern.0), output).map(Checking::Learnt),
             Checking::Learnt(check) => check.judge(output).map(|()| self.checking.clone()),
         };
         let checking = checking.map_err(Invalid::WrongResult)?;
-        let time = self.time.clone().map_or_else(|| TimeRule::learn(output), Ok).map_err(Invalid::NoScore)?;
-        let reading = time.read(output).map_err(Invalid::NoScore)?;
+        let (reading, time) = self.time.read(output).map_err(Invalid::NoScore)?;
         Ok(Sample {
             ms: reading.ms,
             step_ms: reading.step_ms,
             line: reading.line,
-            rules: Self { time: Some(time), checking },
+            rules: Self { time, checking },
         })
     }
 }
@@ -88,7 +89,7 @@ impl Request {
     /// Runs the program on this machine. The outer error is not the program's fault.
     pub fn run(&self, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
         let output = process::run(
-            Command::new(&self.executable).args(&self.arguments),
+            Command::new(&self.executable).args(&self.arguments).envs(self.environment.iter().cloned()),
             &Limits::new(self.timeout, cancel),
         )?;
         let text = regex!(r"\x1b\[[0-9;?]*[A-Za-z]")
@@ -106,28 +107,6 @@ impl Request {
     }
 }
 
-/// Compiles a user's pattern, in which `^` and `$` match at each line.
-pub(super) fn compile(option: &str, pattern: &str) -> Result<Regex> {
-    RegexBuilder::new(pattern)
-        .multi_line(true)
-        .build()
-        .map_err(|cause| Error::input(format!("{option} is not a valid pattern")).note(cause.to_string()))
-}
-
-/// Stores a pattern as its text.
-pub(super) mod as_text {
-    use regex::Regex;
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub fn serialize<S: Serializer>(pattern: &Regex, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(pattern.as_str())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Regex, D::Error> {
-        super::compile("a stored pattern", &String::deserialize(deserializer)?).map_err(de::Error::custom)
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -136,6 +115,7 @@ mod tests {
         let request = Request {
             executable: "sh".into(),
             arguments: vec!["-c".into(), script.into()],
+            environment: Vec::new(),
             timeout: Duration::from_secs(60),
             rules,
         };

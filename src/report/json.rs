@@ -30,6 +30,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "interval": outcome.interval(),
         "verified": outcome.is_checked && outcome.origin.is_timed(),
         "params": outcome.blob().params(),
+        "slowdowns": outcome.blob().slowdowns(),
         "config_path": outcome.config_path().map(Path::to_string_lossy),
         "trials": search.map_or(0, |search| search.trials),
         "distinct": search.map_or(0, |search| search.distinct),
@@ -44,5 +45,5 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
 }
 
 pub(crate) fn blob(blob: &Blob) -> Value {
-    json!({"params": blob.params(), "controls": blob.controls(), "tuned_for": blob.origin()})
+    json!({"params": blob.params(), "controls": blob.controls(), "slowdowns": blob.slowdowns(), "tuned_for": blob.origin()})
 }

@@ -1,5 +1,6 @@
 //! Results as text and as JSON. It reads them, and decides nothing.
 
+pub(crate) mod export;
 pub(crate) mod json;
 pub(crate) mod terminal;
 
@@ -30,7 +31,7 @@ pub(crate) fn describe_blob(blob: &Blob) -> String {
         row("compiler", format!("nvcc {}", origin.compiler));
         row("arch", origin.arch.to_string());
         row("GPU", origin.gpu.clone().unwrap_or("none".into()));
-        row("source", list(origin.files.iter().map(|file| format!("{} ({:.12})", file.name, file.blake3))));
+        row("source", list(origin.files.iter().map(|file| format!("{} ({:.12})", file.path, file.blake3))));
         row("options", shell_line(&origin.nvcc_options));
         row("arguments", shell_line(&origin.exec_args));
     }

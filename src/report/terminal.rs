@@ -44,8 +44,8 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         table.row("run", search.run_dir.display());
         outcome.config_path().inspect(|path| table.row("saved", path.display()));
         table.0 += &format!(
-            "\nTo check it again:\n  {}\nTo build with it:\n  {}\n",
-            search.replay_command, search.build_command
+            "\nTo check it again:\n  {}\nTo build with it:\n  {}\nTo build without tune:\n  {}\n",
+            search.replay_command, search.build_command, search.export_command
         );
     }
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {

@@ -22,6 +22,8 @@ pub use results::{SearchResult, StopReason, Trial};
 pub(crate) const DEFAULT_GENERATIONS: usize = 10;
 pub(crate) const DEFAULT_POOL_SIZE: usize = 15;
 const DEFAULT_MUTATION_RATE: f64 = 0.15;
+/// A whole pool is proposed before any of it is recorded.
+const MAX_POOL_SIZE: usize = 100_000;
 
 type Encode = dyn Fn(&Config) -> Vec<u8> + Send + Sync;
 
@@ -163,6 +165,9 @@ impl Search {
             if number == 0 {
                 return Err(Error::input(format!("the search's {name} must be at least 1")));
             }
+        }
+        if self.pool_size > MAX_POOL_SIZE {
+            return Err(Error::input(format!("the search's pool size must be at most {MAX_POOL_SIZE}")));
         }
         if !(0.0..=1.0).contains(&self.mutation_rate) {
             return Err(Error::input(format!(

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 /// assert_eq!(Value::from("float4").as_str(), Some("float4"));
 /// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(untagged, expecting = "a number, a string, true or false")]
+#[serde(untagged, expecting = "expected a number, a string, true or false")]
 #[non_exhaustive]
 pub enum Value {
     /// `true` or `false`.

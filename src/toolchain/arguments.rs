@@ -1,6 +1,8 @@
 //! Command lines of nvcc and ptxas: reading them, and setting controls on them.
 
 use crate::controls::{Control, FileOption, Tool};
+use crate::target::Arch;
+use crate::text::regex;
 
 /// Options whose value may be the next word, which must not be taken for an option or an input.
 #[rustfmt::skip]
@@ -16,6 +18,23 @@ const TAKE_VALUES: &[&str] = &[
     "default-stream", "Werror", "diag-error", "diag-suppress", "diag-warn", "compress-mode", "frandom-seed",
     "optf", "options-file", "apply-controls", "maxntid", "static-global-template-stub", "device-entity-has-hidden-visibility",
 ];
+pub(super) const ARCH_OPTIONS: &[&str] =
+    &["arch", "gpu-architecture", "gpu-name", "code", "gpu-code", "gencode", "generate-code"];
+/// Options that say where things are written.
+#[rustfmt::skip]
+pub(super) const OUTPUT_OPTIONS: &[&str] = &[
+    "o", "output-file", "odir", "output-directory", "keep", "save-temps", "keep-dir", "MF", "dependency-output",
+    "MD", "generate-dependencies-with-compile", "MMD", "generate-nonsystem-dependencies-with-compile",
+    "MT", "dependency-target-name", "MP", "generate-dependency-targets",
+];
+/// Options with which nvcc does something other than build a program.
+#[rustfmt::skip]
+pub(super) const MODE_OPTIONS: &[&str] = &[
+    "c", "compile", "dc", "device-c", "dw", "device-w", "dlink", "device-link", "E", "preprocess", "M", "generate-dependencies",
+    "MM", "generate-nonsystem-dependencies", "cuda", "ptx", "cubin", "fatbin", "lib", "shared", "run",
+];
+/// nvcc adds these variables to its command line.
+pub(super) const HIDDEN_FLAGS: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 const PTXAS_LISTS: &[&str] = &["Xptxas", "ptxas-options"];
 
 /// An input file, or an option with its value.
@@ -85,6 +104,21 @@ impl Arguments {
                 .any(|option| option.takes_value() && [option.name, option.short].contains(&name))
     }
 
+    /// With the flags from nvcc's environment, so that a control can take their place too.
+    pub fn with_hidden_flags(self) -> Self {
+        let [before, after] = HIDDEN_FLAGS
+            .map(|name| std::env::var(name).ok().and_then(|flags| shlex::split(&flags)).unwrap_or_default());
+        if self.tool == Tool::Nvcc {
+            Self::parse(Tool::Nvcc, [before, self.words(), after].concat())
+        } else {
+            self
+        }
+    }
+
+    pub fn tool(&self) -> Tool {
+        self.tool
+    }
+
     pub fn words(&self) -> Vec<String> {
         self.list.iter().flat_map(|argument| argument.words.iter().cloned()).collect()
     }
@@ -126,6 +160,40 @@ impl Arguments {
             self.extend(inner.words().iter().map(|word| format!("-Xptxas={word}")));
         }
         taken
+    }
+
+    /// Leaves what says how to compile, and removes what says which files and how far.
+    pub fn keep_only_options(&mut self) {
+        let is_relocatable = self.find(&["dc", "device-c"]).is_some();
+        let modes = if self.tool == Tool::Nvcc { MODE_OPTIONS } else { &[] };
+        self.list.retain(|argument| {
+            argument.name.is_some() && !argument.is(OUTPUT_OPTIONS) && !argument.is(modes)
+        });
+        self.extend(is_relocatable.then_some("-rdc=true"));
+    }
+
+    pub fn builds_program(&self) -> bool {
+        self.tool == Tool::Nvcc && self.find(MODE_OPTIONS).is_none()
+    }
+
+    /// The architectures that machine code is asked for.
+    pub fn architectures(&self) -> impl Iterator<Item = Arch> {
+        self.values(ARCH_OPTIONS)
+            .flat_map(|value| regex!(r"sm_\w+").find_iter(value))
+            .filter_map(|name| name.as_str().parse().ok())
+    }
+
+    /// Whether more architectures may be asked for than can be seen here.
+    pub fn leaves_architecture_open(&self) -> bool {
+        self.find(&["optf", "options-file"]).is_some()
+            || self.values(ARCH_OPTIONS).any(|value| value == "native" || value.starts_with("all"))
+    }
+
+    /// Asks for the newest of the architectures alone.
+    pub fn keep_newest_architecture(&mut self) {
+        let newest = self.architectures().max();
+        self.take(ARCH_OPTIONS);
+        self.extend(newest.map(Arch::gencode));
     }
 
     /// Removes each `--apply-controls`, and returns the file that it named.

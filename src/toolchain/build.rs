@@ -1,297 +1,123 @@
-//! Building a project under controls, in a private folder.
+//! A finished build, and what can be learnt from its files.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-use std::{env, fs, slice};
 
-use indexmap::IndexMap;
 use tempfile::TempDir;
 
 use super::cubin::{Fingerprint, Fingerprinter};
-use super::{Figures, Project, Toolkit, preprocessed, shell};
-use crate::cancel::CancelToken;
+use super::staged::HOST_CODE;
+use super::{Figures, figures, preprocessed};
 use crate::controls::Control;
-use crate::error::{Error, Result};
+use crate::controls::ptx::{Module, kernel_name, largest_block};
+use crate::error::Result;
 use crate::files;
-use crate::process::{self, End, Limits, Output};
-use crate::search::Invalid;
-use crate::text::{excerpt, regex};
 
-/// How far a build goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Product {
-    /// The device code alone, which needs no `main`.
-    DeviceCode,
-    Program,
-}
-
-/// A finished build. Its files go when it is dropped.
+/// Its files go when it is dropped.
 #[derive(Debug)]
 pub(crate) struct Build {
     folder: TempDir,
+    pub controls: Vec<Control>,
     pub fingerprint: Fingerprint,
+    /// The fingerprint of the device code alone.
+    pub device_code: Fingerprint,
     pub figures: Figures,
+    /// For each kernel, the largest block that it can be launched with.
+    pub largest_blocks: BTreeMap<String, u64>,
+    pub(super) notes: Notes,
+}
+
+/// What was gathered while the units were compiled.
+#[derive(Debug, Default)]
+pub(super) struct Notes {
+    /// The work folder of each unit that was compiled, by its place in the builder's list.
+    pub units: Vec<(usize, PathBuf)>,
+    pub log: String,
+    pub found: HashSet<String>,
+    pub ran: Vec<&'static str>,
+    pub is_whole_program: HashMap<usize, bool>,
+    /// Why plain nvcc had to be used, if it had to.
+    pub unstaged: Option<String>,
 }
 
 impl Build {
-    /// The program, if that is what was built.
-    pub fn executable(&self) -> PathBuf {
-        self.folder.path().join("program")
-    }
-}
-
-/// Why a build stopped: the candidate's fault, or the machine's.
-enum Stop {
-    Invalid(Invalid),
-    Error(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
-}
-
-fn judge<T>(attempt: Result<T, Stop>) -> Result<Result<T, Invalid>> {
-    match attempt {
-        Ok(done) => Ok(Ok(done)),
-        Err(Stop::Invalid(invalid)) => Ok(Err(invalid)),
-        Err(Stop::Error(error)) => Err(error),
-    }
-}
-
-pub(crate) struct Builder {
-    toolkit: Toolkit,
-    project: Project,
-    timeout: Duration,
-    scratch: TempDir,
-}
-
-impl Builder {
-    pub fn new(toolkit: Toolkit, project: Project, timeout: Duration) -> Result<Self> {
-        let scratch = files::scratch_folder(&env::temp_dir())?;
-        shell::check_list_item(scratch.path())
-            .map_err(|error| error.note("it is the folder for temporary files: set TMPDIR to another"))?;
-        Ok(Self { toolkit, project, timeout, scratch })
-    }
-
-    pub fn toolkit(&self) -> &Toolkit {
-        &self.toolkit
-    }
-
-    pub fn project(&self) -> &Project {
-        &self.project
-    }
-
-    pub fn build(
-        &self,
+    /// Reads the files of a build. Its host code counts towards its fingerprint if it is to be run.
+    pub(super) fn inspect(
+        folder: TempDir,
         controls: &[Control],
-        product: Product,
-        cancel: &CancelToken,
-    ) -> Result<Result<Build, Invalid>> {
-        judge(self.try_build(controls, product, &Limits::new(self.timeout, cancel).in_background()))
-    }
-
-    fn try_build(&self, controls: &[Control], product: Product, limits: &Limits) -> Result<Build, Stop> {
-        let folder = files::scratch_folder(self.scratch.path())?;
-        let work = files::scratch_folder(folder.path())?;
-        let (mut print, mut log) = (Fingerprinter::default(), String::new());
-        let cuda_sources = || self.project.sources().iter().filter(|source| self.project.is_cuda(source));
-        if product == Product::Program {
-            let executable = folder.path().join("program").display().to_string();
-            let words = [
-                "-Xptxas=-v".into(),
-                "--keep".into(),
-                format!("--keep-dir={}", work.path().display()),
-                "-o".into(),
-                executable,
-            ];
-            log = self.nvcc(self.project.sources(), controls, &words, work.path(), limits)?.text();
-            for host_code in files_ending(work.path(), ".cpp4.ii") {
-                print.add(preprocessed::code_hash(&files::read_text(&host_code)?).as_bytes());
-            }
-            for source in self.project.sources().iter().filter(|source| !self.project.is_cuda(source)) {
-                print.add(
-                    preprocessed::code_hash(&self.preprocess_one(
-                        source,
-                        controls,
-                        &[],
-                        Side::Host,
-                        limits,
-                    )?)
-                    .as_bytes(),
-                );
-            }
-        } else {
-            for (index, source) in cuda_sources().enumerate() {
-                let cubin = work.path().join(format!("{index}.cubin")).display().to_string();
-                log += &self
-                    .nvcc(
-                        slice::from_ref(source),
-                        controls,
-                        &["-Xptxas=-v".into(), "-cubin".into(), "-o".into(), cubin],
-                        work.path(),
-                        limits,
-                    )?
-                    .text();
-            }
-        }
-        for cubin in files_ending(work.path(), ".cubin") {
+        notes: Notes,
+        with_host_code: bool,
+    ) -> Result<Self> {
+        let files = |ending| notes.units.iter().flat_map(move |(_, work)| files_ending(work, ending));
+        let mut print = Fingerprinter::default();
+        for cubin in files(".cubin") {
             print.add_cubin(&files::read(&cubin)?)?;
         }
-        Ok(Build { folder, fingerprint: print.finish(), figures: Figures::from_log(&log, print.code_bytes) })
-    }
-
-    /// The host and device code of every source after the preprocessor, with `extra` options.
-    pub(super) fn preprocess(
-        &self,
-        controls: &[Control],
-        extra: &[String],
-        cancel: &CancelToken,
-    ) -> Result<Result<String, Invalid>> {
-        let limits = Limits::new(self.timeout, cancel);
-        let passes =
-            self.project.sources().iter().flat_map(|source| [(source, Side::Host), (source, Side::Device)]);
-        let passes = passes.filter(|(source, side)| {
-            !self.project.is_ptx() && (*side == Side::Host || self.project.is_cuda(source))
-        });
-        judge(
-            passes
-                .map(|(source, side)| self.preprocess_one(source, controls, extra, side, &limits))
-                .collect(),
-        )
-    }
-
-    fn preprocess_one(
-        &self,
-        source: &str,
-        controls: &[Control],
-        extra: &[String],
-        side: Side,
-        limits: &Limits,
-    ) -> Result<String, Stop> {
-        let work = files::scratch_folder(self.scratch.path())?;
-        let output = work.path().join("output.ii");
-        let mut words = vec!["-E".into(), "-o".into(), output.display().to_string()];
-        // `nvcc -E` shows a .cu file as the device compiler sees it.
-        words.extend((side == Side::Host).then(|| "-U__CUDA_ARCH__".into()));
-        words.extend_from_slice(extra);
-        self.nvcc(&[source.into()], controls, &words, work.path(), limits)?;
-        Ok(files::read_text(&output)?)
-    }
-
-    /// The sources, then the user's own headers that they include.
-    pub fn user_files(&self, cancel: &CancelToken) -> Result<Result<Vec<PathBuf>, Invalid>> {
-        Ok(self.preprocess(&[], &[], cancel)?.map(|output| {
-            let mut by_real_path = IndexMap::new();
-            for file in self
-                .project
-                .sources()
-                .iter()
-                .map(PathBuf::from)
-                .chain(preprocessed::user_files(&output, &self.toolkit))
-            {
-                by_real_path.entry(file.canonicalize().ok()).or_insert(file);
-            }
-            by_real_path.into_values().collect()
-        }))
-    }
-
-    fn nvcc(
-        &self,
-        sources: &[String],
-        controls: &[Control],
-        words: &[String],
-        work: &Path,
-        limits: &Limits,
-    ) -> Result<Output, Stop> {
-        // Libraries among the user's options must follow the sources that need them.
-        let all = [sources, &self.project.arguments(controls).words(), words].concat();
-        let output = process::run(self.toolkit.command(&all).env("TMPDIR", work), limits)?;
-        match output.end {
-            End::Exited(0) => Ok(output),
-            End::TimedOut(_) => Err(Stop::Invalid(Invalid::BuildTimeout(format!("nvcc {}", output.end)))),
-            _ if output.stderr.contains("No space left on device") => {
-                Err(Error::failed(format!("the disk that holds {} is full", self.scratch.path().display()))
-                    .into())
-            }
-            _ => Err(Stop::Invalid(Invalid::Build(complaint(&output)))),
+        let device_code = print.finish();
+        for host_code in files(HOST_CODE).filter(|_| with_host_code) {
+            print.add(preprocessed::code_hash(&files::read_text(&host_code)?).as_bytes());
         }
+        if notes.unstaged.is_some() {
+            // Steps that are not understood may make code that is not seen here.
+            print.add(format!("{controls:?}").as_bytes());
+        }
+
+        let mut bounds = HashMap::new();
+        for ptx in files(".ptx") {
+            bounds.extend(
+                Module::parse(&files::read(&ptx)?)
+                    .launch_bounds()
+                    .map(|(kernel, threads)| (kernel.to_owned(), threads)),
+            );
+        }
+        let mut largest_blocks = BTreeMap::new();
+        for (kernel, registers) in figures::registers_by_kernel(&notes.log) {
+            let threads = largest_block(registers).min(bounds.get(kernel).copied().unwrap_or(u64::MAX));
+            largest_blocks
+                .entry(kernel_name(kernel))
+                .and_modify(|least: &mut u64| *least = threads.min(*least))
+                .or_insert(threads);
+        }
+        let figures = Figures::from_log(&notes.log, print.code_bytes);
+        Ok(Self {
+            folder,
+            controls: controls.into(),
+            fingerprint: print.finish(),
+            device_code,
+            figures,
+            largest_blocks,
+            notes,
+        })
+    }
+
+    /// The program, if that is what was built.
+    pub fn executable(&self) -> PathBuf {
+        executable_in(self.folder.path())
+    }
+
+    /// The steps that were run, and not taken from a cache.
+    pub fn steps_run(&self) -> &[&'static str] {
+        &self.notes.ran
+    }
+
+    /// The controls whose sites are not in this build.
+    pub fn missing_sites(&self) -> Vec<&Control> {
+        self.controls
+            .iter()
+            .filter(|control| control.site().is_some() && !self.notes.found.contains(&control.name()))
+            .collect()
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
-    Host,
-    Device,
+pub(super) fn executable_in(folder: &Path) -> PathBuf {
+    folder.join("program")
 }
 
-/// The compiler's own message, from its first error on.
-fn complaint(output: &Output) -> String {
-    const MOST_LINES: usize = 20;
-    let text = output.text();
-    let lines: Vec<&str> = text
-        .lines()
-        .filter(|line| !line.trim().is_empty() && !regex!(r"^ptxas info|bytes stack frame").is_match(line))
-        .collect();
-    let first = lines.iter().position(|line| {
-        regex!(r"(?i)\b(?:error|fatal)\b[^:]*:|undefined reference|multiple definition|cannot find")
-            .is_match(line)
-    });
-    let shown: Vec<String> =
-        lines.iter().skip(first.unwrap_or(0)).take(MOST_LINES).map(|line| excerpt(line)).collect();
-    if shown.is_empty() { format!("nvcc {}", output.end) } else { shown.join("\n") }
-}
-
-fn files_ending(folder: &Path, suffix: &str) -> Vec<PathBuf> {
+pub(super) fn files_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
     let mut paths: Vec<PathBuf> =
         fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
-    paths.retain(|path| path.to_string_lossy().ends_with(suffix));
+    paths.retain(|path| path.to_string_lossy().ends_with(ending));
     paths.sort();
     paths
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::controls::Tool;
-    use crate::toolchain::Arguments;
-
-    #[test]
-    fn builds_differ_by_what_they_do_and_not_by_what_was_asked() {
-        let folder = tempfile::tempdir().unwrap();
-        let source = folder.path().join("k.cu");
-        let kernel = "static __constant__ int table[] = {DATA};
-            namespace { __global__ void __launch_bounds__(BOUND) k(int* p) { *p += table[0]; } }
-            namespace { __global__ void unbounded(int* p) { *p += 1; } }
-            static auto keep __attribute__((used)) = k, also __attribute__((used)) = unbounded;";
-        fs::write(&source, kernel).unwrap();
-        let toolkit = Toolkit::for_tests();
-        let arch = if toolkit.check_arch("100".parse().unwrap()).is_ok() { "100" } else { "80" };
-        for arch in ["90", arch] {
-            let options = Arguments::parse(Tool::Nvcc, ["-DDATA=1", "-DBOUND=64"]);
-            let project =
-                Project::new(slice::from_ref(&source), &[], &[], options, arch.parse().unwrap()).unwrap();
-            let builder = Builder::new(toolkit.clone(), project, Duration::from_secs(600)).unwrap();
-            let print = |controls: &[Control]| {
-                builder
-                    .build(controls, Product::DeviceCode, &CancelToken::new())
-                    .unwrap()
-                    .unwrap()
-                    .fingerprint
-            };
-            let as_written = print(&[]);
-            assert_eq!(
-                as_written,
-                print(&[Control::Option { name: "maxrregcount".into(), value: 128.into() }]),
-                "sm_{arch}"
-            );
-            assert_ne!(
-                as_written,
-                print(&[Control::Option { name: "def-load-cache".into(), value: "cg".into() }])
-            );
-            assert_ne!(as_written, print(&[Control::Macro { name: "DATA".into(), value: 2.into() }]));
-            assert_ne!(as_written, print(&[Control::Macro { name: "BOUND".into(), value: 96.into() }]));
-        }
-    }
 }

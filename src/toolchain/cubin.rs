@@ -8,6 +8,7 @@ use object::read::elf::{ElfFile64, SectionHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 
 use crate::error::{Error, Result};
+use crate::text::regex;
 
 /// Equal for builds with the same instructions, data, launch metadata and host code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,10 +44,12 @@ impl Fingerprinter {
         let elf = ElfFile64::<Endianness>::parse(bytes)?;
         for section in elf.sections() {
             let name = section.name()?;
-            let kind = name.split("._Z").next().unwrap_or(name);
-            if kind.contains("debug") && !kind.starts_with(".text") && !kind.starts_with(".nv.")
-                || [".note", ".strtab", ".shstrtab"].iter().any(|prefix| name.starts_with(prefix))
-                || kind.ends_with(".symtab")
+            let kind = regex!(r"\.(?:_Z|__nv_static_)").split(name).next().unwrap_or(name);
+            // These hold names, the tools' own arguments, or places in the source.
+            if regex!(
+                r"^(?:\.nv\.merc)?(?:\.rela?)?\.(?:note|debug|nv_debug|(?:sh)?strtab|symtab|nv\.prototype)"
+            )
+            .is_match(kind)
             {
                 continue;
             }

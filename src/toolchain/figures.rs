@@ -30,6 +30,15 @@ impl Figures {
     }
 }
 
+/// The mangled name and the registers of each kernel in what `ptxas --verbose` printed.
+pub(super) fn registers_by_kernel(log: &str) -> impl Iterator<Item = (&str, u64)> {
+    let kernels =
+        regex!(r"Compiling entry function '([^']+)'(?s:.*?)Used (\d+) registers").captures_iter(log);
+    kernels
+        .map(|found| found.extract().1)
+        .filter_map(|[name, registers]| Some((name, registers.parse().ok()?)))
+}
+
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

@@ -48,7 +48,16 @@ impl Toolkit {
         Ok(Err(passed_over
             .iter()
             .fold(error, Error::note)
-            .note("name one with --nvcc, or add --fetch-toolkit to install one from PyPI")))
+            .note("name one with CUDACXX, or tune with --fetch-toolkit to install one from PyPI")))
+    }
+
+    /// The compiler that a wrapper stands for: the one that it was `launched` with, if that is not
+    /// a wrapper too.
+    pub(crate) fn behind(
+        launched: Option<&Path>,
+        driver: impl FnOnce() -> Option<ToolkitVersion>,
+    ) -> Result<Self> {
+        launched.filter(|nvcc| !is_stand_in(nvcc)).map_or_else(|| Self::search(driver)?, Self::at)
     }
 
     /// The nvcc that a user named, by its path or as a command on `PATH`.

@@ -54,30 +54,36 @@ impl Checker<'_> {
         Control::Macro { name: self.parameter.name.clone(), value }
     }
 
-    /// Defines the macro as its own name, so that the output shows each place that sets it again.
+    /// Fails if the source declares a constant of the macro's name, or defines it again whatever
+    /// its value.
     fn refuse_override(&self) -> Result<()> {
-        let name = &self.parameter.name;
-        let keep_definitions = ["-Xcompiler=-dD,-w".to_owned()];
-        for value in [name.as_str().into(), self.parameter.values[0].clone()] {
-            // A source may refuse a value with #error, and then the next is tried.
-            let Ok(output) =
-                self.builder.preprocess(&[self.define(value)], &keep_definitions, self.cancel)?
-            else {
-                continue;
-            };
-            let overrides = pattern(&format!(r"^#define {name}\b|^[^#]*\w\s+{name}\s*=[^=]"));
-            let lines = preprocessed::user_lines(&output, self.builder.toolkit());
-            let Some(line) = lines
-                .iter()
-                .find(|line| line.text.contains(name.as_str()) && overrides.is_match(&code_only(line.text)))
-            else {
-                break;
-            };
-            return Err(Error::input(format!("the source sets {name} itself, so it cannot be tuned"))
-                .at(format!("{}:{}", line.file, line.number))
-                .note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")));
+        let (name, values) = (&self.parameter.name, &self.parameter.values);
+        let redefines = pattern(&format!(r"^#define {name}\b"));
+        // Defined as its own name, the macro leaves a declaration of that name to be seen.
+        let mut place =
+            self.find_line(name.as_str().into(), &pattern(&format!(r"^[^#]*\w\s+{name}\s*=[^=]")))?;
+        if place.is_none() && self.find_line(values[0].clone(), &redefines)?.is_some() {
+            place = self.find_line(values[values.len() - 1].clone(), &redefines)?;
         }
-        Ok(())
+        place.map_or(Ok(()), |place| {
+            Err(Error::input(format!("the source sets {name} itself, so it cannot be tuned"))
+                .at(place)
+                .note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")))
+        })
+    }
+
+    /// The first of the user's lines that matches when the macro has this value.
+    fn find_line(&self, value: Value, wanted: &Regex) -> Result<Option<String>> {
+        let outputs = self
+            .builder
+            .preprocess(&[self.define(value)], &["-Xcompiler=-dD,-w"], self.cancel)?
+            .unwrap_or_default();
+        let mut lines = outputs
+            .iter()
+            .flat_map(|(folder, output)| preprocessed::user_lines(output, folder, self.builder.toolkit()));
+        let found = lines
+            .find(|line| line.text.contains(&self.parameter.name) && wanted.is_match(&code_only(line.text)));
+        Ok(found.map(|line| format!("{}:{}", line.file, line.number)))
     }
 
     /// Looks for two values that give different code.
@@ -94,11 +100,12 @@ impl Checker<'_> {
             let mut first = None;
             for value in &tried {
                 let controls = [&context[..], &[self.define(value.clone())]].concat();
-                let code = self
-                    .builder
-                    .preprocess(&controls, &[], self.cancel)?
-                    .ok()
-                    .map(|output| preprocessed::code_hash(&output));
+                let outputs = self.builder.preprocess(&controls, &[], self.cancel)?.ok();
+                let code = outputs.map(|outputs| {
+                    preprocessed::code_hash(
+                        &outputs.into_iter().map(|(_, output)| output).collect::<String>(),
+                    )
+                });
                 if *first.get_or_insert(code) != code || code.is_none() {
                     return Ok(None);
                 }

@@ -2,21 +2,34 @@
 
 mod arguments;
 mod build;
+mod builder;
 mod cubin;
+mod discovery;
 mod fetch;
 mod figures;
 mod find;
 mod macros;
 mod preprocessed;
 mod project;
+mod recording;
 mod shell;
+mod staged;
+#[cfg(test)]
+mod tests;
 mod toolkit;
+mod tree;
+mod unit;
 mod wrapper;
 
 pub(crate) use arguments::Arguments;
-pub(crate) use build::{Build, Builder, Product};
+pub(crate) use build::Build;
+pub(crate) use builder::{Builder, Product};
 pub(crate) use cubin::Fingerprint;
 pub(crate) use figures::Figures;
 pub(crate) use macros::check_macros;
 pub(crate) use project::Project;
+pub(crate) use recording::{Invocation, RECORD_VARIABLE};
 pub use toolkit::Toolkit;
+pub(crate) use tree::Tree;
+pub(crate) use unit::Unit;
+pub(crate) use wrapper::{CONTROLS_VARIABLE, IGNORE_VARIABLE, Wrapped, Wrapper, check_missing_sites};

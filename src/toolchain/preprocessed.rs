@@ -17,7 +17,7 @@ pub(super) struct Line<'a> {
 }
 
 /// The file and line that a marker such as `# 12 "a.cu" 2` names, and whether it is a system header.
-fn marker(text: &str) -> Option<(&str, usize, bool)> {
+pub(super) fn marker(text: &str) -> Option<(&str, usize, bool)> {
     if !text.starts_with("# ") {
         return None;
     }
@@ -26,7 +26,7 @@ fn marker(text: &str) -> Option<(&str, usize, bool)> {
 }
 
 /// Every line, markers too, that is from neither the system nor the toolkit. A marker has no text.
-pub(super) fn user_lines<'a>(output: &'a str, toolkit: &Toolkit) -> Vec<Line<'a>> {
+pub(super) fn user_lines<'a>(output: &'a str, folder: &Path, toolkit: &Toolkit) -> Vec<Line<'a>> {
     let headers = [toolkit.root().join("include"), toolkit.root().join("targets")];
     // A file's first marker decides: later ones flag the user's file while a system macro expands.
     let mut is_users: HashMap<&str, bool> = HashMap::new();
@@ -36,8 +36,8 @@ pub(super) fn user_lines<'a>(output: &'a str, toolkit: &Toolkit) -> Vec<Line<'a>
         if let Some((file, number, is_system)) = marker(text) {
             let judge = || {
                 !is_system
-                    && Path::new(file).canonicalize().is_ok_and(|real| {
-                        real.is_file() && !headers.iter().any(|folder| real.starts_with(folder))
+                    && folder.join(file).canonicalize().is_ok_and(|real| {
+                        real.is_file() && !headers.iter().any(|theirs| real.starts_with(theirs))
                     })
             };
             place = is_users.entry(file).or_insert_with(judge).then_some((file, number));
@@ -51,9 +51,9 @@ pub(super) fn user_lines<'a>(output: &'a str, toolkit: &Toolkit) -> Vec<Line<'a>
 }
 
 /// The user's files, in the order in which they were first read.
-pub(super) fn user_files(output: &str, toolkit: &Toolkit) -> IndexSet<PathBuf> {
-    let names: IndexSet<&str> = user_lines(output, toolkit).iter().map(|line| line.file).collect();
-    names.into_iter().map(PathBuf::from).collect()
+pub(super) fn user_files(output: &str, folder: &Path, toolkit: &Toolkit) -> IndexSet<PathBuf> {
+    let names: IndexSet<&str> = user_lines(output, folder, toolkit).iter().map(|line| line.file).collect();
+    names.into_iter().map(|name| folder.join(name)).collect()
 }
 
 /// A hash of the code, whatever lines it stands on.

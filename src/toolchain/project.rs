@@ -1,20 +1,15 @@
-//! The user's program: its sources, and how it is built when no control is set.
+//! A program given as its sources, and how it is built when no control is set.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::{Arguments, shell};
-use crate::controls::{Control, Tool};
+use super::arguments::{ARCH_OPTIONS, MODE_OPTIONS, OUTPUT_OPTIONS};
+use super::unit::{file_name, is_source};
+use super::{Arguments, Unit, shell};
+use crate::controls::Tool;
 use crate::error::{Error, Result};
+use crate::files;
 use crate::target::Arch;
-
-/// Options that say what nvcc makes and where, which is for the tuner to decide.
-#[rustfmt::skip]
-const OUTPUT_OPTIONS: &[&str] = &[
-    "o", "output-file", "odir", "output-directory", "c", "compile", "dc", "device-c", "dw", "device-w", "dlink", "device-link",
-    "E", "preprocess", "M", "MM", "cuda", "ptx", "cubin", "fatbin", "lib", "shared", "run", "dryrun", "keep-dir",
-];
-const ARCH_OPTIONS: &[&str] = &["arch", "gpu-architecture", "code", "gpu-code", "gencode", "generate-code"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct Project {
@@ -31,13 +26,17 @@ impl Project {
         mut options: Arguments,
         arch: Arch,
     ) -> Result<Self> {
+        let refuse = |word: &str, advice: &str| {
+            Err(Error::input(format!("the compiler's options cannot hold {word}")).note(advice))
+        };
         if let Some(option) = options.find(ARCH_OPTIONS) {
-            return Err(Error::input(format!("the compiler's options cannot hold {option}"))
-                .note("choose the architecture with --arch"));
+            return refuse(option, "choose the architecture with --arch");
         }
-        if let Some(option) = options.find(OUTPUT_OPTIONS) {
-            return Err(Error::input(format!("the compiler's options cannot hold {option}"))
-                .note("tune builds each candidate in a folder of its own"));
+        if let Some(option) = options.find(&[OUTPUT_OPTIONS, MODE_OPTIONS, &["dryrun"]].concat()) {
+            return refuse(option, "tune builds each candidate in a folder of its own");
+        }
+        if let Some(source) = options.inputs().find(|input| is_source(input)) {
+            return refuse(source, "name it among the sources");
         }
         for folder in includes {
             shell::check_list_item(folder)?;
@@ -67,25 +66,19 @@ impl Project {
                 )));
             }
             shell::check_path(path)?;
-            shell::check_list_item(Path::new(path.file_name().unwrap_or_default()))?;
-            if !["cu", "cpp", "cc", "cxx", "c", "ptx"]
-                .iter()
-                .any(|extension| path.extension().is_some_and(|actual| actual == *extension))
-            {
-                return Err(Error::input(format!(
-                    "{} is not a .cu, .cpp, .cc, .cxx, .c or .ptx file",
-                    path.display()
-                ))
-                .note("give objects and libraries in --nvcc-options"));
+            shell::check_list_item(Path::new(&file_name(path)))?;
+            let text = path.to_string_lossy();
+            if !is_source(&text) {
+                return Err(Error::input(format!("{text} is not a .cu, .cpp, .cc, .cxx, .c or .ptx file"))
+                    .note("give objects and libraries in --nvcc-options"));
             }
             if sources
                 .iter()
                 .any(|earlier| Path::new(earlier).canonicalize().ok() == path.canonicalize().ok())
             {
-                return Err(Error::input(format!("{} is named twice", path.display())));
+                return Err(Error::input(format!("{text} is named twice")));
             }
             // A bare name that starts with a dash would be read as an option.
-            let text = path.to_string_lossy();
             sources.push(if text.starts_with(['-', '@']) { format!("./{text}") } else { text.into_owned() });
         }
         if sources.is_empty() {
@@ -101,15 +94,6 @@ impl Project {
         &self.sources
     }
 
-    /// The name of the first source, without its folder or extension.
-    pub fn stem(&self) -> String {
-        Path::new(&self.sources[0]).file_stem().unwrap_or_default().to_string_lossy().into_owned()
-    }
-
-    pub fn arch(&self) -> Arch {
-        self.arch
-    }
-
     /// The user's own options.
     pub fn options(&self) -> &Arguments {
         &self.options
@@ -119,22 +103,36 @@ impl Project {
         self.sources[0].ends_with(".ptx")
     }
 
-    /// Whether nvcc looks for device code in this source.
-    pub fn is_cuda(&self, source: &str) -> bool {
-        source.ends_with(".cu")
-            || source.ends_with(".ptx")
-            || self.options.values(&["x"]).last() == Some("cu")
-    }
-
-    /// Everything on nvcc's command line but the inputs and the output.
-    pub fn arguments(&self, controls: &[Control]) -> Arguments {
+    /// Everything on nvcc's command line but the sources and the output.
+    pub fn arguments(&self) -> Arguments {
         let defaults = [("-O3", &["O", "optimize"][..]), ("-std=c++17", &["std"])];
         let defaults =
             defaults.into_iter().filter(|(_, names)| !self.is_ptx() && self.options.find(names).is_none());
         let mut arguments = Arguments::parse(Tool::Nvcc, defaults.map(|(default, _)| default));
         arguments.extend([self.arch.gencode()]);
         arguments.extend(self.options.words());
-        arguments.apply(controls);
         arguments
+    }
+
+    pub fn units(&self) -> Result<Vec<Unit>> {
+        let (folder, mut options) = (files::current_folder()?, self.arguments().with_hidden_flags());
+        options.keep_only_options();
+        Ok(self
+            .sources
+            .iter()
+            .map(|source| Unit {
+                folder: folder.clone(),
+                source: source.clone(),
+                options: options.clone(),
+                is_generated: false,
+            })
+            .collect())
+    }
+
+    /// The options that link the units' objects.
+    pub fn link_options(&self) -> Arguments {
+        let mut options = self.arguments().with_hidden_flags();
+        options.take(&["x"]);
+        options
     }
 }

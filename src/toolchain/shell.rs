@@ -7,6 +7,7 @@ use std::path::Path;
 
 use super::Arguments;
 use crate::error::{Error, Result};
+use crate::files;
 use crate::text::excerpt;
 
 /// Refuses a path that a shell would act on, as given or once nvcc has resolved it.
@@ -39,6 +40,14 @@ pub(super) fn check_list_item(path: &Path) -> Result<()> {
         .note("rename it, or reach it through a symbolic link"));
     }
     Ok(())
+}
+
+/// A temporary folder whose path is safe to give to nvcc.
+pub(super) fn scratch_folder() -> Result<tempfile::TempDir> {
+    let parent = std::env::temp_dir();
+    check_list_item(&parent)
+        .map_err(|error| error.note("it is the folder for temporary files: set TMPDIR to another"))?;
+    files::scratch_folder(&parent)
 }
 
 /// Refuses an option that would run a command.

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::shell;
-use crate::controls::{Catalog, Control};
+use super::arguments::HIDDEN_FLAGS;
+use super::{Arguments, shell};
+use crate::controls::{Catalog, Control, Tool};
 use crate::error::{Error, Result};
 use crate::process::{self, Limits};
 use crate::target::{Arch, ToolkitVersion};
@@ -71,13 +72,25 @@ impl Toolkit {
         self.nvcc.ancestors().nth(2).unwrap_or(Path::new("/"))
     }
 
-    /// nvcc with these arguments, and what this installation needs in order to link.
-    pub(super) fn command(&self, words: &[String]) -> Command {
-        let mut command = Command::new(&self.nvcc);
-        command.args(words);
+    pub(super) fn path_of(&self, tool: Tool) -> PathBuf {
+        if tool == Tool::Nvcc { self.nvcc.clone() } else { self.nvcc.with_file_name(tool.name()) }
+    }
+
+    /// The tool with these arguments, which already hold any flags from the environment.
+    pub(super) fn command(&self, arguments: &Arguments) -> Command {
+        let mut command = self.command_as_given(arguments);
+        HIDDEN_FLAGS.iter().fold(&mut command, Command::env_remove);
+        command
+    }
+
+    /// The tool with these arguments, and what this installation needs in order to link.
+    pub(super) fn command_as_given(&self, arguments: &Arguments) -> Command {
+        let mut command = Command::new(self.path_of(arguments.tool()));
+        command.args(arguments.words());
         // The PyPI packages keep their libraries in `lib`, and some have nvcc look in `lib64`.
         let libraries = self.root().join("lib");
-        if !words.is_empty()
+        if arguments.tool() == Tool::Nvcc
+            && arguments.inputs().next().is_some()
             && libraries.join("libcudart_static.a").exists()
             && !self.root().join("lib64").exists()
         {
@@ -86,12 +99,18 @@ impl Toolkit {
         command
     }
 
-    /// Refuses an architecture that this compiler cannot build for, naming those that it can.
-    pub(crate) fn check_arch(&self, arch: Arch) -> Result<()> {
+    /// The architectures that it builds for, oldest first, less their `a` and `f` forms.
+    pub(super) fn architectures(&self) -> Result<Vec<Arch>> {
         let listing = process::run(Command::new(&self.nvcc).arg("--list-gpu-code"), &Limits::brief())?;
         let mut known: Vec<Arch> =
             listing.stdout.split_whitespace().filter_map(|name| name.parse().ok()).collect();
         known.sort();
+        Ok(known)
+    }
+
+    /// Refuses an architecture that this compiler cannot build for, naming those that it can.
+    pub(crate) fn check_arch(&self, arch: Arch) -> Result<()> {
+        let known = self.architectures()?;
         // The listing leaves out the `a` and `f` forms, so nvcc is asked about those.
         let accepts = || {
             process::run(
@@ -110,11 +129,12 @@ impl Toolkit {
 
     /// Refuses controls that came with a later release.
     pub(crate) fn check_controls(&self, controls: &[Control]) -> Result<()> {
-        for (option, _) in controls.iter().filter_map(Control::option) {
-            if let Some(needed) = Catalog::first_with(option).filter(|needed| *needed > self.version) {
+        for control in controls {
+            if let Some(needed) = Catalog::first_with(control).filter(|needed| *needed > self.version) {
                 return Err(Error::input(format!(
-                    "the blob sets --{}, which needs CUDA {needed}; this is CUDA {}",
-                    option.name, self.version
+                    "the blob sets {}, which needs CUDA {needed}; this is CUDA {}",
+                    control.name(),
+                    self.version
                 ))
                 .note("use a newer compiler, or tune again with this one"));
             }
@@ -125,8 +145,14 @@ impl Toolkit {
 
 #[cfg(test)]
 impl Toolkit {
-    /// The machine's own compiler, or else one from PyPI.
-    pub(crate) fn for_tests() -> Self {
-        Self::find().or_else(|_| Self::fetch(ToolkitVersion::new(13, 0))).unwrap()
+    /// The machine's own compiler, or else one from PyPI, and then those in `WARPTUNE_TEST_NVCC`.
+    pub(crate) fn for_tests() -> Vec<Self> {
+        let extra = std::env::var_os("WARPTUNE_TEST_NVCC").unwrap_or_default();
+        let extra = std::env::split_paths(&extra).filter(|path| !path.as_os_str().is_empty()).map(Self::at);
+        [Self::find().or_else(|_| Self::fetch(ToolkitVersion::new(13, 0)))]
+            .into_iter()
+            .chain(extra)
+            .collect::<Result<_>>()
+            .unwrap()
     }
 }

@@ -2,25 +2,28 @@
 
 use std::path::Path;
 
-use super::Fetch;
 use super::session::Session;
+use super::subject::Subject;
+use super::{Fetch, Tuner};
 use crate::text::shell_line;
+use crate::toolchain::CONTROLS_VARIABLE;
 
 /// The command that measures `blob` under the conditions of this run.
 pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
-    let (settings, project) = (session.settings, session.builder.project());
-    let joined = |words: &[String]| (!words.is_empty()).then(|| shell_line(words));
+    let (settings, defaults) = (session.settings, Tuner::new([""; 0]));
+    let timeout = |set, default| (set != default).then(|| humantime::format_duration(set).to_string());
     let options = [
+        ("--build", settings.build_command.clone()),
+        ("--run", settings.run_command.clone()),
         ("--arch", settings.arch.map(|arch| arch.to_string())),
         ("--objective", settings.goal.map(|goal| goal.name().into())),
-        ("--nvcc", named_nvcc(session)),
-        ("--nvcc-options", joined(&project.options().words())),
         ("--exec-args", joined(&settings.exec_args)),
         ("--time-regex", settings.time_regex.clone()),
         ("--pass-regex", settings.pass_regex.clone()),
+        ("--compile-timeout", timeout(settings.compile_timeout, defaults.compile_timeout)),
+        ("--run-timeout", timeout(settings.run_timeout, defaults.run_timeout)),
     ];
-    let mut words = [&["tune".to_owned()], project.sources()].concat();
-    words.extend(options.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten());
+    let mut words = [vec!["tune".into()], program_words(session), given(options)].concat();
     words.extend((!settings.check).then(|| "--no-check".into()));
     words.extend(["--benchmark-only".into(), "--apply-controls".into(), blob.display().to_string()]);
     shell_line(words)
@@ -28,17 +31,61 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
 
 /// The command that builds the program with `blob`.
 pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
-    let project = session.builder.project();
-    let start = ["tune", "nvcc", "--apply-controls", &blob.display().to_string()].map(String::from);
-    let output = match (session.is_timed(), project.is_ptx()) {
-        (true, _) => vec!["-o".into(), project.stem()],
-        (false, true) => vec!["-cubin".into()],
-        (false, false) => vec!["-c".into()],
-    };
-    let environment =
-        named_nvcc(session).map_or(String::new(), |nvcc| format!("CUDACXX={} ", shell_line([nvcc])));
-    environment
-        + &shell_line([&start[..], project.sources(), &project.arguments(&[]).words(), &output].concat())
+    let assign = |name: &str, value: &str| format!("{name}={} ", shell_line([value]));
+    match &session.subject {
+        Subject::Sources(project) => {
+            let start = ["tune", "nvcc", "--apply-controls", &blob.display().to_string()].map(String::from);
+            let output = match (session.is_timed(), project.is_ptx()) {
+                (true, _) => vec!["-o".into(), session.subject.stem().unwrap_or_default()],
+                (false, true) => vec!["-cubin".into()],
+                (false, false) => vec!["-c".into()],
+            };
+            named_nvcc(session).map_or(String::new(), |nvcc| assign("CUDACXX", &nvcc))
+                + &shell_line([&start[..], project.sources(), &project.arguments().words(), &output].concat())
+        }
+        Subject::Commands(tree) => {
+            let blob = std::path::absolute(blob).unwrap_or_else(|_| blob.into());
+            let wrapping =
+                tree.lasting_environment().into_iter().map(|(name, value)| match value.split_once(':') {
+                    Some((links, _)) if name == "PATH" => format!("PATH={}:\"$PATH\" ", shell_line([links])),
+                    _ => assign(&name, &value),
+                });
+            let command = session.settings.build_command.as_ref().or(session.settings.run_command.as_ref());
+            assign(CONTROLS_VARIABLE, &blob.to_string_lossy())
+                + &wrapping.collect::<String>()
+                + &shell_line(["sh", "-c", command.map_or("", String::as_str)])
+        }
+    }
+}
+
+/// The command that writes `blob` out for stock nvcc.
+pub(super) fn export(session: &Session<'_>, blob: &Path) -> String {
+    shell_line(
+        [
+            &["tune", "export", &blob.display().to_string()].map(String::from)[..],
+            &program_words(session),
+            &["--out-dir".into(), "tuned".into()],
+        ]
+        .concat(),
+    )
+}
+
+/// The sources, the compiler and its options.
+fn program_words(session: &Session<'_>) -> Vec<String> {
+    let project = session.subject.project();
+    let options = [
+        ("--nvcc", named_nvcc(session)),
+        ("--nvcc-options", project.and_then(|project| joined(&project.options().words()))),
+    ];
+    [project.map_or(&[][..], |project| project.sources()), &given(options)].concat()
+}
+
+fn given<const N: usize>(options: [(&str, Option<String>); N]) -> Vec<String> {
+    options.into_iter().filter_map(|(name, value)| Some([name.into(), value?])).flatten().collect()
+}
+
+fn joined(words: &[String]) -> Option<String> {
+    (!words.is_empty()).then(|| shell_line(words))
 }
 
 /// The compiler, if it is not the one that would be found anyway.

@@ -1,19 +1,24 @@
 //! From the search's hopeful times to one measured claim.
 //!
 //! The best of many noisy samples is always too good. So the leaders race on fresh runs, and the
-//! one that wins is measured again, against the baseline, with no compiler running.
+//! one that wins is pruned and then measured again, against the baseline, with no compiler running.
+
+use std::sync::Arc;
 
 use super::objective::Contender;
+use super::prune::{Pruned, prune};
 use super::session::{Baseline, Session};
 use crate::error::{Error, Result};
 use crate::search::Invalid;
 use crate::stats::{self, Comparison, Side, median};
 use crate::text::count;
-use crate::toolchain::Build;
+use crate::toolchain::{Build, Product};
 
 const MOST_FINALISTS: usize = 6;
 /// A finalist was this close to the leader in the search, beyond what noise explains.
-const FINALIST_MARGIN: f64 = 1.02;
+const LEADER_MARGIN: f64 = 1.02;
+/// And this close to the baseline, which was timed before compilers filled the machine.
+const BASELINE_MARGIN: f64 = 1.25;
 /// When every finalist fails on being run again, the next best get their turn, this often.
 const MOST_HEATS: usize = 3;
 
@@ -23,7 +28,7 @@ pub(super) fn confirm(
     session: &Session<'_>,
     baseline: &Baseline,
     contenders: &[Contender],
-) -> Result<Option<(Contender, Comparison)>> {
+) -> Result<Option<(Pruned, Comparison)>> {
     let cancel = &session.settings.cancel;
     let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
     let baseline_ms =
@@ -31,34 +36,38 @@ pub(super) fn confirm(
     let mut waiting: Vec<&Contender> = contenders.iter().filter(|contender| !contender.is_baseline).collect();
 
     for _ in 0..MOST_HEATS {
-        let leader_ms = waiting.first().map_or(baseline_ms, |leader| leader.score().min(baseline_ms));
-        let close = waiting.partition_point(|contender| {
-            contender.score() <= leader_ms * FINALIST_MARGIN * (3.0 * noise).exp()
-        });
-        let finalists: Vec<&Contender> = waiting.drain(..close.min(MOST_FINALISTS)).collect();
-        let builds = session.build_all(finalists.iter().map(|finalist| &finalist.controls[..]))?;
-        let entries: Vec<_> = finalists
-            .into_iter()
-            .zip(builds)
-            .filter_map(|(finalist, build)| Some((finalist, unless_failed(session, build)?)))
-            .collect();
+        let limit = waiting
+            .first()
+            .map_or(0.0, |leader| leader.score() * LEADER_MARGIN)
+            .min(baseline_ms * BASELINE_MARGIN)
+            * (3.0 * noise).exp();
+        let close = waiting.partition_point(|contender| contender.score() <= limit).min(MOST_FINALISTS);
+        let builds = session
+            .build_all(waiting.drain(..close).map(|finalist| &finalist.controls[..]), Product::Program)?;
+        let builds: Vec<Arc<Build>> =
+            builds.into_iter().filter_map(|build| unless_failed(session, build)).map(Arc::new).collect();
 
-        if entries.len() > 1 {
-            session.note(format!("Racing {}", count(entries.len(), "finalist")));
+        if builds.len() > 1 {
+            session.note(format!("Racing {}", count(builds.len(), "finalist")));
         }
         let time = |index: usize| {
-            Ok::<_, Error>(unless_failed(session, session.time(&entries[index].1, baseline, cancel)?))
+            Ok::<_, Error>(unless_failed(session, session.time(&builds[index], baseline, cancel)?))
         };
-        let order = session.on_gpu(0, cancel, || stats::race(entries.len(), time))?;
+        let order = session.on_gpu(0, cancel, || stats::race(builds.len(), time))?;
         let noise = noise.max(stats::noise(order.iter().map(|runner| &runner.times_ms[..])));
         for runner in order {
-            let (winner, build) = &entries[runner.index];
+            let winner = prune(session, baseline, Arc::clone(&builds[runner.index]), noise)?;
+            if winner.build.fingerprint == baseline.build.fingerprint {
+                return Ok(None);
+            }
             let pairs = stats::pairs_needed(baseline_ms / median(&runner.times_ms), noise);
             session.note(format!(
                 "Measuring the winner against the baseline, in {pairs} interleaved pairs of runs"
             ));
-            if let Some(comparison) = unless_failed(session, compare(session, baseline, build, pairs)?) {
-                return Ok(Some(((*winner).clone(), comparison)));
+            if let Some(comparison) =
+                unless_failed(session, compare(session, baseline, &winner.build, pairs)?)
+            {
+                return Ok(Some((winner, comparison)));
             }
         }
     }

@@ -3,15 +3,19 @@
 mod commands;
 mod confirm;
 mod destination;
+mod export;
 mod objective;
 mod outcome;
+mod prune;
 mod replay;
 mod session;
 mod settings;
 mod space;
+mod subject;
 mod tune;
 
 use crate::search::Trial;
+pub(crate) use export::{Export, export};
 pub(crate) use outcome::{Failures, Timing};
 pub use outcome::{Outcome, Verdict};
 pub(crate) use settings::Fetch;

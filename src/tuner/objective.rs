@@ -1,8 +1,10 @@
 //! The CUDA objective: build a blob, and measure the program unless it was seen before.
 
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Instant;
 
 use indexmap::IndexMap;
+use serde_json::json;
 
 use super::session::{Baseline, Session};
 use crate::cancel::CancelToken;
@@ -101,10 +103,14 @@ impl<'a> CudaObjective<'a> {
                 .map_err(|cause| Error::failed(format!("a candidate is not hex: {cause}")))?,
         )?;
 
-        let build = match self.session.build(blob.controls(), index, cancel)? {
+        let (turn, start) = (self.session.compiler(index), Instant::now());
+        let build = match self.session.builder.build(blob.controls(), self.session.product(), cancel)? {
             Ok(build) => build,
             Err(invalid) => return Ok(invalid.into()),
         };
+
+        let building = json!({"seconds": start.elapsed().as_secs_f64(), "steps": build.steps_run()});
+        drop(turn);
 
         let slot = {
             let mut programs = lock(&self.programs);
@@ -132,7 +138,8 @@ impl<'a> CudaObjective<'a> {
             .with("program", build.fingerprint.to_string())
             .with("repeat", is_repeat)
             .with("times_ms", times)
-            .with("figures", build.figures))
+            .with("figures", build.figures)
+            .with("build", building))
     }
 
     /// A program runs again only while it looks like the best so far. Near misses get their second

@@ -105,6 +105,7 @@ pub(crate) struct SearchSummary {
     pub run_dir: PathBuf,
     pub replay_command: String,
     pub build_command: String,
+    pub export_command: String,
 }
 
 impl Outcome {

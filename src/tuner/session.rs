@@ -1,28 +1,30 @@
 //! What tuning and replaying share: the machine, the compiler, the program and its baseline.
 
 use std::path::PathBuf;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use rayon::prelude::*;
 
-use super::{Event, Fetch, Observer, Tuner};
+use super::subject::{Setup, Subject};
+use super::{Event, Observer, Tuner};
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, Control, Origin, SourceFile, Tool};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuLock, Survey};
 use crate::measure::{Goal, Request, Rules, Sample};
 use crate::search::Invalid;
-use crate::target::{Arch, ToolkitVersion};
+use crate::target::Arch;
 use crate::text::{excerpt, significant};
-use crate::toolchain::{Arguments, Build, Builder, Product, Project, Toolkit};
-
-use crate::turns::Turns;
+use crate::toolchain::{Arguments, Build, Builder, Product, Project, check_missing_sites};
+use crate::turns::{Turn, Turns};
 
 pub(super) struct Session<'a> {
     pub settings: &'a Tuner,
     pub observe: Observer<'a>,
     pub goal: Goal,
+    pub subject: Subject,
     pub builder: Builder,
+    pub arch: Arch,
     /// The blob that the compiler's options named.
     pub blob: Option<Blob>,
     survey: Survey,
@@ -34,54 +36,40 @@ pub(super) struct Session<'a> {
 
 /// The program as written.
 pub(super) struct Baseline {
-    pub build: Build,
+    pub build: Arc<Build>,
     /// Its first run, if it is timed. Every later run is read as that one was.
     pub first_run: Option<Sample>,
 }
 
 impl<'a> Session<'a> {
     pub fn open(settings: &'a Tuner, observe: Observer<'a>) -> Result<Self> {
-        let is_ptx = Project::check_sources(&settings.sources)?[0].ends_with(".ptx");
+        let has_commands = settings.build_command.is_some() || settings.run_command.is_some();
+        let is_ptx = !has_commands && Project::check_sources(&settings.sources)?[0].ends_with(".ptx");
         let rules =
             Rules::new(settings.time_regex.as_deref(), settings.pass_regex.as_deref(), settings.check)?;
         let survey = Survey::of_this_machine();
         let goal = choose_goal(settings.goal, &survey, is_ptx, observe)?;
-        let toolkit = choose_toolkit(settings, survey.driver, observe)?;
+        let setup = Setup { settings, observe, survey: &survey, goal };
+        let toolkit = setup.toolkit()?;
         let mut options = Arguments::parse(Tool::Nvcc, &settings.nvcc_options);
         let blob = toolkit.take_blob(&mut options)?;
-
-        let gpu = survey.gpu.as_ref().ok().filter(|_| goal == Goal::Time);
-        let tuned_for = blob.as_ref().and_then(Blob::origin).map(|origin| origin.arch);
-        let tuned_for = tuned_for.filter(|arch| gpu.is_none_or(|gpu| arch.plain() == gpu.arch));
-        let arch = settings
-            .arch
-            .or(tuned_for)
-            .or(survey.gpu.as_ref().ok().map(|gpu| gpu.arch))
-            .unwrap_or(Arch::DEFAULT);
-        toolkit.check_arch(arch)?;
-        if let Some(gpu) = gpu.filter(|gpu| !arch.runs_on(gpu.arch)) {
-            return Err(Error::input(format!(
-                "code for {arch} cannot run on this GPU: {} is {}",
-                gpu.name, gpu.arch
-            ))
-            .note(format!("use --arch {} to tune for it", gpu.arch))
-            .note(format!("or add --objective spills to tune for {arch} by the compiler's own figures")));
-        }
-        let on_gpu = gpu.map_or(String::new(), |gpu| format!(" on {}", gpu.name));
-        observe(Event::Note(&format!(
-            "Building for {arch}{on_gpu}, with nvcc {} at {}",
-            toolkit.build(),
-            toolkit.path().display()
-        )));
-
-        let project = Project::new(&settings.sources, &settings.includes, &settings.defines, options, arch)?;
-        let builder = Builder::new(toolkit, project, settings.compile_timeout)?;
-        let gpu_lock = GpuLock::new(gpu)?;
+        let gpu_lock = GpuLock::new(survey.gpu.as_ref().ok().filter(|_| goal == Goal::Time))?;
+        let (subject, builder, arch) = match options.words().first() {
+            _ if !has_commands => setup.sources(toolkit, options, blob.as_ref())?,
+            None => setup.commands(&toolkit, &gpu_lock)?,
+            Some(word) => {
+                return Err(Error::input(format!(
+                    "with --build or --run, {word} belongs in the project's own build"
+                )));
+            }
+        };
         Ok(Self {
             settings,
             observe,
             goal,
+            subject,
             builder,
+            arch,
             blob,
             survey,
             rules,
@@ -116,40 +104,64 @@ impl<'a> Session<'a> {
     pub fn origin(&self, user_files: &[PathBuf]) -> Result<Origin> {
         Ok(Origin {
             compiler: self.builder.toolkit().build().into(),
-            arch: self.builder.project().arch(),
+            arch: self.arch,
             gpu: self.gpu().map(|gpu| gpu.name.clone()),
             objective: self.goal.name().into(),
+            sources: self.subject.project().map_or(Vec::new(), |project| project.sources().into()),
             files: SourceFile::read_all(user_files)?,
-            nvcc_options: self.builder.project().options().words(),
+            nvcc_options: self.subject.project().map_or(Vec::new(), |project| project.options().words()),
+            device_code: None,
             exec_args: self.settings.exec_args.clone(),
         })
     }
 
-    /// Builds when one of the compilers is free. The lowest `ticket` goes first.
-    pub fn build(
-        &self,
-        controls: &[Control],
-        ticket: usize,
-        cancel: &CancelToken,
-    ) -> Result<Result<Build, Invalid>> {
-        let _turn = self.compilers.wait(ticket);
-        self.builder.build(
-            controls,
-            if self.is_timed() { Product::Program } else { Product::DeviceCode },
-            cancel,
-        )
+    /// How far a build has to go in order to be scored.
+    pub fn product(&self) -> Product {
+        if self.is_timed() { Product::Program } else { Product::DeviceCode }
+    }
+
+    /// Waits for one of the `--jobs` places in which to build. The lowest `ticket` goes first.
+    pub fn compiler(&self, ticket: usize) -> Turn<'_> {
+        self.compilers.wait(ticket)
     }
 
     /// Builds several lists of controls side by side.
     pub fn build_all<'c>(
         &self,
         lists: impl Iterator<Item = &'c [Control]>,
+        product: Product,
     ) -> Result<Vec<Result<Build, Invalid>>> {
-        lists
-            .collect::<Vec<_>>()
-            .into_par_iter()
-            .map(|controls| self.build(controls, 0, &self.settings.cancel))
-            .collect()
+        let build = |controls| {
+            let _turn = self.compiler(0);
+            self.builder.build(controls, product, &self.settings.cancel)
+        };
+        lists.collect::<Vec<_>>().into_par_iter().map(build).collect()
+    }
+
+    /// Builds with a saved blob, warning of whatever is not as it was when that was tuned.
+    pub fn rebuild(&self, blob: &Blob, user_files: &[PathBuf]) -> Result<Build> {
+        self.builder.toolkit().check_controls(blob.controls())?;
+        let mut now = self.origin(user_files)?;
+        if let Some(then) = blob.origin().filter(|_| !self.is_timed()) {
+            now.exec_args.clone_from(&then.exec_args);
+        }
+        let differences = blob.origin().map_or(Vec::new(), |then| then.differences(&now));
+        differences.iter().for_each(|difference| {
+            self.warn(format!("the blob was tuned under other conditions; {difference}"))
+        });
+
+        let build = self
+            .builder
+            .build(blob.controls(), self.product(), &self.settings.cancel)?
+            .map_err(|invalid| failed_with_blob(&invalid))?;
+        check_missing_sites(&build.missing_sites(), self.settings.ignore_missing_sites, |warning| {
+            self.warn(warning)
+        })?;
+        let tuned_code = blob.origin().and_then(|origin| origin.device_code.as_ref());
+        if differences.is_empty() && tuned_code.is_some_and(|code| *code != build.device_code.to_string()) {
+            self.warn("the device code is not the one that was tuned, though the sources and the compiler seem to be");
+        }
+        Ok(build)
     }
 
     /// Runs `work` while nothing else of ours, in any process, uses the GPU.
@@ -174,7 +186,7 @@ impl<'a> Session<'a> {
         cancel: &CancelToken,
     ) -> Result<Result<f64, Invalid>> {
         let rules = baseline.first_run.as_ref().map_or(&self.rules, |sample| &sample.rules);
-        Ok(self.request(build, rules).run(cancel)?.map(|sample| sample.ms))
+        Ok(self.run(build, rules, cancel)?.map(|sample| sample.ms))
     }
 
     /// One more run of the baseline, which has to pass.
@@ -186,19 +198,34 @@ impl<'a> Session<'a> {
         })
     }
 
-    fn request(&self, build: &Build, rules: &Rules) -> Request {
-        Request {
-            executable: build.executable(),
-            arguments: self.settings.exec_args.clone(),
-            timeout: self.settings.run_timeout,
+    fn run(&self, build: &Build, rules: &Rules, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
+        let settings = self.settings;
+        let request = |executable, arguments, environment| Request {
+            executable,
+            arguments,
+            environment,
+            timeout: settings.run_timeout,
             rules: rules.clone(),
+        };
+        let Subject::Commands(tree) = &self.subject else {
+            return request(build.executable(), settings.exec_args.clone(), Vec::new()).run(cancel);
+        };
+        if let Err(invalid) = tree.install(&build.controls, cancel)? {
+            return Ok(Err(invalid));
         }
+        let arguments = vec!["-c".into(), settings.run_command.clone().unwrap_or_default()];
+        let sample = request("/bin/sh".into(), arguments, tree.environment()).run(cancel)?;
+        tree.check_run().or_else(|error| if sample.is_ok() { Err(error) } else { Ok(()) }).map(|()| sample)
     }
 
     /// Builds the program as written and, if it is to be timed, runs it once.
     pub fn baseline(&self) -> Result<Baseline> {
         let cancel = &self.settings.cancel;
-        let build = self.build(&[], 0, cancel)?.map_err(|invalid| self.baseline_error(&invalid))?;
+        let build = Arc::new(
+            self.builder
+                .build(&[], self.product(), cancel)?
+                .map_err(|invalid| self.baseline_error(&invalid))?,
+        );
         if !self.is_timed() {
             if build.figures.code_bytes == 0 {
                 return Err(Error::input("the program has no device code, so the compiler has no figures to improve")
@@ -208,7 +235,7 @@ impl<'a> Session<'a> {
             return Ok(Baseline { build, first_run: None });
         }
         let sample = self
-            .on_gpu(0, cancel, || self.request(&build, &self.rules).run(cancel))?
+            .on_gpu(0, cancel, || self.run(&build, &self.rules, cancel))?
             .map_err(|invalid| self.baseline_error(&invalid))?;
         self.note(format!(
             "Baseline: {} ms, read from \"{}\"",
@@ -228,6 +255,9 @@ impl<'a> Session<'a> {
                 "does not build",
                 "a file with no main can be tuned by the compiler's figures, with --objective spills",
             ),
+            Invalid::Build(_) if detail.contains(".target") => {
+                ("does not build", "choose an architecture that the PTX allows with --arch")
+            }
             Invalid::Build(_) => (
                 "does not build",
                 "it is the program as written; give it what it needs with -I, -D and --nvcc-options",
@@ -283,23 +313,6 @@ fn choose_goal(asked: Option<Goal>, survey: &Survey, is_ptx: bool, observe: Obse
     }
 }
 
-fn choose_toolkit(
-    settings: &Tuner,
-    driver: Option<ToolkitVersion>,
-    observe: Observer<'_>,
-) -> Result<Toolkit> {
-    let fetch = |release| {
-        Toolkit::fetch_for(release, driver, &settings.cancel, |folder| {
-            observe(Event::Note(&format!(
-                "Installing NVIDIA's compiler packages from PyPI into {}",
-                folder.display()
-            )));
-        })
-    };
-    match (&settings.nvcc, settings.fetch) {
-        (Some(nvcc), _) => Toolkit::named(nvcc),
-        (None, Fetch::Release(release)) => fetch(Some(release)),
-        (None, Fetch::IfMissing) => Toolkit::search(|| driver)?.or_else(|_| fetch(None)),
-        (None, Fetch::Never) => Toolkit::search(|| driver)?,
-    }
+pub(super) fn failed_with_blob(invalid: &Invalid) -> Error {
+    Error::failed(format!("with the blob, the program {}", invalid.parts().0)).note(invalid.parts().1)
 }

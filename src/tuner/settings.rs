@@ -37,6 +37,10 @@ pub(crate) enum Fetch {
 #[must_use]
 pub struct Tuner {
     pub(crate) sources: Vec<PathBuf>,
+    pub(crate) build_command: Option<String>,
+    pub(crate) run_command: Option<String>,
+    pub(crate) control_files: Vec<PathBuf>,
+    pub(crate) ignore_missing_sites: bool,
     pub(crate) arch: Option<Arch>,
     pub(crate) goal: Option<Goal>,
     pub(crate) controls: ControlSet,
@@ -68,6 +72,10 @@ impl Tuner {
     pub fn new(sources: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self {
             sources: sources.into_iter().map(Into::into).collect(),
+            build_command: None,
+            run_command: None,
+            control_files: Vec::new(),
+            ignore_missing_sites: false,
             arch: None,
             goal: None,
             controls: ControlSet::Default,

@@ -3,47 +3,139 @@
 use std::path::PathBuf;
 
 use super::session::Session;
-use crate::controls::{Catalog, ControlSpace, FileOption, Tool, read_annotations};
+use crate::controls::{
+    Catalog, Control, ControlSet, ControlSpace, FileOption, Offer, Setting, Tool, read_annotations,
+    read_control_files,
+};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::space::SpaceBuilder;
 use crate::text::{count, list};
-use crate::toolchain::check_macros;
+use crate::toolchain::{Product, Unit, check_macros};
 
-/// The user's macros, from every place that declares them, with the compiler's controls.
+/// The user's macros, from every place that declares them, with the controls that the compiler and
+/// the program offer.
 pub(super) fn assemble(session: &Session<'_>, user_files: &[PathBuf]) -> Result<ControlSpace> {
-    let (settings, project) = (session.settings, session.builder.project());
+    let (settings, units) = (session.settings, session.builder.units());
+    let is_ptx = units.iter().all(Unit::is_ptx);
     let annotate = |space, path: &PathBuf| read_annotations(space, path, &files::read_text(path)?);
-    let annotated =
-        user_files.iter().filter(|_| !project.is_ptx()).try_fold(SpaceBuilder::default(), annotate)?;
+    let annotated = user_files.iter().filter(|_| !is_ptx).try_fold(SpaceBuilder::default(), annotate)?;
     let macros = annotated.overridden_by(settings.macros.clone());
-    let names: Vec<String> = macros.parameters().iter().map(|parameter| parameter.name.clone()).collect();
-    if project.is_ptx() && !names.is_empty() {
-        return Err(Error::input(format!("a .ptx file has no macros, so {} cannot be tuned", list(&names))));
+    if is_ptx && !macros.parameters().is_empty() {
+        return Err(Error::input(format!(
+            "PTX has no macros, so {} cannot be tuned",
+            list(macros.parameters().iter().map(|parameter| &parameter.name))
+        )));
     }
-
-    // An option that the user set stays as they set it.
-    let is_free = |option: &FileOption| {
-        !project.options().sets(option) && (!project.is_ptx() || option.tools.contains(&Tool::Ptxas))
-    };
-    let catalog = Catalog::for_release(session.builder.toolkit().version())?;
-    let space = ControlSpace::with_options(&catalog, settings.controls, macros.clone(), is_free)?;
-    let controls = space.space().parameters().len() - names.len();
-    if names.is_empty() && controls == 0 {
-        return Err(Error::input("there is nothing to search")
-            .note("declare a macro with --param NAME=1,2,4, or leave out --controls none"));
-    }
-    for warning in check_macros(&session.builder, &macros.build()?, user_files, &settings.cancel)? {
+    for warning in check_macros(&session.builder, &macros.clone().build()?, user_files, &settings.cancel)? {
         session.warn(warning);
     }
 
-    let macros = (!names.is_empty()).then(|| list(&names));
-    let controls = (controls > 0).then(|| {
-        format!("{} from the catalog for CUDA {}", count(controls, "compiler control"), catalog.release)
-    });
-    session.note(format!(
-        "Search space: {}",
-        macros.into_iter().chain(controls).collect::<Vec<_>>().join(" and ")
-    ));
+    // An option that the user set stays as they set it.
+    let is_free = |option: &&FileOption| {
+        !units.iter().any(|unit| unit.options.sets(option))
+            && (!is_ptx || option.tools.contains(&Tool::Ptxas))
+    };
+    let catalog = Catalog::for_release(session.builder.toolkit().version())?;
+    let mut offer = Offer {
+        options: FileOption::all().iter().filter(is_free).collect(),
+        sites: Vec::new(),
+        control_files: control_files(session, catalog, is_ptx)?,
+    };
+    if settings.controls != ControlSet::None {
+        match session.builder.sites(user_files, &settings.cancel)? {
+            Ok(sites) => offer.sites = sites,
+            Err(why) => session.warn(format!(
+                "single loops, kernels and loads are not tuned: {}",
+                why.lines().next().unwrap_or("")
+            )),
+        }
+    }
+    let space = ControlSpace::for_offer(catalog, settings.controls, macros, offer)?;
+    if space.choices().next().is_none() {
+        return Err(Error::input("there is nothing to search")
+            .note("declare a macro with --param NAME=1,2,4, or leave out --controls none"));
+    }
+    session.note(format!("Search space: {}", describe(&space, catalog)));
     Ok(space)
+}
+
+/// The files of `--acf`, each at the stages where the compiler takes it.
+fn control_files(session: &Session<'_>, catalog: &Catalog, is_ptx: bool) -> Result<Vec<Control>> {
+    let stages = if is_ptx { &[Tool::Ptxas][..] } else { &[Tool::Nvcc, Tool::Ptxas] };
+    let offered = read_control_files(&session.settings.control_files, stages)?;
+    if !offered.is_empty() && !catalog.takes_control_files() {
+        return Err(Error::input(format!(
+            "--acf needs CUDA 13.3 or later, and this is CUDA {}",
+            session.builder.toolkit().version()
+        ))
+        .note("use --fetch-toolkit=13.3, or name another compiler with --nvcc"));
+    }
+    let builds = session.build_all(offered.iter().map(std::slice::from_ref), Product::DeviceCode)?;
+    let mut taken = Vec::new();
+    for (at_each_stage, builds) in offered.chunks(stages.len()).zip(builds.chunks(stages.len())) {
+        let refusals: Vec<String> = stages
+            .iter()
+            .zip(builds)
+            .filter_map(|(stage, build)| {
+                Some(format!("{}: {}", stage.name(), build.as_ref().err()?.parts().1.lines().next()?.trim()))
+            })
+            .collect();
+        if let (Control::Acf { name, .. }, true) = (&at_each_stage[0], refusals.len() == stages.len()) {
+            session.warn(format!(
+                "the compiler refuses the controls file {name}, so it is left out\n  {}",
+                refusals.join("\n  ")
+            ));
+        }
+        taken.extend(
+            at_each_stage
+                .iter()
+                .zip(builds)
+                .filter(|(_, build)| build.is_ok())
+                .map(|(control, _)| control.clone()),
+        );
+    }
+    if taken.is_empty() && !offered.is_empty() {
+        return Err(Error::input("the compiler refuses every file of --acf").note(format!(
+            "a controls file suits one compiler and architecture; this is nvcc {} for {}",
+            session.builder.toolkit().build(),
+            session.arch
+        )));
+    }
+    Ok(taken)
+}
+
+fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
+    let firsts = || space.choices().filter_map(<[Control]>::first);
+    let sites = |settings: &[Setting]| {
+        let names = firsts()
+            .filter_map(Control::site)
+            .filter(|(setting, ..)| settings.contains(setting))
+            .map(|(setting, name, _)| (setting == Setting::StoreCache, name));
+        names.collect::<std::collections::HashSet<_>>().len()
+    };
+    let counts = [
+        (sites(&[Setting::Unroll]), "loop", String::new()),
+        (sites(&[Setting::Registers]), "kernel", String::new()),
+        (
+            sites(&[Setting::Prefetch, Setting::LoadCache, Setting::StoreCache]),
+            "group",
+            " of loads or stores".into(),
+        ),
+        (
+            space.choices().flatten().filter(|control| matches!(control, Control::Acf { .. })).count(),
+            "use",
+            " of a controls file".into(),
+        ),
+        (
+            firsts().filter_map(Control::option).count(),
+            "option",
+            format!(" from the catalog for CUDA {}", catalog.release),
+        ),
+    ];
+    let counts = counts
+        .into_iter()
+        .filter(|(number, ..)| *number > 0)
+        .map(|(number, noun, rest)| count(number, noun) + &rest);
+    list(firsts().filter(|control| control.is_macro()).map(Control::name).chain(counts))
 }

@@ -1,6 +1,8 @@
 //! A tuning run from start to end.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::json;
@@ -9,11 +11,13 @@ use super::confirm::confirm;
 use super::destination::Destination;
 use super::objective::{Contender, CudaObjective};
 use super::outcome::SearchSummary;
-use super::session::{Baseline, Session};
+use super::prune::{Pruned, prune};
+use super::session::{Baseline, Session, failed_with_blob};
 use super::{Event, Failures, Observer, Outcome, Timing, Tuner, Verdict, commands, space};
 use crate::controls::{Blob, ControlSpace, Origin, SourceFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::search::Search;
+use crate::toolchain::Figures;
 
 const UNCONFIRMED: &str = "unconfirmed_config.bin";
 /// Beyond the compiling ones, this many candidates may wait for the GPU.
@@ -25,11 +29,11 @@ pub(super) fn tune(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome> {
         return Err(Error::input("a search starts from the program as written, not from a blob")
             .note("add --benchmark-only to measure the blob"));
     }
-    let mut destination = Destination::plan(settings, &session.builder.project().stem(), session.is_timed())?;
+    let mut destination = Destination::plan(settings, &session.subject.stem()?, session.is_timed())?;
     let user_files = session.user_files()?;
     let origin = session.origin(&user_files)?;
-    let space = space::assemble(&session, &user_files)?;
     let baseline = session.baseline()?;
+    let space = space::assemble(&session, &user_files)?;
     let objective = CudaObjective::new(&session, &baseline)?;
 
     let search = configure(space.search(), settings).journal(destination.open()?).subject(json!(origin));
@@ -52,13 +56,12 @@ pub(super) fn tune(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome> {
     if result.best().is_none() && !settings.cancel.is_cancelled() {
         return Err(run.nothing_worked(&failures, &space)?);
     }
-    let (verdict, winner, timing) = match run.decide(&user_files) {
+    let Decision { verdict, blob, figures, timing } = match run.decide(&user_files) {
         Ok(decision) => decision,
         Err(error) if error.kind() == ErrorKind::Interrupted => run.unconfirmed(),
         Err(error) => return Err(run.salvage(error)),
     };
 
-    let blob = run.blob(&winner);
     let path = if verdict == Verdict::Interrupted {
         destination.save_aside(UNCONFIRMED, &blob)
     } else {
@@ -73,6 +76,7 @@ pub(super) fn tune(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome> {
         run_dir: destination.run_dir().into(),
         replay_command: commands::replay(&session, &path),
         build_command: commands::build(&session, &path),
+        export_command: commands::export(&session, &path),
     };
     Ok(Outcome {
         verdict,
@@ -80,7 +84,7 @@ pub(super) fn tune(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome> {
         blob,
         is_checked: settings.check,
         baseline_figures: baseline.build.figures,
-        best_figures: Some(winner.figures),
+        best_figures: Some(figures),
         config_path: Some(path),
         search: Some(search),
         origin,
@@ -92,6 +96,13 @@ fn configure(search: Search, settings: &Tuner) -> Search {
     let search =
         search.workers(settings.jobs.saturating_add(READY_CANDIDATES)).cancel_token(settings.cancel.clone());
     settings.time_budget.into_iter().fold(search, Search::time_budget)
+}
+
+struct Decision {
+    verdict: Verdict,
+    blob: Blob,
+    figures: Figures,
+    timing: Timing,
 }
 
 /// A run whose search is over.
@@ -113,40 +124,66 @@ impl Run<'_> {
         Blob::new(contender.controls.clone(), Some(self.origin.clone()))
     }
 
-    fn decide(&self, user_files: &[PathBuf]) -> Result<(Verdict, Contender, Timing)> {
-        self.session.settings.cancel.check()?;
-        let confirmed = self
-            .session
-            .is_timed()
-            .then(|| confirm(self.session, self.baseline, self.contenders))
-            .transpose()?;
+    fn decide(&self, user_files: &[PathBuf]) -> Result<Decision> {
+        let (session, baseline) = (self.session, self.baseline);
+        session.settings.cancel.check()?;
+        let as_written = Pruned { build: Arc::clone(&baseline.build), slowdowns: BTreeMap::new() };
+        let (verdict, winner, timing) = if session.is_timed() {
+            match confirm(session, baseline, self.contenders)? {
+                Some((winner, comparison)) if comparison.proves_gain() => {
+                    (Verdict::Improved, winner, Timing::Compared(comparison))
+                }
+                Some((_, comparison)) => (Verdict::NoGain, as_written, Timing::Compared(comparison)),
+                None => (Verdict::NoGain, as_written, Timing::Baseline(self.as_written().scores.clone())),
+            }
+        } else {
+            let best = session.builder.build(
+                &self.contenders[0].controls,
+                session.product(),
+                &session.settings.cancel,
+            )?;
+            (
+                Verdict::Untimed,
+                prune(session, baseline, Arc::new(best.map_err(|invalid| failed_with_blob(&invalid))?), 0.0)?,
+                Timing::None,
+            )
+        };
         // After the last build: an edit would have set a new program against the old baseline.
         if let Some((_, file)) =
             SourceFile::read_all(user_files)?.iter().zip(&self.origin.files).find(|(now, then)| now != then)
         {
             return Err(Error::failed(format!(
                 "{} changed during the search, so its trials cannot be compared",
-                file.name
+                file.path
             ))
             .note("tune again"));
         }
-        let Some(confirmed) = confirmed else {
-            return Ok((Verdict::Untimed, self.contenders[0].clone(), Timing::None));
-        };
-        let as_written = self.as_written().clone();
-        Ok(match confirmed {
-            Some((winner, comparison)) if comparison.proves_gain() => {
-                (Verdict::Improved, winner, Timing::Compared(comparison))
+
+        let Pruned { build, slowdowns } = winner;
+        for (kernel, threads) in &build.largest_blocks {
+            if let Some(before) = baseline.build.largest_blocks.get(kernel).filter(|before| *before > threads)
+            {
+                session.warn(format!("the kernel {kernel} can now launch with at most {threads} threads a block, where it could with {before}"));
             }
-            Some((_, comparison)) => (Verdict::NoGain, as_written, Timing::Compared(comparison)),
-            None => (Verdict::NoGain, as_written.clone(), Timing::Baseline(as_written.scores)),
+        }
+        let origin = Origin { device_code: Some(build.device_code.to_string()), ..self.origin.clone() };
+        Ok(Decision {
+            verdict,
+            blob: Blob::new(build.controls.clone(), Some(origin)).with_slowdowns(slowdowns),
+            figures: build.figures,
+            timing,
         })
     }
 
-    fn unconfirmed(&self) -> (Verdict, Contender, Timing) {
-        let best = self.contenders[0].clone();
+    fn unconfirmed(&self) -> Decision {
+        let best = &self.contenders[0];
         let times = Timing::Unconfirmed { baseline_ms: self.as_written().score(), best_ms: best.score() };
-        (Verdict::Interrupted, best, if self.session.is_timed() { times } else { Timing::None })
+        Decision {
+            verdict: Verdict::Interrupted,
+            blob: self.blob(best),
+            figures: best.figures,
+            timing: if self.session.is_timed() { times } else { Timing::None },
+        }
     }
 
     /// Keeps the best so far when the run cannot be finished, and says where.

@@ -40,6 +40,7 @@ fn bad_arguments_are_refused_and_an_earlier_result_stays() {
         ("k.cu --nvcc-options '--apply-controls k_untimed_config.bin'", "--benchmark-only"),
         ("broken.cu -o k_untimed_config.bin", "\"undeclared\" is undefined"),
         ("host.cu", "no device code"),
+        ("k.cu --build make", "cannot be used with"),
     ] {
         sandbox
             .tune(&format!("{line} {}", if line.contains("--arch") { "" } else { "--arch 90" }))
@@ -79,6 +80,8 @@ fn a_macro_must_be_read_and_must_not_be_overridden() {
     sandbox.write("config.h", "#undef N\n#define N 1\n");
     tune(&format!("#include \"config.h\"\n{kernel}"), "-D VALUE=N")
         .refuses("config.h:2: the source sets N itself");
+
+    tune(&format!("#if N == 0\n#undef N\n#define N 1\n#endif\n{kernel}"), "-D VALUE=N").ok();
 
     // Read only on the device, and only for one value of another macro.
     let conditional = format!(

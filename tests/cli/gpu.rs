@@ -54,3 +54,25 @@ fn code_for_another_architecture_is_refused() {
     let other = if own.starts_with("sm_8") { "sm_90" } else { "sm_80" };
     sandbox.tune(&format!("spills.cu --arch {other}")).refuses(&format!("--arch {own}"));
 }
+
+#[test]
+#[ignore = "needs a GPU, and CMake"]
+fn the_cmake_example_is_tuned_through_its_own_build() {
+    let sandbox = Sandbox::with_gpu();
+    crate::project::write_cmake_example(&sandbox);
+    let run = sandbox.tune("--build 'cmake -B build && cmake --build build' --run build/histogram --generations 2 --pool-size 8").ok();
+    println!("{}{}", run.stderr, run.stdout);
+    run.says("It compiles histogram.cu").prints("16 candidates");
+}
+
+#[test]
+#[ignore = "needs a GPU, and Triton"]
+fn the_triton_example_is_tuned_through_its_ptxas() {
+    let mut sandbox = Sandbox::with_gpu();
+    sandbox.set("TRITON_CACHE_DIR", sandbox.path("users-cache"));
+    sandbox.write("softmax.py", include_str!("../../examples/triton/softmax.py"));
+    let run = sandbox.tune("--run 'python3 softmax.py' --generations 1 --pool-size 3 --runs 1").ok();
+    println!("{}{}", run.stderr, run.stdout);
+    run.says("1 kernel").prints("3 candidates");
+    assert!(!sandbox.path("users-cache").exists());
+}

@@ -2,7 +2,10 @@
 
 mod bad_input;
 mod compiler;
+mod deep;
 mod gpu;
+mod project;
+mod shipping;
 mod support;
 mod timed;
 mod untimed;

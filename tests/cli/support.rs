@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::LazyLock;
 
-use serde_json::Value;
+use object::{Object, ObjectSection};
+use serde_json::{Value, json};
 use warptune::{Toolkit, ToolkitVersion};
 
 pub const TUNE: &str = env!("CARGO_BIN_EXE_tune");
@@ -35,6 +36,25 @@ int main(int argc, char** argv) {{
 }}
 "#
     )
+}
+
+/// [`TOOLKIT`], and then the compilers in `WARPTUNE_TEST_NVCC`.
+pub fn toolkits() -> Vec<Toolkit> {
+    let extra = std::env::var("WARPTUNE_TEST_NVCC").unwrap_or_default();
+    [TOOLKIT.clone()]
+        .into_iter()
+        .chain(extra.split(':').filter(|path| !path.is_empty()).map(|path| Toolkit::at(path).unwrap()))
+        .collect()
+}
+
+/// A blob made from docs/formats.md alone.
+pub fn blob(controls: &[Value]) -> Vec<u8> {
+    let bytes = [&b"WARPTUNE\x01\0\0\0"[..], json!({"controls": controls}).to_string().as_bytes()].concat();
+    [&bytes[..], blake3::hash(&bytes).as_bytes()].concat()
+}
+
+pub fn site(setting: &str, site: &str, unit: &str, value: impl Into<Value>) -> Value {
+    json!({"kind": "site", "setting": setting, "site": site, "unit": unit, "value": value.into()})
 }
 
 pub struct Sandbox {
@@ -108,6 +128,25 @@ impl Sandbox {
 
     pub fn bytes(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+    }
+
+    /// A hash of the machine code of each function in a cubin, or in the cubins inside an object or a program.
+    pub fn machine_code(&self, name: &str) -> Vec<String> {
+        let bytes = self.bytes(name);
+        let cubins = memchr::memmem::find_iter(&bytes, b"\x7fELF")
+            .map(|start| bytes[start..].to_vec())
+            .filter(|elf| elf.get(18) == Some(&190));
+        let functions = |cubin: Vec<u8>| -> Vec<String> {
+            let elf = object::File::parse(&*cubin).unwrap();
+            elf.sections()
+                .filter(|section| section.name().unwrap().starts_with(".text."))
+                .map(|section| blake3::hash(section.data().unwrap()).to_string())
+                .collect()
+        };
+        let mut code: Vec<String> = cubins.flat_map(functions).collect();
+        assert!(!code.is_empty(), "{name} has no machine code");
+        code.sort();
+        code
     }
 
     pub fn command(&self, program: impl AsRef<Path>, line: &str) -> Command {

@@ -99,13 +99,17 @@ fn a_macro_that_changes_only_the_grid_makes_a_new_program() {
 }
 
 #[test]
-fn a_macro_in_a_plain_cpp_file_makes_a_new_program() {
+fn a_program_may_have_cpp_files_objects_and_two_sources_with_one_stem() {
     let sandbox = Sandbox::new();
     sandbox.write("app.cu", host_program("double share(); ms *= share();"));
-    sandbox.write("share.cpp", "#include \"share.h\"\ndouble share() { return 1.0 / PARTS; }");
+    sandbox.write(
+        "more/app.cpp",
+        "#include \"share.h\"\nextern \"C\" int one();\ndouble share() { return 1.0 * one() / PARTS; }",
+    );
     sandbox.write("inc/share.h", "// tune: PARTS = 2, 4\n#ifndef PARTS\n#define PARTS 1\n#endif\n");
+    sandbox.write("one.c", "int one(void) { return 1; }").run("gcc", "-c one.c").ok();
     assert_eq!(
-        sandbox.tune(&format!("{MACROS_ONLY} share.cpp -I inc --json")).ok().json()["params"],
+        sandbox.tune(&format!("{MACROS_ONLY} more/app.cpp -I inc --nvcc-options one.o --json")).ok().json()["params"],
         json!({"PARTS": 4})
     );
 }

@@ -1,0 +1,16 @@
+# An ordinary CMake project, with nothing in it for the tuner. From this folder:
+#
+#     tune --build 'cmake -B build && cmake --build build' --run build/histogram
+
+cmake_minimum_required(VERSION 3.24)
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+  set(CMAKE_CUDA_ARCHITECTURES native)
+endif()
+project(histogram LANGUAGES CXX CUDA)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+add_executable(histogram main.cpp histogram.cu)
+target_compile_features(histogram PRIVATE cxx_std_17 cuda_std_17)

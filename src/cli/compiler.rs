@@ -1,0 +1,63 @@
+//! The options that say how sources are built, which several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::values::{duration, split};
+use crate::error::Result;
+use crate::files::path_from_env;
+use crate::target::{Arch, ToolkitVersion};
+use crate::toolchain::IGNORE_VARIABLE;
+use crate::tuner::{Fetch, Tuner};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Building")]
+pub(super) struct CompilerOptions {
+    /// The architecture, such as sm_90 or 100a [default: the GPU's, else sm_100]
+    #[arg(long)]
+    arch: Option<Arch>,
+    /// A folder of headers (repeatable)
+    #[arg(short = 'I', value_name = "DIR")]
+    includes: Vec<PathBuf>,
+    /// A macro to define in every build (repeatable)
+    #[arg(short = 'D', value_name = "NAME[=VALUE]")]
+    defines: Vec<String>,
+    /// More arguments for nvcc, split as a shell would (repeatable)
+    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    nvcc_options: Vec<String>,
+    /// The compiler to use
+    #[arg(long, value_name = "PATH")]
+    nvcc: Option<PathBuf>,
+    /// Install nvcc from PyPI if none is found; with =X.Y, install and use that release
+    #[arg(long, value_name = "X.Y", num_args = 0..=1, require_equals = true)]
+    fetch_toolkit: Option<Option<ToolkitVersion>>,
+    /// The longest that one build may take [default: 120]
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    compile_timeout: Option<Duration>,
+    /// Go on when a blob names a loop, kernel or load that is no longer there
+    #[arg(long)]
+    ignore_missing_sites: bool,
+}
+
+impl CompilerOptions {
+    pub fn configure(self, tuner: Tuner) -> Result<Tuner> {
+        Ok(Tuner {
+            arch: self.arch,
+            includes: self.includes,
+            defines: self.defines,
+            nvcc_options: self
+                .nvcc_options
+                .iter()
+                .map(|line| split("--nvcc-options", line))
+                .collect::<Result<Vec<_>>>()?
+                .concat(),
+            nvcc: self.nvcc,
+            fetch: self
+                .fetch_toolkit
+                .map_or(Fetch::Never, |release| release.map_or(Fetch::IfMissing, Fetch::Release)),
+            compile_timeout: self.compile_timeout.unwrap_or(tuner.compile_timeout),
+            ignore_missing_sites: self.ignore_missing_sites || path_from_env(IGNORE_VARIABLE).is_some(),
+            ..tuner
+        })
+    }
+}

@@ -1,0 +1,24 @@
+//! Reading the values of options.
+
+use std::num::NonZero;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+pub(super) fn split(option: &str, line: &str) -> Result<Vec<String>> {
+    shlex::split(line).ok_or_else(|| Error::input(format!("{option} has a quote that is not closed: {line}")))
+}
+
+pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
+    text.parse().map(NonZero::get).map_err(|_| "expected a whole number, 1 or more")
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let parsed = text.parse().map_or_else(
+        |_| humantime::parse_duration(text).ok(),
+        |seconds| Duration::try_from_secs_f64(seconds).ok(),
+    );
+    parsed
+        .filter(|duration| !duration.is_zero())
+        .ok_or("expected a positive number of seconds, or a duration such as 2m")
+}

@@ -1,0 +1,79 @@
+//! `tune nvcc` and `tune ptxas`, by whichever name they are called.
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use crate::controls::Tool;
+use crate::error::{Error, Result};
+use crate::files::path_from_env;
+use crate::gpu::Survey;
+use crate::process::{self, End, Limits};
+use crate::toolchain::{
+    Arguments, CONTROLS_VARIABLE, IGNORE_VARIABLE, Invocation, RECORD_VARIABLE, Toolkit, Wrapped, Wrapper,
+};
+
+/// A command line that is meant for a wrapped tool.
+pub(super) struct Call<'a> {
+    tool: Tool,
+    /// The real nvcc, when a build system put us in front of it.
+    launched: Option<PathBuf>,
+    words: &'a [OsString],
+}
+
+impl<'a> Call<'a> {
+    /// Recognises a link named `nvcc ...`, `tune nvcc ...`, and as a launcher `tune /path/nvcc ...`
+    /// or `tune nvcc /path/nvcc ...`. Every word after those is the tool's, `--help` too.
+    pub fn recognise(words: &'a [OsString]) -> Option<Self> {
+        let tool_of = |word: &OsString| {
+            [Tool::Nvcc, Tool::Ptxas].into_iter().find(|tool| Path::new(word).ends_with(tool.name()))
+        };
+        let is_compiler = |word: &&OsString| {
+            tool_of(word) == Some(Tool::Nvcc) && *word != "nvcc" && Path::new(word).is_file()
+        };
+        if let Some(tool) = tool_of(words.first()?) {
+            return Some(Self { tool, launched: None, words: &words[1..] });
+        }
+        let tool = tool_of(words.get(1)?)?;
+        let skipped = if words.get(2).filter(is_compiler).is_some() { 2 } else { 1 };
+        Some(Self {
+            tool,
+            launched: words.get(skipped).filter(is_compiler).map(PathBuf::from),
+            words: &words[skipped + 1..],
+        })
+    }
+
+    pub fn run(self) -> Result<ExitCode> {
+        let words = self.words.iter().map(|word| {
+            word.to_str().ok_or_else(|| Error::input(format!("the argument {} is not UTF-8", word.display())))
+        });
+        let arguments = Arguments::parse(self.tool, words.collect::<Result<Vec<_>>>()?);
+        let toolkit = Toolkit::behind(self.launched.as_deref(), Survey::driver_release)?;
+        let records = path_from_env(RECORD_VARIABLE);
+        records.iter().try_for_each(|records| Invocation::record(records, &toolkit, &arguments))?;
+
+        let wrapper = Wrapper {
+            toolkit: &toolkit,
+            arguments,
+            default_controls: path_from_env(CONTROLS_VARIABLE),
+            ignore_missing_sites: path_from_env(IGNORE_VARIABLE).is_some(),
+            use_cache: records.is_some(),
+        };
+        let limits = || Ok(Limits::new(Duration::MAX, &super::cancel_on_signals()?));
+        match wrapper.run(limits, |warning| drop(writeln!(io::stderr(), "tune: warning: {warning}")))? {
+            Wrapped::Real(mut command) => Err(process::replace_with(&mut command)),
+            Wrapped::Staged(output) => {
+                let _ = (
+                    io::stdout().write_all(output.stdout.as_bytes()),
+                    io::stderr().write_all(output.stderr.as_bytes()),
+                );
+                match output.end {
+                    End::Exited(status) => Ok(u8::try_from(status).unwrap_or(super::FAILED).into()),
+                    end => Err(Error::failed(format!("a step of {} {end}", self.tool.name()))),
+                }
+            }
+        }
+    }
+}

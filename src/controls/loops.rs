@@ -1,0 +1,170 @@
+//! The loops in one source file, by names that survive edits elsewhere in it.
+
+use std::collections::HashMap;
+use std::ops::RangeInclusive;
+
+use tree_sitter::{Node, Parser};
+
+use super::code_only;
+use crate::error::{Error, Result};
+use crate::text::regex;
+
+/// A longer header is cut to this many characters in a name, and followed by its hash.
+const MAX_HEADER_CHARS: usize = 80;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Loop {
+    /// The file, the function and the header, as in `k.cu:sum:for(int i=0;i<n;i++)`.
+    pub name: String,
+    /// `for`, `while` or `do`.
+    pub keyword: &'static str,
+    /// The byte at which the keyword starts.
+    pub offset: usize,
+    /// How often the keyword stands earlier on its line.
+    pub nth_on_line: usize,
+    /// From 1.
+    pub lines: RangeInclusive<usize>,
+}
+
+/// Every loop that is written out in `source`, outer ones first. Those in macros are not.
+pub(crate) fn find_loops(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
+    let mut parser = Parser::new();
+    let tree = parser
+        .set_language(&tree_sitter_cuda::LANGUAGE.into())
+        .ok()
+        .and_then(|()| parser.parse(source, None));
+    let tree = tree.ok_or_else(|| Error::failed(format!("the C++ parser could not read {file_name}")))?;
+
+    let mut loops = Vec::new();
+    let mut keywords_seen: HashMap<(usize, &str), usize> = HashMap::new();
+    let mut names_seen: HashMap<String, usize> = HashMap::new();
+    let mut cursor = tree.walk();
+    loop {
+        let token = cursor.node();
+        if let Some(keyword) = ["for", "while", "do"].into_iter().find(|keyword| *keyword == token.kind()) {
+            let nth_on_line = count(&mut keywords_seen, (token.start_position().row, keyword));
+            let statement = token
+                .parent()
+                .filter(|parent| parent.start_byte() == token.start_byte() && !parent.is_error());
+            if let Some(statement) = statement {
+                let name = format!("{file_name}:{}:{}", scope(statement, source), header(statement, source));
+                let name = match count(&mut names_seen, name.clone()) {
+                    0 => name,
+                    earlier => format!("{name}#{}", earlier + 1),
+                };
+                let lines = statement.start_position().row + 1..=statement.end_position().row + 1;
+                loops.push(Loop { name, keyword, offset: token.start_byte(), nth_on_line, lines });
+            }
+        }
+        if !cursor.goto_first_child() {
+            while !cursor.goto_next_sibling() {
+                if !cursor.goto_parent() {
+                    return Ok(loops);
+                }
+            }
+        }
+    }
+}
+
+/// Counts one more of `key`, and returns how many there were before.
+fn count<K: std::hash::Hash + Eq>(seen: &mut HashMap<K, usize>, key: K) -> usize {
+    *seen.entry(key).and_modify(|earlier| *earlier += 1).or_default()
+}
+
+/// Code without its comments, and with only the spaces that part two words.
+fn compact(code: &[u8]) -> String {
+    let code = String::from_utf8_lossy(code);
+    let spaced = regex!(r"[\s\\\pC]+").replace_all(&code_only(&code), " ").into_owned();
+    regex!(r" ?([^\w ]) ?").replace_all(spaced.trim(), "$1").into_owned()
+}
+
+/// The loop without its body.
+fn header(statement: Node<'_>, source: &[u8]) -> String {
+    let body = statement
+        .child_by_field_name("body")
+        .map_or(statement.end_byte()..statement.end_byte(), |body| body.byte_range());
+    let text = compact(
+        &[&source[statement.start_byte()..body.start], b" ", &source[body.end..statement.end_byte()]]
+            .concat(),
+    );
+    let text = text.trim_end_matches(';');
+    match text.char_indices().nth(MAX_HEADER_CHARS) {
+        Some((cut, _)) => format!("{}...{}", &text[..cut], &blake3::hash(text.as_bytes()).to_hex()[..6]),
+        None => text.into(),
+    }
+}
+
+/// The classes and the function around a node, as in `Tile::load`.
+fn scope<'t>(node: Node<'t>, source: &[u8]) -> String {
+    let name_of = |outer: Node<'t>| match outer.kind() {
+        "struct_specifier" | "class_specifier" | "namespace_definition" => {
+            outer.child_by_field_name("name").map(|name| name.byte_range())
+        }
+        "function_definition" => {
+            // The name is the innermost declarator, under any `*`, `&` and parameter list.
+            let inner = |node: &Node<'t>| {
+                if node.kind() == "reference_declarator" {
+                    node.named_child(0)
+                } else {
+                    node.child_by_field_name("declarator")
+                }
+            };
+            std::iter::successors(inner(&outer), inner).last().map(|name| name.byte_range())
+        }
+        _ => None,
+    };
+    let mut names: Vec<String> = std::iter::successors(node.parent(), Node::parent)
+        .filter_map(name_of)
+        .map(|name| compact(&source[name]))
+        .collect();
+    names.reverse();
+    names.join("::")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOURCE: &str = r#"
+namespace img { template <int N> struct Tile {
+    __device__ const float& load(int n) {
+        for (int i = 0; i < n; ++i) /* for (;;) */ for (int j = 0; j < N; j++) { puts("while (1)"); }
+        for (int i = 0; i < n; ++i) {}
+    }
+}; }
+#define EACH(i) for (int i = 0; i < 4; ++i)
+__global__ void __launch_bounds__(256) k(float* p) {
+    do { --p; } while (*p > 0);
+    while (*p) ++p;
+    for (auto x : items) k<<<1, 1>>>(p);
+}"#;
+
+    fn names(source: &str) -> Vec<String> {
+        find_loops("k.cu", source.as_bytes()).unwrap().into_iter().map(|found| found.name).collect()
+    }
+
+    #[test]
+    fn loops_are_named_by_what_they_are() {
+        let expected = [
+            "k.cu:img::Tile::load:for(int i=0;i<n;++i)",
+            "k.cu:img::Tile::load:for(int j=0;j<N;j++)",
+            "k.cu:img::Tile::load:for(int i=0;i<n;++i)#2",
+            "k.cu:k:do while(*p>0)",
+            "k.cu:k:while(*p)",
+            "k.cu:k:for(auto x:items)",
+        ];
+        assert_eq!(names(SOURCE), expected);
+        let inner = &find_loops("k.cu", SOURCE.as_bytes()).unwrap()[1];
+        assert_eq!((inner.nth_on_line, inner.lines.clone()), (1, 4..=4));
+    }
+
+    #[test]
+    fn names_survive_new_code_new_loops_and_reformatting() {
+        let edited = format!("\u{feff}// new\nvoid other() {{ for (int i = 0; i < n; ++i); }}{SOURCE}")
+            .replace("    do {", "    for (int z = 0; z < 2; ++z) p[z] = 0;\n    do { p[1] = 2;")
+            .replace("j = 0; j < N;", "j=0;  // rows\n j<N;")
+            .replace('\n', "\r\n");
+        let after = names(&edited);
+        assert!(names(SOURCE).iter().all(|name| after.contains(name)), "{after:?}");
+    }
+}

@@ -1,0 +1,80 @@
+//! Unroll factors: which loops can take one, and how one is written into the code.
+
+use std::cmp::Reverse;
+
+use super::ptx::LineUse;
+use super::{Control, Loop, Setting, Site};
+use crate::space::Value;
+use crate::target::Arch;
+
+/// A loop that the compiler already unrolled in full is this much less likely to matter.
+const UNROLLED_WEIGHT: f64 = 0.2;
+
+/// A site for each of a file's loops that became device code.
+pub(crate) fn loop_sites(loops: &[Loop], lines: &LineUse, arch: Arch) -> Vec<Site> {
+    let innermost = |line: &usize| loops.iter().rposition(|found| found.lines.contains(line));
+    let rolled: Vec<usize> = lines.branching_back.iter().filter_map(innermost).collect();
+    let live = loops
+        .iter()
+        .enumerate()
+        .filter(|(_, found)| lines.compiled.range(found.lines.clone()).next().is_some());
+    let site = |(index, found): (usize, &Loop)| Site {
+        weight: if rolled.contains(&index) { 1.0 } else { UNROLLED_WEIGHT },
+        ..Site::new(Setting::Unroll, &found.name, arch)
+    };
+    live.map(site).collect()
+}
+
+/// The unroll controls that name a loop of this file.
+pub(crate) fn unrolls_in<'a>(file_name: &str, controls: &'a [Control]) -> impl Iterator<Item = &'a Control> {
+    let prefix = format!("{file_name}:");
+    controls.iter().filter(move |control| {
+        control
+            .site()
+            .is_some_and(|(setting, site, _)| setting == Setting::Unroll && site.starts_with(&prefix))
+    })
+}
+
+/// Each of `loops` that a control names, with that control.
+pub(crate) fn match_loops(loops: Vec<Loop>, controls: &[Control]) -> Vec<(Loop, &Control)> {
+    let control_for = |found: &Loop| {
+        controls.iter().find(|control| {
+            control.site().is_some_and(|(setting, site, _)| setting == Setting::Unroll && site == found.name)
+        })
+    };
+    loops.into_iter().filter_map(|found| control_for(&found).map(|control| (found, control))).collect()
+}
+
+/// A source file with the factors written in. No line moves, so `__LINE__`, and with it the code
+/// of an `assert`, stays as it was when the program was timed.
+pub(crate) fn unrolled_source(source: &[u8], mut factors: Vec<(Loop, Value)>) -> Vec<u8> {
+    let existing = regex::bytes::Regex::new(
+        r"(?-u)\n[ \t]*(#[ \t]*pragma[ \t]+unroll\b[^\r\n/\\]*?)[ \t]*(?://[^\r\n]*)?\r?\n\s*\z",
+    )
+    .expect("a fixed pattern is valid");
+    factors.sort_by_key(|(found, _)| Reverse(found.offset));
+    let mut edited = source.to_vec();
+    for (found, factor) in factors {
+        match existing.captures(&source[..found.offset]).and_then(|pragma| pragma.get(1)) {
+            Some(pragma) => edited.splice(pragma.range(), format!("#pragma unroll {factor}").into_bytes()),
+            None => edited
+                .splice(found.offset..found.offset, format!("_Pragma(\"unroll {factor}\") ").into_bytes()),
+        };
+    }
+    edited
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controls::find_loops;
+
+    #[test]
+    fn a_factor_replaces_the_old_one_or_joins_the_line() {
+        let source =
+            b"// caf\xe9\r\nvoid f() {\r\n  #pragma unroll 2  // why\r\n  for (;;) while (a) {}\r\n}";
+        let factors = find_loops("k.cu", source).unwrap().into_iter().zip([8.into(), 4.into()]).collect();
+        let expected = b"// caf\xe9\r\nvoid f() {\r\n  #pragma unroll 8  // why\r\n  for (;;) _Pragma(\"unroll 4\") while (a) {}\r\n}";
+        assert_eq!(unrolled_source(source, factors), expected);
+    }
+}

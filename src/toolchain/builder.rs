@@ -1,0 +1,301 @@
+//! Building a program's sources under controls, each build in a private folder.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use tempfile::TempDir;
+
+use super::build::{Notes, executable_in, files_ending};
+use super::staged::{Cache, Caches, Compilation, Staging};
+use super::{Arguments, Build, Toolkit, Unit, preprocessed, shell};
+use crate::cancel::CancelToken;
+use crate::controls::{Control, Tool};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::process::{self, End, Limits, Output};
+use crate::search::Invalid;
+use crate::text::{excerpt, regex};
+
+/// How far a build goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Product {
+    /// The device code alone, which needs no `main`.
+    DeviceCode,
+    /// Enough to tell one program from another, and the program itself if the builder can link it.
+    Program,
+}
+
+/// Why a build stopped: the candidate's fault, or the machine's.
+enum Stop {
+    Invalid(Invalid),
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+fn judge<T>(attempt: Result<T, Stop>) -> Result<Result<T, Invalid>> {
+    match attempt {
+        Ok(done) => Ok(Ok(done)),
+        Err(Stop::Invalid(invalid)) => Ok(Err(invalid)),
+        Err(Stop::Error(error)) => Err(error),
+    }
+}
+
+pub(crate) struct Builder {
+    toolkit: Toolkit,
+    units: Vec<Unit>,
+    /// The options that link the units. There are none if the user's own build does that.
+    link: Option<Arguments>,
+    timeout: Duration,
+    lasting: Option<Cache>,
+    snapshot: Cache,
+    scratch: TempDir,
+}
+
+impl Builder {
+    pub fn new(
+        toolkit: Toolkit,
+        units: Vec<Unit>,
+        link: Option<Arguments>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (scratch, limit) = (shell::scratch_folder()?, Cache::limit()?);
+        let snapshot = Cache::new(scratch.path().join("cache"), limit);
+        Ok(Self { toolkit, units, link, timeout, lasting: Cache::lasting(limit), snapshot, scratch })
+    }
+
+    pub fn toolkit(&self) -> &Toolkit {
+        &self.toolkit
+    }
+
+    pub fn units(&self) -> &[Unit] {
+        &self.units
+    }
+
+    /// A control whose site is missing does not fail a build: see [`Build::missing_sites`].
+    pub fn build(
+        &self,
+        controls: &[Control],
+        product: Product,
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        self.build_with(controls, product, &[], cancel)
+    }
+
+    /// Like [`build`](Self::build), with `extra` options for nvcc.
+    pub(super) fn build_with(
+        &self,
+        controls: &[Control],
+        product: Product,
+        extra: &[&str],
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        judge(self.try_build(controls, product, extra, &Limits::new(self.timeout, cancel).in_background()))
+    }
+
+    fn try_build(
+        &self,
+        controls: &[Control],
+        product: Product,
+        extra: &[&str],
+        limits: &Limits,
+    ) -> Result<Build, Stop> {
+        let folder = files::scratch_folder(self.scratch.path())?;
+        let link = self.link.as_ref().filter(|_| product == Product::Program);
+        let caches = Caches {
+            lasting: self.lasting.as_ref().or(Some(&self.snapshot)),
+            snapshot: Some(&self.snapshot),
+        };
+        let (mut notes, mut objects) = (Notes::default(), Vec::new());
+
+        for (index, unit) in
+            self.units.iter().enumerate().filter(|(_, unit)| product == Product::Program || unit.is_cuda())
+        {
+            // A folder each, since two sources may have one name.
+            let work = folder.path().join(index.to_string());
+            files::create_folder(&work)?;
+            let is_cubin = unit.options.tool() == Tool::Ptxas || self.link.is_some() && link.is_none();
+            let output = work
+                .join(format!("unit{index}.{}", if is_cubin { "cubin" } else { "o" }))
+                .display()
+                .to_string();
+            let mut arguments = unit.options.clone();
+            arguments.apply(controls);
+            match arguments.tool() {
+                Tool::Ptxas => arguments.extend(["-v"]),
+                Tool::Nvcc => arguments.extend(
+                    ["-Xptxas=-v", if is_cubin { "-cubin" } else { "-c" }].iter().chain(extra).copied(),
+                ),
+            }
+            arguments.extend([&unit.source, "-o", &output]);
+            let compilation = Compilation {
+                toolkit: &self.toolkit,
+                folder: &unit.folder,
+                work: &work,
+                controls,
+                limits,
+                caches,
+                device_only: link.is_none(),
+            };
+            self.compile(&compilation, arguments, index, &mut notes)?;
+            notes.units.push((index, work));
+            objects.push(output);
+        }
+
+        if let Some(options) = link {
+            // Libraries among the options must follow the objects that need them.
+            let mut arguments = Arguments::parse(Tool::Nvcc, objects);
+            arguments.extend(options.words());
+            arguments.apply(controls);
+            arguments.extend(["-o".into(), executable_in(folder.path()).display().to_string()]);
+            self.succeeded(process::run(
+                self.toolkit.command(&arguments).env("TMPDIR", folder.path()),
+                limits,
+            )?)?;
+        }
+        Ok(Build::inspect(folder, controls, notes, product == Product::Program)?)
+    }
+
+    /// Compiles one unit in stages, or with plain nvcc where its steps are not understood.
+    fn compile(
+        &self,
+        compilation: &Compilation<'_>,
+        mut arguments: Arguments,
+        index: usize,
+        notes: &mut Notes,
+    ) -> Result<(), Stop> {
+        let output = match compilation.run(&arguments, |_| Ok(()))? {
+            Staging::Done(compiled) => {
+                notes.found.extend(compiled.found);
+                notes.ran.extend(compiled.ran);
+                notes.is_whole_program.insert(index, compiled.is_whole_program);
+                compiled.output
+            }
+            staging => {
+                if let Staging::NotUnderstood(why) = staging {
+                    if compilation.controls.iter().any(Control::needs_stages) {
+                        return Err(Stop::Invalid(Invalid::Build(format!(
+                            "controls for single loops, kernels and loads cannot be applied: {why}"
+                        ))));
+                    }
+                    notes.unstaged = Some(why);
+                }
+                arguments.extend(["--keep".into(), format!("--keep-dir={}", compilation.work.display())]);
+                arguments.extend(compilation.control_file(Tool::Nvcc)?);
+                notes.ran.push("nvcc");
+                process::run(&mut compilation.in_place(self.toolkit.command(&arguments)), compilation.limits)?
+            }
+        };
+        notes.log += &self.succeeded(output)?.text();
+        Ok(())
+    }
+
+    /// Each unit's folder with its host code, and with its device code, after the preprocessor.
+    pub(super) fn preprocess(
+        &self,
+        controls: &[Control],
+        extra: &[&str],
+        cancel: &CancelToken,
+    ) -> Result<Result<Vec<(&Path, String)>, Invalid>> {
+        let (limits, work) = (Limits::new(self.timeout, cancel), files::scratch_folder(self.scratch.path())?);
+        let output = work.path().join("output.ii");
+        let pass = |unit: &Unit, side: &[&str]| {
+            let mut arguments = unit.options.clone();
+            arguments.apply(controls);
+            // `nvcc -E` takes one architecture, and shows a .cu file as the device compiler sees it.
+            arguments.keep_newest_architecture();
+            arguments.extend([&["-E", &unit.source, "-o", &output.to_string_lossy()], side, extra].concat());
+            self.succeeded(process::run(
+                self.toolkit.command(&arguments).current_dir(&unit.folder).env("TMPDIR", work.path()),
+                &limits,
+            )?)?;
+            Ok::<_, Stop>(files::read_text(&output)?)
+        };
+        let units = self.units.iter().filter(|unit| !unit.is_ptx());
+        let passes = units.flat_map(|unit| {
+            [(unit, &["-U__CUDA_ARCH__"][..]), (unit, &[])].into_iter().take(1 + usize::from(unit.is_cuda()))
+        });
+        judge(passes.map(|(unit, side)| Ok((unit.folder.as_path(), pass(unit, side)?))).collect())
+    }
+
+    /// The sources, then the user's own headers that they include.
+    pub fn user_files(&self, cancel: &CancelToken) -> Result<Result<Vec<PathBuf>, Invalid>> {
+        Ok(self.preprocess(&[], &[], cancel)?.map(|outputs| {
+            let sources = self
+                .units
+                .iter()
+                .filter(|unit| !unit.is_generated)
+                .map(|unit| unit.folder.join(&unit.source));
+            let headers = outputs
+                .iter()
+                .flat_map(|(folder, output)| preprocessed::user_files(output, folder, &self.toolkit));
+            let mut by_real_path = IndexMap::new();
+            for file in sources.chain(headers) {
+                by_real_path.entry(file.canonicalize().ok()).or_insert(files::from_here(&file));
+            }
+            by_real_path.into_values().collect()
+        }))
+    }
+
+    /// The PTX and the cubins of a build, each with a name made from its source's.
+    pub fn device_files(&self, build: &Build) -> Vec<(String, PathBuf)> {
+        let mut named: Vec<(String, PathBuf)> = Vec::new();
+        for (index, work) in &build.notes.units {
+            let stem =
+                Path::new(&self.units[*index].source).file_stem().unwrap_or_default().to_string_lossy();
+            for (ending, file) in [".ptx", ".cubin"]
+                .into_iter()
+                .flat_map(|ending| files_ending(work, ending).into_iter().map(move |file| (ending, file)))
+            {
+                let is_taken = named.iter().any(|(name, _)| *name == format!("{stem}{ending}"));
+                named.push((
+                    if is_taken { format!("{stem}-{index}{ending}") } else { format!("{stem}{ending}") },
+                    file,
+                ));
+            }
+        }
+        named
+    }
+
+    fn succeeded(&self, output: Output) -> Result<Output, Stop> {
+        match output.end {
+            End::Exited(0) => Ok(output),
+            End::TimedOut(_) => {
+                Err(Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))))
+            }
+            _ if output.stderr.contains("No space left on device") => {
+                Err(Error::failed(format!("the disk that holds {} is full", self.scratch.path().display()))
+                    .into())
+            }
+            _ => Err(Stop::Invalid(Invalid::Build(complaint(&output)))),
+        }
+    }
+}
+
+/// The compiler's own message, from its first error on.
+pub(super) fn complaint(output: &Output) -> String {
+    const MOST_LINES: usize = 20;
+    let text = output.text();
+    let is_news = |line: &&str| {
+        !line.trim().is_empty() && !regex!(r"^ptxas info|bytes stack frame|^Error: Payload").is_match(line)
+    };
+    let lines: Vec<&str> = text.lines().filter(is_news).collect();
+    let first = lines.iter().position(|line| {
+        regex!(
+            r"(?i)\b(?:error|fatal)\b[^:]*:|undefined reference|multiple definition|cannot find|not supported"
+        )
+        .is_match(line)
+    });
+    let shown: Vec<String> = lines
+        .iter()
+        .skip(first.unwrap_or(lines.len().saturating_sub(MOST_LINES)))
+        .take(MOST_LINES)
+        .map(|line| excerpt(line))
+        .collect();
+    if shown.is_empty() { format!("it {}", output.end) } else { shown.join("\n") }
+}

@@ -1,0 +1,64 @@
+//! Finding the loops, kernels, loads and stores that a program offers for control.
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::build::{Notes, files_ending};
+use super::unit::file_name;
+use super::{Build, Builder, Product};
+use crate::cancel::CancelToken;
+use crate::controls::ptx::Module;
+use crate::controls::unroll::loop_sites;
+use crate::controls::{Site, find_loops};
+use crate::error::Result;
+use crate::files;
+
+impl Builder {
+    /// The sites of the program as written, or why it has none to offer.
+    ///
+    /// The C++ grammar finds the loops, and the compiler's line information says which of them
+    /// became device code. That sees through templates, lambdas and macros for `__device__`.
+    pub fn sites(
+        &self,
+        user_files: &[impl AsRef<Path>],
+        cancel: &CancelToken,
+    ) -> Result<Result<Vec<Site>, String>> {
+        let build = match self.build_with(&[], Product::DeviceCode, &["-lineinfo", "-w"], cancel)? {
+            Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => return Ok(Err(why)),
+            Ok(build) => build,
+            Err(invalid) => return Ok(Err(format!("with -lineinfo, the program {invalid}"))),
+        };
+        let user_files: Vec<_> =
+            user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
+        let mut sites: IndexMap<_, Site> = IndexMap::new();
+        for (index, work) in &build.notes.units {
+            let unit = &self.units()[*index];
+            for ptx in files_ending(work, ".ptx") {
+                let text = files::read(&ptx)?;
+                let module = Module::parse(&text);
+                let mut found = Vec::new();
+                for (path, lines) in module.line_use().into_iter().filter(|_| !unit.is_ptx()) {
+                    if let Some(file) =
+                        unit.folder.join(&path).canonicalize().ok().filter(|file| user_files.contains(file))
+                    {
+                        found.extend(loop_sites(
+                            &find_loops(&file_name(&path), &files::read(&file)?)?,
+                            &lines,
+                            module.arch(),
+                        ));
+                    }
+                }
+                found.extend(module.sites(build.notes.is_whole_program.get(index) == Some(&true)));
+                // One name covers each instance of a template, and each architecture.
+                for site in found {
+                    let known = sites
+                        .entry((site.setting, site.name.clone()))
+                        .or_insert_with(|| Site { unit: unit.name(), ..site.clone() });
+                    (known.arch, known.weight) = (known.arch.max(site.arch), known.weight.max(site.weight));
+                }
+            }
+        }
+        Ok(Ok(sites.into_values().collect()))
+    }
+}

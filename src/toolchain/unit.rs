@@ -1,0 +1,45 @@
+//! One source, and how it is compiled.
+
+use std::path::{Path, PathBuf};
+
+use super::Arguments;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Unit {
+    /// What `source` and `options` are relative to.
+    pub folder: PathBuf,
+    pub source: String,
+    /// With no input, output or mode among them.
+    pub options: Arguments,
+    /// Whether the source is our copy of PTX that a program generated as it ran.
+    pub is_generated: bool,
+}
+
+impl Unit {
+    pub fn is_ptx(&self) -> bool {
+        self.source.ends_with(".ptx")
+    }
+
+    /// Whether it can hold device code.
+    pub fn is_cuda(&self) -> bool {
+        self.is_ptx()
+            || self
+                .options
+                .values(&["x"])
+                .last()
+                .map_or(self.source.ends_with(".cu"), |language| language == "cu")
+    }
+
+    /// The name by which a blob says that a site must be found in this source.
+    pub fn name(&self) -> Option<String> {
+        (!self.is_generated).then(|| file_name(&self.source))
+    }
+}
+
+pub(super) fn file_name(path: impl AsRef<Path>) -> String {
+    path.as_ref().file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub(super) fn is_source(path: &str) -> bool {
+    [".cu", ".cpp", ".cc", ".cxx", ".c", ".ptx"].iter().any(|ending| path.ends_with(ending))
+}

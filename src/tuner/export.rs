@@ -1,0 +1,199 @@
+//! Writing a blob out as files that need no `tune`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::session::Session;
+use super::{Event, Observer, Tuner};
+use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
+use crate::controls::{Blob, Control, Origin, Setting, Tool, find_loops};
+use crate::error::{Error, Result};
+use crate::files;
+use crate::measure::Goal;
+use crate::text::{regex, shell_line};
+use crate::toolchain::{Arguments, check_missing_sites};
+
+const OPTIONS_FILE: &str = "nvcc.options";
+const PATCH_FILE: &str = "source.patch";
+const CONTROLS_FILE: &str = "controls.acf";
+
+/// What an export wrote.
+pub(crate) struct Export {
+    pub options_file: PathBuf,
+    /// The patch, and the folder in which it applies.
+    pub patch: Option<(PathBuf, PathBuf)>,
+    /// The tuned PTX and cubins.
+    pub code: Vec<PathBuf>,
+    /// The controls that the options and the patch leave out.
+    pub not_portable: Vec<Control>,
+    /// The stock command that builds the program, if its sources are known.
+    pub command: Option<String>,
+}
+
+/// Exports `blob` to `folder`. Sources and options that `settings` lacks are taken from the blob.
+pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Observer<'_>) -> Result<Export> {
+    let warn = |text: &str| observe(Event::Warning(text));
+    let settings = completed(settings, blob.origin())?;
+    let session = (!settings.sources.is_empty()).then(|| Session::open(&settings, observe)).transpose()?;
+    let user_files = match &session {
+        Some(session) => session.user_files()?,
+        None => blob
+            .origin()
+            .into_iter()
+            .flat_map(|origin| &origin.files)
+            .map(|file| file.path.clone().into())
+            .collect(),
+    };
+    let build = session.as_ref().map(|session| session.rebuild(blob, &user_files)).transpose()?;
+    let (patch, patch_root, unrolled) = patch(blob.controls(), &user_files)?;
+    if session.is_none() {
+        let is_lost = |control: &&Control| {
+            control.site().is_some_and(|(setting, ..)| setting == Setting::Unroll)
+                && !unrolled.contains(&control.name())
+        };
+        check_missing_sites(
+            &blob.controls().iter().filter(is_lost).collect::<Vec<_>>(),
+            settings.ignore_missing_sites,
+            warn,
+        )?;
+        warn(
+            "the blob names no sources of its own, so no PTX or cubin is written; name the sources, with their options",
+        );
+    }
+
+    files::create_folder(folder)?;
+    let save = |name: &str, bytes: &[u8]| {
+        files::write_atomically(&folder.join(name), bytes).map(|()| folder.join(name))
+    };
+    let mut flags = Arguments::parse(Tool::Nvcc, [""; 0]);
+    flags.apply(blob.controls());
+    for control in blob.controls() {
+        if let Control::Acf { stage, bytes, .. } = control {
+            let through = if *stage == Tool::Ptxas { "-Xptxas=" } else { "" };
+            flags.extend([format!("{through}--apply-controls={}", save(CONTROLS_FILE, bytes)?.display())]);
+        }
+    }
+    let quoted = |word: String| if word.contains(' ') { format!("\"{word}\"\n") } else { word + "\n" };
+    // nvcc refuses an options file with nothing in it.
+    let lines: String = flags.words().into_iter().map(quoted).collect();
+    let options_file = save(OPTIONS_FILE, if lines.is_empty() { b"\n" } else { lines.as_bytes() })?;
+    // A patch from an earlier export must not pass for part of this one.
+    let _ = fs::remove_file(folder.join(PATCH_FILE));
+    let patch =
+        (!patch.is_empty()).then(|| save(PATCH_FILE, &patch)).transpose()?.map(|file| (file, patch_root));
+
+    let code = session.iter().zip(&build).flat_map(|(session, build)| session.builder.device_files(build));
+    let project = session.as_ref().and_then(|session| session.subject.project());
+    let command = project.map(|project| {
+        let mode = project.is_ptx().then(|| "-cubin".to_owned());
+        shell_line(
+            [
+                &["nvcc".into()],
+                project.sources(),
+                &project.arguments().words(),
+                mode.as_slice(),
+                &["--options-file".into(), options_file.display().to_string()],
+            ]
+            .concat(),
+        )
+    });
+    Ok(Export {
+        code: code
+            .map(|(name, file)| {
+                protect(&folder.join(&name), &user_files).and_then(|()| save(&name, &files::read(&file)?))
+            })
+            .collect::<Result<_>>()?,
+        not_portable: blob.controls().iter().filter(|control| control.edits_ptx()).cloned().collect(),
+        options_file,
+        patch,
+        command,
+    })
+}
+
+/// Refuses to write over one of the user's own files.
+fn protect(output: &Path, user_files: &[PathBuf]) -> Result<()> {
+    match output.canonicalize() {
+        Ok(real) if user_files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == real)) => {
+            Err(Error::input(format!("the export would replace {}", output.display()))
+                .note("name another folder with --out-dir"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The settings, with the blob's own architecture, sources and options where they have none.
+fn completed(mut settings: Tuner, origin: Option<&Origin>) -> Result<Tuner> {
+    settings.goal = Some(Goal::Spills);
+    let Some(origin) = origin else { return Ok(settings) };
+    settings.arch = settings.arch.or(Some(origin.arch));
+    if settings.sources.is_empty() {
+        settings.sources = origin.sources.iter().map(PathBuf::from).collect();
+        if let Some(moved) = settings.sources.iter().find(|source| !source.exists()) {
+            return Err(Error::input(format!(
+                "the blob was tuned for {}, which is not here",
+                crate::text::excerpt(&moved.to_string_lossy())
+            ))
+            .note("name the sources after the blob"));
+        }
+    }
+    if settings.nvcc_options.is_empty() && settings.includes.is_empty() && settings.defines.is_empty() {
+        // A blob may come from anywhere, so it is trusted only with options that cannot run anything.
+        let harmless = regex!(
+            r"^(?:-[IL][\w./+@= -]+|-l[\w+.-]+|-D\w+(?:=[\w.+ -]*)?|-O[0-3]|-std=c\+\+\d\d|-rdc=true|-lineinfo|--?(?:expt-)?(?:relaxed-constexpr|extended-lambda)|--?use_fast_math|--?maxrregcount=\d+)$"
+        );
+        if !origin.nvcc_options.iter().all(|word| harmless.is_match(word)) {
+            return Err(Error::input(
+                "the blob was tuned with compiler options that are not taken from a blob",
+            )
+            .note(format!(
+                "if you trust them, add: --nvcc-options {}",
+                crate::text::excerpt(&shell_line([shell_line(&origin.nvcc_options)]))
+            )));
+        }
+        settings.nvcc_options.clone_from(&origin.nvcc_options);
+    }
+    Ok(settings)
+}
+
+/// A patch that writes the unroll factors into `user_files`, the folder in which it applies, and
+/// the names of the controls in it.
+fn patch(controls: &[Control], user_files: &[PathBuf]) -> Result<(Vec<u8>, PathBuf, Vec<String>)> {
+    let (mut edits, mut unrolled) = (Vec::new(), Vec::new());
+    for file in user_files {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        if unrolls_in(&name, controls).next().is_some() {
+            let source = files::read(file)?;
+            let loops = match_loops(find_loops(&name, &source)?, controls);
+            unrolled.extend(loops.iter().map(|(_, control)| control.name()));
+            let edited = unrolled_source(
+                &source,
+                loops.into_iter().map(|(found, control)| (found, control.value())).collect(),
+            );
+            edits.push((
+                file.canonicalize().map_err(|cause| Error::unreadable(file, &cause))?,
+                source,
+                edited,
+            ));
+        }
+    }
+    edits.retain(|(_, source, edited)| source != edited);
+
+    // `patch` does not follow `..`, so the root has to be above every file.
+    let here = files::current_folder()?;
+    let root =
+        here.ancestors().find(|root| edits.iter().all(|(file, ..)| file.starts_with(root))).unwrap_or(&here);
+    let mut patch = Vec::new();
+    for (file, source, edited) in &edits {
+        let path = file.strip_prefix(root).unwrap_or(file).display();
+        // The tab tells `patch` where a name with spaces ends.
+        patch.extend(format!("--- a/{path}\t\n+++ b/{path}\t\n").bytes());
+        patch.extend(
+            diffy::create_patch_bytes(source, edited)
+                .to_bytes()
+                .splitn(3, |byte| *byte == b'\n')
+                .nth(2)
+                .unwrap_or_default(),
+        );
+    }
+    Ok((patch, if root == here { ".".into() } else { root.into() }, unrolled))
+}

@@ -1,0 +1,166 @@
+//! Cutting a winner down to the controls that matter.
+//!
+//! A genetic search carries along whatever did no harm. Macros are left alone: without one, the
+//! rest may break the user's constraints.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::session::{Baseline, Session};
+use crate::controls::Control;
+use crate::error::Result;
+use crate::stats::{median, noise};
+use crate::toolchain::Build;
+
+/// A control that is worth less than this, or than noise can show, does nothing.
+const SMALLEST_EFFECT: f64 = 0.005;
+const FEWEST_ROUNDS: usize = 3;
+const MOST_ROUNDS: usize = 7;
+
+pub(super) struct Pruned {
+    pub build: Arc<Build>,
+    /// For each control's name, the time without it over the time with it.
+    pub slowdowns: BTreeMap<String, f64>,
+}
+
+/// `run_noise` is the relative noise of one run, as far as it is known.
+pub(super) fn prune(
+    session: &Session<'_>,
+    baseline: &Baseline,
+    winner: Arc<Build>,
+    run_noise: f64,
+) -> Result<Pruned> {
+    let pruner = Pruner { session, baseline, run_noise };
+    let (unpruned, variants) = pruner.without_inert(winner)?;
+    if variants.is_empty() {
+        return Ok(Pruned { build: unpruned, slowdowns: BTreeMap::new() });
+    }
+    session.note("Removing the controls that do nothing");
+    let mut kept = pruner.weigh(&unpruned, Arc::clone(&unpruned), variants)?;
+    while !kept.idle.is_empty() {
+        // Two controls may each do nothing only because the other is there. So all that are idle
+        // go together if the result holds up against the unpruned winner, and otherwise just one.
+        let mut shorter = pruner.attempt(&unpruned, &kept.pruned.build, &kept.idle)?;
+        if shorter.is_none() && kept.idle.len() > 1 {
+            shorter = pruner.attempt(&unpruned, &kept.pruned.build, &kept.idle[..1])?;
+        }
+        let Some(shorter) = shorter else { break };
+        kept = shorter;
+    }
+    Ok(kept.pruned)
+}
+
+/// A control's name, and the build without it, unless that fails.
+type Variant = (String, Option<Build>);
+
+struct Weighed {
+    pruned: Pruned,
+    /// The controls that do nothing, the most useless first.
+    idle: Vec<String>,
+    is_as_good: bool,
+}
+
+struct Pruner<'a> {
+    session: &'a Session<'a>,
+    baseline: &'a Baseline,
+    run_noise: f64,
+}
+
+impl Pruner<'_> {
+    fn build_without(&self, build: &Build, removals: &[&[String]]) -> Result<Vec<Option<Build>>> {
+        let without = |names: &&[String]| {
+            build.controls.iter().filter(|control| !names.contains(&control.name())).cloned().collect()
+        };
+        let lists: Vec<Vec<Control>> = removals.iter().map(without).collect();
+        Ok(self
+            .session
+            .build_all(lists.iter().map(Vec::as_slice), self.session.product())?
+            .into_iter()
+            .map(Result::ok)
+            .collect())
+    }
+
+    /// Drops the controls that change no code, which takes no run. Returns what is left, and the
+    /// build without each of its controls.
+    fn without_inert(&self, mut build: Arc<Build>) -> Result<(Arc<Build>, Vec<Variant>)> {
+        loop {
+            let names: Vec<String> =
+                build.controls.iter().filter(|control| !control.is_macro()).map(Control::name).collect();
+            let builds = self.build_without(&build, &names.chunks(1).collect::<Vec<_>>())?;
+            let is_same = |other: &Build| other.fingerprint == build.fingerprint;
+            let (inert, variants): (Vec<Variant>, Vec<Variant>) =
+                names.into_iter().zip(builds).partition(|(_, other)| other.as_ref().is_some_and(is_same));
+            let (names, builds): (Vec<String>, Vec<Option<Build>>) = inert.into_iter().unzip();
+            let all_at_once =
+                if names.len() > 1 { self.build_without(&build, &[&names])? } else { Vec::new() };
+            match all_at_once.into_iter().chain(builds).flatten().find(is_same) {
+                Some(shorter) => build = Arc::new(shorter),
+                None => return Ok((build, variants)),
+            }
+        }
+    }
+
+    /// `build` without the `idle` controls, if that is as good as `unpruned`.
+    fn attempt(&self, unpruned: &Build, build: &Build, idle: &[String]) -> Result<Option<Weighed>> {
+        let Some(shorter) = self.build_without(build, &[idle])?.pop().flatten() else { return Ok(None) };
+        let (shorter, variants) = self.without_inert(Arc::new(shorter))?;
+        Ok(Some(self.weigh(unpruned, shorter, variants)?).filter(|weighed| weighed.is_as_good))
+    }
+
+    /// Measures `build`, each of its variants and the unpruned winner, in turns.
+    fn weigh(&self, unpruned: &Build, build: Arc<Build>, variants: Vec<Variant>) -> Result<Weighed> {
+        let reference = (unpruned.fingerprint != build.fingerprint).then_some(unpruned);
+        let builds: Vec<Option<&Build>> = [Some(&*build), reference]
+            .into_iter()
+            .chain(variants.iter().map(|(_, build)| build.as_ref()))
+            .collect();
+        let samples = self.scores(&builds)?;
+        let noise = noise(samples.iter().flatten().map(Vec::as_slice));
+        let rounds = samples[0].as_ref().map_or(1, Vec::len) as f64;
+        let tolerance = if self.session.is_timed() {
+            1.0 + SMALLEST_EFFECT.max(2.0 * noise / rounds.sqrt())
+        } else {
+            1.0
+        };
+
+        let scores: Vec<Option<f64>> = samples.iter().map(|samples| samples.as_deref().map(median)).collect();
+        let ratios = variants
+            .iter()
+            .zip(&scores[2..])
+            .filter_map(|((name, _), without)| Some((name.clone(), (*without)? / scores[0]?)));
+        let mut ratios: Vec<(String, f64)> = ratios.collect();
+        ratios.sort_by(|a, b| a.1.total_cmp(&b.1));
+        let idle =
+            ratios.iter().filter(|(_, ratio)| *ratio <= tolerance).map(|(name, _)| name.clone()).collect();
+        let is_as_good =
+            scores[0].is_some_and(|score| scores[1].is_none_or(|unpruned| score <= unpruned * tolerance));
+        let slowdowns = ratios.into_iter().filter(|_| self.session.is_timed()).collect();
+        Ok(Weighed { pruned: Pruned { build, slowdowns }, idle, is_as_good })
+    }
+
+    /// The scores of each build. One that is absent or fails has none.
+    fn scores(&self, builds: &[Option<&Build>]) -> Result<Vec<Option<Vec<f64>>>> {
+        let (session, cancel) = (self.session, &self.session.settings.cancel);
+        if !session.is_timed() {
+            return Ok(builds
+                .iter()
+                .map(|build| build.map(|build| vec![session.goal.score(build.figures)]))
+                .collect());
+        }
+        let rounds =
+            ((self.run_noise / SMALLEST_EFFECT).powi(2).ceil() as usize).clamp(FEWEST_ROUNDS, MOST_ROUNDS);
+        let mut samples: Vec<Option<Vec<f64>>> =
+            builds.iter().map(|build| build.map(|_| Vec::new())).collect();
+        session.on_gpu(0, cancel, || {
+            for index in (0..builds.len()).cycle().take(rounds * builds.len()) {
+                if let (Some(build), Some(times)) = (builds[index], samples[index].take()) {
+                    samples[index] = session
+                        .time(build, self.baseline, cancel)?
+                        .ok()
+                        .map(|time| [times, vec![time]].concat());
+                }
+            }
+            Ok(samples)
+        })
+    }
+}
