@@ -73,7 +73,7 @@ const fn aggressive(
     domain: Domain,
     meaning: &'static str,
 ) -> FileOption {
-    FileOption { name, short, tools, domain, changes_results: true, weight: 1.0, meaning }
+    FileOption { changes_results: true, ..safe(name, short, tools, domain, meaning) }
 }
 
 #[rustfmt::skip]

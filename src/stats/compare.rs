@@ -1,6 +1,5 @@
 //! The confirmation: one challenger against the baseline, in interleaved pairs of runs.
 
-use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use super::{sorted, trimmed, typical};
@@ -16,10 +15,12 @@ pub(crate) enum Side {
     Challenger,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Comparison {
     pub baseline_ms: Vec<f64>,
     pub challenger_ms: Vec<f64>,
+    /// One step of the last digit of each time.
+    step_ms: f64,
 }
 
 /// How many pairs it takes to see `speedup` through `noise`.
@@ -36,9 +37,10 @@ pub(crate) fn pairs_needed(speedup: f64, noise: f64) -> usize {
 /// Runs `pairs` pairs in the order AB, BA, AB and so on, which cancels a steady drift.
 pub(crate) fn compare<E>(
     pairs: usize,
+    step_ms: f64,
     mut time: impl FnMut(Side) -> Result<f64, E>,
 ) -> Result<Comparison, E> {
-    let mut comparison = Comparison { baseline_ms: Vec::new(), challenger_ms: Vec::new() };
+    let mut comparison = Comparison { baseline_ms: Vec::new(), challenger_ms: Vec::new(), step_ms };
     for pair in 0..pairs {
         let mut order = [Side::Baseline, Side::Challenger];
         order.rotate_left(pair % 2);
@@ -78,7 +80,9 @@ impl Comparison {
             .collect();
         let mean = gaps.iter().sum::<f64>() / pairs as f64;
         let squares: f64 = gaps.iter().map(|gap| (gap - mean).powi(2)).sum();
-        let margin = (quantile * (squares / (kept * (kept - 1.0))).sqrt()).exp();
+        // Rounding is the same in every run of a steady program, so no number of runs averages it out.
+        let rounding = self.step_ms / 2.0 * (self.baseline().recip() + self.challenger().recip());
+        let margin = (quantile * (squares / (kept * (kept - 1.0))).sqrt()).hypot(rounding).exp();
         Some([self.speedup() / margin, self.speedup() * margin])
     }
 
@@ -104,7 +108,7 @@ mod tests {
             slowdown *= 1.0 + drift;
             Ok::<_, ()>(clock(slowdown * if side == Side::Baseline { speedup } else { 1.0 }))
         };
-        compare(pairs, time).unwrap()
+        compare(pairs, 0.0, time).unwrap()
     }
 
     #[test]
@@ -128,6 +132,15 @@ mod tests {
         let pairs = pairs_needed(1.03, 0.03);
         let found = (0..500).filter(|&seed| simulate(seed, pairs, 1.03, 0.0).proves_gain()).count();
         assert!(found >= 400, "{found} of 500 with {pairs} pairs");
+    }
+
+    #[test]
+    fn one_step_of_a_coarse_timer_proves_nothing() {
+        let steady = |challenger| {
+            compare(10, 1.0, |side| Ok::<_, ()>(if side == Side::Baseline { 79.0 } else { challenger }))
+                .unwrap()
+        };
+        assert!(!steady(78.0).proves_gain() && steady(76.0).proves_gain());
     }
 
     #[test]

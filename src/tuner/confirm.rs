@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use super::baseline::Baseline;
 use super::objective::Contender;
 use super::prune::{Pruned, prune};
-use super::session::{Baseline, Session};
+use super::session::Session;
 use crate::error::{Error, Result};
 use crate::search::Invalid;
 use crate::stats::{self, Comparison, Side, median};
@@ -82,12 +83,14 @@ pub(super) fn compare(
     pairs: usize,
 ) -> Result<Result<Comparison, Invalid>> {
     let cancel = &session.settings.cancel;
+    let step_ms = baseline.first_run.as_ref().map_or(0.0, |sample| sample.step_ms);
     let time = |side| match side {
         Side::Baseline => session.time_baseline(baseline).map_err(Err),
         Side::Challenger => session.time(build, baseline, cancel).map_err(Err)?.map_err(Ok),
     };
     session.on_gpu(0, cancel, || {
-        stats::compare(pairs, time).map_or_else(|stop| stop.map(Err), |comparison| Ok(Ok(comparison)))
+        stats::compare(pairs, step_ms, time)
+            .map_or_else(|stop| stop.map(Err), |comparison| Ok(Ok(comparison)))
     })
 }
 

@@ -1,5 +1,6 @@
 //! The whole flow as one call: baseline, search, race, confirm, save.
 
+mod baseline;
 mod commands;
 mod confirm;
 mod destination;

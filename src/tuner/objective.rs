@@ -6,7 +6,8 @@ use std::time::Instant;
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::session::{Baseline, Session};
+use super::baseline::Baseline;
+use super::session::Session;
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, Control};
 use crate::error::{Error, Result};

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::session::{Baseline, Session};
+use super::baseline::Baseline;
+use super::session::Session;
 use crate::controls::Control;
 use crate::error::Result;
 use crate::stats::{median, noise};
@@ -14,6 +15,10 @@ use crate::toolchain::Build;
 
 /// A control that is worth less than this, or than noise can show, does nothing.
 const SMALLEST_EFFECT: f64 = 0.005;
+/// What noise can show, in standard errors of one median. The second is the wider, or noise alone
+/// would often bring back a control that was just found idle.
+const IDLE_WITHIN: f64 = 2.0;
+const AS_GOOD_WITHIN: f64 = 3.5;
 const FEWEST_ROUNDS: usize = 3;
 const MOST_ROUNDS: usize = 7;
 
@@ -37,15 +42,20 @@ pub(super) fn prune(
     }
     session.note("Removing the controls that do nothing");
     let mut kept = pruner.weigh(&unpruned, Arc::clone(&unpruned), variants)?;
-    while !kept.idle.is_empty() {
-        // Two controls may each do nothing only because the other is there. So all that are idle
-        // go together if the result holds up against the unpruned winner, and otherwise just one.
-        let mut shorter = pruner.attempt(&unpruned, &kept.pruned.build, &kept.idle)?;
-        if shorter.is_none() && kept.idle.len() > 1 {
-            shorter = pruner.attempt(&unpruned, &kept.pruned.build, &kept.idle[..1])?;
+    // Two controls may each do nothing only because the other is there. So all that are idle go
+    // together if the result holds up against the unpruned winner, and otherwise one at a time.
+    let (mut all_at_once, mut needed) = (true, Vec::new());
+    loop {
+        let idle = kept.idle.iter().filter(|name| !needed.contains(*name)).cloned();
+        let idle: Vec<String> = idle.take(if all_at_once { usize::MAX } else { 1 }).collect();
+        if idle.is_empty() {
+            break;
         }
-        let Some(shorter) = shorter else { break };
-        kept = shorter;
+        match pruner.attempt(&unpruned, &kept.pruned.build, &idle)? {
+            Some(shorter) => kept = shorter,
+            None if idle.len() > 1 => all_at_once = false,
+            None => needed.extend(idle),
+        }
     }
     Ok(kept.pruned)
 }
@@ -117,10 +127,12 @@ impl Pruner<'_> {
         let samples = self.scores(&builds)?;
         let noise = noise(samples.iter().flatten().map(Vec::as_slice));
         let rounds = samples[0].as_ref().map_or(1, Vec::len) as f64;
-        let tolerance = if self.session.is_timed() {
-            1.0 + SMALLEST_EFFECT.max(2.0 * noise / rounds.sqrt())
-        } else {
-            1.0
+        let within = |errors: f64| {
+            if self.session.is_timed() {
+                1.0 + SMALLEST_EFFECT.max(errors * noise / rounds.sqrt())
+            } else {
+                1.0
+            }
         };
 
         let scores: Vec<Option<f64>> = samples.iter().map(|samples| samples.as_deref().map(median)).collect();
@@ -130,10 +142,13 @@ impl Pruner<'_> {
             .filter_map(|((name, _), without)| Some((name.clone(), (*without)? / scores[0]?)));
         let mut ratios: Vec<(String, f64)> = ratios.collect();
         ratios.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let idle =
-            ratios.iter().filter(|(_, ratio)| *ratio <= tolerance).map(|(name, _)| name.clone()).collect();
-        let is_as_good =
-            scores[0].is_some_and(|score| scores[1].is_none_or(|unpruned| score <= unpruned * tolerance));
+        let idle = ratios
+            .iter()
+            .filter(|(_, ratio)| *ratio <= within(IDLE_WITHIN))
+            .map(|(name, _)| name.clone())
+            .collect();
+        let is_as_good = scores[0]
+            .is_some_and(|score| scores[1].is_none_or(|unpruned| score <= unpruned * within(AS_GOOD_WITHIN)));
         let slowdowns = ratios.into_iter().filter(|_| self.session.is_timed()).collect();
         Ok(Weighed { pruned: Pruned { build, slowdowns }, idle, is_as_good })
     }

@@ -1,10 +1,11 @@
 //! What tuning and replaying share: the machine, the compiler, the program and its baseline.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Once};
+use std::sync::Once;
 
 use rayon::prelude::*;
 
+use super::baseline::Baseline;
 use super::subject::{Setup, Subject};
 use super::{Event, Observer, Tuner};
 use crate::cancel::CancelToken;
@@ -14,7 +15,7 @@ use crate::gpu::{Gpu, GpuLock, Survey};
 use crate::measure::{Goal, Request, Rules, Sample};
 use crate::search::Invalid;
 use crate::target::Arch;
-use crate::text::{excerpt, significant};
+
 use crate::toolchain::{Arguments, Build, Builder, Product, Project, check_missing_sites};
 use crate::turns::{Turn, Turns};
 
@@ -27,18 +28,12 @@ pub(super) struct Session<'a> {
     pub arch: Arch,
     /// The blob that the compiler's options named.
     pub blob: Option<Blob>,
-    survey: Survey,
-    rules: Rules,
+    pub survey: Survey,
+    /// As the user gave them, before the baseline settles the rest.
+    pub rules: Rules,
     compilers: Turns,
     gpu_lock: GpuLock,
     told_of_waiting: Once,
-}
-
-/// The program as written.
-pub(super) struct Baseline {
-    pub build: Arc<Build>,
-    /// Its first run, if it is timed. Every later run is read as that one was.
-    pub first_run: Option<Sample>,
 }
 
 impl<'a> Session<'a> {
@@ -189,16 +184,8 @@ impl<'a> Session<'a> {
         Ok(self.run(build, rules, cancel)?.map(|sample| sample.ms))
     }
 
-    /// One more run of the baseline, which has to pass.
-    pub fn time_baseline(&self, baseline: &Baseline) -> Result<f64> {
-        self.time(&baseline.build, baseline, &self.settings.cancel)?.map_err(|invalid| {
-            Error::input("the baseline passed once, but not when it was run again")
-                .note(invalid.parts().1)
-                .note("a program must pass every time in order to be tuned")
-        })
-    }
-
-    fn run(&self, build: &Build, rules: &Rules, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
+    /// One run of a build, read by `rules`.
+    pub fn run(&self, build: &Build, rules: &Rules, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
         let settings = self.settings;
         let request = |executable, arguments, environment| Request {
             executable,
@@ -216,75 +203,6 @@ impl<'a> Session<'a> {
         let arguments = vec!["-c".into(), settings.run_command.clone().unwrap_or_default()];
         let sample = request("/bin/sh".into(), arguments, tree.environment()).run(cancel)?;
         tree.check_run().or_else(|error| if sample.is_ok() { Err(error) } else { Ok(()) }).map(|()| sample)
-    }
-
-    /// Builds the program as written and, if it is to be timed, runs it once.
-    pub fn baseline(&self) -> Result<Baseline> {
-        let cancel = &self.settings.cancel;
-        let build = Arc::new(
-            self.builder
-                .build(&[], self.product(), cancel)?
-                .map_err(|invalid| self.baseline_error(&invalid))?,
-        );
-        if !self.is_timed() {
-            if build.figures.code_bytes == 0 {
-                return Err(Error::input("the program has no device code, so the compiler has no figures to improve")
-                    .note("a kernel template has to be instantiated; to time the program instead, use --objective time"));
-            }
-            self.note(format!("Baseline: {}", build.figures));
-            return Ok(Baseline { build, first_run: None });
-        }
-        let sample = self
-            .on_gpu(0, cancel, || self.run(&build, &self.rules, cancel))?
-            .map_err(|invalid| self.baseline_error(&invalid))?;
-        self.note(format!(
-            "Baseline: {} ms, read from \"{}\"",
-            significant(sample.ms),
-            excerpt(sample.line.trim())
-        ));
-        if sample.step_ms > sample.ms / 100.0 {
-            self.warn(format!("the time is printed in steps of {:.0}% of itself, which hides smaller gains; print more digits", 100.0 * sample.step_ms / sample.ms));
-        }
-        Ok(Baseline { build, first_run: Some(sample) })
-    }
-
-    fn baseline_error(&self, invalid: &Invalid) -> Error {
-        let detail = invalid.parts().1;
-        let (headline, advice) = match invalid {
-            Invalid::Build(_) if detail.contains("undefined reference to `main'") => (
-                "does not build",
-                "a file with no main can be tuned by the compiler's figures, with --objective spills",
-            ),
-            Invalid::Build(_) if detail.contains(".target") => {
-                ("does not build", "choose an architecture that the PTX allows with --arch")
-            }
-            Invalid::Build(_) => (
-                "does not build",
-                "it is the program as written; give it what it needs with -I, -D and --nvcc-options",
-            ),
-            Invalid::BuildTimeout(_) => ("took too long to build", "allow longer with --compile-timeout"),
-            Invalid::Timeout(_) => {
-                ("ran too long", "allow longer with --run-timeout, or give it less work with --exec-args")
-            }
-            Invalid::WrongResult(_) => (
-                "ran but did not pass its check",
-                "if it reports success in other words, use --pass-regex; if it has no check, --no-check",
-            ),
-            Invalid::NoScore(_) => (
-                "ran, but its time could not be read",
-                "say which number it is with --time-regex, as in --time-regex 'Kernel: ([0-9.]+) ms'",
-            ),
-            _ => ("failed when it was run", "if it needs arguments, give them with --exec-args"),
-        };
-        let error = Error::input(format!("the baseline {headline}")).note(detail);
-        let release = self.builder.toolkit().version();
-        match (invalid, &self.survey.gpu, self.survey.driver) {
-            (Invalid::Crash(_) | Invalid::WrongResult(_), Err(why), _) => error.note(advice).note(format!("no GPU was found ({why}); if it needs one, use --objective spills")),
-            (Invalid::Crash(_) | Invalid::WrongResult(_), _, Some(driver)) if driver.major() < release.major() => {
-                error.note(format!("it was built with CUDA {release}, and the driver supports only CUDA {driver}; use an older nvcc"))
-            }
-            _ => error.note(advice),
-        }
     }
 }
 

@@ -7,12 +7,13 @@ use std::time::Instant;
 
 use serde_json::json;
 
+use super::baseline::Baseline;
 use super::confirm::confirm;
 use super::destination::Destination;
 use super::objective::{Contender, CudaObjective};
 use super::outcome::SearchSummary;
 use super::prune::{Pruned, prune};
-use super::session::{Baseline, Session, failed_with_blob};
+use super::session::{Session, failed_with_blob};
 use super::{Event, Failures, Observer, Outcome, Timing, Tuner, Verdict, commands, space};
 use crate::controls::{Blob, ControlSpace, Origin, SourceFile};
 use crate::error::{Error, ErrorKind, Result};
