@@ -54,6 +54,16 @@ pub(crate) fn shell_line<T: AsRef<OsStr>>(words: impl IntoIterator<Item = T>) ->
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// Bytes as text at the same offsets, with `_` for each that is not ASCII.
+pub(crate) fn ascii_only(bytes: &[u8]) -> String {
+    bytes.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '_' }).collect()
+}
+
+/// Puts a space in place of each byte that `pattern` matches.
+pub(crate) fn blank(text: &mut String, pattern: &regex::Regex) {
+    *text = pattern.replace_all(text, |found: &regex::Captures<'_>| " ".repeat(found[0].len())).into_owned();
+}
+
 /// A number with four significant digits, and no exponent.
 pub(crate) fn significant(number: f64) -> String {
     let magnitude = if number.is_normal() { number.abs().log10().floor() as i32 } else { 0 };

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::values::{duration, split};
 use crate::error::Result;
-use crate::files::path_from_env;
+
 use crate::target::{Arch, ToolkitVersion};
-use crate::toolchain::IGNORE_VARIABLE;
+use crate::toolchain::ignores_missing_sites;
 use crate::tuner::{Fetch, Tuner};
 
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ impl CompilerOptions {
                 .fetch_toolkit
                 .map_or(Fetch::Never, |release| release.map_or(Fetch::IfMissing, Fetch::Release)),
             compile_timeout: self.compile_timeout.unwrap_or(tuner.compile_timeout),
-            ignore_missing_sites: self.ignore_missing_sites || path_from_env(IGNORE_VARIABLE).is_some(),
+            ignore_missing_sites: self.ignore_missing_sites || ignores_missing_sites(),
             ..tuner
         })
     }

@@ -12,7 +12,8 @@ use crate::files::path_from_env;
 use crate::gpu::Survey;
 use crate::process::{self, End, Limits};
 use crate::toolchain::{
-    Arguments, CONTROLS_VARIABLE, IGNORE_VARIABLE, Invocation, RECORD_VARIABLE, Toolkit, Wrapped, Wrapper,
+    Arguments, CONTROLS_VARIABLE, Invocation, RECORD_VARIABLE, Toolkit, Wrapped, Wrapper,
+    ignores_missing_sites,
 };
 
 /// A command line that is meant for a wrapped tool.
@@ -58,7 +59,7 @@ impl<'a> Call<'a> {
             toolkit: &toolkit,
             arguments,
             default_controls: path_from_env(CONTROLS_VARIABLE),
-            ignore_missing_sites: path_from_env(IGNORE_VARIABLE).is_some(),
+            ignore_missing_sites: ignores_missing_sites(),
             use_cache: records.is_some(),
         };
         let limits = || Ok(Limits::new(Duration::MAX, &super::cancel_on_signals()?));

@@ -9,7 +9,7 @@ use crate::space::{Parameter, SpaceBuilder};
 use crate::text::regex;
 
 /// Matches each comment, and each literal that could seem to hold the start of one.
-fn comments_and_literals() -> &'static regex::Regex {
+pub(super) fn comments_and_literals() -> &'static regex::Regex {
     regex!(r#"//[^\n]*|/\*(?s:.*?)\*/|R"\((?s:.*?)\)"|"(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)'"#)
 }
 

@@ -1,6 +1,7 @@
 //! Command lines of nvcc and ptxas: reading them, and setting controls on them.
 
 use crate::controls::{Control, FileOption, Tool};
+use crate::files;
 use crate::target::Arch;
 use crate::text::regex;
 
@@ -104,15 +105,35 @@ impl Arguments {
                 .any(|option| option.takes_value() && [option.name, option.short].contains(&name))
     }
 
-    /// With the flags from nvcc's environment, so that a control can take their place too.
-    pub fn with_hidden_flags(self) -> Self {
-        let [before, after] = HIDDEN_FLAGS
-            .map(|name| std::env::var(name).ok().and_then(|flags| shlex::split(&flags)).unwrap_or_default());
+    /// With the flags from nvcc's environment and from options files written out, so that they can
+    /// be seen and a control can take their place.
+    pub fn expanded(mut self) -> Self {
+        const MOST_NESTED: usize = 8;
         if self.tool == Tool::Nvcc {
-            Self::parse(Tool::Nvcc, [before, self.words(), after].concat())
-        } else {
-            self
+            let [before, after] = HIDDEN_FLAGS.map(|name| {
+                std::env::var(name).ok().and_then(|flags| shlex::split(&flags)).unwrap_or_default()
+            });
+            self = Self::parse(self.tool, [before, self.words(), after].concat());
         }
+        let read = |files: &str| {
+            files
+                .split(',')
+                .map(|file| shlex::split(&files::read_text(file.trim_matches('"').as_ref()).ok()?))
+                .collect::<Option<Vec<_>>>()
+        };
+        for _ in 0..MOST_NESTED {
+            // A file that cannot be read stays, for the tool to report.
+            let words = |argument: &Argument| {
+                argument
+                    .value
+                    .as_deref()
+                    .filter(|_| argument.is(&["optf", "options-file"]))
+                    .and_then(read)
+                    .map_or(argument.words.clone(), |files| files.concat())
+            };
+            self = Self::parse(self.tool, self.list.iter().flat_map(words));
+        }
+        self
     }
 
     pub fn tool(&self) -> Tool {
@@ -185,8 +206,7 @@ impl Arguments {
 
     /// Whether more architectures may be asked for than can be seen here.
     pub fn leaves_architecture_open(&self) -> bool {
-        self.find(&["optf", "options-file"]).is_some()
-            || self.values(ARCH_OPTIONS).any(|value| value == "native" || value.starts_with("all"))
+        self.values(ARCH_OPTIONS).any(|value| value == "native" || value.starts_with("all"))
     }
 
     /// Asks for the newest of the architectures alone.

@@ -1,12 +1,13 @@
 //! Finding the loops, kernels, loads and stores that a program offers for control.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use indexmap::IndexMap;
 
 use super::build::{Notes, files_ending};
 use super::unit::file_name;
-use super::{Build, Builder, Product};
+use super::{Build, Builder, Product, Unit};
 use crate::cancel::CancelToken;
 use crate::controls::ptx::Module;
 use crate::controls::unroll::loop_sites;
@@ -31,7 +32,7 @@ impl Builder {
         };
         let user_files: Vec<_> =
             user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
-        let mut sites: IndexMap<_, Site> = IndexMap::new();
+        let mut sites: IndexMap<_, (Site, HashSet<usize>)> = IndexMap::new();
         for (index, work) in &build.notes.units {
             let unit = &self.units()[*index];
             for ptx in files_ending(work, ".ptx") {
@@ -52,13 +53,23 @@ impl Builder {
                 found.extend(module.sites(build.notes.is_whole_program.get(index) == Some(&true)));
                 // One name covers each instance of a template, and each architecture.
                 for site in found {
-                    let known = sites
+                    let (known, holders) = sites
                         .entry((site.setting, site.name.clone()))
-                        .or_insert_with(|| Site { unit: unit.name(), ..site.clone() });
+                        .or_insert_with(|| (site.clone(), HashSet::new()));
+                    holders.insert(*index);
                     (known.arch, known.weight) = (known.arch.max(site.arch), known.weight.max(site.weight));
                 }
             }
         }
-        Ok(Ok(sites.into_values().collect()))
+        // A build is held to a site by its source's name, so every source of that name must have it.
+        let named = |name: &String| {
+            (0..self.units().len())
+                .filter(|index| self.units()[*index].name().as_ref() == Some(name))
+                .collect::<HashSet<_>>()
+        };
+        let unit = |holders: &HashSet<usize>| {
+            self.units().iter().filter_map(Unit::name).find(|name| named(name).is_subset(holders))
+        };
+        Ok(Ok(sites.into_values().map(|(site, holders)| Site { unit: unit(&holders), ..site }).collect()))
     }
 }

@@ -32,4 +32,4 @@ pub(crate) use recording::{Invocation, RECORD_VARIABLE};
 pub use toolkit::Toolkit;
 pub(crate) use tree::Tree;
 pub(crate) use unit::Unit;
-pub(crate) use wrapper::{CONTROLS_VARIABLE, IGNORE_VARIABLE, Wrapped, Wrapper, check_missing_sites};
+pub(crate) use wrapper::{CONTROLS_VARIABLE, Wrapped, Wrapper, check_missing_sites, ignores_missing_sites};

@@ -115,7 +115,7 @@ impl Project {
     }
 
     pub fn units(&self) -> Result<Vec<Unit>> {
-        let (folder, mut options) = (files::current_folder()?, self.arguments().with_hidden_flags());
+        let (folder, mut options) = (files::current_folder()?, self.arguments().expanded());
         options.keep_only_options();
         Ok(self
             .sources
@@ -131,7 +131,7 @@ impl Project {
 
     /// The options that link the units' objects.
     pub fn link_options(&self) -> Arguments {
-        let mut options = self.arguments().with_hidden_flags();
+        let mut options = self.arguments().expanded();
         options.take(&["x"]);
         options
     }

@@ -29,6 +29,7 @@ pub(crate) struct Invocation {
 impl Invocation {
     /// Leaves a record in `records`, unless the call only asks a question or preprocesses.
     pub fn record(records: &Path, toolkit: &Toolkit, arguments: &Arguments) -> Result<()> {
+        let arguments = arguments.clone().expanded();
         let makes_nothing = arguments.tool() == Tool::Nvcc
             && arguments
                 .find(&[
@@ -52,7 +53,7 @@ impl Invocation {
             tool: arguments.tool(),
             nvcc: toolkit.path().into(),
             folder: files::current_folder()?,
-            words: arguments.clone().with_hidden_flags().words(),
+            words: arguments.words(),
             ptx,
         };
         let json = serde_json::to_vec(&invocation)

@@ -153,7 +153,7 @@ fn a_staged_build_has_the_device_code_of_a_plain_one() {
 
 #[test]
 fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
-    let header = "#define DEVICE __device__\ntemplate <class T> DEVICE T sum(const T* p, int n) {\n  T s = 0;\n  for (int r = 0; r < n; ++r) PRAGMA for (int i = 0; i < n; ++i) s += p[i * r];\n#pragma unroll OLD\n  while (n--) s *= p[n];\n  return s;\n}\ninline void host(int n) { for (;n;) --n; }";
+    let header = "#define DEVICE __device__\n#define WARM(s) for (int z = 0; z < n; ++z) s *= 2;\n#define ROLL _Pragma(\"unroll OLD\")\ntemplate <class T> DEVICE T sum(const T* p, int n) {\n  T s = 0;\n  WARM(s) for (int r = 0; r < n; ++r) PRAGMA for (int i = 0; i < n; ++i) s += p[i * r];\nROLL\n  while (n--) s *= p[n];\n  return s;\n}\ninline void host(int n) { for (;n;) --n; }";
     let source = "#include \"sum.h\"\n__global__ void k(float* p, int n) { *p = sum(p, n); }";
     for toolkit in Toolkit::for_tests() {
         let program = |pragma, old| {

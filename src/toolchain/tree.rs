@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError, RwLock, RwLockReadGuard};
 use std::time::Duration;
 use std::{env, fs, io};
 
@@ -32,6 +32,8 @@ pub(crate) struct Tree {
     /// What makes a build use the wrappers.
     wrapping: Vec<(String, String)>,
     state: Mutex<State>,
+    /// Written while the project builds, which may remove folders and headers for a while.
+    files: RwLock<()>,
     scratch: TempDir,
 }
 
@@ -68,6 +70,7 @@ impl Tree {
             timeout,
             wrapping: wrapping.map(|(name, value)| (name.into(), value)).into(),
             state: Mutex::default(),
+            files: RwLock::default(),
             scratch: shell::scratch_folder()?,
         };
         files::create_folder(&tree.records())?;
@@ -160,15 +163,22 @@ impl Tree {
         }
     }
 
+    /// Keeps the project from being built, while a private compile reads its files.
+    pub fn hold_still(&self) -> RwLockReadGuard<'_, ()> {
+        self.files.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Builds the project with `controls`, unless that is how it stands.
     pub fn install(&self, controls: &[Control], cancel: &CancelToken) -> Result<Result<(), Invalid>> {
         let mut state = lock(&self.state);
         if state.installed.as_deref() == Some(controls) {
             return Ok(Ok(()));
         }
+        let _changing = self.files.write().unwrap_or_else(PoisonError::into_inner);
         let compiled = match self.build(&mut state, controls, cancel)? {
             Ok(invocations) => sources_of(&invocations),
-            Err(invalid) => return Ok(Err(invalid)),
+            // A build that stopped halfway may have left out what the next private compile needs.
+            Err(invalid) => return self.build(&mut state, &[], cancel).map(|_| Err(invalid)),
         };
         match state.sources.difference(&compiled).next() {
             Some(stale) => Err(Error::failed(format!(

@@ -18,8 +18,12 @@ use crate::text::{list, regex, tail};
 
 /// Names a controls file for every command line that names none itself.
 pub(crate) const CONTROLS_VARIABLE: &str = "TUNE_CONTROLS";
-/// Set to anything, it means `--ignore-missing-sites`.
-pub(crate) const IGNORE_VARIABLE: &str = "TUNE_IGNORE_MISSING_SITES";
+/// Set to anything but 0, it means `--ignore-missing-sites`.
+pub(super) const IGNORE_VARIABLE: &str = "TUNE_IGNORE_MISSING_SITES";
+pub(crate) fn ignores_missing_sites() -> bool {
+    std::env::var_os(IGNORE_VARIABLE).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
 /// One call of a wrapped tool.
 pub(crate) struct Wrapper<'a> {
     pub toolkit: &'a Toolkit,
@@ -43,6 +47,9 @@ impl Wrapper<'_> {
     /// `limits` is asked for only if steps are to be run, and `warn` hears of what is not applied.
     pub fn run(mut self, limits: impl FnOnce() -> Result<Limits>, warn: impl Fn(&str)) -> Result<Wrapped> {
         let (toolkit, tool) = (self.toolkit, self.arguments.tool());
+        let as_given = self.arguments.clone();
+        self.arguments = self.arguments.expanded();
+        let expanded = self.arguments.words();
         self.ignore_missing_sites |= !self.arguments.take(&["ignore-missing-sites"]).is_empty();
         if let Some(file) =
             self.default_controls.as_ref().filter(|_| self.arguments.clone().take_controls_files().is_empty())
@@ -55,7 +62,12 @@ impl Wrapper<'_> {
         }
         let has_input = self.arguments.inputs().next().is_some();
         if blob.controls().is_empty() && !self.use_cache || !has_input {
-            return Ok(Wrapped::Real(toolkit.command_as_given(&self.arguments)));
+            let is_untouched = self.arguments.words() == expanded;
+            return Ok(Wrapped::Real(if is_untouched {
+                toolkit.command_as_given(&as_given)
+            } else {
+                toolkit.command(&self.arguments)
+            }));
         }
 
         let (controls, skipped): (Vec<Control>, Vec<Control>) = blob
@@ -69,7 +81,7 @@ impl Wrapper<'_> {
                 list(skipped.iter().map(Control::name))
             ));
         }
-        self.arguments = self.arguments.with_hidden_flags();
+
         self.arguments.apply(&controls);
         let real = || Wrapped::Real(toolkit.command(&self.arguments));
         let needs_stages =
@@ -101,7 +113,7 @@ impl Wrapper<'_> {
                     "the blob's controls for single loops, kernels and loads cannot be applied to this build",
                 )
                 .note(why)
-                .note("tune with these same options, and only what can be applied is searched"))
+                .note("compile in a step of its own, or tune without -dlto"))
             }
             _ => Ok(real()),
         }
@@ -110,13 +122,21 @@ impl Wrapper<'_> {
     /// A site has to be found only in the source in which it was tuned: other files of a project
     /// are built with the same blob.
     fn check_sites(&self, controls: &[Control], found: &HashSet<String>, warn: &impl Fn(&str)) -> Result<()> {
-        let sources: Vec<String> = self.arguments.inputs().map(file_name).collect();
+        let is_ptxas = self.arguments.tool() == Tool::Ptxas;
+        // The PTX of k.cu is k.ptx.
+        let is_from = |input: &str, unit: &str| {
+            file_name(input) == unit
+                || input.ends_with(".ptx") && Path::new(input).file_stem() == Path::new(unit).file_stem()
+        };
         let missing =
             controls.iter().filter(|control| control.site().is_some() && !found.contains(&control.name()));
         let (gone, elsewhere): (Vec<_>, Vec<_>) = missing.partition(
-            |control| matches!(control, Control::Site { unit: Some(unit), .. } if sources.contains(unit)),
+            |control| matches!(control, Control::Site { unit: Some(unit), .. } if self.arguments.inputs().any(|input| is_from(input, unit))),
         );
-        if !elsewhere.is_empty() && self.arguments.builds_program() && self.default_controls.is_none() {
+        if !elsewhere.is_empty()
+            && (is_ptxas || self.arguments.builds_program())
+            && self.default_controls.is_none()
+        {
             warn(&format!(
                 "these sources do not have {}",
                 list(elsewhere.iter().map(|control| control.name()))

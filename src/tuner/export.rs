@@ -1,8 +1,8 @@
 //! Writing a blob out as files that need no `tune`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::export_folder::write_export;
 use super::session::Session;
 use super::{Event, Observer, Tuner};
 use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
@@ -61,28 +61,37 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
         );
     }
 
-    files::create_folder(folder)?;
-    let save = |name: &str, bytes: &[u8]| {
-        files::write_atomically(&folder.join(name), bytes).map(|()| folder.join(name))
-    };
+    let mut contents: Vec<(String, Vec<u8>)> = Vec::new();
     let mut flags = Arguments::parse(Tool::Nvcc, [""; 0]);
     flags.apply(blob.controls());
     for control in blob.controls() {
         if let Control::Acf { stage, bytes, .. } = control {
             let through = if *stage == Tool::Ptxas { "-Xptxas=" } else { "" };
-            flags.extend([format!("{through}--apply-controls={}", save(CONTROLS_FILE, bytes)?.display())]);
+            flags.extend([format!("{through}--apply-controls={}", folder.join(CONTROLS_FILE).display())]);
+            contents.push((CONTROLS_FILE.into(), bytes.clone()));
         }
     }
-    let quoted = |word: String| if word.contains(' ') { format!("\"{word}\"\n") } else { word + "\n" };
-    // nvcc refuses an options file with nothing in it.
-    let lines: String = flags.words().into_iter().map(quoted).collect();
-    let options_file = save(OPTIONS_FILE, if lines.is_empty() { b"\n" } else { lines.as_bytes() })?;
-    // A patch from an earlier export must not pass for part of this one.
-    let _ = fs::remove_file(folder.join(PATCH_FILE));
-    let patch =
-        (!patch.is_empty()).then(|| save(PATCH_FILE, &patch)).transpose()?.map(|file| (file, patch_root));
+    let patch_file = (!patch.is_empty()).then(|| (folder.join(PATCH_FILE), patch_root));
+    if patch_file.is_some() {
+        // The host compiler sees the pragmas in __host__ __device__ functions.
+        flags.extend(["-Xcompiler=-Wno-unknown-pragmas"]);
+        contents.push((PATCH_FILE.into(), patch));
+    }
+    let quoted = |word: String| if word.contains(' ') { format!("\"{word}\"") } else { word };
+    contents.push((
+        OPTIONS_FILE.into(),
+        (flags.words().into_iter().map(quoted).collect::<Vec<_>>().join("\n") + "\n").into(),
+    ));
+    let mut code = Vec::new();
+    for (name, file) in
+        session.iter().zip(&build).flat_map(|(session, build)| session.builder.device_files(build))
+    {
+        code.push(folder.join(&name));
+        contents.push((name, files::read(&file)?));
+    }
+    write_export(folder, &contents)?;
 
-    let code = session.iter().zip(&build).flat_map(|(session, build)| session.builder.device_files(build));
+    let options_file = folder.join(OPTIONS_FILE);
     let project = session.as_ref().and_then(|session| session.subject.project());
     let command = project.map(|project| {
         let mode = project.is_ptx().then(|| "-cubin".to_owned());
@@ -98,27 +107,12 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
         )
     });
     Ok(Export {
-        code: code
-            .map(|(name, file)| {
-                protect(&folder.join(&name), &user_files).and_then(|()| save(&name, &files::read(&file)?))
-            })
-            .collect::<Result<_>>()?,
+        code,
         not_portable: blob.controls().iter().filter(|control| control.edits_ptx()).cloned().collect(),
         options_file,
-        patch,
+        patch: patch_file,
         command,
     })
-}
-
-/// Refuses to write over one of the user's own files.
-fn protect(output: &Path, user_files: &[PathBuf]) -> Result<()> {
-    match output.canonicalize() {
-        Ok(real) if user_files.iter().any(|file| file.canonicalize().is_ok_and(|file| file == real)) => {
-            Err(Error::input(format!("the export would replace {}", output.display()))
-                .note("name another folder with --out-dir"))
-        }
-        _ => Ok(()),
-    }
 }
 
 /// The settings, with the blob's own architecture, sources and options where they have none.

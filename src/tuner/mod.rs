@@ -5,6 +5,7 @@ mod commands;
 mod confirm;
 mod destination;
 mod export;
+mod export_folder;
 mod objective;
 mod outcome;
 mod prune;

@@ -13,7 +13,7 @@ use crate::controls::{Blob, Control};
 use crate::error::{Error, Result};
 use crate::search::{Candidate, Evaluation, Invalid, Objective};
 use crate::stats::median;
-use crate::toolchain::{Build, Figures, Fingerprint};
+use crate::toolchain::{Build, Figures, Fingerprint, Tree};
 use crate::turns::lock;
 
 /// The runs of the baseline, and the most that a candidate gets, unless the user says otherwise.
@@ -104,7 +104,8 @@ impl<'a> CudaObjective<'a> {
                 .map_err(|cause| Error::failed(format!("a candidate is not hex: {cause}")))?,
         )?;
 
-        let (turn, start) = (self.session.compiler(index), Instant::now());
+        let turn = (self.session.compiler(index), self.session.subject.tree().map(Tree::hold_still));
+        let start = Instant::now();
         let build = match self.session.builder.build(blob.controls(), self.session.product(), cancel)? {
             Ok(build) => build,
             Err(invalid) => return Ok(invalid.into()),

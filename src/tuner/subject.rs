@@ -151,6 +151,10 @@ impl Subject {
         if let Self::Sources(project) = self { Some(project) } else { None }
     }
 
+    pub fn tree(&self) -> Option<&Tree> {
+        if let Self::Commands(tree) = self { Some(tree) } else { None }
+    }
+
     /// What results are named after: the first source, or the project's folder.
     pub fn stem(&self) -> Result<String> {
         let name = match self {

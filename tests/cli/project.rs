@@ -63,6 +63,30 @@ fn a_build_that_goes_around_the_wrappers_is_an_error() {
 }
 
 #[test]
+fn a_build_may_start_from_clean_each_time() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app.cu", host_program("// tune: N = 2, 3, 4, 5\n#include \"made.h\"\nms *= N;"));
+    sandbox.write("build.sh", "rm -rf build; sleep 1; mkdir build; cd build; touch made.h; nvcc -I. -arch=sm_90 ../app.cu -o ../app");
+    assert_eq!(sandbox.tune(&format!("{COMMANDS} --jobs 1 --json")).ok().json()["invalid"], 0);
+}
+
+#[test]
+fn a_winner_builds_in_a_project_with_two_sources_of_one_name() {
+    let sandbox = Sandbox::new();
+    let kernel = "__global__ void NAME(float* p, int n) {\n#pragma unroll 32\nfor (int i = 0; i < n; ++i) p[i] /= i; }";
+    sandbox.write("a/k.cu", kernel.replace("NAME", "a")).write("b/k.cu", kernel.replace("NAME", "b"));
+    let build = "--build 'for d in a b; do nvcc -arch=sm_90 -c $d/k.cu -o $d.o || exit; done'";
+    let run = sandbox
+        .tune(&format!("{build} --objective code-size --generations 1 --pool-size 4"))
+        .ok()
+        .prints("unroll k.cu:");
+    sandbox
+        .write("ship.sh", run.stdout.split_once("To build with it:\n").unwrap().1.lines().next().unwrap())
+        .run("sh", "ship.sh")
+        .ok();
+}
+
+#[test]
 fn ptx_that_a_program_compiles_as_it_runs_is_tuned() {
     let sandbox = Sandbox::new();
     sandbox.write("k.cu", crate::support::SPILLS).tune("nvcc -arch=sm_90 -ptx k.cu").ok();

@@ -80,6 +80,11 @@ fn tune_nvcc_gives_the_timed_code_however_it_is_called() {
     };
     check(&sandbox, TUNE, "nvcc --apply-controls b.bin", "");
     check(&sandbox, TUNE, "nvcc -Xptxas=--apply-controls=b.bin", "-cubin");
+    sandbox
+        .write("all.rsp", format!("--apply-controls b.bin {}", compile.replace('\'', "\"")))
+        .tune("nvcc --options-file all.rsp -cubin")
+        .ok();
+    assert_eq!(sandbox.machine_code("app.cubin"), timed);
     symlink(TUNE, sandbox.path("nvcc")).unwrap();
     check(&sandbox, "nvcc", "--apply-controls=b.bin", "-c --threads 2");
     sandbox.set("TUNE_CONTROLS", sandbox.path("b.bin"));
@@ -104,6 +109,8 @@ fn tune_ptxas_applies_what_is_left_once_there_is_ptx() {
         .says("Used")
         .says("ptxas cannot apply N, REAL, unroll:");
     assert_eq!((sandbox.machine_code("out"), sandbox.read("app.ptx")), (timed, ptx));
+    sandbox.write("gone.bin", blob(&[site("registers", "gone", "app.cu", 32)]));
+    sandbox.tune("ptxas --apply-controls gone.bin -arch=sm_90 app.ptx").refuses("registers:gone");
     assert_eq!(
         sandbox.tune("ptxas --version").ok().stdout,
         sandbox.run(TOOLKIT.path().with_file_name("ptxas"), "--version").stdout
@@ -128,13 +135,15 @@ fn diagnostics_status_and_dependency_files_stay_nvccs_own() {
             ("\n#ifdef __CUDA_ARCH__\nundeclared();\n#endif", "-c app.cu"),
             ("\nasm(\"bad;\");", "-cubin app.cu"),
             ("", "-M app.cu -MF app.d"),
+            ("", "-c app.cu -MD -odir obj -MF app.d"),
+            ("", "-lib app.cu -o libapp.a"),
         ] {
             sandbox.write("my inc/sum.h", HEADER.replace("    return s;", &format!("{fault}\nreturn s;")));
             let outcome = |program, start: &str| {
-                sandbox.write("app.d", "");
+                sandbox.write("app.d", "").write("obj/app.d", "");
                 let run = sandbox.run(program, &format!("{start} -arch=sm_90 '-Imy inc' {line}"));
                 let stderr = ptx_line.replace_all(&run.stderr, "").into_owned();
-                (run.status, run.stdout, stderr, sandbox.read("app.d"))
+                (run.status, run.stdout, stderr, sandbox.read("app.d"), sandbox.read("obj/app.d"))
             };
             assert_eq!(
                 outcome(std::path::Path::new(TUNE), "nvcc --apply-controls b.bin"),
@@ -192,6 +201,12 @@ fn an_export_takes_its_sources_and_only_harmless_options_from_the_blob() {
         .prints("source.patch")
         .prints("k.cubin");
     assert!(!export.stderr.contains("warning") && !export.stdout.contains("cannot be given"), "{export:?}");
+    sandbox
+        .write("source.patch", "mine")
+        .tune("export k_untimed_config.bin --out-dir .")
+        .refuses("would replace ./source.patch");
+    assert!(sandbox.read("source.patch") == "mine" && !sandbox.path("nvcc.options").exists());
+    sandbox.tune("export k_untimed_config.bin --out-dir out").ok();
     tune("--nvcc-options '-ccbin g++'");
     sandbox.tune("export k_untimed_config.bin --out-dir out").refuses("--nvcc-options '-ccbin g++ -Iinc'");
 }

@@ -8,7 +8,7 @@ mod names;
 use std::ops::Range;
 
 use crate::target::Arch;
-use crate::text::regex;
+use crate::text::{ascii_only, blank, regex};
 pub(crate) use lines::LineUse;
 pub(crate) use names::kernel_name;
 
@@ -48,15 +48,8 @@ struct Function {
 impl<'a> Module<'a> {
     /// Never fails: what is not understood offers no site, and is for ptxas to judge.
     pub fn parse(text: &'a [u8]) -> Self {
-        let mut code: String =
-            text.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '?' }).collect();
-        let blanks: Vec<_> = regex!(r#"//[^\n]*|/\*(?s:.*?)\*/|"[^"\n]*""#)
-            .find_iter(&code)
-            .map(|found| found.range())
-            .collect();
-        for blank in blanks {
-            code.replace_range(blank.clone(), &" ".repeat(blank.len()));
-        }
+        let mut code = ascii_only(text);
+        blank(&mut code, regex!(r#"//[^\n]*|/\*(?s:.*?)\*/|"[^"\n]*""#));
 
         let header = regex!(
             r"\.(entry|func)\s*(?:\.attribute\s*\((?:[^()]|\([^()]*\))*\)\s*)?(?:\([^)]*\)\s*)?([\w$%]+)\s*(\([^)]*\)|)((?:\.pragma\s*;|[^{;])*)([{;])"

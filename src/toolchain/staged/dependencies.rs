@@ -3,23 +3,26 @@
 use std::path::Path;
 
 use crate::toolchain::Arguments;
+use crate::toolchain::unit::file_name;
 
 /// The nvcc arguments that write to `file` just what compiling `source` with `arguments` would.
 pub(super) fn arguments_for(arguments: &Arguments, source: &str, file: &Path) -> Vec<String> {
     let mut rest = arguments.clone();
     let skips_system_headers =
         arguments.find(&["MMD", "generate-nonsystem-dependencies-with-compile"]).is_some();
-    let output = arguments.values(&["o", "output-file"]).last();
-    let target = arguments.values(&["MT", "dependency-target-name"]).last().or(output);
+    let folder = Path::new(arguments.values(&["odir", "output-directory"]).last().unwrap_or(""));
+    let object = Path::new(&file_name(source)).with_extension("o");
+    let output = folder
+        .join(arguments.values(&["o", "output-file"]).last().map_or(object.as_path(), Path::new))
+        .display()
+        .to_string();
+    let target = arguments.values(&["MT", "dependency-target-name"]).last().unwrap_or(&output);
     let phony_targets = arguments.find(&["MP", "generate-dependency-targets"]);
     rest.keep_only_options();
 
     let mode = if skips_system_headers { "-MM" } else { "-M" };
     rest.extend(
-        [mode, source, "-MF", &file.to_string_lossy()]
-            .into_iter()
-            .chain(phony_targets)
-            .chain(target.into_iter().flat_map(|target| ["-MT", target])),
+        [mode, source, "-MF", &file.to_string_lossy(), "-MT", target].into_iter().chain(phony_targets),
     );
     rest.words()
 }

@@ -42,7 +42,17 @@ impl Runner<'_> {
         for stub in made().filter(|path| path.to_string_lossy().ends_with(".stub.c")) {
             included.extend(regex!(r"(?m)^# [0-9].*|\s+").replace_all(&files::read_text(stub)?, "").bytes());
         }
-        self.run_cached(&step.replacing(&object, &host_only), Some(cache), &included)?;
+        // The assembler reads a file that `.incbin` names, and the key does not hold that.
+        let reads_more = memchr::memmem::find(
+            &files::read(Path::new(step.input(".cudafe1.cpp").unwrap_or_default()))?,
+            b".incbin",
+        )
+        .is_some();
+        self.run_cached(
+            &step.replacing(&object, &host_only),
+            if reads_more { self.compilation.caches.snapshot } else { Some(cache) },
+            &included,
+        )?;
 
         let join = [&step.words[0], "-r", "-nostdlib", &host_only, &data, "-o", &object];
         if matches!(

@@ -87,7 +87,7 @@ impl From<Error> for Stop {
 }
 
 impl Compilation<'_> {
-    /// Runs the steps. `check` sees which controls found their sites, before the output is written.
+    /// Runs the steps. `check` sees which controls found their sites, before any object or cubin is written.
     pub fn run(
         &self,
         arguments: &Arguments,
@@ -106,7 +106,14 @@ impl Compilation<'_> {
         };
         let mut runner = Runner { compilation: self, plan: &plan, compiled: &mut compiled };
         let attempt = runner.make_ptx().and_then(|steps| {
-            check(&runner.compiled.found)?;
+            // With -ptx the output is written by now, and a build system would take it as done.
+            let ptx = steps
+                .iter()
+                .filter(|step| step.kind == Kind::FrontEnd)
+                .map(|step| self.folder.join(&step.outputs[0]));
+            check(&runner.compiled.found).inspect_err(|_| {
+                ptx.filter(|file| file.is_file()).for_each(|file| drop(std::fs::remove_file(file)))
+            })?;
             runner.finish(&steps, arguments)
         });
         match attempt {

@@ -186,7 +186,9 @@ fn step(line: &str) -> Option<Step> {
         "ptxas" => (Kind::Assemble, output_if_any),
         "fatbinary" => (Kind::Fatbinary, &["--create", "--embedded-fatbin"]),
         "nvlink" => (Kind::Link, &["-o"]),
-        name if name == "ar" || name.ends_with("-ar") => (Kind::Link, &[]),
+        name if name == "ar" || name.ends_with("-ar") || name.ends_with("-print-prog-name=ar`") => {
+            (Kind::Link, &[])
+        }
         "cicc" => return None,
         _ if has("-E") && has("-x") => (Kind::Preprocess, output_if_any),
         _ if has("-c") && has("-x") && ends(".cudafe1.cpp") => (Kind::HostCompile, &["-o"]),

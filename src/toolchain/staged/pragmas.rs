@@ -11,8 +11,20 @@ use crate::controls::unroll::{match_loops, unrolls_in};
 use crate::controls::{Control, Loop, find_loops};
 use crate::error::Result;
 use crate::files;
-use crate::text::regex;
+use crate::text::{ascii_only, regex};
 use crate::toolchain::preprocessed::marker;
+use crate::toolchain::unit::file_name;
+
+/// A loop's keyword in the preprocessed code.
+struct Keyword<'a> {
+    file: &'a str,
+    line: usize,
+    word: &'a str,
+    offset: usize,
+    column: usize,
+    /// The unroll pragma that stands just before it.
+    pragma: Option<Range<usize>>,
+}
 
 /// `code` with the unroll controls applied. Each whose loop exists goes into `found`, also where
 /// the preprocessor left that loop out.
@@ -22,74 +34,80 @@ pub(super) fn unroll(
     controls: &[Control],
     found: &mut HashSet<String>,
 ) -> Result<Vec<u8>> {
-    let mut loops_of: HashMap<String, Vec<(Loop, &Control)>> = HashMap::new();
-    let (mut file, mut number) = (String::new(), 0);
-    // The loop keywords seen on this source line, which a macro may have spread over several.
-    let (mut line_seen, mut keywords_seen) = ((String::new(), 0), Vec::new());
-    // An unroll pragma that nothing has followed yet, as its place in `edited`.
-    let mut earlier_pragma: Option<Range<usize>> = None;
-    let mut edited = Vec::with_capacity(code.len());
-
-    for line in code.split_inclusive(|byte| *byte == b'\n') {
-        if let Some((named, at, _)) =
-            line.starts_with(b"# ").then(|| str::from_utf8(line).ok().and_then(marker)).flatten()
-        {
-            (file, number) = (named.into(), at);
-            if !loops_of.contains_key(named) {
-                let name = Path::new(named).file_name().unwrap_or_default().to_string_lossy();
-                let is_wanted = unrolls_in(&name, controls).next().is_some() && folder.join(named).is_file();
-                let loops = if is_wanted {
-                    match_loops(find_loops(&name, &files::read(&folder.join(named))?)?, controls)
+    let mut loops_of: HashMap<&str, Vec<(Loop, &Control)>> = HashMap::new();
+    for (file, ..) in code.split(|byte| *byte == b'\n').filter_map(marker_in) {
+        if !loops_of.contains_key(file) {
+            let (name, path) = (file_name(file), folder.join(file));
+            let is_wanted = unrolls_in(&name, controls).next().is_some() && path.is_file();
+            loops_of.insert(
+                file,
+                if is_wanted {
+                    match_loops(find_loops(&name, &files::read(&path)?)?, controls)
                 } else {
                     Vec::new()
-                };
-                found.extend(loops.iter().map(|(_, control)| control.name()));
-                loops_of.insert(named.into(), loops);
-            }
-            edited.extend_from_slice(line);
-            continue;
+                },
+            );
         }
-
-        let loops = loops_of.get(&file).map_or(&[][..], Vec::as_slice);
-        let mut copied = 0;
-        if !loops.is_empty() && !line.trim_ascii().is_empty() && !line.starts_with(b"#") {
-            if (&line_seen.0, line_seen.1) != (&file, number) {
-                (line_seen, keywords_seen) = ((file.clone(), number), Vec::new());
-            }
-            let ascii: String =
-                line.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '_' }).collect();
-            for word in regex!(r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:for|while|do)\b"#).find_iter(&ascii)
-            {
-                let nth = keywords_seen.iter().filter(|seen| *seen == word.as_str()).count();
-                keywords_seen.push(word.as_str().to_owned());
-                let is_here = |found: &Loop| {
-                    (*found.lines.start(), found.keyword, found.nth_on_line) == (number, word.as_str(), nth)
-                };
-                let Some((_, control)) = loops.iter().find(|(found, _)| is_here(found)) else { continue };
-                if let Some(pragma) =
-                    earlier_pragma.take().filter(|_| line[..word.start()].trim_ascii().is_empty())
-                {
-                    edited[pragma].fill(b' ');
-                }
-                edited.extend_from_slice(&line[copied..word.start()]);
-                edited.extend(
-                    format!(
-                        "\n#pragma unroll {}\n# {number} \"{file}\"\n{:indent$}",
-                        control.value(),
-                        "",
-                        indent = word.start().min(u16::MAX.into())
-                    )
-                    .bytes(),
-                );
-                copied = word.start();
-            }
-            earlier_pragma = None;
-        } else if line.starts_with(b"#pragma unroll") {
-            earlier_pragma =
-                Some(edited.len()..edited.len() + line.trim_ascii_end().len()).filter(|_| !loops.is_empty());
-        }
-        edited.extend_from_slice(&line[copied..]);
-        number += 1;
     }
+    loops_of.retain(|_, loops| !loops.is_empty());
+    found.extend(loops_of.values().flatten().map(|(_, control)| control.name()));
+
+    let (mut edited, mut copied) = (Vec::with_capacity(code.len()), 0);
+    for on_line in keywords(code, |file| loops_of.contains_key(file))
+        .chunk_by(|a, b| (a.file, a.line) == (b.file, b.line))
+    {
+        let wanted =
+            loops_of[on_line[0].file].iter().filter(|(found, _)| *found.lines.start() == on_line[0].line);
+        let locate = |found: &Loop| {
+            found
+                .among(&on_line.iter().filter(|keyword| keyword.word == found.keyword).collect::<Vec<_>>())
+                .copied()
+        };
+        let mut targets: Vec<_> =
+            wanted.filter_map(|(found, control)| Some((locate(found)?, control.value()))).collect();
+        targets.sort_by_key(|(keyword, _)| keyword.offset);
+        for (Keyword { file, line, offset, column, pragma, .. }, factor) in targets {
+            if let Some(pragma) = pragma.as_ref().filter(|pragma| pragma.start >= copied) {
+                edited.extend_from_slice(&code[copied..pragma.start]);
+                copied = pragma.end;
+            }
+            edited.extend_from_slice(&code[copied..*offset]);
+            edited.extend(
+                format!("\n#pragma unroll {factor}\n# {line} \"{file}\"\n{}", " ".repeat(*column)).bytes(),
+            );
+            copied = *offset;
+        }
+    }
+    edited.extend_from_slice(&code[copied..]);
     Ok(edited)
+}
+
+fn marker_in(line: &[u8]) -> Option<(&str, usize, bool)> {
+    line.starts_with(b"# ").then(|| marker(str::from_utf8(line).ok()?)).flatten()
+}
+
+/// Every loop keyword that came from a wanted file.
+fn keywords(code: &[u8], is_wanted: impl Fn(&str) -> bool) -> Vec<Keyword<'_>> {
+    let (mut keywords, mut place, mut pragma, mut start) = (Vec::new(), None, None, 0);
+    for text in code.split_inclusive(|byte| *byte == b'\n') {
+        if let Some((file, line, _)) = marker_in(text) {
+            place = is_wanted(file).then_some((file, line));
+        } else if let Some((file, line)) = place {
+            if text.starts_with(b"#pragma unroll") {
+                pragma = Some(start..start + text.trim_ascii_end().len());
+            } else if !text.starts_with(b"#") && !text.trim_ascii().is_empty() {
+                for found in regex!(r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:for|while|do)\b"#)
+                    .find_iter(&ascii_only(text))
+                {
+                    let (column, word) = (found.start(), str::from_utf8(&text[found.range()]).unwrap_or(""));
+                    let pragma = pragma.take().filter(|_| text[..column].trim_ascii().is_empty());
+                    keywords.push(Keyword { file, line, word, offset: start + column, column, pragma });
+                }
+                pragma = None;
+            }
+            place = Some((file, line + 1));
+        }
+        start += text.len();
+    }
+    keywords
 }

@@ -1,5 +1,7 @@
 //! The loops in one source file, by names that survive edits elsewhere in it.
 
+mod macros;
+
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
@@ -20,14 +22,25 @@ pub(crate) struct Loop {
     pub keyword: &'static str,
     /// The byte at which the keyword starts.
     pub offset: usize,
-    /// How often the keyword stands earlier on its line.
-    pub nth_on_line: usize,
+    /// How often the keyword stands earlier on its line, and later.
+    neighbours: (usize, usize),
+    /// Whether a call, which may be of a macro with loops of its own, stands earlier on its line.
+    follows_call: bool,
     /// From 1.
     pub lines: RangeInclusive<usize>,
 }
 
+impl Loop {
+    /// This loop, among all that have its keyword on its line once macros are expanded.
+    pub fn among<'a, T>(&self, expanded: &'a [T]) -> Option<&'a T> {
+        let (before, after) = self.neighbours;
+        expanded.get(if self.follows_call { expanded.len().checked_sub(after + 1)? } else { before })
+    }
+}
+
 /// Every loop that is written out in `source`, outer ones first. Those in macros are not.
 pub(crate) fn find_loops(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
+    let (written, source) = (source, &macros::without_macro_statements(source)[..]);
     let mut parser = Parser::new();
     let tree = parser
         .set_language(&tree_sitter_cuda::LANGUAGE.into())
@@ -35,14 +48,14 @@ pub(crate) fn find_loops(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
         .and_then(|()| parser.parse(source, None));
     let tree = tree.ok_or_else(|| Error::failed(format!("the C++ parser could not read {file_name}")))?;
 
-    let mut loops = Vec::new();
+    let mut loops: Vec<Loop> = Vec::new();
     let mut keywords_seen: HashMap<(usize, &str), usize> = HashMap::new();
     let mut names_seen: HashMap<String, usize> = HashMap::new();
     let mut cursor = tree.walk();
     loop {
         let token = cursor.node();
         if let Some(keyword) = ["for", "while", "do"].into_iter().find(|keyword| *keyword == token.kind()) {
-            let nth_on_line = count(&mut keywords_seen, (token.start_position().row, keyword));
+            let before = count(&mut keywords_seen, (token.start_position().row, keyword));
             let statement = token
                 .parent()
                 .filter(|parent| parent.start_byte() == token.start_byte() && !parent.is_error());
@@ -53,12 +66,29 @@ pub(crate) fn find_loops(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
                     earlier => format!("{name}#{}", earlier + 1),
                 };
                 let lines = statement.start_position().row + 1..=statement.end_position().row + 1;
-                loops.push(Loop { name, keyword, offset: token.start_byte(), nth_on_line, lines });
+                let start_of_line = String::from_utf8_lossy(
+                    &written[token.start_byte() - token.start_position().column..token.start_byte()],
+                );
+                let follows_call = regex!(r"(\w+)\s*\(")
+                    .captures_iter(&start_of_line)
+                    .any(|call| !["if", "for", "while"].contains(&&call[1]));
+                loops.push(Loop {
+                    name,
+                    keyword,
+                    offset: token.start_byte(),
+                    neighbours: (before, 0),
+                    follows_call,
+                    lines,
+                });
             }
         }
         if !cursor.goto_first_child() {
             while !cursor.goto_next_sibling() {
                 if !cursor.goto_parent() {
+                    for found in &mut loops {
+                        found.neighbours.1 =
+                            keywords_seen[&(found.lines.start() - 1, found.keyword)] - found.neighbours.0;
+                    }
                     return Ok(loops);
                 }
             }
@@ -100,7 +130,10 @@ fn scope<'t>(node: Node<'t>, source: &[u8]) -> String {
         "struct_specifier" | "class_specifier" | "namespace_definition" => {
             outer.child_by_field_name("name").map(|name| name.byte_range())
         }
-        "function_definition" => {
+        // Inside a function, what looks like one is a macro that opens a block.
+        "function_definition"
+            if outer.parent().is_none_or(|parent| parent.kind() != "compound_statement") =>
+        {
             // The name is the innermost declarator, under any `*`, `&` and parameter list.
             let inner = |node: &Node<'t>| {
                 if node.kind() == "reference_declarator" {
@@ -155,7 +188,26 @@ __global__ void __launch_bounds__(256) k(float* p) {
         ];
         assert_eq!(names(SOURCE), expected);
         let inner = &find_loops("k.cu", SOURCE.as_bytes()).unwrap()[1];
-        assert_eq!((inner.nth_on_line, inner.lines.clone()), (1, 4..=4));
+        assert_eq!((inner.neighbours, inner.lines.clone()), ((1, 0), 4..=4));
+    }
+
+    #[test]
+    fn macros_hide_no_loop_and_change_no_name() {
+        let source = "void host() { TIME(\n for (int h = 0; h < 2; ++h) f();\n ) }
+            __global__ void k(int n) {
+                PRAGMA_UNROLL
+                for (int a = 0; a < n; ++a) { UNROLL(4) while (n) --n; }
+                EACH(t, n) { _Pragma(\"unroll\") for (int b = 0; b < n; ++b) if (n) for (;;) {} }
+            }";
+        assert_eq!(
+            names(source),
+            [
+                "k.cu:k:for(int a=0;a<n;++a)",
+                "k.cu:k:while(n)",
+                "k.cu:k:for(int b=0;b<n;++b)",
+                "k.cu:k:for(;;)"
+            ]
+        );
     }
 
     #[test]

@@ -1,0 +1,47 @@
+//! Hiding the uses of macros that no C++ grammar can read before they are expanded.
+
+use std::ops::Range;
+
+use crate::controls::annotations::comments_and_literals;
+use crate::text::{ascii_only, blank, regex};
+
+/// `source` with spaces in place of those uses, byte for byte. Otherwise the parser would lose the
+/// loop after one, and could misread every function that follows.
+pub(super) fn without_macro_statements(source: &[u8]) -> Vec<u8> {
+    let mut code = ascii_only(source);
+    blank(&mut code, comments_and_literals());
+    blank(&mut code, regex!(r"(?m)^[ \t]*#(?:\\\r?\n|.)*"));
+
+    let mut hidden = source.to_vec();
+    for range in around_statements(&code).into_iter().chain(before_loops(&code)) {
+        hidden[range].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+    }
+    hidden
+}
+
+/// What stands between the start of a statement and a loop's keyword, as `UNROLL(4)` does.
+fn before_loops(code: &str) -> Vec<Range<usize>> {
+    let pattern = regex!(r"\b([A-Za-z_]\w*)(\s*\((?:[^();]|\([^();]*\))*\)|)\s*\b(?:for|while|do)\b");
+    let is_keyword = |word: &str| ["if", "else", "for", "while", "do", "switch", "constexpr"].contains(&word);
+    let uses = pattern.captures_iter(code).filter(|found| !is_keyword(&found[1]));
+    uses.filter_map(|found| Some(found.get(1)?.start()..found.get(2)?.end())).collect()
+}
+
+/// The insides of calls whose arguments hold statements, as those of `TIME(a(); b();)` do.
+fn around_statements(code: &str) -> Vec<Range<usize>> {
+    // Each open bracket: where its inside starts, whether it is a call, and whether it held a `;`.
+    let mut open: Vec<(usize, bool, bool)> = Vec::new();
+    let mut ranges = Vec::new();
+    for token in regex!(r"\b(?:for|if|switch|constexpr)\s*\(|[(){};]").find_iter(code) {
+        match token.as_str() {
+            ";" => open.last_mut().into_iter().for_each(|(_, _, has_statement)| *has_statement = true),
+            ")" | "}" => ranges.extend(
+                open.pop()
+                    .filter(|(_, is_call, has_statement)| *is_call && *has_statement && token.as_str() == ")")
+                    .map(|(start, ..)| start..token.start()),
+            ),
+            opener => open.push((token.end(), opener == "(", false)),
+        }
+    }
+    ranges
+}
