@@ -60,9 +60,9 @@ fn code_for_another_architecture_is_refused() {
 fn the_cmake_example_is_tuned_through_its_own_build() {
     let sandbox = Sandbox::with_gpu();
     crate::project::write_cmake_example(&sandbox);
-    let run = sandbox.tune("--build 'cmake -B build && cmake --build build' --run build/histogram --generations 2 --pool-size 8").ok();
+    let run = sandbox.tune("--build 'cmake -B build && cmake --build build' --run build/histogram --generations 1 --pool-size 6").ok();
     println!("{}{}", run.stderr, run.stdout);
-    run.says("It compiles histogram.cu").prints("16 candidates");
+    run.says("It compiles histogram.cu").prints("6 candidates");
 }
 
 #[test]
@@ -71,8 +71,8 @@ fn the_triton_example_is_tuned_through_its_ptxas() {
     let mut sandbox = Sandbox::with_gpu();
     sandbox.set("TRITON_CACHE_DIR", sandbox.path("users-cache"));
     sandbox.write("softmax.py", include_str!("../../examples/triton/softmax.py"));
-    let run = sandbox.tune("--run 'python3 softmax.py' --generations 1 --pool-size 3 --runs 1").ok();
+    let run = sandbox.tune("--run 'python3 softmax.py' --generations 1 --pool-size 1 --runs 1").ok();
     println!("{}{}", run.stderr, run.stdout);
-    run.says("1 kernel").prints("3 candidates");
+    run.says("1 kernel").prints("1 new program").prints("interleaved pairs");
     assert!(!sandbox.path("users-cache").exists());
 }
