@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use tempfile::TempDir;
 
 use super::build::{Notes, executable_in, files_ending};
-use super::staged::{Cache, Caches, Compilation, Staging};
+use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::{Arguments, Build, Toolkit, Unit, preprocessed, shell};
 use crate::cancel::CancelToken;
 use crate::controls::{Control, Tool};
@@ -20,6 +20,8 @@ use crate::text::{excerpt, regex};
 /// How far a build goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Product {
+    /// The PTX alone, with line information. It is not assembled, which crashes some releases of ptxas.
+    AnnotatedPtx,
     /// The device code alone, which needs no `main`.
     DeviceCode,
     /// Enough to tell one program from another, and the program itself if the builder can link it.
@@ -84,29 +86,16 @@ impl Builder {
         product: Product,
         cancel: &CancelToken,
     ) -> Result<Result<Build, Invalid>> {
-        self.build_with(controls, product, &[], cancel)
+        judge(self.try_build(controls, product, &Limits::new(self.timeout, cancel).in_background()))
     }
 
-    /// Like [`build`](Self::build), with `extra` options for nvcc.
-    pub(super) fn build_with(
-        &self,
-        controls: &[Control],
-        product: Product,
-        extra: &[&str],
-        cancel: &CancelToken,
-    ) -> Result<Result<Build, Invalid>> {
-        judge(self.try_build(controls, product, extra, &Limits::new(self.timeout, cancel).in_background()))
-    }
-
-    fn try_build(
-        &self,
-        controls: &[Control],
-        product: Product,
-        extra: &[&str],
-        limits: &Limits,
-    ) -> Result<Build, Stop> {
+    fn try_build(&self, controls: &[Control], product: Product, limits: &Limits) -> Result<Build, Stop> {
         let folder = files::scratch_folder(self.scratch.path())?;
         let link = self.link.as_ref().filter(|_| product == Product::Program);
+        let (until, extra) = match product {
+            Product::AnnotatedPtx => (Until::Ptx, &["-lineinfo", "-w"][..]),
+            _ => (if link.is_some() { Until::Done } else { Until::Cubins }, &[][..]),
+        };
         let caches = Caches {
             lasting: self.lasting.as_ref().or(Some(&self.snapshot)),
             snapshot: Some(&self.snapshot),
@@ -140,7 +129,7 @@ impl Builder {
                 controls,
                 limits,
                 caches,
-                device_only: link.is_none(),
+                until,
             };
             self.compile(&compilation, arguments, index, &mut notes)?;
             notes.units.push((index, work));

@@ -25,7 +25,7 @@ impl Builder {
         user_files: &[impl AsRef<Path>],
         cancel: &CancelToken,
     ) -> Result<Result<Vec<Site>, String>> {
-        let build = match self.build_with(&[], Product::DeviceCode, &["-lineinfo", "-w"], cancel)? {
+        let build = match self.build(&[], Product::AnnotatedPtx, cancel)? {
             Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => return Ok(Err(why)),
             Ok(build) => build,
             Err(invalid) => return Ok(Err(format!("with -lineinfo, the program {invalid}"))),

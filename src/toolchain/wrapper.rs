@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::build::files_ending;
-use super::staged::{Cache, Caches, Compilation, Staging};
+use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::unit::{file_name, is_source};
 use super::{Arguments, Toolkit, shell};
 use crate::cancel::CancelToken;
@@ -101,7 +101,7 @@ impl Wrapper<'_> {
             controls: &controls,
             limits: &limits,
             caches,
-            device_only: false,
+            until: Until::Done,
         };
         match compilation.run(&self.arguments, |found| self.check_sites(&controls, found, &warn))? {
             Staging::Done(compiled) => {

@@ -58,7 +58,9 @@ fn code_for_another_architecture_is_refused() {
 #[test]
 #[ignore = "needs a GPU, and CMake"]
 fn the_cmake_example_is_tuned_through_its_own_build() {
-    let sandbox = Sandbox::with_gpu();
+    let mut sandbox = Sandbox::with_gpu();
+    // nvcc's own -arch=native fails when TMPDIR holds a space.
+    sandbox.set("TMPDIR", std::env::temp_dir());
     crate::project::write_cmake_example(&sandbox);
     let run = sandbox.tune("--build 'cmake -B build && cmake --build build' --run build/histogram --generations 1 --pool-size 6").ok();
     println!("{}{}", run.stderr, run.stdout);

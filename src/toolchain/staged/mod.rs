@@ -33,6 +33,14 @@ pub(super) struct Caches<'a> {
     pub snapshot: Option<&'a Cache>,
 }
 
+/// How many of the steps are run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    Ptx,
+    Cubins,
+    Done,
+}
+
 /// One command line of nvcc or ptxas, with controls to apply.
 #[derive(Clone, Copy)]
 pub(super) struct Compilation<'a> {
@@ -45,8 +53,7 @@ pub(super) struct Compilation<'a> {
     pub controls: &'a [Control],
     pub limits: &'a Limits,
     pub caches: Caches<'a>,
-    /// Whether to stop once there are cubins.
-    pub device_only: bool,
+    pub until: Until,
 }
 
 /// What a compilation printed and did.
@@ -114,7 +121,7 @@ impl Compilation<'_> {
             check(&runner.compiled.found).inspect_err(|_| {
                 ptx.filter(|file| file.is_file()).for_each(|file| drop(std::fs::remove_file(file)))
             })?;
-            runner.finish(&steps, arguments)
+            if self.until == Until::Ptx { Ok(()) } else { runner.finish(&steps, arguments) }
         });
         match attempt {
             Ok(()) | Err(Stop::Failed) => Ok(Staging::Done(compiled)),
@@ -239,7 +246,8 @@ impl Runner<'_> {
 
     /// Runs what [`make_ptx`](Self::make_ptx) left.
     fn finish(&mut self, steps: &[Step], arguments: &Arguments) -> Result<(), Stop> {
-        let Compilation { toolkit, caches, device_only, .. } = *self.compilation;
+        let Compilation { toolkit, caches, until, .. } = *self.compilation;
+        let device_only = until == Until::Cubins;
         let mut source = None;
         for step in steps {
             match step.kind {
