@@ -69,4 +69,4 @@ pub use search::{
 pub use space::{Config, Parameter, Space, SpaceBuilder, Value};
 pub use target::{Arch, ToolkitVersion};
 pub use toolchain::Toolkit;
-pub use tuner::{Event, Outcome, Tuner, Verdict};
+pub use tuner::{Event, Outcome, TimingMode, Tuner, Verdict};

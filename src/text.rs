@@ -19,7 +19,8 @@ pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
 
 /// `1 run`, `2 runs`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let plural = if noun.ends_with("ch") { "es" } else { "s" };
+    format!("{number} {noun}{}", if number == 1 { "" } else { plural })
 }
 
 /// One line of foreign text, made short and safe for a terminal.

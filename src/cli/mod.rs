@@ -4,6 +4,7 @@ mod compiler;
 mod export;
 mod progress;
 mod show;
+mod timing;
 mod tune;
 mod values;
 mod wrap;

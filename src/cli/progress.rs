@@ -7,12 +7,16 @@ use std::time::Duration;
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
 use crate::measure::Goal;
-use crate::text::significant;
+use crate::search::DEFAULT_POOL_SIZE;
+use crate::text::{count, significant};
 use crate::tuner::{Event, Tuner};
 use crate::turns::lock;
 
-pub(super) struct Progress<'a> {
-    settings: &'a Tuner,
+/// How often a search that is bounded by time prints a plain line.
+const LINE_EVERY: Duration = Duration::from_secs(5);
+
+pub(super) struct Progress {
+    pool_size: usize,
     search: Mutex<Option<Searching>>,
 }
 
@@ -21,11 +25,14 @@ struct Searching {
     goal: Goal,
     baseline: f64,
     best: f64,
+    candidates: Option<usize>,
+    done: usize,
+    next_line: Duration,
 }
 
-impl<'a> Progress<'a> {
-    pub fn new(settings: &'a Tuner) -> Self {
-        Self { settings, search: Mutex::new(None) }
+impl Progress {
+    pub fn new(settings: &Tuner) -> Self {
+        Self { pool_size: settings.pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None) }
     }
 
     pub fn show(&self, event: Event<'_>) {
@@ -37,17 +44,35 @@ impl<'a> Progress<'a> {
         match event {
             Event::Note(text) => say(&search, text),
             Event::Warning(text) => say(&search, &format!("warning: {text}")),
-            Event::SearchStarted { goal, baseline } => {
-                let started = search.insert(Searching { bar: self.bar(), goal, baseline, best: baseline });
+            Event::SearchStarted { goal, baseline, candidates, budget } => {
+                let bar = bar(candidates, budget.unwrap_or(Duration::MAX));
+                let started = search.insert(Searching {
+                    bar,
+                    goal,
+                    baseline,
+                    best: baseline,
+                    candidates,
+                    done: 0,
+                    next_line: LINE_EVERY,
+                });
                 started.bar.set_message(self.status(started, 0));
             }
             Event::Trial(trial) => {
                 let Some(searching) = search.as_mut() else { return };
                 searching.best = searching.best.min(trial.score());
-                searching.bar.inc(1);
-                let done = searching.bar.position() as usize;
+                searching.done += 1;
+                let (done, elapsed) = (searching.done, searching.bar.elapsed());
+                searching.bar.set_position(if searching.candidates.is_some() {
+                    done as u64
+                } else {
+                    elapsed.as_secs()
+                });
                 searching.bar.set_message(self.status(searching, done));
-                if searching.bar.is_hidden() && done.is_multiple_of(self.settings.pool_size) {
+                let is_due = searching
+                    .candidates
+                    .map_or(elapsed >= searching.next_line, |_| done.is_multiple_of(self.pool_size));
+                if searching.bar.is_hidden() && is_due {
+                    searching.next_line = elapsed + LINE_EVERY;
                     let line = self.status(searching, done - 1);
                     say(&search, &line);
                 }
@@ -56,36 +81,37 @@ impl<'a> Progress<'a> {
         }
     }
 
-    fn bar(&self) -> ProgressBar {
-        let budget = self.settings.time_budget.unwrap_or(Duration::MAX);
-        let time_left = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-            let _ = match state.pos() {
-                0 => write!(out, "starting"),
-                _ => write!(
-                    out,
-                    "{:#} left",
-                    HumanDuration(state.eta().min(budget.saturating_sub(state.elapsed())))
-                ),
-            };
-        };
-        let style = ProgressStyle::with_template("{msg} [{wide_bar}] {time_left}")
-            .unwrap_or_else(|_| ProgressStyle::default_bar());
-        let candidates = self.settings.generations.saturating_mul(self.settings.pool_size);
-        let bar = ProgressBar::new(candidates as u64)
-            .with_style(style.progress_chars("=> ").with_key("time_left", time_left));
-        bar.enable_steady_tick(Duration::from_millis(250));
-        bar
-    }
-
     fn status(&self, search: &Searching, done: usize) -> String {
-        let generations = self.settings.generations;
-        let generation = (done / self.settings.pool_size + 1).min(generations);
+        let stage = search.candidates.map_or(count(search.done, "candidate"), |candidates| {
+            let generations = candidates / self.pool_size.max(1);
+            format!("Generation {}/{generations}", (done / self.pool_size.max(1) + 1).min(generations))
+        });
         let best = match search.goal {
             Goal::Time => {
                 format!("{} ms (baseline {})", significant(search.best), significant(search.baseline))
             }
             goal => format!("{} {} (baseline {})", goal.name(), search.best.floor(), search.baseline.floor()),
         };
-        format!("Generation {generation}/{generations}, best so far {best}")
+        format!("{stage}, best so far {best}")
     }
+}
+
+/// It counts candidates, or else seconds.
+fn bar(candidates: Option<usize>, budget: Duration) -> ProgressBar {
+    let time_left = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let _ = match state.pos() {
+            0 => write!(out, "starting"),
+            _ => write!(
+                out,
+                "{:#} left",
+                HumanDuration(state.eta().min(budget.saturating_sub(state.elapsed())))
+            ),
+        };
+    };
+    let style = ProgressStyle::with_template("{msg} [{wide_bar}] {time_left}")
+        .unwrap_or_else(|_| ProgressStyle::default_bar());
+    let bar = ProgressBar::new(candidates.map_or(budget.as_secs(), |candidates| candidates as u64))
+        .with_style(style.progress_chars("=> ").with_key("time_left", time_left));
+    bar.enable_steady_tick(Duration::from_millis(250));
+    bar
 }

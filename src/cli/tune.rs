@@ -8,6 +8,7 @@ use clap::ValueEnum;
 
 use super::compiler::CompilerOptions;
 use super::progress::Progress;
+use super::timing::TimingOptions;
 use super::values::{at_least_one, duration, split};
 use crate::controls::{ControlSet, ControlSpace};
 use crate::error::Result;
@@ -33,7 +34,7 @@ pub(super) struct Options {
     #[arg(required_unless_present_any = ["build", "run"], value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Search nothing: measure the baseline, and a saved blob beside it
-    #[arg(long, conflicts_with_all = ["output", "run_dir", "param", "space", "acf"])]
+    #[arg(long, conflicts_with_all = ["output", "run_dir", "param", "space", "acf", "kernel", "rtol", "atol", "cold_cache"])]
     benchmark_only: bool,
     /// The blob that --benchmark-only measures
     #[arg(long, value_name = "FILE", requires = "benchmark_only")]
@@ -42,16 +43,19 @@ pub(super) struct Options {
     /// What to minimise
     #[arg(long, value_enum, default_value = "auto", help_heading = SEARCH)]
     objective: ObjectiveName,
-    /// Pools of candidates to try [default: 10]
+    /// Pools of candidates to try [default: 10; in place, as many as fit the time budget]
     #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = SEARCH)]
     generations: Option<usize>,
     /// Candidates in each generation [default: 15]
     #[arg(long, value_name = "N", value_parser = at_least_one, help_heading = SEARCH)]
     pool_size: Option<usize>,
+    /// How candidates are proposed; random is a control
+    #[arg(long, value_enum, default_value = "genetic", help_heading = SEARCH)]
+    strategy: Strategy,
     /// The seed of the search
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = SEARCH)]
     seed: u64,
-    /// End the search after this long: seconds, or a duration such as 2m
+    /// End the search after this long: seconds, or a duration such as 2m [default in place: 60]
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = SEARCH)]
     time_budget: Option<Duration>,
     /// Compilers to run at once [default: one a core]
@@ -73,6 +77,9 @@ pub(super) struct Options {
 
     #[command(flatten)]
     compiler: CompilerOptions,
+
+    #[command(flatten)]
+    timing: TimingOptions,
 
     /// The shell command that builds the project, in place of SOURCE
     #[arg(long, value_name = "CMD", conflicts_with_all = OWN_BUILD_ONLY, help_heading = PROJECT)]
@@ -121,9 +128,16 @@ enum ObjectiveName {
     CodeSize,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Strategy {
+    Genetic,
+    Random,
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum ControlSetName {
     None,
+    Ptx,
     Portable,
     Default,
     Aggressive,
@@ -149,7 +163,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
 impl Options {
     fn into_tuner(self) -> Result<Tuner> {
         let macros = self.macros()?;
-        let mut defaults = self.compiler.configure(Tuner::new(self.sources))?;
+        let mut defaults = self.timing.configure(self.compiler.configure(Tuner::new(self.sources))?)?;
         defaults
             .nvcc_options
             .extend(self.apply_controls.iter().map(|file| format!("--apply-controls={file}")));
@@ -167,12 +181,14 @@ impl Options {
             },
             controls: match self.controls {
                 ControlSetName::None => ControlSet::None,
+                ControlSetName::Ptx => ControlSet::Ptx,
                 ControlSetName::Portable => ControlSet::Portable,
                 ControlSetName::Default => ControlSet::Default,
                 ControlSetName::Aggressive => ControlSet::Aggressive,
             },
-            generations: self.generations.unwrap_or(defaults.generations),
-            pool_size: self.pool_size.unwrap_or(defaults.pool_size),
+            generations: self.generations,
+            pool_size: self.pool_size,
+            is_random: self.strategy == Strategy::Random,
             seed: self.seed,
             time_budget: self.time_budget,
             jobs: self.jobs.unwrap_or(defaults.jobs),

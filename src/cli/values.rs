@@ -13,6 +13,13 @@ pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
     text.parse().map(NonZero::get).map_err(|_| "expected a whole number, 1 or more")
 }
 
+pub(super) fn not_negative(text: &str) -> Result<f64, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
+        .ok_or("expected a number, 0 or more")
+}
+
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse().map_or_else(
         |_| humantime::parse_duration(text).ok(),

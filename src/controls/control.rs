@@ -80,6 +80,11 @@ impl Control {
             || matches!(self, Self::Acf { stage: Tool::Ptxas, .. })
     }
 
+    /// Whether it leaves the front end's output as it is. nvcc gives a register cap to that too.
+    pub fn follows_front_end(&self) -> bool {
+        self.edits_ptx() || self.option().is_some_and(|(option, _)| option.tools == [Tool::Ptxas])
+    }
+
     /// Checks that the control is one we know, and that nothing in it can reach the shell through
     /// which nvcc runs its steps, or split into a second argument.
     pub fn check(&self) -> Result<()> {

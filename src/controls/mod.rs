@@ -24,5 +24,5 @@ pub(crate) use loops::{Loop, find_loops};
 pub(crate) use options::{FileOption, Tool};
 pub(crate) use origin::{Origin, SourceFile};
 pub(crate) use site::{Setting, Site};
-pub(crate) use space::Offer;
 pub use space::{ControlSet, ControlSpace};
+pub(crate) use space::{Offer, macro_controls};

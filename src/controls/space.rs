@@ -22,6 +22,8 @@ pub enum ControlSet {
     None,
     /// Those of `Default` that stock nvcc can be given, as options and a patch.
     Portable,
+    /// Those of `Default` that need only ptxas to be run again, and so are the quickest to try.
+    Ptx,
     /// Those that do not change what a program computes.
     #[default]
     Default,
@@ -35,6 +37,7 @@ impl ControlSet {
         match self {
             Self::None => false,
             Self::Portable => !changes_results && !control.edits_ptx(),
+            Self::Ptx => !changes_results && control.follows_front_end(),
             Self::Default => !changes_results,
             Self::Aggressive => true,
         }
@@ -160,12 +163,18 @@ impl ControlSpace {
         self.choices.values().map(Vec::as_slice)
     }
 
+    /// The parameters whose every change runs the front end again.
+    pub(crate) fn before_front_end(&self) -> impl Iterator<Item = &str> {
+        let early = self.choices.iter().filter(|(_, controls)| !controls[0].follows_front_end());
+        early.map(|(name, _)| name.as_str())
+    }
+
     pub(crate) fn check_macro(parameter: &Parameter) -> Result<()> {
         macro_controls(parameter).try_for_each(|control| control.check())
     }
 }
 
-fn macro_controls(parameter: &Parameter) -> impl Iterator<Item = Control> {
+pub(crate) fn macro_controls(parameter: &Parameter) -> impl Iterator<Item = Control> {
     parameter.values.iter().map(|value| Control::Macro { name: parameter.name.clone(), value: value.clone() })
 }
 

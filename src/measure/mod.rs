@@ -1,6 +1,7 @@
 //! Timing and checking a build.
 
 mod goal;
+pub(crate) mod in_place;
 mod pattern;
 mod program;
 mod time;

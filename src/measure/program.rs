@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
-use super::time::TimeRule;
+use super::time::{Reading, TimeRule};
 use super::verdict::{self, Check};
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::process::{self, End, Limits};
+use crate::process::{self, End, Limits, Output};
 use crate::search::Invalid;
 use crate::text::regex;
 
@@ -29,7 +29,8 @@ pub(crate) struct Request {
 /// How a program's output is read. What the user left open is learnt from the first run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Rules {
-    time: TimeRule,
+    /// None for a program that is timed by the total of its kernels.
+    time: Option<TimeRule>,
     checking: Checking,
 }
 
@@ -37,6 +38,8 @@ pub(crate) struct Rules {
 enum Checking {
     Off,
     Usual,
+    /// No pass is expected.
+    Silent,
     Pattern(Pattern),
     Learnt(Check),
 }
@@ -64,18 +67,66 @@ impl Rules {
             return Err(Error::input("--pass-regex matches empty output, so it would pass anything")
                 .note("to tune with no check, use --no-check"));
         }
-        Ok(Self { time: TimeRule::new(time_regex)?, checking })
+        Ok(Self { time: Some(TimeRule::new(time_regex)?), checking })
     }
 
-    fn read(&self, output: &str) -> Result<Sample, Invalid> {
+    /// These rules without the demand that `failure` broke, unless the user made it.
+    pub fn excusing(&self, failure: &Invalid) -> Option<Self> {
+        match (failure, &self.checking) {
+            (Invalid::WrongResult(_), Checking::Usual) => {
+                Some(Self { checking: Checking::Silent, ..self.clone() })
+            }
+            (Invalid::NoScore(_), _) if self.time.as_ref()?.is_open() => Some(self.without_timer()),
+            _ => None,
+        }
+    }
+
+    pub fn without_timer(&self) -> Self {
+        Self { time: None, ..self.clone() }
+    }
+
+    pub fn has_timer(&self) -> bool {
+        self.time.is_some()
+    }
+
+    /// Whether a run that passes these learnt rules has vouched for its result.
+    pub fn has_verdict(&self) -> bool {
+        matches!(&self.checking, Checking::Learnt(check) if check.needs_pass())
+    }
+
+    /// Reads a finished run. `kernels_ms` is the total time of its kernels, if that was measured.
+    pub fn judge(&self, output: &Output, kernels_ms: Option<f64>) -> Result<Sample, Invalid> {
+        let text = regex!(r"\x1b\[[0-9;?]*[A-Za-z]")
+            .replace_all(&output.text(), "")
+            .replace("\r\n", "\n")
+            .replace('\r', "\n");
+        match (output.end, verdict::failures(&output.stdout).next()) {
+            (End::Exited(0), _) => self.read(&text, kernels_ms),
+            (End::TimedOut(_), _) => Err(Invalid::Timeout(format!("it {}", output.end))),
+            (End::Exited(_), Some(_)) => {
+                Err(Invalid::WrongResult(format!("it {}; {}", output.end, verdict::ending(&text))))
+            }
+            _ => Err(Invalid::Crash(format!("it {}; {}", output.end, verdict::ending(&text)))),
+        }
+    }
+
+    fn read(&self, output: &str, kernels_ms: Option<f64>) -> Result<Sample, Invalid> {
         let checking = match &self.checking {
             Checking::Off => Ok(Checking::Off),
             Checking::Usual => Check::learn(None, output).map(Checking::Learnt),
+            Checking::Silent => Check::learn_silence(output).map(Checking::Learnt),
             Checking::Pattern(pattern) => Check::learn(Some(&pattern.0), output).map(Checking::Learnt),
             Checking::Learnt(check) => check.judge(output).map(|()| self.checking.clone()),
         };
         let checking = checking.map_err(Invalid::WrongResult)?;
-        let (reading, time) = self.time.read(output).map_err(Invalid::NoScore)?;
+        let (reading, time) = match (kernels_ms, &self.time) {
+            (Some(ms), time) if ms > 0.0 => {
+                Ok((Reading { ms, step_ms: 0.0, line: String::new() }, time.clone()))
+            }
+            (None, Some(time)) => time.read(output).map(|(reading, time)| (reading, Some(time))),
+            _ => Err("it launched no kernel".into()),
+        }
+        .map_err(Invalid::NoScore)?;
         Ok(Sample {
             ms: reading.ms,
             step_ms: reading.step_ms,
@@ -92,18 +143,7 @@ impl Request {
             Command::new(&self.executable).args(&self.arguments).envs(self.environment.iter().cloned()),
             &Limits::new(self.timeout, cancel),
         )?;
-        let text = regex!(r"\x1b\[[0-9;?]*[A-Za-z]")
-            .replace_all(&output.text(), "")
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
-        Ok(match (output.end, verdict::failures(&output.stdout).next()) {
-            (End::Exited(0), _) => self.rules.read(&text),
-            (End::TimedOut(_), _) => Err(Invalid::Timeout(format!("it {}", output.end))),
-            (End::Exited(_), Some(_)) => {
-                Err(Invalid::WrongResult(format!("it {}; {}", output.end, verdict::ending(&text))))
-            }
-            _ => Err(Invalid::Crash(format!("it {}; {}", output.end, verdict::ending(&text)))),
-        })
+        Ok(self.rules.judge(&output, None))
     }
 }
 

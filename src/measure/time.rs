@@ -60,6 +60,11 @@ impl TimeRule {
         Ok(Self { place: pattern.map_or(Place::Open, Place::Pattern), has_decimal_comma: None })
     }
 
+    /// Whether it is still to be found out where the time is.
+    pub fn is_open(&self) -> bool {
+        matches!(self.place, Place::Open)
+    }
+
     /// The time in `output`, and the rule by which later runs are read.
     pub fn read(&self, output: &str) -> Result<(Reading, Self), String> {
         let all = || output.lines().flat_map(times_on);

@@ -31,6 +31,17 @@ impl Check {
         check.judge(output).map(|()| check)
     }
 
+    /// The same for a program that prints no verdict, and so can only show that it failed.
+    pub fn learn_silence(output: &str) -> Result<Self, String> {
+        let usual_errors = about_errors(output).map(wording).collect();
+        let check = Self { pass: None, passes: 0, harmless: Vec::new(), usual_errors };
+        check.judge(output).map(|()| check)
+    }
+
+    pub fn needs_pass(&self) -> bool {
+        self.passes > 0
+    }
+
     pub fn judge(&self, output: &str) -> Result<(), String> {
         let failures = failures(output).filter(|line| !self.harmless.iter().any(|harmless| harmless == line));
         let new_errors = about_errors(output).filter(|line| !self.usual_errors.contains(&wording(line)));

@@ -5,7 +5,8 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use crate::controls::Blob;
-use crate::tuner::{Outcome, Timing};
+use crate::stats::Comparison;
+use crate::tuner::{InPlaceSummary, Outcome, Timing};
 
 pub(crate) fn outcome(outcome: &Outcome) -> Value {
     let search = outcome.search.as_ref();
@@ -14,12 +15,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         Some((json!(group.first.invalid())["cause"].as_str()?.to_owned(), json!(group.count)))
     });
     let comparison = match &outcome.timing {
-        Timing::Compared(comparison) => json!({
-            "baseline_ms": comparison.baseline_ms,
-            "challenger_ms": comparison.challenger_ms,
-            "speedup": comparison.speedup(),
-            "interval": comparison.interval(),
-        }),
+        Timing::Compared(comparison) => compared(comparison),
         _ => Value::Null,
     };
     json!({
@@ -28,6 +24,8 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "best": outcome.best_ms(),
         "speedup": outcome.speedup(),
         "interval": outcome.interval(),
+        "timer": outcome.origin.is_timed().then_some(if outcome.times_kernels { "kernels" } else { "program" }),
+        "kernel_speedup": outcome.kernel_speedup(),
         "verified": outcome.is_checked && outcome.origin.is_timed(),
         "params": outcome.blob().params(),
         "slowdowns": outcome.blob().slowdowns(),
@@ -40,7 +38,26 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
         "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},
         "comparison": comparison,
+        "in_place": outcome.in_place.as_ref().map(in_place),
         "conditions": outcome.origin,
+    })
+}
+
+fn compared(comparison: &Comparison) -> Value {
+    json!({
+        "baseline_ms": comparison.baseline_ms,
+        "challenger_ms": comparison.challenger_ms,
+        "speedup": comparison.speedup(),
+        "interval": comparison.interval(),
+    })
+}
+
+fn in_place(summary: &InPlaceSummary) -> Value {
+    json!({
+        "kernels": summary.kernels,
+        "comparison": summary.comparison.as_ref().map(compared),
+        "unverified": summary.unverified,
+        "tolerance": summary.tolerance,
     })
 }
 

@@ -2,9 +2,9 @@
 
 use super::Table;
 use crate::stats::Comparison;
-use crate::text::{count, significant};
+use crate::text::{count, list, significant};
 use crate::toolchain::Figures;
-use crate::tuner::{Outcome, Timing, Verdict};
+use crate::tuner::{InPlaceSummary, Outcome, Timing, Verdict};
 
 pub(crate) fn render(outcome: &Outcome) -> String {
     let mut table = Table::default();
@@ -26,6 +26,10 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         (Timing::Compared(comparison), _) => table.row("speedup", speedup(comparison)),
         _ => {}
     }
+    if outcome.times_kernels {
+        table.row("timer", "the total of the kernels' times in one run");
+    }
+    outcome.in_place.iter().for_each(|summary| in_place(&mut table, summary));
     if outcome.best_figures.is_some() {
         table.row("controls", &outcome.blob);
     }
@@ -51,9 +55,32 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {
         ""
     } else {
-        " (unverified: no result was checked)"
+        if outcome.in_place.as_ref().is_some_and(|summary| summary.unverified.is_some()) {
+            " (unverified: not every result was checked)"
+        } else {
+            " (unverified: no result was checked)"
+        }
     };
     format!("{}{unverified}\n{}", headline(outcome), table.0)
+}
+
+fn in_place(table: &mut Table, summary: &InPlaceSummary) {
+    if let Some(comparison) = &summary.comparison {
+        let [before, after] = [comparison.baseline(), comparison.challenger()].map(significant);
+        table.row(
+            "kernels",
+            format!("{}\n{before} ms to {after} ms in one run of the program", speedup(comparison)),
+        );
+    }
+    let how =
+        summary.tolerance.map_or("bit for bit".into(), |tolerance| format!("with floats within {tolerance}"));
+    match summary.unverified.as_deref() {
+        Some([]) => table.row("outputs", format!("compared with the baseline's, {how}")),
+        Some(kernels) => {
+            table.row("outputs", format!("not fully compared for {}; otherwise {how}", list(kernels)))
+        }
+        None => {}
+    }
 }
 
 fn headline(outcome: &Outcome) -> String {

@@ -18,6 +18,9 @@ use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::space::Point;
 
+/// A smaller share of the best score is no gain to a search that may have stalled.
+const SMALLEST_GAIN: f64 = 0.005;
+
 /// A proposed point, and its cost once that is known.
 struct InFlight {
     point: Point,
@@ -35,6 +38,8 @@ pub(super) struct Driver<'a, S> {
     stop: CancelToken,
     window: VecDeque<InFlight>,
     proposed: usize,
+    /// The latest gain among the scores that were told: how many were proposed by then, and its cost.
+    gain: Option<(usize, f64)>,
     fault: Option<Error>,
     result: SearchResult,
 }
@@ -49,6 +54,7 @@ impl<'a, S: Strategy> Driver<'a, S> {
             stop: search.cancel.child(),
             window: VecDeque::new(),
             proposed: 0,
+            gain: None,
             fault: None,
             result,
         }
@@ -59,7 +65,7 @@ impl<'a, S: Strategy> Driver<'a, S> {
         objective: &impl Objective,
         mut observe: impl FnMut(&Trial),
     ) -> Result<SearchResult> {
-        let workers = self.search.workers.min(self.search.pool_size);
+        let workers = self.search.workers.min(self.search.window());
         let pool = rayon::ThreadPoolBuilder::new().num_threads(workers).build();
         let pool = pool.map_err(|cause| Error::failed(format!("cannot start {workers} workers: {cause}")))?;
         let deadline = self.search.time_budget.and_then(|budget| Instant::now().checked_add(budget));
@@ -105,13 +111,17 @@ impl<'a, S: Strategy> Driver<'a, S> {
         let budget = self.search.generations.saturating_mul(self.search.pool_size);
         if self.proposed == budget
             || self.stop.is_cancelled()
-            || self.result.stop_reason == StopReason::Exhausted
+            || self.result.stop_reason != StopReason::Completed
         {
             return None;
         }
-        if self.window.len() == self.search.pool_size {
+        if self.window.len() == self.search.window() {
             let cost = self.window.front()?.cost?;
             self.strategy.tell(self.window.pop_front()?.point, cost);
+            if self.has_stalled(cost) {
+                self.result.stop_reason = StopReason::Stalled;
+                return None;
+            }
         }
         let Some(point) = self.strategy.ask() else {
             self.result.stop_reason = StopReason::Exhausted;
@@ -127,6 +137,14 @@ impl<'a, S: Strategy> Driver<'a, S> {
         self.window.push_back(InFlight { point, cost: None });
         self.proposed += 1;
         Some(candidate)
+    }
+
+    fn has_stalled(&mut self, cost: Option<f64>) -> bool {
+        let is_gain =
+            |cost: &f64| self.gain.is_none_or(|(_, best)| *cost < best - SMALLEST_GAIN * best.abs());
+        self.gain = cost.filter(is_gain).map(|cost| (self.proposed, cost)).or(self.gain);
+        let found_at = self.gain.map_or(0, |(proposed, _)| proposed);
+        self.search.patience.is_some_and(|patience| self.proposed - found_at >= patience.max(found_at))
     }
 
     fn record(

@@ -5,6 +5,8 @@ use std::collections::HashSet;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
+use super::Search;
+use super::reuse::Reuse;
 use crate::space::{Gene, Point, Space};
 
 const TOURNAMENT_SIZE: usize = 3;
@@ -28,12 +30,46 @@ pub(super) struct Genetic<'a> {
     elite: Vec<(f64, Point)>,
     proposed: HashSet<Point>,
     told: usize,
+    /// Whether scores are ignored, which makes every point a random one.
+    is_blind: bool,
+    reuse: Reuse,
 }
 
 impl<'a> Genetic<'a> {
-    pub fn new(space: &'a Space, seed: u64, pool_size: usize, mutation_rate: f64) -> Self {
-        let rng = ChaCha8Rng::seed_from_u64(seed);
-        Self { space, rng, pool_size, mutation_rate, elite: Vec::new(), proposed: HashSet::new(), told: 0 }
+    pub fn new(search: &'a Search) -> Self {
+        Self {
+            space: &search.space,
+            rng: ChaCha8Rng::seed_from_u64(search.seed),
+            pool_size: search.pool_size,
+            mutation_rate: search.mutation_rate,
+            elite: Vec::new(),
+            proposed: HashSet::new(),
+            told: 0,
+            is_blind: search.is_random,
+            reuse: Reuse::new(&search.space, &search.costly),
+        }
+    }
+
+    fn new_point(&mut self) -> Option<Point> {
+        let has_parents = !self.elite.is_empty() && self.told * 2 >= self.pool_size;
+        let child = if has_parents { self.breed() } else { None };
+        child.or_else(|| self.space.sample(&mut self.rng, |point| !self.proposed.contains(point)))
+    }
+
+    /// A new point that costs little: it shares its costly genes with a parent or a recent point.
+    fn cheap_point(&mut self) -> Option<Point> {
+        let mut point = self.new_point()?;
+        for _ in 0..BREEDING_TRIES {
+            if self.reuse.admits(&point) {
+                break;
+            }
+            let parent = (!self.elite.is_empty() && self.rng.random_bool(0.5)).then(|| self.select());
+            self.reuse.graft(&mut point, parent.map(|parent| &self.elite[parent].1), &mut self.rng);
+            if self.proposed.contains(&point) || !self.space.allows(&point) {
+                point = self.new_point()?;
+            }
+        }
+        Some(point)
     }
 
     /// The place in the elite of a tournament's winner.
@@ -82,17 +118,15 @@ impl<'a> Genetic<'a> {
 
 impl Strategy for Genetic<'_> {
     fn ask(&mut self) -> Option<Point> {
-        let has_parents = !self.elite.is_empty() && self.told * 2 >= self.pool_size;
-        let child = if has_parents { self.breed() } else { None };
-        let point =
-            child.or_else(|| self.space.sample(&mut self.rng, |point| !self.proposed.contains(point)))?;
+        let point = self.cheap_point()?;
+        self.reuse.record(&point);
         self.proposed.insert(point.clone());
         Some(point)
     }
 
     fn tell(&mut self, point: Point, cost: Option<f64>) {
         self.told += 1;
-        let Some(cost) = cost else { return };
+        let Some(cost) = cost.filter(|_| !self.is_blind) else { return };
         match self.elite.binary_search_by(|(other, _)| other.total_cmp(&cost)) {
             // Equal costs mostly come from one program under two configs. Keeping only the simpler
             // stops copies from crowding out the rest.

@@ -5,6 +5,7 @@ mod genetic;
 mod journal;
 mod objective;
 mod results;
+mod reuse;
 
 use std::fmt;
 use std::path::PathBuf;
@@ -62,6 +63,10 @@ pub struct Search {
     mutation_rate: f64,
     seed: u64,
     workers: usize,
+    in_flight: Option<usize>,
+    costly: Vec<String>,
+    patience: Option<usize>,
+    is_random: bool,
     time_budget: Option<Duration>,
     cancel: CancelToken,
     encoder: Encoder,
@@ -80,6 +85,10 @@ impl Search {
             mutation_rate: DEFAULT_MUTATION_RATE,
             seed: 0,
             workers: 1,
+            in_flight: None,
+            costly: Vec::new(),
+            patience: None,
+            is_random: false,
             time_budget: None,
             cancel: CancelToken::new(),
             encoder: Encoder(Arc::new(|config| json!(config).to_string().into_bytes())),
@@ -139,6 +148,26 @@ impl Search {
         Self { journal: Some(path.into()), ..self }
     }
 
+    /// Has this many candidates in flight, in place of one pool, so that a slow one holds up no worker.
+    pub(crate) fn in_flight(self, candidates: usize) -> Self {
+        Self { in_flight: Some(candidates), ..self }
+    }
+
+    /// Changes these parameters seldom, and tries each setting of them with many of the rest.
+    pub(crate) fn costly<'a>(self, names: impl IntoIterator<Item = &'a str>) -> Self {
+        Self { costly: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Stops after this many trials with no gain, if that is also as many as it took to find the best.
+    pub(crate) fn patience(self, trials: usize) -> Self {
+        Self { patience: Some(trials), ..self }
+    }
+
+    /// Draws every candidate at random, as a control.
+    pub(crate) fn random(self) -> Self {
+        Self { is_random: true, ..self }
+    }
+
     /// Says in the journal's header what is being tuned.
     pub(crate) fn subject(self, subject: serde_json::Value) -> Self {
         Self { subject, ..self }
@@ -177,7 +206,8 @@ impl Search {
         }
         let settings = json!({
             "seed": self.seed,
-            "generations": self.generations,
+            "strategy": if self.is_random { "random" } else { "genetic" },
+            "generations": (self.generations < usize::MAX).then_some(self.generations),
             "pool_size": self.pool_size,
             "mutation_rate": self.mutation_rate,
             "maximize": self.maximize,
@@ -187,8 +217,11 @@ impl Search {
             .as_ref()
             .map(|path| journal::Journal::create(path, settings, &self.subject))
             .transpose()?;
-        let strategy = genetic::Genetic::new(&self.space, self.seed, self.pool_size, self.mutation_rate);
-        driver::Driver::new(self, strategy, journal).run(objective, observe)
+        driver::Driver::new(self, genetic::Genetic::new(self), journal).run(objective, observe)
+    }
+
+    fn window(&self) -> usize {
+        self.in_flight.unwrap_or(self.pool_size)
     }
 
     /// A valid trial's score, turned so that lower is better.

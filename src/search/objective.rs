@@ -105,6 +105,19 @@ pub enum Invalid {
 }
 
 impl Invalid {
+    /// Says where the failure was, before its detail.
+    pub(crate) fn at(mut self, place: &str) -> Self {
+        let (Self::Build(detail)
+        | Self::BuildTimeout(detail)
+        | Self::Crash(detail)
+        | Self::Timeout(detail)
+        | Self::WrongResult(detail)
+        | Self::NoScore(detail)
+        | Self::Panic(detail)) = &mut self;
+        *detail = format!("{place}, {detail}");
+        self
+    }
+
     /// The kind of failure in words, and the detail.
     pub(crate) fn parts(&self) -> (&'static str, &str) {
         match self {

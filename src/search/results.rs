@@ -58,6 +58,8 @@ pub enum StopReason {
     Exhausted,
     /// The time budget ran out.
     OutOfTime,
+    /// Nothing better had been found for long.
+    Stalled,
     /// The cancel token was set.
     Cancelled,
 }

@@ -183,6 +183,13 @@ impl Arguments {
         taken
     }
 
+    /// The words that choose the host compiler and the architecture.
+    pub fn choice_of_machine(&self) -> Vec<String> {
+        let host = ["ccbin", "compiler-bindir", "allow-unsupported-compiler"];
+        let chosen = self.list.iter().filter(|argument| argument.is(&host) || argument.is(ARCH_OPTIONS));
+        chosen.flat_map(|argument| argument.words.clone()).collect()
+    }
+
     /// Leaves what says how to compile, and removes what says which files and how far.
     pub fn keep_only_options(&mut self) {
         let is_relocatable = self.find(&["dc", "device-c"]).is_some();

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::cubin::{Fingerprint, Fingerprinter};
 use super::staged::HOST_CODE;
-use super::{Figures, figures, preprocessed};
+use super::{Arguments, Figures, figures, preprocessed};
 use crate::controls::Control;
 use crate::controls::ptx::{Module, kernel_name, largest_block};
 use crate::error::Result;
@@ -25,6 +26,8 @@ pub(crate) struct Build {
     pub figures: Figures,
     /// For each kernel, the largest block that it can be launched with.
     pub largest_blocks: BTreeMap<String, u64>,
+    /// How long the compilers worked on it.
+    pub duration: Duration,
     pub(super) notes: Notes,
 }
 
@@ -37,6 +40,10 @@ pub(super) struct Notes {
     pub found: HashSet<String>,
     pub ran: Vec<&'static str>,
     pub is_whole_program: HashMap<usize, bool>,
+    /// The arguments that nvcc gives ptxas for each unit.
+    pub assembling: HashMap<usize, Arguments>,
+    /// What is linked into the program.
+    pub objects: Vec<String>,
     /// Why plain nvcc had to be used, if it had to.
     pub unstaged: Option<String>,
 }
@@ -87,6 +94,7 @@ impl Build {
             device_code,
             figures,
             largest_blocks,
+            duration: Duration::ZERO,
             notes,
         })
     }

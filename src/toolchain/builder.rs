@@ -1,7 +1,7 @@
 //! Building a program's sources under controls, each build in a private folder.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use tempfile::TempDir;
@@ -22,6 +22,8 @@ use crate::text::{excerpt, regex};
 pub(crate) enum Product {
     /// The PTX alone, with line information. It is not assembled, which crashes some releases of ptxas.
     AnnotatedPtx,
+    /// The PTX alone.
+    Ptx,
     /// The device code alone, which needs no `main`.
     DeviceCode,
     /// Enough to tell one program from another, and the program itself if the builder can link it.
@@ -86,25 +88,50 @@ impl Builder {
         product: Product,
         cancel: &CancelToken,
     ) -> Result<Result<Build, Invalid>> {
-        judge(self.try_build(controls, product, &Limits::new(self.timeout, cancel).in_background()))
+        self.build_units(self.units.iter().enumerate(), controls, product, cancel)
     }
 
-    fn try_build(&self, controls: &[Control], product: Product, limits: &Limits) -> Result<Build, Stop> {
-        let folder = files::scratch_folder(self.scratch.path())?;
+    /// Builds some of the units, or others in their places.
+    pub(super) fn build_units<'u>(
+        &self,
+        units: impl Iterator<Item = (usize, &'u Unit)>,
+        controls: &[Control],
+        product: Product,
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        judge(self.try_build(units, controls, product, &self.limits(cancel)))
+    }
+
+    fn limits(&self, cancel: &CancelToken) -> Limits {
+        Limits::new(self.timeout, cancel).in_background()
+    }
+
+    /// A private folder, which goes when it is dropped.
+    pub fn scratch_folder(&self) -> Result<TempDir> {
+        files::scratch_folder(self.scratch.path())
+    }
+
+    fn try_build<'u>(
+        &self,
+        units: impl Iterator<Item = (usize, &'u Unit)>,
+        controls: &[Control],
+        product: Product,
+        limits: &Limits,
+    ) -> Result<Build, Stop> {
+        let (start, folder) = (Instant::now(), self.scratch_folder()?);
         let link = self.link.as_ref().filter(|_| product == Product::Program);
         let (until, extra) = match product {
             Product::AnnotatedPtx => (Until::Ptx, &["-lineinfo", "-w"][..]),
+            Product::Ptx => (Until::Ptx, &[][..]),
             _ => (if link.is_some() { Until::Done } else { Until::Cubins }, &[][..]),
         };
         let caches = Caches {
             lasting: self.lasting.as_ref().or(Some(&self.snapshot)),
             snapshot: Some(&self.snapshot),
         };
-        let (mut notes, mut objects) = (Notes::default(), Vec::new());
+        let mut notes = Notes::default();
 
-        for (index, unit) in
-            self.units.iter().enumerate().filter(|(_, unit)| product == Product::Program || unit.is_cuda())
-        {
+        for (index, unit) in units.filter(|(_, unit)| product == Product::Program || unit.is_cuda()) {
             // A folder each, since two sources may have one name.
             let work = folder.path().join(index.to_string());
             files::create_folder(&work)?;
@@ -133,21 +160,63 @@ impl Builder {
             };
             self.compile(&compilation, arguments, index, &mut notes)?;
             notes.units.push((index, work));
-            objects.push(output);
+            notes.objects.push(output);
         }
 
-        if let Some(options) = link {
-            // Libraries among the options must follow the objects that need them.
-            let mut arguments = Arguments::parse(Tool::Nvcc, objects);
-            arguments.extend(options.words());
-            arguments.apply(controls);
-            arguments.extend(["-o".into(), executable_in(folder.path()).display().to_string()]);
-            self.succeeded(process::run(
-                self.toolkit.command(&arguments).env("TMPDIR", folder.path()),
-                limits,
-            )?)?;
+        if link.is_some() {
+            self.link(&notes.objects, controls, &executable_in(folder.path()), limits)?;
         }
-        Ok(Build::inspect(folder, controls, notes, product == Product::Program)?)
+        let mut build = Build::inspect(folder, controls, notes, product == Product::Program)?;
+        build.duration = start.elapsed();
+        Ok(build)
+    }
+
+    fn link(
+        &self,
+        inputs: &[String],
+        controls: &[Control],
+        program: &Path,
+        limits: &Limits,
+    ) -> Result<(), Stop> {
+        // Libraries among the options must follow the objects that need them.
+        let mut arguments = Arguments::parse(Tool::Nvcc, inputs);
+        arguments.extend(self.link.iter().flat_map(Arguments::words));
+        arguments.apply(controls);
+        self.make(arguments, program, limits)
+    }
+
+    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Result<(), Stop> {
+        arguments.extend(["-o".into(), output.display().to_string()]);
+        let mut command = self.toolkit.command(&arguments);
+        self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?).map(drop)
+    }
+
+    /// Links the program of `build` again as `program`, with `more` objects and options.
+    pub fn link_with(
+        &self,
+        build: &Build,
+        more: &[String],
+        program: &Path,
+        cancel: &CancelToken,
+    ) -> Result<Result<(), Invalid>> {
+        judge(self.link(
+            &[&build.notes.objects, more].concat(),
+            &build.controls,
+            program,
+            &self.limits(cancel),
+        ))
+    }
+
+    /// Compiles a source of our own for the program's host compiler and GPU, with none of its other options.
+    pub fn compile_beside(
+        &self,
+        words: &[&str],
+        output: &Path,
+        cancel: &CancelToken,
+    ) -> Result<Result<(), Invalid>> {
+        let mut arguments = Arguments::parse(Tool::Nvcc, words.iter().copied());
+        arguments.extend(self.link.iter().flat_map(Arguments::choice_of_machine));
+        judge(self.make(arguments, output, &self.limits(cancel)))
     }
 
     /// Compiles one unit in stages, or with plain nvcc where its steps are not understood.
@@ -163,6 +232,7 @@ impl Builder {
                 notes.found.extend(compiled.found);
                 notes.ran.extend(compiled.ran);
                 notes.is_whole_program.insert(index, compiled.is_whole_program);
+                notes.assembling.extend(compiled.assembling.map(|arguments| (index, arguments)));
                 compiled.output
             }
             staging => {
@@ -191,7 +261,7 @@ impl Builder {
         extra: &[&str],
         cancel: &CancelToken,
     ) -> Result<Result<Vec<(&Path, String)>, Invalid>> {
-        let (limits, work) = (Limits::new(self.timeout, cancel), files::scratch_folder(self.scratch.path())?);
+        let (limits, work) = (Limits::new(self.timeout, cancel), self.scratch_folder()?);
         let output = work.path().join("output.ii");
         let pass = |unit: &Unit, side: &[&str]| {
             let mut arguments = unit.options.clone();

@@ -20,6 +20,19 @@ impl fmt::Display for Fingerprint {
     }
 }
 
+impl Fingerprint {
+    /// One for a whole list.
+    pub fn of_all(parts: impl IntoIterator<Item = Self>) -> Self {
+        let mut print = Fingerprinter::default();
+        parts.into_iter().for_each(|part| print.add(part.0.as_bytes()));
+        print.finish()
+    }
+}
+
+pub(super) fn unreadable(cause: object::Error) -> Error {
+    Error::failed(format!("cannot read a cubin that the compiler made: {cause}"))
+}
+
 /// Collects the parts of a build.
 #[derive(Default)]
 pub(super) struct Fingerprinter {
@@ -36,8 +49,7 @@ impl Fingerprinter {
     /// Adds what a cubin makes the GPU do. The names of what it defines are left out: those in an
     /// anonymous namespace can change from build to build, and the host code holds the rest.
     pub fn add_cubin(&mut self, bytes: &[u8]) -> Result<()> {
-        self.add_elf(bytes)
-            .map_err(|cause| Error::failed(format!("cannot read a cubin that the compiler made: {cause}")))
+        self.add_elf(bytes).map_err(unreadable)
     }
 
     fn add_elf(&mut self, bytes: &[u8]) -> object::Result<()> {
@@ -56,12 +68,7 @@ impl Fingerprinter {
             self.add(kind.as_bytes());
             self.add(&section.size().to_le_bytes());
             self.add(&section.elf_section_header().sh_info(elf.endian()).to_le_bytes());
-            let data = section.data()?;
-            if kind.starts_with(".nv.info") || kind.starts_with(".nv.merc.nv.info") {
-                self.add(&without_register_cap(data));
-            } else {
-                self.add(data);
-            }
+            self.add_contents(name, section.data()?);
             if name.starts_with(".text.") {
                 self.code_bytes += section.size();
             }
@@ -71,6 +78,15 @@ impl Fingerprinter {
             self.add(&[symbol.address().to_le_bytes(), symbol.size().to_le_bytes()].concat());
         }
         Ok(())
+    }
+
+    /// Adds what the section of this name holds.
+    pub fn add_contents(&mut self, name: &str, data: &[u8]) {
+        if name.starts_with(".nv.info") || name.starts_with(".nv.merc.nv.info") {
+            self.add(&without_register_cap(data));
+        } else {
+            self.add(data);
+        }
     }
 
     pub fn finish(&self) -> Fingerprint {

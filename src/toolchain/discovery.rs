@@ -11,21 +11,24 @@ use super::{Build, Builder, Product, Unit};
 use crate::cancel::CancelToken;
 use crate::controls::ptx::Module;
 use crate::controls::unroll::loop_sites;
-use crate::controls::{Site, find_loops};
+use crate::controls::{Control, Site, find_loops};
 use crate::error::Result;
 use crate::files;
 
 impl Builder {
-    /// The sites of the program as written, or why it has none to offer.
+    /// The sites of the program under `macros`, or why it has none to offer. Those of a kernel are
+    /// left out unless `is_wanted` accepts its mangled name.
     ///
     /// The C++ grammar finds the loops, and the compiler's line information says which of them
     /// became device code. That sees through templates, lambdas and macros for `__device__`.
     pub fn sites(
         &self,
         user_files: &[impl AsRef<Path>],
+        macros: &[Control],
+        is_wanted: impl Fn(&str) -> bool,
         cancel: &CancelToken,
     ) -> Result<Result<Vec<Site>, String>> {
-        let build = match self.build(&[], Product::AnnotatedPtx, cancel)? {
+        let build = match self.build(macros, Product::AnnotatedPtx, cancel)? {
             Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => return Ok(Err(why)),
             Ok(build) => build,
             Err(invalid) => return Ok(Err(format!("with -lineinfo, the program {invalid}"))),
@@ -37,7 +40,7 @@ impl Builder {
             let unit = &self.units()[*index];
             for ptx in files_ending(work, ".ptx") {
                 let text = files::read(&ptx)?;
-                let module = Module::parse(&text);
+                let module = Module::parse(&text).with_kernels(&is_wanted);
                 let mut found = Vec::new();
                 for (path, lines) in module.line_use().into_iter().filter(|_| !unit.is_ptx()) {
                     if let Some(file) =

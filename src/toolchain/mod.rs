@@ -1,6 +1,7 @@
 //! Finding nvcc, and building programs with it under controls.
 
 mod arguments;
+mod assembler;
 mod build;
 mod builder;
 mod cubin;
@@ -9,6 +10,7 @@ mod fetch;
 mod figures;
 mod find;
 mod macros;
+mod modules;
 mod preprocessed;
 mod project;
 mod recording;
@@ -22,11 +24,13 @@ mod unit;
 mod wrapper;
 
 pub(crate) use arguments::Arguments;
+pub(crate) use assembler::Assembler;
 pub(crate) use build::Build;
 pub(crate) use builder::{Builder, Product};
 pub(crate) use cubin::Fingerprint;
 pub(crate) use figures::Figures;
 pub(crate) use macros::check_macros;
+pub(crate) use modules::DeviceModule;
 pub(crate) use project::Project;
 pub(crate) use recording::{Invocation, RECORD_VARIABLE};
 pub use toolkit::Toolkit;

@@ -64,3 +64,8 @@ pub(super) fn code_hash(output: &str) -> blake3::Hash {
     }
     hasher.finalize()
 }
+
+/// The same for the output of cudafe++, which keeps the bodies of device functions under `#if 0`.
+pub(super) fn host_code_hash(output: &str) -> blake3::Hash {
+    code_hash(&regex!(r"(?ms)^#if 0$.*?^#endif$").replace_all(output, ""))
+}

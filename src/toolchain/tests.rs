@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::build::files_ending;
 use super::cubin::Fingerprinter;
-use super::{Arguments, Build, Builder, Product, Toolkit, Unit};
+use super::{Arguments, Assembler, Build, Builder, Product, Toolkit, Unit};
 use crate::controls::{Catalog, Control, FileOption, Offer, Setting, Tool};
 use crate::process::{self, Limits};
 use crate::{CancelToken, ControlSet, ControlSpace, Space, Value};
@@ -74,7 +74,7 @@ fn every_catalog_value_compiles_for_the_oldest_and_the_newest_architecture() {
             let program = Program::new(&toolkit, &[("k.cu", KERNEL)], &arch.gencode());
             let sites = program
                 .builder
-                .sites(&[program.folder.path().join("k.cu")], &CancelToken::new())
+                .sites(&[program.folder.path().join("k.cu")], &[], |_| true, &CancelToken::new())
                 .unwrap()
                 .unwrap();
             let catalog = Catalog::for_release(toolkit.version()).unwrap();
@@ -165,7 +165,7 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
         };
         let (unmodified, by_hand) = (program("", "2"), program("\n#pragma unroll 16\n", "8"));
         let files = unmodified.builder.user_files(&CancelToken::new()).unwrap().unwrap();
-        let sites = unmodified.builder.sites(&files, &CancelToken::new()).unwrap().unwrap();
+        let sites = unmodified.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap().unwrap();
         let loops: Vec<&str> = sites
             .iter()
             .filter(|site| site.setting == Setting::Unroll)
@@ -182,6 +182,31 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
         );
         assert_eq!(tuned.device_code, by_hand.build(&[], Product::DeviceCode).device_code);
         assert_ne!(tuned.device_code, unmodified.build(&[], Product::DeviceCode).device_code);
+    }
+}
+
+#[test]
+fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
+    let source = format!("{KERNEL}__global__ void other(int* p) {{ *p = 1; }}\nint main() {{}}");
+    let early =
+        [site(Setting::Unroll, "k.cu:k:for(int i=threadIdx.x;i<n;i+=128)", 8), option("maxrregcount", 48)];
+    let late = [
+        vec![],
+        vec![site(Setting::Prefetch, "k", "256B")],
+        vec![option("opt-level", 1), site(Setting::Registers, "k", 24)],
+    ];
+    for toolkit in Toolkit::for_tests() {
+        let program = Program::new(&toolkit, &[("k.cu", &source)], "-arch=sm_90 -Xptxas=-dscm=wt");
+        let assembler = Assembler::new(&program.builder, vec![0]);
+        let kernels = [0, 1, 2].map(|index| {
+            let controls = [&early[..], &late[index]].concat();
+            let quick = assembler.build(&controls, || (), &CancelToken::new()).unwrap().unwrap();
+            assert!(index == 0 || quick.steps_run().iter().all(|step| *step == "ptxas"));
+            let full = program.build(&controls, Product::Program);
+            assert_eq!((quick.device_code, full.missing_sites().len()), (full.device_code, 0));
+            quick.modules().unwrap().remove(0).kernels
+        });
+        assert!(kernels[0]["k"] != kernels[1]["k"] && kernels[0]["_Z5otherPi"] == kernels[1]["_Z5otherPi"]);
     }
 }
 

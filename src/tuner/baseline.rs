@@ -4,27 +4,40 @@ use std::sync::Arc;
 
 use super::session::Session;
 use crate::error::{Error, Result};
-use crate::measure::Sample;
+use crate::measure::{Rules, Sample};
 use crate::search::Invalid;
 use crate::text::{excerpt, significant};
 use crate::toolchain::Build;
 
 pub(super) struct Baseline {
     pub build: Arc<Build>,
-    /// Its first run, if it is timed. Every later run is read as that one was.
+    /// Its first run, if it is timed.
     pub first_run: Option<Sample>,
+    /// How every later run is read.
+    pub rules: Rules,
+    /// What it would fail by, if timing in place did not excuse it a time and a verdict.
+    pub lacks: Vec<Invalid>,
+}
+
+impl Baseline {
+    /// The same program, with the total of its kernels in place of its own timer.
+    pub fn timed_by_kernels(&self) -> Self {
+        Self {
+            build: Arc::clone(&self.build),
+            first_run: None,
+            rules: self.rules.without_timer(),
+            lacks: Vec::new(),
+        }
+    }
+}
+
+pub(super) fn failed_again(invalid: &Invalid) -> Error {
+    Error::input("the baseline passed once, but not when it was run again")
+        .note(invalid.parts().1)
+        .note("a program must pass every time in order to be tuned")
 }
 
 impl Session<'_> {
-    /// One more run of the baseline, which has to pass.
-    pub fn time_baseline(&self, baseline: &Baseline) -> Result<f64> {
-        self.time(&baseline.build, baseline, &self.settings.cancel)?.map_err(|invalid| {
-            Error::input("the baseline passed once, but not when it was run again")
-                .note(invalid.parts().1)
-                .note("a program must pass every time in order to be tuned")
-        })
-    }
-
     /// Builds the program as written and, if it is to be timed, runs it once.
     pub fn baseline(&self) -> Result<Baseline> {
         let cancel = &self.settings.cancel;
@@ -39,20 +52,32 @@ impl Session<'_> {
                     .note("a kernel template has to be instantiated; to time the program instead, use --objective time"));
             }
             self.note(format!("Baseline: {}", build.figures));
-            return Ok(Baseline { build, first_run: None });
+            return Ok(Baseline { build, first_run: None, rules: self.rules.clone(), lacks: Vec::new() });
         }
-        let sample = self
-            .on_gpu(0, cancel, || self.run(&build, &self.rules, cancel))?
-            .map_err(|invalid| self.baseline_error(&invalid))?;
-        self.note(format!(
-            "Baseline: {} ms, read from \"{}\"",
-            significant(sample.ms),
-            excerpt(sample.line.trim())
-        ));
+        let (mut rules, mut lacks) = (self.rules.clone(), Vec::new());
+        let sample = loop {
+            let failure = match self.on_gpu(0, cancel, || self.run(&build, &rules, cancel))? {
+                Ok(sample) => break sample,
+                Err(failure) => failure,
+            };
+            match (rules.excusing(&failure).filter(|_| self.may_time_in_place()), lacks.last()) {
+                (Some(looser), _) => rules = looser,
+                (None, Some(untimed @ Invalid::NoScore(_))) => {
+                    return Err(self.baseline_error(untimed).note(failure.parts().1));
+                }
+                (None, _) => return Err(self.baseline_error(&failure)),
+            }
+            lacks.push(failure);
+        };
+        let source = match lacks.last() {
+            Some(Invalid::NoScore(why)) => format!("the total of its kernels, since {why}"),
+            _ => format!("read from \"{}\"", excerpt(sample.line.trim())),
+        };
+        self.note(format!("Baseline: {} ms, {source}", significant(sample.ms)));
         if sample.step_ms > sample.ms / 100.0 {
             self.warn(format!("the time is printed in steps of {:.0}% of itself, which hides smaller gains; print more digits", 100.0 * sample.step_ms / sample.ms));
         }
-        Ok(Baseline { build, first_run: Some(sample) })
+        Ok(Baseline { build, rules: sample.rules.clone(), first_run: Some(sample), lacks })
     }
 
     pub fn baseline_error(&self, invalid: &Invalid) -> Error {

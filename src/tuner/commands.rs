@@ -17,6 +17,7 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
         ("--run", settings.run_command.clone()),
         ("--arch", settings.arch.map(|arch| arch.to_string())),
         ("--objective", settings.goal.map(|goal| goal.name().into())),
+        ("--timing", session.may_time_in_place().then(|| "auto".into())),
         ("--exec-args", joined(&settings.exec_args)),
         ("--time-regex", settings.time_regex.clone()),
         ("--pass-regex", settings.pass_regex.clone()),

@@ -10,14 +10,26 @@ use crate::error::{Error, Result};
 use crate::files;
 
 const RUNS_FOLDER: &str = "warptune-runs";
-const JOURNAL: &str = "journal.jsonl";
+
+/// Which search of a run is meant. Each has a journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Level {
+    /// Everything, by whole programs.
+    Whole,
+    /// The macros by whole programs, before the rest is searched in place.
+    Macros,
+    InPlace,
+}
+
+const JOURNALS: [&str; 3] = ["journal.jsonl", "macros.jsonl", "in-place.jsonl"];
 
 pub(super) struct Destination {
     winner: PathBuf,
     run_dir: PathBuf,
     /// The name of the winner's copy in the run folder.
     copy: String,
-    is_named: bool,
+    /// Whether the run folder is the one to use, whether or not it exists.
+    is_settled: bool,
 }
 
 impl Destination {
@@ -52,17 +64,19 @@ impl Destination {
         let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
         let run_dir =
             settings.run_dir.clone().unwrap_or_else(|| Path::new(RUNS_FOLDER).join(format!("{stem}-{now}")));
-        if settings.run_dir.is_some() && (run_dir.join(JOURNAL).exists() || run_dir.is_file()) {
+        if settings.run_dir.is_some()
+            && (JOURNALS.iter().any(|journal| run_dir.join(journal).exists()) || run_dir.is_file())
+        {
             let what = if run_dir.is_file() { "is a file" } else { "already holds a run" };
             return Err(Error::input(format!("{} {what}", run_dir.display()))
                 .note("name a new folder with --run-dir"));
         }
-        Ok(Self { winner, run_dir, copy, is_named: settings.run_dir.is_some() })
+        Ok(Self { winner, run_dir, copy, is_settled: settings.run_dir.is_some() })
     }
 
-    /// Makes the run folder, and gives the path of its journal.
-    pub fn open(&mut self) -> Result<PathBuf> {
-        if self.is_named {
+    /// Makes the run folder, and gives the path of a journal in it.
+    pub fn open(&mut self, level: Level) -> Result<PathBuf> {
+        if std::mem::replace(&mut self.is_settled, true) {
             files::create_folder(&self.run_dir)?;
         } else {
             files::create_folder(Path::new(RUNS_FOLDER))?;
@@ -78,7 +92,7 @@ impl Destination {
                 }
             }
         }
-        Ok(self.run_dir.join(JOURNAL))
+        Ok(self.run_dir.join(JOURNALS[level as usize]))
     }
 
     pub fn run_dir(&self) -> &Path {

@@ -6,22 +6,27 @@ mod confirm;
 mod destination;
 mod export;
 mod export_folder;
+mod in_place;
 mod objective;
 mod outcome;
 mod prune;
 mod replay;
+mod searches;
 mod session;
 mod settings;
 mod space;
+mod stopwatch;
 mod subject;
 mod tune;
 
+use std::time::Duration;
+
 use crate::search::Trial;
 pub(crate) use export::{Export, export};
-pub(crate) use outcome::{Failures, Timing};
+pub(crate) use outcome::{Failures, InPlaceSummary, Timing};
 pub use outcome::{Outcome, Verdict};
 pub(crate) use settings::Fetch;
-pub use settings::Tuner;
+pub use settings::{TimingMode, Tuner};
 
 /// News from a running [`Tuner`]. It may come from any thread.
 #[derive(Clone, Copy, Debug)]
@@ -31,17 +36,21 @@ pub enum Event<'a> {
     Note(&'a str),
     /// Something that may make the result less than the user expects.
     Warning(&'a str),
-    /// The search starts.
+    /// A search starts. A run that times in place may have two.
     #[non_exhaustive]
     SearchStarted {
         /// What it minimises.
         goal: crate::Goal,
-        /// The baseline's score: a time in ms, or the goal's figure.
+        /// The score to beat: a time in ms, or the goal's figure.
         baseline: f64,
+        /// The most candidates that it tries, if it counts them.
+        candidates: Option<usize>,
+        /// The longest that it takes, if it has a limit.
+        budget: Option<Duration>,
     },
     /// A candidate was scored.
     Trial(&'a Trial),
-    /// The search has ended, and what it found is not yet confirmed.
+    /// A search has ended, and what it found is not yet confirmed.
     SearchEnded,
 }
 

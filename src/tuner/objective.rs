@@ -1,23 +1,20 @@
 //! The CUDA objective: build a blob, and measure the program unless it was seen before.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::baseline::Baseline;
 use super::session::Session;
+use super::stopwatch::Stopwatch;
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, Control};
 use crate::error::{Error, Result};
 use crate::search::{Candidate, Evaluation, Invalid, Objective};
 use crate::stats::median;
-use crate::toolchain::{Build, Figures, Fingerprint, Tree};
+use crate::toolchain::{Build, Figures, Fingerprint};
 use crate::turns::lock;
-
-/// The runs of the baseline, and the most that a candidate gets, unless the user says otherwise.
-const DEFAULT_RUNS: usize = 3;
 
 /// A distinct program that was measured without failing.
 #[derive(Clone, Debug)]
@@ -27,7 +24,7 @@ pub(super) struct Contender {
     pub figures: Figures,
     /// The time of each run, or the one score from its figures.
     pub scores: Vec<f64>,
-    pub is_baseline: bool,
+    pub is_base: bool,
 }
 
 impl Contender {
@@ -50,29 +47,34 @@ struct Program {
 
 pub(super) struct CudaObjective<'a> {
     session: &'a Session<'a>,
-    baseline: &'a Baseline,
-
+    watch: &'a dyn Stopwatch,
     programs: Mutex<IndexMap<Fingerprint, Program>>,
     best: Mutex<f64>,
 }
 
 impl<'a> CudaObjective<'a> {
-    /// Completes the baseline's measurement, which candidates then have to beat.
-    pub fn new(session: &'a Session<'a>, baseline: &'a Baseline) -> Result<Self> {
-        let (settings, figures) = (session.settings, baseline.build.figures);
-        let scores: Vec<f64> = match &baseline.first_run {
-            None => vec![session.goal.score(figures)],
-            Some(first) => {
-                let more =
-                    (1..settings.runs.unwrap_or(DEFAULT_RUNS)).map(|_| session.time_baseline(baseline));
-                session.on_gpu(0, &settings.cancel, || [Ok(first.ms)].into_iter().chain(more).collect())?
-            }
+    /// Completes the measurement of the base, which candidates then have to beat.
+    pub fn new(session: &'a Session<'a>, watch: &'a dyn Stopwatch) -> Result<Self> {
+        let (base, figures) = (watch.base(), watch.base().figures);
+        let scores: Vec<f64> = if session.is_timed() {
+            let times = watch
+                .known_base_time()
+                .map(Ok)
+                .into_iter()
+                .chain(std::iter::repeat_with(|| watch.time_base()));
+            session.on_gpu(0, &session.settings.cancel, || times.take(watch.most_runs()).collect())?
+        } else {
+            vec![session.goal.score(figures)]
         };
         let best = Mutex::new(median(&scores));
-        let program =
-            Program { controls: Vec::new(), trial: None, figures, scores: Arc::new(Ok(Ok(scores)).into()) };
-        let programs = Mutex::new([(baseline.build.fingerprint, program)].into());
-        Ok(Self { session, baseline, programs, best })
+        let program = Program {
+            controls: base.controls.clone(),
+            trial: None,
+            figures,
+            scores: Arc::new(Ok(Ok(scores)).into()),
+        };
+        let programs = Mutex::new([(base.fingerprint, program)].into());
+        Ok(Self { session, watch, programs, best })
     }
 
     pub fn best_score(&self) -> f64 {
@@ -89,7 +91,7 @@ impl<'a> CudaObjective<'a> {
                 controls: program.controls.clone(),
                 figures: program.figures,
                 scores,
-                is_baseline: program.trial.is_none(),
+                is_base: program.trial.is_none(),
             })
         });
         let mut contenders: Vec<_> = scored.collect();
@@ -104,15 +106,12 @@ impl<'a> CudaObjective<'a> {
                 .map_err(|cause| Error::failed(format!("a candidate is not hex: {cause}")))?,
         )?;
 
-        let turn = (self.session.compiler(index), self.session.subject.tree().map(Tree::hold_still));
-        let start = Instant::now();
-        let build = match self.session.builder.build(blob.controls(), self.session.product(), cancel)? {
+        let build = match self.watch.build(blob.controls(), index, cancel)? {
             Ok(build) => build,
             Err(invalid) => return Ok(invalid.into()),
         };
 
-        let building = json!({"seconds": start.elapsed().as_secs_f64(), "steps": build.steps_run()});
-        drop(turn);
+        let building = json!({"seconds": build.duration.as_secs_f64(), "steps": build.steps_run()});
 
         let slot = {
             let mut programs = lock(&self.programs);
@@ -123,15 +122,17 @@ impl<'a> CudaObjective<'a> {
                 scores: Arc::default(),
             };
             let program = programs.entry(build.fingerprint).or_insert_with(new);
-            if (blob.controls().len(), Some(index)) < (program.controls.len(), program.trial) {
+            if program.trial.is_some()
+                && (blob.controls().len(), Some(index)) < (program.controls.len(), program.trial)
+            {
                 (program.controls, program.trial) = (blob.controls().into(), Some(index));
             }
             Arc::clone(&program.scores)
         };
-        let mut is_repeat = true;
+        let (mut is_repeat, mut on_gpu) = (true, Duration::ZERO);
         let scores = slot.get_or_init(|| {
             is_repeat = false;
-            self.measure(&build, index, cancel)
+            self.measure(&build, index, &mut on_gpu, cancel)
         });
         let scores = scores.clone()?;
         let evaluation = Evaluation::from(scores.as_deref().map(median).map_err(Invalid::clone));
@@ -140,23 +141,29 @@ impl<'a> CudaObjective<'a> {
             .with("program", build.fingerprint.to_string())
             .with("repeat", is_repeat)
             .with("times_ms", times)
+            .with("gpu_seconds", on_gpu.as_secs_f64())
             .with("figures", build.figures)
             .with("build", building))
     }
 
     /// A program runs again only while it looks like the best so far. Near misses get their second
     /// chance in the race.
-    fn measure(&self, build: &Build, ticket: usize, cancel: &CancelToken) -> Measured {
+    fn measure(&self, build: &Build, ticket: usize, on_gpu: &mut Duration, cancel: &CancelToken) -> Measured {
         if !self.session.is_timed() {
             return Ok(Ok(vec![self.session.goal.score(build.figures)]));
         }
         self.session.on_gpu(ticket, cancel, || {
-            let mut times = Vec::new();
+            let (start, mut times) = (Instant::now(), Vec::new());
             while times.is_empty()
-                || times.len() < self.session.settings.runs.unwrap_or(DEFAULT_RUNS)
-                    && median(&times) < self.best_score()
+                || times.len() < self.watch.most_runs() && median(&times) < self.best_score()
             {
-                match self.session.time(build, self.baseline, cancel)? {
+                let time = if times.is_empty() {
+                    self.watch.glance(build, cancel)
+                } else {
+                    self.watch.time(build, cancel)
+                };
+                *on_gpu = start.elapsed();
+                match time? {
                     Ok(time) => times.push(time),
                     Err(invalid) => return Ok(Err(invalid)),
                 }

@@ -6,7 +6,9 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Serialize;
 
+use super::baseline::Baseline;
 use crate::controls::{Blob, Origin};
+use crate::measure::in_place::Tolerance;
 use crate::search::Trial;
 use crate::stats::{Comparison, typical};
 use crate::toolchain::Figures;
@@ -85,7 +87,11 @@ pub struct Outcome {
     pub(crate) timing: Timing,
     pub(crate) blob: Blob,
     pub(crate) origin: Origin,
+    /// Whether something vouches for the result: the program's own check, or comparison in place.
     pub(crate) is_checked: bool,
+    /// Whether the times are totals of kernels, and not what the program printed.
+    pub(crate) times_kernels: bool,
+    pub(crate) in_place: Option<InPlaceSummary>,
     pub(crate) baseline_figures: Figures,
     /// None in a benchmark of the baseline alone.
     pub(crate) best_figures: Option<Figures>,
@@ -108,7 +114,54 @@ pub(crate) struct SearchSummary {
     pub export_command: String,
 }
 
+/// What a run that could time in place knows of the kernels.
+#[derive(Clone, Debug)]
+pub(crate) struct InPlaceSummary {
+    pub kernels: Vec<KernelShare>,
+    /// The kernels' time in one run of the program, with the winner and without.
+    pub comparison: Option<Comparison>,
+    /// The kernels for which comparison in place cannot vouch. None if it vouches for nothing, as when macros changed the program.
+    pub unverified: Option<Vec<String>>,
+    pub tolerance: Option<Tolerance>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct KernelShare {
+    pub name: String,
+    pub launches: usize,
+    /// Of the time of all kernels.
+    pub share: f64,
+    pub tuned: bool,
+}
+
+impl InPlaceSummary {
+    pub(super) fn new(kernels: Vec<KernelShare>) -> Self {
+        Self { kernels, comparison: None, unverified: None, tolerance: None }
+    }
+
+    pub fn is_verified(&self) -> bool {
+        self.unverified.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
 impl Outcome {
+    /// With no blob and no search.
+    pub(super) fn new(verdict: Verdict, timing: Timing, origin: Origin, baseline: &Baseline) -> Self {
+        Self {
+            verdict,
+            timing,
+            blob: Blob::default(),
+            origin,
+            is_checked: baseline.rules.has_verdict(),
+            times_kernels: !baseline.rules.has_timer(),
+            in_place: None,
+            baseline_figures: baseline.build.figures,
+            best_figures: None,
+            config_path: None,
+            search: None,
+        }
+    }
+
     /// How the run ended.
     pub fn verdict(&self) -> Verdict {
         self.verdict
@@ -146,6 +199,12 @@ impl Outcome {
             (_, Timing::Compared(comparison)) => comparison.interval(),
             _ => None,
         }
+    }
+
+    /// The speedup of the kernels alone, if they were timed in place and the winner was saved.
+    pub fn kernel_speedup(&self) -> Option<f64> {
+        let comparison = self.in_place.as_ref()?.comparison.as_ref();
+        comparison.filter(|_| self.verdict == Verdict::Improved).map(Comparison::speedup)
     }
 
     /// The blob that was saved or replayed.

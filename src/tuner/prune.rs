@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::baseline::Baseline;
 use super::session::Session;
+use super::stopwatch::Stopwatch;
 use crate::controls::Control;
 use crate::error::Result;
 use crate::stats::{median, noise};
@@ -31,11 +31,11 @@ pub(super) struct Pruned {
 /// `run_noise` is the relative noise of one run, as far as it is known.
 pub(super) fn prune(
     session: &Session<'_>,
-    baseline: &Baseline,
+    watch: &dyn Stopwatch,
     winner: Arc<Build>,
     run_noise: f64,
 ) -> Result<Pruned> {
-    let pruner = Pruner { session, baseline, run_noise };
+    let pruner = Pruner { session, watch, run_noise };
     let (unpruned, variants) = pruner.without_inert(winner)?;
     if variants.is_empty() {
         return Ok(Pruned { build: unpruned, slowdowns: BTreeMap::new() });
@@ -72,7 +72,7 @@ struct Weighed {
 
 struct Pruner<'a> {
     session: &'a Session<'a>,
-    baseline: &'a Baseline,
+    watch: &'a dyn Stopwatch,
     run_noise: f64,
 }
 
@@ -82,12 +82,7 @@ impl Pruner<'_> {
             build.controls.iter().filter(|control| !names.contains(&control.name())).cloned().collect()
         };
         let lists: Vec<Vec<Control>> = removals.iter().map(without).collect();
-        Ok(self
-            .session
-            .build_all(lists.iter().map(Vec::as_slice), self.session.product())?
-            .into_iter()
-            .map(Result::ok)
-            .collect())
+        Ok(self.watch.build_all(&lists, &self.session.settings.cancel)?.into_iter().map(Result::ok).collect())
     }
 
     /// Drops the controls that change no code, which takes no run. Returns what is left, and the
@@ -169,10 +164,8 @@ impl Pruner<'_> {
         session.on_gpu(0, cancel, || {
             for index in (0..builds.len()).cycle().take(rounds * builds.len()) {
                 if let (Some(build), Some(times)) = (builds[index], samples[index].take()) {
-                    samples[index] = session
-                        .time(build, self.baseline, cancel)?
-                        .ok()
-                        .map(|time| [times, vec![time]].concat());
+                    samples[index] =
+                        self.watch.time(build, cancel)?.ok().map(|time| [times, vec![time]].concat());
                 }
             }
             Ok(samples)

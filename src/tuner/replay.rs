@@ -1,6 +1,7 @@
 //! Measuring a saved blob beside the baseline, with no search.
 
 use super::session::{Session, failed_with_blob};
+use super::stopwatch::{Stopwatch, Whole};
 use super::{Observer, Outcome, Timing, Tuner, Verdict, confirm};
 use crate::controls::Tool;
 use crate::error::Result;
@@ -17,22 +18,18 @@ pub(super) fn replay(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome>
     let baseline = session.baseline()?;
 
     let runs = settings.runs.unwrap_or(DEFAULT_RUNS);
-    let time_baseline = || (0..runs).map(|_| session.time_baseline(&baseline)).collect();
+    let watch = Whole { session: &session, baseline: &baseline };
+    let time_baseline = || (0..runs).map(|_| watch.time_base()).collect();
     let timing = match &tuned {
         _ if !session.is_timed() => Timing::None,
         Some(tuned) => Timing::Compared(
-            confirm::compare(&session, &baseline, tuned, runs)?
-                .map_err(|invalid| failed_with_blob(&invalid))?,
+            confirm::compare(&session, &watch, tuned, runs)?.map_err(|invalid| failed_with_blob(&invalid))?,
         ),
         None => Timing::Baseline(session.on_gpu(0, &settings.cancel, time_baseline)?),
     };
+    let verdict = if session.is_timed() { Verdict::Measured } else { Verdict::Untimed };
     Ok(Outcome {
-        verdict: if session.is_timed() { Verdict::Measured } else { Verdict::Untimed },
-        timing,
         blob: session.blob.clone().unwrap_or_default(),
-        origin,
-        is_checked: settings.check,
-        baseline_figures: baseline.build.figures,
         best_figures: tuned.map(|build| build.figures),
         config_path: Arguments::parse(Tool::Nvcc, &settings.nvcc_options)
             .take_controls_files()
@@ -40,6 +37,6 @@ pub(super) fn replay(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome>
             .flatten()
             .next()
             .map(Into::into),
-        search: None,
+        ..Outcome::new(verdict, timing, origin, &baseline)
     })
 }

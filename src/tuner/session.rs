@@ -1,17 +1,17 @@
 //! What tuning and replaying share: the machine, the compiler, the program and its baseline.
 
 use std::path::PathBuf;
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 use rayon::prelude::*;
 
-use super::baseline::Baseline;
 use super::subject::{Setup, Subject};
-use super::{Event, Observer, Tuner};
+use super::{Event, Observer, TimingMode, Tuner};
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, Control, Origin, SourceFile, Tool};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuLock, Survey};
+use crate::measure::in_place::{Probe, Profile, Target, Trouble};
 use crate::measure::{Goal, Request, Rules, Sample};
 use crate::search::Invalid;
 use crate::target::Arch;
@@ -34,6 +34,7 @@ pub(super) struct Session<'a> {
     compilers: Turns,
     gpu_lock: GpuLock,
     told_of_waiting: Once,
+    probe: OnceLock<Result<Probe, Trouble>>,
 }
 
 impl<'a> Session<'a> {
@@ -44,6 +45,9 @@ impl<'a> Session<'a> {
             Rules::new(settings.time_regex.as_deref(), settings.pass_regex.as_deref(), settings.check)?;
         let survey = Survey::of_this_machine();
         let goal = choose_goal(settings.goal, &survey, is_ptx, observe)?;
+        if settings.timing == TimingMode::InPlace && goal != Goal::Time {
+            return Err(Error::input("--timing in-place needs a GPU, and time as the objective"));
+        }
         let setup = Setup { settings, observe, survey: &survey, goal };
         let toolkit = setup.toolkit()?;
         let mut options = Arguments::parse(Tool::Nvcc, &settings.nvcc_options);
@@ -71,11 +75,32 @@ impl<'a> Session<'a> {
             compilers: Turns::new(settings.jobs),
             gpu_lock,
             told_of_waiting: Once::new(),
+            probe: OnceLock::new(),
         })
     }
 
     pub fn is_timed(&self) -> bool {
         self.goal == Goal::Time
+    }
+
+    pub fn may_time_in_place(&self) -> bool {
+        self.is_timed() && self.settings.timing != TimingMode::Whole
+    }
+
+    /// The program of `build`, with the probe linked in.
+    pub fn with_probe(&self, build: &Build, cancel: &CancelToken) -> Result<Target, Trouble> {
+        if self.subject.project().is_none() {
+            return Err(Trouble::Unfit("its own build links it, so the probe cannot be added".into()));
+        }
+        let settings = self.settings;
+        let probe = self.probe.get_or_init(|| Probe::build(&self.builder, &settings.cancel));
+        probe.as_ref().map_err(Trouble::clone)?.link(
+            &self.builder,
+            build,
+            &settings.exec_args,
+            settings.run_timeout,
+            cancel,
+        )
     }
 
     pub fn note(&self, text: impl AsRef<str>) {
@@ -173,19 +198,15 @@ impl<'a> Session<'a> {
         self.gpu_lock.with(ticket, cancel, tell, work)
     }
 
-    /// One run of a build, read by the rules that `baseline` taught. Call it within [`Self::on_gpu`].
-    pub fn time(
-        &self,
-        build: &Build,
-        baseline: &Baseline,
-        cancel: &CancelToken,
-    ) -> Result<Result<f64, Invalid>> {
-        let rules = baseline.first_run.as_ref().map_or(&self.rules, |sample| &sample.rules);
-        Ok(self.run(build, rules, cancel)?.map(|sample| sample.ms))
-    }
-
-    /// One run of a build, read by `rules`.
+    /// One run of a build, read by `rules`. Call it within [`Self::on_gpu`].
     pub fn run(&self, build: &Build, rules: &Rules, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
+        if !rules.has_timer() {
+            return match self.with_probe(build, cancel).and_then(|target| Profile::take(&target)) {
+                Ok(profile) => Ok(rules.judge(&profile.output, Some(profile.total_ms()))),
+                Err(Trouble::Error(error)) => Err(error),
+                Err(trouble) => Ok(Err(Invalid::NoScore(format!("its kernels cannot be timed: {trouble}")))),
+            };
+        }
         let settings = self.settings;
         let request = |executable, arguments, environment| Request {
             executable,

@@ -10,7 +10,7 @@ use crate::cancel::CancelToken;
 use crate::controls::ControlSet;
 use crate::error::Result;
 use crate::measure::Goal;
-use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE};
+use crate::measure::in_place::Conditions;
 use crate::space::SpaceBuilder;
 use crate::target::{Arch, ToolkitVersion};
 
@@ -20,6 +20,18 @@ pub(crate) enum Fetch {
     Never,
     IfMissing,
     Release(ToolkitVersion),
+}
+
+/// How candidates are timed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TimingMode {
+    /// In place where that can be done, and otherwise whole.
+    Auto,
+    /// Each candidate is a program, which is run and prints its time and its verdict.
+    Whole,
+    /// Each candidate is a cubin, timed and verified inside the program, which is paused at a launch.
+    InPlace,
 }
 
 /// Tunes a CUDA program, as the `tune` command does. Each setting has that command's default.
@@ -45,8 +57,12 @@ pub struct Tuner {
     pub(crate) goal: Option<Goal>,
     pub(crate) controls: ControlSet,
     pub(crate) macros: SpaceBuilder,
-    pub(crate) generations: usize,
-    pub(crate) pool_size: usize,
+    pub(crate) generations: Option<usize>,
+    pub(crate) pool_size: Option<usize>,
+    pub(crate) is_random: bool,
+    pub(crate) timing: TimingMode,
+    pub(crate) kernels: Vec<String>,
+    pub(crate) conditions: Conditions,
     pub(crate) seed: u64,
     pub(crate) time_budget: Option<Duration>,
     pub(crate) jobs: usize,
@@ -80,8 +96,12 @@ impl Tuner {
             goal: None,
             controls: ControlSet::Default,
             macros: SpaceBuilder::default(),
-            generations: DEFAULT_GENERATIONS,
-            pool_size: DEFAULT_POOL_SIZE,
+            generations: None,
+            pool_size: None,
+            is_random: false,
+            timing: TimingMode::Whole,
+            kernels: Vec::new(),
+            conditions: Conditions::default(),
             seed: 0,
             time_budget: None,
             jobs: thread::available_parallelism().map_or(1, NonZero::get),
@@ -113,6 +133,11 @@ impl Tuner {
         Self { goal: Some(goal), ..self }
     }
 
+    /// Sets how candidates are timed.
+    pub fn timing(self, timing: TimingMode) -> Self {
+        Self { timing, ..self }
+    }
+
     /// Sets which compiler controls are searched.
     pub fn controls(self, controls: ControlSet) -> Self {
         Self { controls, ..self }
@@ -125,12 +150,12 @@ impl Tuner {
 
     /// Sets how many pools of candidates are tried.
     pub fn generations(self, generations: usize) -> Self {
-        Self { generations, ..self }
+        Self { generations: Some(generations), ..self }
     }
 
     /// Sets how many candidates make a generation.
     pub fn pool_size(self, pool_size: usize) -> Self {
-        Self { pool_size, ..self }
+        Self { pool_size: Some(pool_size), ..self }
     }
 
     /// Sets the seed of the search.

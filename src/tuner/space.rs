@@ -13,9 +13,8 @@ use crate::space::SpaceBuilder;
 use crate::text::{count, list};
 use crate::toolchain::{Product, Unit, check_macros};
 
-/// The user's macros, from every place that declares them, with the controls that the compiler and
-/// the program offer.
-pub(super) fn assemble(session: &Session<'_>, user_files: &[PathBuf]) -> Result<ControlSpace> {
+/// The user's macros, from every place that declares them.
+pub(super) fn macros(session: &Session<'_>, user_files: &[PathBuf]) -> Result<SpaceBuilder> {
     let (settings, units) = (session.settings, session.builder.units());
     let is_ptx = units.iter().all(Unit::is_ptx);
     let annotate = |space, path: &PathBuf| read_annotations(space, path, &files::read_text(path)?);
@@ -31,6 +30,24 @@ pub(super) fn assemble(session: &Session<'_>, user_files: &[PathBuf]) -> Result<
         session.warn(warning);
     }
 
+    Ok(macros)
+}
+
+/// The macros alone.
+pub(super) fn of_macros(session: &Session<'_>, macros: SpaceBuilder) -> Result<ControlSpace> {
+    ControlSpace::new(session.builder.toolkit().version(), ControlSet::None, macros)
+}
+
+/// `macros`, with the controls that the compiler offers, and the wanted kernels do under `settled` macros.
+pub(super) fn assemble(
+    session: &Session<'_>,
+    user_files: &[PathBuf],
+    macros: SpaceBuilder,
+    settled: &[Control],
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<ControlSpace> {
+    let (settings, units) = (session.settings, session.builder.units());
+    let is_ptx = units.iter().all(Unit::is_ptx);
     // An option that the user set stays as they set it.
     let is_free = |option: &&FileOption| {
         !units.iter().any(|unit| unit.options.sets(option))
@@ -43,7 +60,7 @@ pub(super) fn assemble(session: &Session<'_>, user_files: &[PathBuf]) -> Result<
         control_files: control_files(session, catalog, is_ptx)?,
     };
     if settings.controls != ControlSet::None {
-        match session.builder.sites(user_files, &settings.cancel)? {
+        match session.builder.sites(user_files, settled, is_wanted, &settings.cancel)? {
             Ok(sites) => offer.sites = sites,
             Err(why) => session.warn(format!(
                 "single loops, kernels and loads are not tuned: {}",

@@ -78,3 +78,38 @@ fn the_triton_example_is_tuned_through_its_ptxas() {
     run.says("1 kernel").prints("1 new program").prints("interleaved pairs");
     assert!(!sandbox.path("users-cache").exists());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn planted_faults_are_caught_in_place() {
+    crate::in_place::planted_faults_are_caught(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn tolerances_hold_in_place() {
+    crate::in_place::tolerances_cover_rounding_and_no_more(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn allocators_and_streams_are_followed_in_place() {
+    crate::in_place::every_allocator_and_stream_is_followed(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn thrust_cooperative_launches_and_variables_of_every_kind_run_in_place() {
+    let sandbox = Sandbox::with_gpu();
+    sandbox.write("app.cu", include_str!("../fixtures/launches.cu"));
+    let run = sandbox
+        .tune("app.cu --kernel together --kernel remembering --controls ptx --generations 2 --json")
+        .ok();
+    let result = run.json();
+    assert_eq!(
+        [&result["verified"], &result["invalid_by_cause"]["wrong_result"]],
+        [&json!(true), &json!(null)],
+        "{}",
+        run.stderr
+    );
+}

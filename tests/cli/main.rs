@@ -4,6 +4,7 @@ mod bad_input;
 mod compiler;
 mod deep;
 mod gpu;
+mod in_place;
 mod project;
 mod shipping;
 mod support;

@@ -99,6 +99,20 @@ impl Sandbox {
         sandbox
     }
 
+    /// Sees a simulated GPU, which runs the kernels of fixtures/planted.cuh on the host.
+    pub fn with_simulator() -> Self {
+        let mut sandbox = Self::with_fake_gpu(9, 0, 13000);
+        sandbox.write("driver/simulator.cpp", include_str!("../fixtures/simulator.cpp"));
+        sandbox.write("driver/planted.cuh", include_str!("../fixtures/planted.cuh"));
+        sandbox.write("driver/helpers.cu", include_str!("../../src/measure/in_place/probe/helpers.cu"));
+        let build = "-shared -fPIC -Wl,-soname,libcuda.so.1,-Bsymbolic -DMAJOR=9 -DMINOR=0 -DDRIVER=13000 \
+            driver/simulator.cpp driver/driver.c -lstdc++ -lm -o driver/libcuda.so.1";
+        sandbox.run("gcc", build).ok();
+        sandbox.run("cp", "driver/libcuda.so.1 driver/libcudart.so").ok();
+        sandbox.set("NVCC_APPEND_FLAGS", "-cudart shared -Ldriver");
+        sandbox
+    }
+
     pub fn set(&mut self, name: &str, value: impl Into<PathBuf>) {
         self.environment.push((name.into(), value.into()));
     }
@@ -168,11 +182,11 @@ impl Sandbox {
 
     /// The trials in the journal of the run folder `run`.
     pub fn trials(&self, run: &str) -> Vec<Value> {
-        self.read(&format!("{run}/journal.jsonl"))
-            .lines()
-            .skip(1)
-            .map(|line| serde_json::from_str(line).unwrap())
-            .collect()
+        self.journal(&format!("{run}/journal.jsonl"))
+    }
+
+    pub fn journal(&self, name: &str) -> Vec<Value> {
+        self.read(name).lines().skip(1).map(|line| serde_json::from_str(line).unwrap()).collect()
     }
 }
 

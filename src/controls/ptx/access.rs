@@ -10,16 +10,26 @@ use crate::space::Value;
 use crate::text::regex;
 
 /// A kernel argument's position, and the offset of a pointer inside it.
-type Argument = (usize, usize);
+pub(crate) type Argument = (usize, usize);
 
 /// A load or store that the compiler may cache as it likes.
 pub(super) struct Access {
     /// Where its opcode stands, as `ld.global.nc.v4.f32`.
     pub opcode: Range<usize>,
-    /// `arg2`, or `arg0+8` for a pointer in a struct, if its address comes from just one.
-    pub argument: Option<String>,
+    /// The argument that its address comes from, if that is just one.
+    pub origin: Option<Argument>,
     /// The settings for which the author wrote no hint of their own.
     pub open_to: Vec<Setting>,
+}
+
+impl Access {
+    /// Its origin as sites name it: `arg2`, or `arg0+8` for a pointer in a struct.
+    pub fn argument(&self) -> Option<String> {
+        self.origin.map(|origin| match origin {
+            (position, 0) => format!("arg{position}"),
+            (position, offset) => format!("arg{position}+{offset}"),
+        })
+    }
 }
 
 struct Instruction<'a> {
@@ -45,16 +55,9 @@ impl Module<'_> {
 
         let access = |instruction: &Instruction<'_>| {
             let open_to = open_settings(instruction.opcode)?;
-            let argument =
-                address(instruction.operands).and_then(|(base, _)| origins.pointer(base)).map(|argument| {
-                    match argument {
-                        (position, 0) => format!("arg{position}"),
-                        (position, offset) => format!("arg{position}+{offset}"),
-                    }
-                });
             Some(Access {
                 opcode: instruction.place..instruction.place + instruction.opcode.len(),
-                argument,
+                origin: address(instruction.operands).and_then(|(base, _)| origins.pointer(base)),
                 open_to,
             })
         };

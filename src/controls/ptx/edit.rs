@@ -30,8 +30,7 @@ impl Module<'_> {
             }
             for setting in [Setting::Prefetch, Setting::LoadCache, Setting::StoreCache] {
                 let open = accesses.iter().filter(|access| access.open_to.contains(&setting));
-                let groups: indexmap::IndexSet<Option<&String>> =
-                    open.map(|access| access.argument.as_ref()).collect();
+                let groups: indexmap::IndexSet<Option<String>> = open.map(Access::argument).collect();
                 if !groups.is_empty() {
                     sites.push(site(setting, &function.name, weight));
                 }
@@ -97,7 +96,8 @@ impl Module<'_> {
                         .map(|value| self.kernel_edit(function, setting, &within_bounds(value))),
                 );
             }
-            for Access { opcode, argument, open_to } in self.accesses(function) {
+            for access in self.accesses(function) {
+                let (argument, Access { opcode, open_to, .. }) = (access.argument(), access);
                 let hinted =
                     open_to.into_iter().fold(self.code[opcode.clone()].to_owned(), |text, setting| {
                         let for_argument = argument

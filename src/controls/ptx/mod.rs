@@ -2,6 +2,7 @@
 
 mod access;
 mod edit;
+mod entry;
 mod lines;
 mod names;
 
@@ -9,6 +10,7 @@ use std::ops::Range;
 
 use crate::target::Arch;
 use crate::text::{ascii_only, blank, regex};
+pub(crate) use entry::Entry;
 pub(crate) use lines::LineUse;
 pub(crate) use names::kernel_name;
 

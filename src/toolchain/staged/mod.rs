@@ -63,6 +63,8 @@ pub(super) struct Compiled {
     pub found: HashSet<String>,
     /// The steps that were really run.
     pub ran: Vec<&'static str>,
+    /// The arguments of ptxas, where the plan has that.
+    pub assembling: Option<Arguments>,
     pub is_whole_program: bool,
 }
 
@@ -109,6 +111,11 @@ impl Compilation<'_> {
             output,
             found: HashSet::new(),
             ran: Vec::new(),
+            assembling: plan
+                .steps
+                .iter()
+                .find(|step| step.kind == Kind::Assemble)
+                .map(|step| Arguments::parse(Tool::Ptxas, &step.words[1..])),
             is_whole_program: plan.is_whole_program(),
         };
         let mut runner = Runner { compilation: self, plan: &plan, compiled: &mut compiled };

@@ -1,0 +1,61 @@
+//! The options that say how candidates are timed.
+
+use clap::ValueEnum;
+
+use super::values::not_negative;
+use crate::error::{Error, Result};
+use crate::measure::in_place::{Conditions, Tolerance};
+use crate::tuner::{TimingMode, Tuner};
+
+const HEADING: &str = "Timing in place";
+
+#[derive(clap::Args)]
+pub(super) struct TimingOptions {
+    /// How candidates are timed [default: whole, or in-place with any option below]
+    #[arg(long, value_enum, help_heading = HEADING)]
+    timing: Option<ModeName>,
+    /// A kernel to tune (repeatable) [default: each with 5% of the GPU's time]
+    #[arg(long, value_name = "NAME", help_heading = HEADING)]
+    kernel: Vec<String>,
+    /// Let a float differ from the baseline's by this share of it [default: bit for bit]
+    #[arg(long, value_name = "X", value_parser = not_negative, allow_negative_numbers = true, help_heading = HEADING)]
+    rtol: Option<f64>,
+    /// And by this much more
+    #[arg(long, value_name = "X", value_parser = not_negative, allow_negative_numbers = true, help_heading = HEADING)]
+    atol: Option<f64>,
+    /// Empty the L2 cache before each timed launch
+    #[arg(long, help_heading = HEADING)]
+    cold_cache: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeName {
+    /// In place where that can be done, and otherwise whole
+    Auto,
+    /// Run each candidate as a program, and read the time and the verdict that it prints
+    Whole,
+    /// Time and verify each candidate inside the program, paused at a launch
+    InPlace,
+}
+
+impl TimingOptions {
+    pub fn configure(self, tuner: Tuner) -> Result<Tuner> {
+        let stated = Tolerance { rtol: self.rtol.unwrap_or(0.0), atol: self.atol.unwrap_or(0.0) };
+        let conditions =
+            Conditions { tolerance: self.rtol.or(self.atol).map(|_| stated), cold_cache: self.cold_cache };
+        let needs_in_place =
+            !self.kernel.is_empty() || conditions.tolerance.is_some() || conditions.cold_cache;
+        let timing = match self.timing {
+            Some(ModeName::Whole) if needs_in_place => {
+                return Err(Error::input(
+                    "--kernel, --rtol, --atol and --cold-cache do not go with --timing whole",
+                ));
+            }
+            Some(ModeName::Whole) => TimingMode::Whole,
+            Some(ModeName::Auto) => TimingMode::Auto,
+            None if !needs_in_place => tuner.timing,
+            Some(ModeName::InPlace) | None => TimingMode::InPlace,
+        };
+        Ok(Tuner { timing, kernels: self.kernel, conditions, ..tuner })
+    }
+}

@@ -1,0 +1,166 @@
+//! Talking to the probe. Each message is a line: a word, whole numbers, and perhaps a name and a path.
+//!
+//! | the probe says | when |
+//! | --- | --- |
+//! | `kernel NAME MODULE` | a kernel is registered. They are numbered from 1, and 0 is any other |
+//! | `launch KERNEL NTH SHAPE NS` | a launch has finished, after `profile` |
+//! | `paused KERNEL NTH SHAPE` | the launch that `go` named is reached, and the GPU is idle |
+//! | `ok NUMBERS`, `refused WHY` | it has obeyed a command, or could not |
+//! | `fatal WHY`, `unfit WHY` | the context is spoilt, or the program cannot be served. It then exits |
+//!
+//! | it is told | and |
+//! | --- | --- |
+//! | `profile`, `go KERNEL NTH` | lets the program run, with no reply. One of these comes first |
+//! | `memory`, `locate ADDRESS`, `variable SIDE NAME` | gives addresses and sizes, or nothing |
+//! | `argument INDEX SIZE`, `read ADDRESS SIZE`, `l2` | gives 8-byte words, or the size of the cache |
+//! | `allocate SIZE`, `free ADDRESS` | gives an address, or nothing if there is no room |
+//! | `copy TO FROM SIZE`, `clear ADDRESS SIZE`, `helper ARGUMENTS NAME` | queues that on the launch's stream |
+//! | `load NAME PATH` | makes that kernel of that cubin side 1. Side 0 is the program's own |
+//! | `launch SIDE`, `times` | queues a timed launch; waits, and gives the nanoseconds of each |
+
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use super::{Launch, Target, Trouble};
+use crate::cancel::CancelToken;
+use crate::measure::verdict::ending;
+use crate::process::{Conversation, End, Limits, Output};
+use crate::search::Invalid;
+use crate::text::excerpt;
+
+/// So many commands, and their replies, fit in a socket's buffer.
+const BATCH: usize = 128;
+
+pub(super) struct Channel {
+    talk: Conversation,
+    queued: Vec<String>,
+    cancel: CancelToken,
+    /// How long a batch of commands may take.
+    pub patience: Duration,
+}
+
+/// A line from a program that is running, or its end.
+pub(super) enum News {
+    Kernel { name: String, module: u64 },
+    Launched(Launch),
+    Paused(Launch),
+    Ended(Output),
+}
+
+impl Channel {
+    pub fn start(target: &Target, stdout: Stdio) -> Result<Self, Trouble> {
+        let mut command = Command::new(&target.executable);
+        command.args(&target.arguments).env("WARPTUNE_PROBE", &target.helpers);
+        let talk = Conversation::start(command, stdout, &Limits::new(target.timeout, &target.cancel))?;
+        Ok(Self { talk, queued: Vec::new(), cancel: target.cancel.clone(), patience: target.timeout })
+    }
+
+    /// Lets the program run with `order`, and gives the limits under which to wait for [`news`](Self::news).
+    pub fn release(&mut self, order: &str, timeout: Duration) -> Limits {
+        self.talk.say(&format!("{order}\n"));
+        self.patience = timeout;
+        Limits::new(timeout, &self.cancel)
+    }
+
+    pub fn news(&mut self, limits: &Limits) -> Result<News, Trouble> {
+        let line = match self.talk.hear(limits)? {
+            Ok(line) => line,
+            Err(output) => return Ok(News::Ended(output.clone())),
+        };
+        let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
+        let launch = || Launch::from_numbers(&numbers(rest)?);
+        let kernel = |(name, module): (&str, &str)| {
+            Some(News::Kernel { name: name.into(), module: module.parse().ok()? })
+        };
+        match word {
+            "kernel" => rest.split_once(' ').and_then(kernel),
+            "launch" => launch().map(News::Launched),
+            "paused" => launch().map(News::Paused),
+            _ => None,
+        }
+        .ok_or_else(|| unexpected(&line))
+    }
+
+    /// Adds a command whose reply does not matter. Its failure is the next question's.
+    pub fn queue(&mut self, command: String) {
+        self.queued.push(command);
+    }
+
+    /// Sends all that is queued and then `command`, and gives the reply to that.
+    pub fn ask(&mut self, command: impl Into<String>) -> Result<Vec<u64>, Trouble> {
+        self.queue(command.into());
+        let (mut last, mut refusal) = (Vec::new(), None);
+        for batch in std::mem::take(&mut self.queued).chunks(BATCH) {
+            self.talk.say(&(batch.join("\n") + "\n"));
+            let limits = Limits::new(self.patience, &self.cancel);
+            for _ in batch {
+                let line = self.talk.hear(&limits)?.map_err(|output| Trouble::Failed(lost(output)))?;
+                match line.split_once(' ').unwrap_or((&line, "")) {
+                    ("ok", rest) => last = numbers(rest).ok_or_else(|| unexpected(&line))?,
+                    ("refused", why) => refusal = refusal.or(Some(excerpt(why))),
+                    ("fatal", why) => return Err(Trouble::Failed(Invalid::Crash(excerpt(why)))),
+                    _ => return Err(unexpected(&line)),
+                }
+            }
+        }
+        refusal.map_or(Ok(last), |why| Err(Trouble::Refused(why)))
+    }
+}
+
+fn numbers(text: &str) -> Option<Vec<u64>> {
+    text.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
+}
+
+fn unexpected(line: &str) -> Trouble {
+    let why = line.strip_prefix("unfit ").map(excerpt);
+    Trouble::Unfit(why.unwrap_or_else(|| format!("the probe said \"{}\"", excerpt(line))))
+}
+
+/// What became of a program that was expected to answer.
+pub(super) fn lost(output: &Output) -> Invalid {
+    match output.end {
+        End::TimedOut(_) => Invalid::Timeout(format!("it {}", output.end)),
+        end if output.stderr.is_empty() => Invalid::Crash(format!("the program {end}")),
+        end => Invalid::Crash(format!("the program {end}; {}", ending(&output.stderr))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A stand-in for the probe, whose `say` sends a line.
+    fn scripted(script: &str) -> Channel {
+        let target = Target {
+            executable: "sh".into(),
+            helpers: "".into(),
+            arguments: vec!["-c".into(), format!("say() {{ echo \"$*\" >&0; }}; {script}")],
+            timeout: Duration::from_secs(60),
+            cancel: CancelToken::new(),
+        };
+        Channel::start(&target, Stdio::null()).unwrap()
+    }
+
+    #[test]
+    fn a_refusal_in_a_long_queue_leaves_questions_and_replies_in_step() {
+        let mut channel =
+            scripted("while read verb n; do [ $verb = bad ] && say refused no room || say ok $n; done");
+        (0..1000).for_each(|n| channel.queue(format!("{} {n}", if n == 500 { "bad" } else { "good" })));
+        assert!(matches!(channel.ask("good 1"), Err(Trouble::Refused(why)) if why == "no room"));
+        assert_eq!(channel.ask("good 7 8").unwrap(), [7, 8]);
+    }
+
+    #[test]
+    fn each_way_to_lose_the_program_has_its_reason() {
+        let trouble = |script, patience| {
+            let mut channel = scripted(script);
+            channel.patience = Duration::from_millis(patience);
+            format!("{:?}", channel.ask("times").unwrap_err())
+        };
+        assert_eq!(trouble("say fatal an illegal access", 60_000), r#"Failed(Crash("an illegal access"))"#);
+        assert_eq!(trouble("kill -SEGV $$", 60_000), r#"Failed(Crash("the program was killed by SIGSEGV"))"#);
+        assert_eq!(trouble("sleep 600", 100), r#"Failed(Timeout("it did not finish in 100ms"))"#);
+        assert_eq!(trouble("say unfit it uses graphs", 60_000), r#"Unfit("it uses graphs")"#);
+        assert_eq!(trouble("say ok 1 x", 60_000), r#"Unfit("the probe said \"ok 1 x\"")"#);
+    }
+}

@@ -1,0 +1,301 @@
+//! The memory of a paused program: a copy of it, and putting it back or comparing it after a launch.
+
+use std::ops::Range;
+use std::path::Path;
+
+use bytesize::ByteSize;
+
+use super::channel::Channel;
+use super::{Tolerance, Trouble};
+use crate::controls::ptx::Entry;
+use crate::search::Invalid;
+use crate::toolchain::DeviceModule;
+
+/// Copies start at multiples of this, and so do the parts of a block.
+pub(super) const ALIGNMENT: u64 = 256;
+
+/// Whose module is meant.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Own = 0,
+    Candidate = 1,
+}
+
+/// An allocation or a variable.
+pub(super) struct Block {
+    /// For each [`Side`]. Only a variable has two.
+    addresses: [u64; 2],
+    size: u64,
+    variable: Option<String>,
+    /// The pointers to it among the kernel's arguments, each a position and an offset.
+    pub arguments: Vec<(usize, usize)>,
+}
+
+/// A part of a block that is treated alike.
+#[derive(Clone)]
+pub(super) struct Span {
+    pub block: usize,
+    pub bytes: Range<u64>,
+    /// A copy of what it held when the program paused.
+    pub before: u64,
+    /// None if the kernel was not seen to write it.
+    pub output: Option<Output>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Output {
+    /// A copy of what the program's own kernel leaves. It is `before` if that held the answer already.
+    pub expected: u64,
+    /// Contents from which the kernel reaches the same result, with a wrong value in every byte that it writes.
+    pub poisoned: Option<u64>,
+    pub rule: Rule,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Rule {
+    Exact,
+    /// For floats of this size.
+    Near(u64, Tolerance),
+    Ignored,
+}
+
+/// What is put back before a launch.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Restore {
+    /// What the kernel changes.
+    Changes,
+    /// Every output, poisoned where it can be.
+    Poison,
+    Everything,
+}
+
+pub(super) struct Memory {
+    pub channel: Channel,
+    pub blocks: Vec<Block>,
+    pub spans: Vec<Span>,
+    /// The name, address and size of each `__constant__` variable.
+    constants: Vec<(String, u64, u64)>,
+    /// Where comparisons leave their results.
+    findings: u64,
+    allocated: Vec<u64>,
+}
+
+impl Span {
+    pub fn size(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+
+    pub fn expected(&self) -> u64 {
+        self.output.map_or(self.before, |output| output.expected)
+    }
+}
+
+impl Block {
+    fn new(address: u64, size: u64, variable: Option<String>) -> Self {
+        Self { addresses: [address; 2], size, variable, arguments: Vec::new() }
+    }
+
+    fn range(&self) -> Range<u64> {
+        self.addresses[0]..self.addresses[0].saturating_add(self.size)
+    }
+
+    fn describe(&self) -> String {
+        match (&self.variable, self.arguments.first()) {
+            (Some(name), _) => format!("the variable {name}"),
+            (_, Some((position, _))) => format!("the buffer of argument {position}"),
+            _ => format!("a buffer of {} bytes", self.size),
+        }
+    }
+}
+
+impl Memory {
+    /// Finds all that the kernel of `entry` can reach, and copies it.
+    pub fn copy(mut channel: Channel, module: &DeviceModule, entry: &Entry) -> Result<Self, Trouble> {
+        let listed = channel.ask("memory")?;
+        let blocks =
+            listed.as_chunks().0.iter().map(|&[address, size]| Block::new(address, size, None)).collect();
+        let mut memory = Self {
+            channel,
+            blocks,
+            spans: Vec::new(),
+            constants: Vec::new(),
+            findings: 0,
+            allocated: Vec::new(),
+        };
+        for variable in &module.variables {
+            let name = variable.name.clone();
+            match memory.channel.ask(format!("variable 0 {name}"))?[..] {
+                [address, size] if variable.is_constant => memory.constants.push((name, address, size)),
+                [address, size] => memory.blocks.push(Block::new(address, size, Some(name))),
+                _ => return Err(Trouble::Unfit(format!("the driver cannot find the variable {name}"))),
+            }
+        }
+        for (position, size) in entry.argument_sizes.iter().enumerate().filter(|(_, size)| **size >= 8) {
+            for (index, word) in
+                memory.channel.ask(format!("argument {position} {size}"))?.into_iter().enumerate()
+            {
+                memory.follow(word, (position, 8 * index))?;
+            }
+        }
+
+        let sizes: Vec<u64> =
+            memory.blocks.iter().map(|block| block.size.next_multiple_of(ALIGNMENT)).collect();
+        // Two words for each span, and a block has at most three.
+        let (total, findings) = (sizes.iter().sum::<u64>(), 48 * sizes.len() as u64 + 16);
+        let mut before = memory.allocate(total + findings)?;
+        for (block, room) in sizes.into_iter().enumerate() {
+            let Block { addresses: [address, _], size, .. } = memory.blocks[block];
+            memory.channel.queue(format!("copy {before} {address} {size}"));
+            memory.spans.push(Span { block, bytes: 0..size, before, output: None });
+            before += room;
+        }
+        memory.findings = before;
+        Ok(memory)
+    }
+
+    /// Notes the block that an argument points into. It may come from an allocator that the probe does not see.
+    fn follow(&mut self, word: u64, argument: (usize, usize)) -> Result<(), Trouble> {
+        if let Some(block) = self.blocks.iter_mut().find(|block| block.range().contains(&word)) {
+            block.arguments.push(argument);
+        } else if word > u32::MAX.into()
+            && let [start, size] = self.channel.ask(format!("locate {word}"))?[..]
+        {
+            let block = Block { arguments: vec![argument], ..Block::new(start, size, None) };
+            let is_apart =
+                |known: &Block| known.range().end <= start || block.range().end <= known.range().start;
+            if size > 0 && self.blocks.iter().all(is_apart) {
+                self.blocks.push(block);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn allocate(&mut self, size: u64) -> Result<u64, Trouble> {
+        let too_large = || {
+            Trouble::Unfit(format!(
+                "the GPU has no room for a copy of {} of the program's memory",
+                ByteSize(size)
+            ))
+        };
+        let reply = self.channel.ask(format!("allocate {}", size.next_multiple_of(ALIGNMENT)))?;
+        let address = *reply.first().ok_or_else(too_large)?;
+        self.allocated.push(address);
+        Ok(address)
+    }
+
+    pub fn free(&mut self, address: u64) {
+        self.allocated.retain(|other| *other != address);
+        self.channel.queue(format!("free {address}"));
+    }
+
+    /// Leaves the program as it was when it paused.
+    pub fn give_back(mut self) -> Result<Channel, Trouble> {
+        self.restore(Side::Own, Restore::Everything);
+        self.channel.ask("times")?;
+        self.allocated.clone().into_iter().for_each(|address| self.free(address));
+        self.channel.ask("times").map(|_| self.channel)
+    }
+
+    /// Loads a candidate, and gives its variables the values of the program's own.
+    pub fn load(&mut self, mangled: &str, cubin: &Path) -> Result<(), Trouble> {
+        self.channel.ask(format!("load {mangled} {}", cubin.display()))?;
+        let channel = &mut self.channel;
+        let mut carry = |name: &str, from: u64, size: u64| match channel.ask(format!("variable 1 {name}"))?[..]
+        {
+            [to, room] if room == size => {
+                channel.queue(format!("copy {to} {from} {size}"));
+                Ok(to)
+            }
+            [] => Ok(from),
+            _ => Err(Trouble::Refused(format!("the variable {name} has another size"))),
+        };
+        for (name, address, size) in &self.constants {
+            carry(name, *address, *size)?;
+        }
+        for (index, block) in self.blocks.iter_mut().enumerate() {
+            let Some(name) = &block.variable else { continue };
+            let before = self.spans.iter().find(|span| span.block == index).map_or(0, |span| span.before);
+            let copy = carry(name, before, block.size)?;
+            // An argument goes on pointing at the program's own.
+            let is_apart = copy != before && block.arguments.is_empty();
+            block.addresses[1] = if is_apart { copy } else { block.addresses[0] };
+        }
+        Ok(())
+    }
+
+    /// Where the kernel of `side` finds a span.
+    pub fn live(&self, span: &Span, side: Side) -> u64 {
+        self.blocks[span.block].addresses[side as usize] + span.bytes.start
+    }
+
+    pub fn restore(&mut self, side: Side, what: Restore) {
+        for span in &self.spans {
+            let from = match (what, span.output) {
+                (Restore::Poison, Some(Output { poisoned: Some(poisoned), .. })) => poisoned,
+                _ if what == Restore::Everything || span.expected() != span.before => span.before,
+                _ => continue,
+            };
+            self.channel.queue(format!("copy {} {from} {}", self.live(span, side), span.size()));
+        }
+    }
+
+    /// Where each pair of addresses differs, over its size and by its rule.
+    pub fn compare(&mut self, pairs: &[(u64, u64, u64, Rule)]) -> Result<Vec<Option<Range<u64>>>, Trouble> {
+        let room = 16 * pairs.len().max(1);
+        self.channel.queue(format!("clear {} {room}", self.findings));
+        for (&(actual, expected, size, rule), found) in pairs.iter().zip((self.findings..).step_by(16)) {
+            let widest =
+                [8, 4].into_iter().find(|width| (actual | expected | size) % width == 0).unwrap_or(1);
+            let (width, rtol, atol) = match rule {
+                Rule::Ignored => continue,
+                Rule::Near(width, Tolerance { rtol, atol }) if width <= widest => (width, rtol, atol),
+                _ => (widest, -1.0, 0.0),
+            };
+            let [rtol, atol] = [rtol, atol].map(f64::to_bits);
+            self.channel
+                .queue(format!("helper {actual} {expected} {size} {found} {width} {rtol} {atol} compare"));
+        }
+        let found = self.channel.ask(format!("read {} {room}", self.findings))?;
+        let ranges = found.as_chunks().0.iter().zip(pairs);
+        Ok(ranges
+            .map(|(&[from_end, end], pair)| (end > 0).then(|| pair.2.saturating_sub(from_end)..end))
+            .collect())
+    }
+
+    /// The spans that are not as the program's own kernel leaves them, and where. Only outputs count, unless `all`.
+    pub fn differences(&mut self, side: Side, all: bool) -> Result<Vec<(usize, Range<u64>)>, Trouble> {
+        let spans = || self.spans.iter().enumerate().filter(|(_, span)| all || span.output.is_some());
+        let pair = |span: &Span| {
+            (
+                self.live(span, side),
+                span.expected(),
+                span.size(),
+                span.output.map_or(Rule::Exact, |output| output.rule),
+            )
+        };
+        let (indices, pairs): (Vec<usize>, Vec<_>) = spans().map(|(index, span)| (index, pair(span))).unzip();
+        Ok(indices
+            .into_iter()
+            .zip(self.compare(&pairs)?)
+            .filter_map(|(index, found)| Some((index, found?)))
+            .collect())
+    }
+
+    /// Fails at the first of the [`differences`](Self::differences).
+    pub fn check(&mut self, side: Side, all: bool) -> Result<(), Trouble> {
+        let Some((index, found)) = self.differences(side, all)?.into_iter().next() else { return Ok(()) };
+        let span = &self.spans[index];
+        let [start, end] = [found.start, found.end].map(|offset| offset.saturating_add(span.bytes.start));
+        let place = format!("between bytes {start} and {end} of {}", self.blocks[span.block].describe());
+        Err(Trouble::Failed(Invalid::WrongResult(match span.output {
+            Some(_) => format!("the output differs from the baseline's {place}"),
+            None => format!("memory that the baseline leaves as it is has changed, {place}"),
+        })))
+    }
+
+    /// Queues one launch from restored memory.
+    pub fn launch(&mut self, side: Side, from: Restore) {
+        self.restore(side, from);
+        self.channel.queue(format!("launch {}", side as usize));
+    }
+}

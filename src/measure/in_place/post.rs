@@ -1,0 +1,251 @@
+//! A program held at one launch, where candidates are verified and timed. It is started again
+//! whenever one of them spoils it.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use super::channel::{Channel, News, lost};
+use super::memory::{Memory, Restore, Side};
+use super::profile::as_ms;
+use super::{Assurance, Launch, Target, Tolerance, Trouble};
+use crate::controls::ptx::{Entry, kernel_name};
+use crate::search::Invalid;
+use crate::stats::median;
+use crate::toolchain::DeviceModule;
+
+/// A candidate has hung if it takes this long, and this many times what it took to learn the baseline's result.
+const SHORTEST_HANG: Duration = Duration::from_secs(2);
+const HANG_FACTOR: u32 = 10;
+/// A first launch this much slower than the baseline is the only one. The margin covers what any first launch costs.
+const CLEAR_LOSER: f64 = 5.0;
+const FIRST_LAUNCH_MS: f64 = 0.5;
+/// After poison has killed the program this often, no more is tried.
+const MOST_SPOILERS: usize = 2;
+
+/// What the user asks of every launch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Conditions {
+    pub tolerance: Option<Tolerance>,
+    pub cold_cache: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effort {
+    /// A few launches, with the outputs compared.
+    Quick,
+    /// More launches, and then all of memory compared.
+    Thorough,
+}
+
+pub(crate) struct Post {
+    target: Target,
+    launch: Launch,
+    mangled: String,
+    /// The program's own.
+    module: DeviceModule,
+    entry: Entry,
+    conditions: Conditions,
+    /// The poisonings, by their order, that crashed or hung the program's own kernel.
+    spoilers: Vec<usize>,
+    paused: Option<Paused>,
+}
+
+struct Paused {
+    memory: Memory,
+    assurance: Assurance,
+    /// The address and size of a buffer that is cleared in order to empty the cache.
+    flusher: Option<(u64, u64)>,
+    /// Whether all of memory was compared since a candidate last ran.
+    is_pristine: bool,
+}
+
+impl Post {
+    /// Starts nothing yet.
+    pub fn new(
+        target: &Target,
+        launch: Launch,
+        mangled: &str,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, Trouble> {
+        let unfit = |what: &str| Trouble::Unfit(format!("the kernel {} {what}", kernel_name(mangled)));
+        let entry = module.entry(mangled)?.ok_or_else(|| unfit("is not in the PTX"))?;
+        if let Some(obstacle) = entry.obstacle {
+            return Err(unfit(&format!("uses {obstacle}")));
+        }
+        let (target, mangled, module) = (target.clone(), mangled.into(), module.clone());
+        Ok(Self { target, launch, mangled, module, entry, conditions, spoilers: Vec::new(), paused: None })
+    }
+
+    /// Runs the program to the launch, unless it is there.
+    pub fn open(&mut self) -> Result<Assurance, Trouble> {
+        self.reach(None).map(|paused| paused.assurance)
+    }
+
+    /// Ends the program, which frees its memory.
+    pub fn close(&mut self) {
+        self.paused = None;
+    }
+
+    /// The time of a launch of the kernel in `cubin`, if that leaves what the program's own does.
+    pub fn measure(&mut self, cubin: &Path, effort: Effort) -> Result<f64, Trouble> {
+        let (mangled, baseline_ms) = (self.mangled.clone(), self.launch.ms);
+        loop {
+            let paused = self.reach(None)?;
+            let was_pristine = paused.is_pristine;
+            let trial = paused.trial(&mangled, cubin, effort, baseline_ms);
+            let Err(Trouble::Failed(failure)) = &trial else { return trial };
+            if !matches!(failure, Invalid::WrongResult(_)) || paused.mend().is_err() {
+                self.close();
+            }
+            // Otherwise a stray write by an earlier candidate may be to blame.
+            if was_pristine {
+                return Err(Trouble::Failed(failure.clone().at(&format!("in {}", kernel_name(&mangled)))));
+            }
+        }
+    }
+
+    /// `running` is the program paused at an earlier launch, if there is one to go on with.
+    fn reach(&mut self, mut running: Option<Channel>) -> Result<&mut Paused, Trouble> {
+        let paused = loop {
+            if let Some(paused) = self.paused.take() {
+                break paused;
+            }
+            let channel = running.take().map_or_else(|| Channel::start(&self.target, Stdio::null()), Ok)?;
+            let channel = self.run_to_launch(channel)?;
+            let doing = format!("launching {} again", kernel_name(&self.mangled));
+            self.paused = self.learn(channel).map_err(|trouble| trouble.during(&doing))?;
+        };
+        Ok(self.paused.insert(paused))
+    }
+
+    fn run_to_launch(&self, mut channel: Channel) -> Result<Channel, Trouble> {
+        let limits =
+            channel.release(&format!("go {} {}", self.launch.kernel, self.launch.nth), self.target.timeout);
+        let missed = |how: &str| {
+            Trouble::Unfit(format!(
+                "a launch of {} could not be reached again: {how}",
+                kernel_name(&self.mangled)
+            ))
+        };
+        loop {
+            match channel.news(&limits)? {
+                News::Paused(launch) if launch.is_same_as(&self.launch) => return Ok(channel),
+                News::Paused(_) => return Err(missed("its shape differs from run to run")),
+                News::Ended(output) => return Err(missed(lost(&output).parts().1)),
+                News::Kernel { .. } | News::Launched(_) => {}
+            }
+        }
+    }
+
+    /// Gives nothing if poison killed the program, which then has to be started again.
+    fn learn(&mut self, channel: Channel) -> Result<Option<Paused>, Trouble> {
+        let (entry, stated) = (&self.entry, self.conditions.tolerance);
+        let mut memory = Memory::copy(channel, &self.module, entry)?;
+        let start = Instant::now();
+        memory.learn_outputs()?;
+        let is_unsteady = memory.learn_unsteadiness(stated.unwrap_or(Tolerance::FOR_UNSTEADY), entry)?;
+        let patience = SHORTEST_HANG + start.elapsed() * HANG_FACTOR;
+        memory.channel.patience = Duration::from_secs(patience.as_secs()).min(self.target.timeout);
+
+        for (order, index) in memory.worth_poisoning(entry).into_iter().enumerate() {
+            if self.spoilers.len() < MOST_SPOILERS && !self.spoilers.contains(&order) {
+                match memory.try_poison(index) {
+                    Err(Trouble::Failed(_)) => {
+                        self.spoilers.push(order);
+                        return Ok(None);
+                    }
+                    attempt => attempt?,
+                }
+            }
+        }
+        if let Some(tolerance) = stated {
+            (0..memory.spans.len()).try_for_each(|index| memory.allow(index, tolerance, entry).map(drop))?;
+        }
+
+        let mut flusher = None;
+        if self.conditions.cold_cache {
+            let size = 2 * memory.channel.ask("l2")?.first().unwrap_or(&0);
+            flusher = Some((memory.allocate(size)?, size));
+        }
+        let mut paused =
+            Paused { assurance: memory.assurance(is_unsteady), memory, flusher, is_pristine: false };
+        paused.mend()?;
+        // This catches whatever a loaded module lacks that the program's own has.
+        let copy = paused.trial(&self.mangled, &self.module.cubin, Effort::Thorough, f64::INFINITY);
+        copy.map_err(|trouble| trouble.during(&format!("an exact copy of {}", kernel_name(&self.mangled))))?;
+        Ok(Some(paused))
+    }
+}
+
+impl Paused {
+    fn trial(
+        &mut self,
+        mangled: &str,
+        cubin: &Path,
+        effort: Effort,
+        baseline_ms: f64,
+    ) -> Result<f64, Trouble> {
+        self.memory.load(mangled, cubin)?;
+        self.is_pristine = false;
+        self.memory.launch(Side::Candidate, Restore::Poison);
+        let first_ms = self.time()?;
+        self.memory.check(Side::Candidate, false)?;
+
+        let (budget_ms, most) = if effort == Effort::Quick { (2.0, 5) } else { (10.0, 15) };
+        let mut ms = first_ms;
+        if first_ms < CLEAR_LOSER * baseline_ms + FIRST_LAUNCH_MS {
+            for _ in 0..((budget_ms / first_ms) as usize).clamp(1, most) {
+                self.memory.restore(Side::Candidate, Restore::Changes);
+                if let Some((address, size)) = self.flusher {
+                    self.memory.channel.queue(format!("clear {address} {size}"));
+                }
+                self.memory.channel.queue("launch 1".into());
+            }
+            ms = self.time()?;
+        }
+        if effort == Effort::Thorough {
+            self.memory.check(Side::Candidate, true)?;
+            self.is_pristine = true;
+        }
+        Ok(ms)
+    }
+
+    /// The median of the launches since the last call.
+    fn time(&mut self) -> Result<f64, Trouble> {
+        Ok(median(&self.memory.channel.ask("times")?.into_iter().map(as_ms).collect::<Vec<_>>()))
+    }
+
+    /// Puts all memory back, and checks that the program's own kernel passes. A stray write may have hit the copies.
+    fn mend(&mut self) -> Result<(), Trouble> {
+        self.memory.restore(Side::Own, Restore::Everything);
+        self.memory.launch(Side::Own, Restore::Poison);
+        self.time()?;
+        self.memory.check(Side::Own, true)?;
+        self.is_pristine = true;
+        Ok(())
+    }
+}
+
+/// Verifies each cubin at its post, in one run of the program if the posts are in the order of their
+/// launches. A post that cannot be opened gives no assurance.
+pub(crate) fn verify_in_turn(posts: Vec<(Post, &Path)>) -> Result<Vec<Option<Assurance>>, Trouble> {
+    let (mut running, mut assurances) = (None, Vec::new());
+    for (mut post, cubin) in posts {
+        let opened =
+            match running.take().map(|earlier| post.reach(Some(earlier)).map(|paused| paused.assurance)) {
+                // Threads may launch in another order this time, so a launch that was passed gets a run of its own.
+                None | Some(Err(Trouble::Unfit(_))) => post.open(),
+                Some(opened) => opened,
+            };
+        assurances.push(
+            match opened.and_then(|assurance| post.measure(cubin, Effort::Thorough).map(|_| assurance)) {
+                Err(Trouble::Unfit(_)) => None,
+                verified => Some(verified?),
+            },
+        );
+        running = post.paused.and_then(|paused| paused.memory.give_back().ok());
+    }
+    Ok(assurances)
+}

@@ -1,0 +1,99 @@
+//! One run of a program with each of its launches timed.
+
+use std::process::Stdio;
+
+use super::channel::{Channel, News};
+use super::{Target, Trouble};
+use crate::process::Output;
+use crate::toolchain::DeviceModule;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Launch {
+    /// The probe's number for the kernel.
+    pub kernel: usize,
+    /// How many launches of that kernel came before.
+    pub nth: u64,
+    /// The grid, the block, and the bytes of dynamic shared memory.
+    pub shape: [u64; 7],
+    pub ms: f64,
+    /// How many launches of any kernel came before, in a profile.
+    pub order: usize,
+}
+
+impl Launch {
+    pub(super) fn from_numbers(numbers: &[u64]) -> Option<Self> {
+        let ([kernel, nth], rest) = numbers.split_first_chunk()?;
+        let (shape, time) = rest.split_first_chunk()?;
+        Some(Self {
+            kernel: *kernel as usize,
+            nth: *nth,
+            shape: *shape,
+            ms: as_ms(*time.first().unwrap_or(&0)),
+            order: 0,
+        })
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        (self.kernel, self.nth, self.shape) == (other.kernel, other.nth, other.shape)
+    }
+}
+
+/// A kernel that is too short for the GPU's clock still takes some time.
+pub(super) fn as_ms(nanoseconds: u64) -> f64 {
+    nanoseconds.max(1) as f64 / 1e6
+}
+
+pub(crate) struct Profile {
+    /// The mangled name and the module of each kernel, by its number.
+    kernels: Vec<(String, u64)>,
+    pub launches: Vec<Launch>,
+    pub output: Output,
+}
+
+impl Profile {
+    pub fn take(target: &Target) -> Result<Self, Trouble> {
+        let mut channel = Channel::start(target, Stdio::piped())?;
+        let limits = channel.release("profile", target.timeout);
+        let (mut kernels, mut launches) = (vec![(String::new(), 0)], Vec::new());
+        loop {
+            match channel.news(&limits)? {
+                News::Kernel { name, module } => kernels.push((name, module)),
+                News::Launched(launch) if launch.kernel < kernels.len() => {
+                    launches.push(Launch { order: launches.len(), ..launch })
+                }
+                News::Ended(output) => return Ok(Self { kernels, launches, output }),
+                _ => return Err(Trouble::Unfit("the probe reported a launch that cannot be".into())),
+            }
+        }
+    }
+
+    pub fn total_ms(&self) -> f64 {
+        self.launches.iter().map(|launch| launch.ms).sum()
+    }
+
+    /// Keeps the lesser time of each launch that both runs made, which sets disturbances aside.
+    pub fn steady_with(&mut self, other: &Self) {
+        let pairs = self.launches.iter_mut().zip(&other.launches);
+        pairs
+            .filter(|(ours, theirs)| ours.is_same_as(theirs))
+            .for_each(|(ours, theirs)| ours.ms = ours.ms.min(theirs.ms));
+    }
+
+    /// For each kernel's number, its mangled name and the one of `modules` that holds it, if any does.
+    ///
+    /// Two sources may each have a static kernel of one name. Modules register in the order of the link.
+    pub fn owners<'a>(&'a self, modules: &'a [DeviceModule]) -> Vec<(&'a str, Option<&'a DeviceModule>)> {
+        let (mut unclaimed, mut owners): (Vec<&DeviceModule>, _) = (modules.iter().collect(), Vec::new());
+        for together in self.kernels.chunk_by(|a, b| a.1 == b.1) {
+            let holds_one =
+                |module: &&DeviceModule| together.iter().any(|(name, _)| module.kernels.contains_key(name));
+            let owner = unclaimed.iter().position(holds_one).map(|place| unclaimed.remove(place));
+            owners.extend(
+                together
+                    .iter()
+                    .map(|(name, _)| (&**name, owner.filter(|owner| owner.kernels.contains_key(name)))),
+            );
+        }
+        owners
+    }
+}

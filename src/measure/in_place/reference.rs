@@ -1,0 +1,181 @@
+//! Learning from the program's own kernel what a launch writes, and what counts as the same result.
+
+use std::ops::Range;
+
+use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side, Span};
+use super::tolerance::float_width;
+use super::{Tolerance, Trouble};
+use crate::controls::ptx::Entry;
+
+/// The baseline must agree with itself in this many launches in a row.
+const STEADY_LAUNCHES: usize = 3;
+const MOST_POISONINGS: usize = 16;
+const SAMPLES: u64 = 8;
+const SAMPLE_BYTES: u64 = 512;
+
+/// How far a comparison at one launch can be trusted.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Assurance {
+    /// A kernel that wrote nothing would pass: memory holds the answer already, and cannot be poisoned.
+    pub is_blind: bool,
+    /// The baseline differs from itself.
+    pub is_unsteady: bool,
+    /// It does so by more than the tolerance, so some output is not compared.
+    pub has_gaps: bool,
+    /// The tolerance for floats, if any output is compared with one.
+    pub tolerance: Option<Tolerance>,
+}
+
+impl Assurance {
+    pub fn verifies(&self) -> bool {
+        !self.is_blind && !self.has_gaps
+    }
+}
+
+impl Memory {
+    /// Marks the parts of memory that the kernel changes, and keeps what it leaves there.
+    pub(super) fn learn_outputs(&mut self) -> Result<(), Trouble> {
+        let mut changes = || {
+            self.launch(Side::Own, Restore::Everything);
+            self.differences(Side::Own, true)
+        };
+        let (once, again) = (changes()?, changes()?);
+        for (index, whole) in std::mem::take(&mut self.spans).into_iter().enumerate() {
+            let changed = |found: &[(usize, Range<u64>)]| {
+                let (_, bytes) = found.iter().find(|(span, _)| *span == index)?;
+                Some(
+                    bytes.start / ALIGNMENT * ALIGNMENT
+                        ..bytes.end.next_multiple_of(ALIGNMENT).min(whole.size()),
+                )
+            };
+            // A kernel that changes other bytes each time may write anywhere in the block.
+            let written = if changed(&once) == changed(&again) {
+                changed(&once).unwrap_or(0..0)
+            } else {
+                whole.bytes.clone()
+            };
+            let parts =
+                [(0..written.start, false), (written.clone(), true), (written.end..whole.size(), false)];
+            for (bytes, is_output) in parts.into_iter().filter(|(bytes, _)| !bytes.is_empty()) {
+                let mut span = Span { before: whole.before + bytes.start, bytes, ..whole.clone() };
+                if is_output {
+                    let expected = self.allocate(span.size())?;
+                    self.channel.queue(format!(
+                        "copy {expected} {} {}",
+                        self.live(&span, Side::Own),
+                        span.size()
+                    ));
+                    span.output = Some(Output { expected, poisoned: None, rule: Rule::Exact });
+                }
+                self.spans.push(span);
+            }
+        }
+        Ok(())
+    }
+
+    /// Loosens the rule of each output in which the baseline differs from itself. Says whether there was one.
+    pub(super) fn learn_unsteadiness(
+        &mut self,
+        tolerance: Tolerance,
+        entry: &Entry,
+    ) -> Result<bool, Trouble> {
+        let (mut steady, mut is_unsteady) = (0, false);
+        while steady < STEADY_LAUNCHES {
+            self.launch(Side::Own, Restore::Changes);
+            steady += 1;
+            for (index, _) in self.differences(Side::Own, false)? {
+                (steady, is_unsteady) = (0, true);
+                if !self.allow(index, tolerance, entry)? {
+                    self.spans[index].output.iter_mut().for_each(|output| output.rule = Rule::Ignored);
+                }
+            }
+        }
+        Ok(is_unsteady)
+    }
+
+    /// Gives the tolerance to an output that is compared exactly, if it holds floats.
+    pub(super) fn allow(
+        &mut self,
+        index: usize,
+        tolerance: Tolerance,
+        entry: &Entry,
+    ) -> Result<bool, Trouble> {
+        let span = self.spans[index].clone();
+        let Some(output) = span.output.filter(|output| output.rule == Rule::Exact) else { return Ok(false) };
+        let mut sample = Vec::new();
+        for offset in
+            (0..span.size()).step_by(span.size().div_ceil(SAMPLES).next_multiple_of(SAMPLE_BYTES) as usize)
+        {
+            let size = SAMPLE_BYTES.min(span.size() - offset);
+            let words = self.channel.ask(format!(
+                "read {} {}",
+                output.expected + offset,
+                size.next_multiple_of(8)
+            ))?;
+            sample.extend(words.into_iter().flat_map(u64::to_ne_bytes).take(size as usize));
+        }
+        let Some(width) = float_width(&sample, entry.has_halves) else { return Ok(false) };
+        self.spans[index].output = Some(Output { rule: Rule::Near(width, tolerance), ..output });
+        Ok(true)
+    }
+
+    /// The spans that the kernel may write without reading, the likeliest first. Poison in an
+    /// input could make it crash or hang, so what the PTX shows to be one is left alone.
+    pub(super) fn worth_poisoning(&self, entry: &Entry) -> Vec<usize> {
+        let rank = |span: &Span| {
+            let is_among = |pointers: &[_]| {
+                self.blocks[span.block].arguments.iter().any(|argument| pointers.contains(argument))
+            };
+            match span.output {
+                Some(output) if output.rule != Rule::Exact => None,
+                _ if is_among(&entry.stores) => Some(0),
+                _ if is_among(&entry.loads) || !entry.stores_elsewhere => None,
+                _ => Some(1 + usize::from(self.blocks[span.block].arguments.is_empty())),
+            }
+        };
+        let mut ranked: Vec<_> =
+            self.spans.iter().enumerate().filter_map(|(index, span)| Some((rank(span)?, index))).collect();
+        ranked.sort_unstable();
+        ranked.into_iter().map(|(_, index)| index).take(MOST_POISONINGS).collect()
+    }
+
+    /// Finds the bytes of a span that the kernel writes whatever they held, and spoils those for
+    /// every later check. It does nothing if the kernel then gives another result.
+    pub(super) fn try_poison(&mut self, index: usize) -> Result<(), Trouble> {
+        let span = self.spans[index].clone();
+        let (live, before, expected, size) =
+            (self.live(&span, Side::Own), span.before, span.expected(), span.size());
+        let poisoned = match self.allocate(size) {
+            Err(Trouble::Unfit(_)) => return Ok(()),
+            room => room?,
+        };
+        self.restore(Side::Own, Restore::Everything);
+        self.channel.queue(format!("helper {live} {expected} {expected} {expected} {size} poison"));
+        self.channel.queue("launch 0".into());
+        self.channel.queue(format!("helper {poisoned} {live} {expected} {before} {size} poison"));
+        let is_written = self.compare(&[(poisoned, before, size, Rule::Exact)])?.iter().any(Option::is_some);
+
+        self.restore(Side::Own, Restore::Everything);
+        if is_written {
+            self.spans[index].output = Some(Output { expected, poisoned: Some(poisoned), rule: Rule::Exact });
+            self.launch(Side::Own, Restore::Poison);
+            if self.differences(Side::Own, true)?.is_empty() {
+                return Ok(());
+            }
+            self.spans[index] = span;
+        }
+        self.free(poisoned);
+        Ok(())
+    }
+
+    pub(super) fn assurance(&self, is_unsteady: bool) -> Assurance {
+        let rules = || self.spans.iter().filter_map(|span| Some(span.output?.rule));
+        Assurance {
+            is_blind: rules().next().is_none(),
+            is_unsteady,
+            has_gaps: rules().any(|rule| rule == Rule::Ignored),
+            tolerance: rules()
+                .find_map(|rule| if let Rule::Near(_, tolerance) = rule { Some(tolerance) } else { None }),
+        }
+    }
+}

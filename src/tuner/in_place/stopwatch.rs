@@ -1,0 +1,176 @@
+//! Scoring a build at the chosen launches: the weighted sum of its kernels' times there.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use indexmap::IndexSet;
+
+use super::census::Census;
+use crate::cancel::CancelToken;
+use crate::controls::Control;
+use crate::controls::ptx::kernel_name;
+use crate::error::{Error, Result};
+use crate::measure::in_place::{Assurance, Effort, Post, Trouble};
+use crate::search::Invalid;
+use crate::toolchain::{Assembler, Build, DeviceModule, Fingerprint};
+use crate::tuner::session::Session;
+use crate::tuner::stopwatch::{DEFAULT_RUNS, Stopwatch};
+use crate::tuner::tune::Run;
+use crate::turns::lock;
+
+pub(super) struct InPlace<'a> {
+    session: &'a Session<'a>,
+    assembler: Assembler<'a>,
+    base: Arc<Build>,
+    /// The unit and the mangled name of the kernel of each station, and how well it is verified there.
+    pub kernels: Vec<(usize, String, Assurance)>,
+    stations: Mutex<Vec<Station>>,
+    /// Why measuring in place had to stop, if it had to.
+    pub unfit: OnceLock<String>,
+}
+
+struct Station {
+    post: Post,
+    /// How many such launches the program's time holds. With none, it only verifies.
+    weight: f64,
+    /// A kernel whose code is the same in another build is not timed again.
+    seen: HashMap<Fingerprint, Result<f64, Invalid>>,
+}
+
+impl<'a> InPlace<'a> {
+    /// Pauses a copy of the program at each launch that is scored.
+    pub fn open(run: &Run<'a>, census: &Census) -> Result<Self, Trouble> {
+        let (session, cancel) = (run.session, &run.session.settings.cancel);
+        let (mut stations, mut kernels) = (Vec::new(), Vec::new());
+        for (kernel, pick) in census.scored() {
+            for (launch, weight) in [(pick.typical, pick.total_ms / pick.typical.ms), (pick.first, 0.0)] {
+                let mut post = census.post(run, kernel, launch)?;
+                let assurance = session.on_gpu(0, cancel, || Ok(post.open()))??;
+                if weight > 0.0 || !assurance.is_blind {
+                    kernels.push((kernel.module.unit, kernel.mangled.clone(), assurance));
+                    stations.push(Station { post, weight, seen: HashMap::new() });
+                }
+                if !assurance.is_blind || pick.first.nth == pick.typical.nth {
+                    break;
+                }
+            }
+        }
+
+        let units: IndexSet<usize> = kernels.iter().map(|(unit, ..)| *unit).collect();
+        let assembler = Assembler::new(&session.builder, units.into_iter().collect());
+        let mut watch = Self {
+            session,
+            assembler,
+            base: Arc::clone(&census.build),
+            kernels,
+            stations: Mutex::new(stations),
+            unfit: OnceLock::new(),
+        };
+        match (watch.build(&census.build.controls, 0, cancel)?, watch.fingerprint(&census.build)?) {
+            (Ok(base), Ok(in_program)) if base.fingerprint == in_program => watch.base = Arc::new(base),
+            _ => {
+                return Err(Trouble::Unfit(
+                    "ptxas alone does not give the code that is in the program".into(),
+                ));
+            }
+        }
+        Ok(watch)
+    }
+
+    /// Ends the paused programs, so that their memory is free. They start again when they are needed.
+    pub fn rest(&self) {
+        lock(&self.stations).iter_mut().for_each(|station| station.post.close());
+    }
+
+    /// For each station, the module of `build` that holds its kernel, and the kernel's fingerprint.
+    fn code(&self, build: &Build) -> Result<Result<Vec<(DeviceModule, Fingerprint)>, Invalid>> {
+        let modules = build.modules()?;
+        let find = |(unit, mangled, _): &(usize, String, Assurance)| {
+            let module = modules.iter().find(|module| module.unit == *unit);
+            let found = module.and_then(|module| Some((module.clone(), *module.kernels.get(mangled)?)));
+            found.ok_or_else(|| Invalid::Build(format!("it has no kernel {}", kernel_name(mangled))))
+        };
+        Ok(self.kernels.iter().map(find).collect())
+    }
+
+    fn fingerprint(&self, build: &Build) -> Result<Result<Fingerprint, Invalid>> {
+        Ok(self.code(build)?.map(|code| Fingerprint::of_all(code.into_iter().map(|(_, print)| print))))
+    }
+
+    fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+        cancel.check()?;
+        let code = match self.code(build)? {
+            Ok(code) => code,
+            Err(invalid) => return Ok(Err(invalid)),
+        };
+        let mut total = 0.0;
+        for (station, (module, print)) in lock(&self.stations).iter_mut().zip(code) {
+            let time = match station.seen.get(&print).filter(|_| effort == Effort::Quick) {
+                Some(time) => time.clone(),
+                None => station
+                    .post
+                    .measure(&module.cubin, effort)
+                    .map_or_else(|trouble| self.blame(trouble).map(Err), |ms| Ok(Ok(ms)))?,
+            };
+            station.seen.insert(print, time.clone());
+            match time {
+                Ok(ms) => total += station.weight * ms,
+                failure => return Ok(failure),
+            }
+        }
+        Ok(Ok(total))
+    }
+
+    /// What a candidate did wrong, if the trouble is a candidate's.
+    pub fn blame(&self, trouble: Trouble) -> Result<Invalid> {
+        match trouble {
+            Trouble::Failed(invalid) => Ok(invalid),
+            Trouble::Refused(why) => Ok(Invalid::Crash(why)),
+            Trouble::Unfit(why) => Err(Error::failed(self.unfit.get_or_init(|| why))),
+            Trouble::Error(error) => Err(error),
+        }
+    }
+}
+
+impl Stopwatch for InPlace<'_> {
+    fn base(&self) -> &Arc<Build> {
+        &self.base
+    }
+
+    fn build(
+        &self,
+        controls: &[Control],
+        ticket: usize,
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        let mut build = match self.assembler.build(controls, || self.session.compiler(ticket), cancel)? {
+            Ok(build) => build,
+            failure => return Ok(failure),
+        };
+        Ok(self.fingerprint(&build)?.map(|fingerprint| {
+            build.fingerprint = fingerprint;
+            build
+        }))
+    }
+
+    fn time(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+        self.measure(build, Effort::Thorough, cancel)
+    }
+
+    fn time_base(&self) -> Result<f64> {
+        self.time(&self.base, &self.session.settings.cancel)?.map_err(|invalid| {
+            Error::failed(
+                self.unfit.get_or_init(|| format!("the baseline passed at first, and then it {invalid}")),
+            )
+        })
+    }
+
+    fn glance(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+        self.measure(build, Effort::Quick, cancel)
+    }
+
+    /// A new best always gets more than a glance, since that compares only the outputs.
+    fn most_runs(&self) -> usize {
+        self.session.settings.runs.unwrap_or(DEFAULT_RUNS).max(2)
+    }
+}

@@ -1,0 +1,112 @@
+//! Verifying the winner's real build on every kernel whose code it changed, and saying what that is worth.
+
+use indexmap::IndexMap;
+
+use super::census::Census;
+use super::stopwatch::InPlace;
+use crate::controls::ptx::kernel_name;
+use crate::error::Result;
+use crate::measure::in_place::{Assurance, Tolerance, Trouble, picks, verify_in_turn};
+use crate::search::Invalid;
+use crate::text::list;
+use crate::toolchain::Build;
+use crate::tuner::tune::Run;
+
+/// What the comparisons at some launches add up to, kernel by kernel.
+#[derive(Default)]
+pub(super) struct Coverage(IndexMap<(usize, String), Vec<Assurance>>);
+
+impl Coverage {
+    pub fn of(watch: &InPlace<'_>) -> Self {
+        let mut coverage = Self::default();
+        watch
+            .kernels
+            .iter()
+            .for_each(|(unit, mangled, assurance)| coverage.add((*unit, mangled.clone()), Some(*assurance)));
+        coverage
+    }
+
+    fn add(&mut self, kernel: (usize, String), assurance: Option<Assurance>) {
+        self.0.entry(kernel).or_default().extend(assurance);
+    }
+
+    fn kernels(&self, has: impl Fn(&[Assurance]) -> bool) -> Vec<String> {
+        self.0.iter().filter(|(_, all)| has(all)).map(|((_, mangled), _)| kernel_name(mangled)).collect()
+    }
+
+    pub fn unverified(&self) -> Vec<String> {
+        self.kernels(|all| !all.iter().any(Assurance::verifies) || all.iter().any(|one| one.has_gaps))
+    }
+
+    pub fn tolerance(&self) -> Option<Tolerance> {
+        self.0.values().flatten().find_map(|assurance| assurance.tolerance)
+    }
+
+    /// Tells the user of each kernel that is not compared bit for bit, though they did not ask for that.
+    pub fn warn(&self, run: &Run<'_>) {
+        let instead = if run.baseline.rules.has_verdict() {
+            "so only the program's own check vouches for it"
+        } else {
+            "so it is unverified"
+        };
+        let warn = |kernels: Vec<String>, text: String| {
+            if !kernels.is_empty() {
+                run.session.warn(text.replace("{}", &list(kernels)));
+            }
+        };
+        let tolerance = self.tolerance().unwrap_or(Tolerance::FOR_UNSTEADY);
+        warn(
+            self.kernels(|all| all.iter().any(|one| one.is_unsteady) && !all.iter().any(|one| one.has_gaps)),
+            format!(
+                "the output of {{}} differs from launch to launch, so its floats are compared within {tolerance}"
+            ),
+        );
+        warn(
+            self.kernels(|all| all.iter().any(|one| one.has_gaps)),
+            format!(
+                "the output of {{}} differs from launch to launch by more than a tolerance covers, {instead}"
+            ),
+        );
+        warn(
+            self.kernels(|all| all.iter().all(|one| one.is_blind)),
+            format!("{{}} changes no memory at its launches, and no output of it can be poisoned, {instead}"),
+        );
+    }
+}
+
+/// Compares each kernel that differs between `census` and `program`, at the first launch of each of its shapes.
+pub(super) fn verify(
+    run: &Run<'_>,
+    census: &Census,
+    watch: &InPlace<'_>,
+    program: &Build,
+) -> Result<Result<Coverage, Invalid>> {
+    let (modules, scored) = (program.modules()?, Coverage::of(watch));
+    let (mut coverage, mut posts) = (Coverage::default(), Vec::new());
+    for kernel in &census.kernels {
+        let key = (kernel.module.unit, kernel.mangled.clone());
+        let Some(module) = modules.iter().find(|module| module.unit == key.0) else { continue };
+        if module.kernels.get(&key.1) == kernel.module.kernels.get(&key.1) {
+            continue;
+        }
+        coverage.0.insert(key.clone(), scored.0.get(&key).cloned().unwrap_or_default());
+        for pick in picks(&kernel.launches) {
+            match census.post(run, kernel, pick.first) {
+                Ok(post) => posts.push((pick.first.order, key.clone(), (post, &*module.cubin))),
+                Err(Trouble::Error(error)) => return Err(error),
+                Err(_) => {}
+            }
+        }
+    }
+    posts.sort_by_key(|(order, ..)| *order);
+    let (kernels, posts): (Vec<_>, Vec<_>) =
+        posts.into_iter().map(|(_, kernel, post)| (kernel, post)).unzip();
+    match run.session.on_gpu(0, &run.session.settings.cancel, || Ok(verify_in_turn(posts)))? {
+        Ok(assurances) => kernels
+            .into_iter()
+            .zip(assurances)
+            .for_each(|(kernel, assurance)| coverage.add(kernel, assurance)),
+        Err(trouble) => return watch.blame(trouble).map(Err),
+    }
+    Ok(Ok(coverage))
+}

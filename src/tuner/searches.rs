@@ -1,0 +1,148 @@
+//! The searches of one run: their budgets, their journals, and what they have found so far.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::destination::{Destination, Level};
+use super::objective::{Contender, CudaObjective};
+use super::session::Session;
+use super::stopwatch::Stopwatch;
+use super::{Event, Failures, commands};
+use crate::controls::{ControlSpace, Origin};
+use crate::error::{Error, Result};
+use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Search, Trial};
+
+/// Beyond the compiling ones, this many programs may wait for the GPU.
+const READY_CANDIDATES: usize = 16;
+/// For each level of a run that times in place, unless the user sets a budget.
+const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
+/// In place, a core assembles about this many candidates while another runs the front end for one.
+const IN_FLIGHT_PER_JOB: usize = 12;
+const MOST_IN_FLIGHT: usize = 256;
+const PATIENCE: usize = 2000;
+
+pub(super) struct Searches<'a> {
+    session: &'a Session<'a>,
+    origin: &'a Origin,
+    pub destination: Destination,
+    pub trials: Vec<Trial>,
+    /// How many different programs were measured without failing, the baseline aside.
+    pub distinct: usize,
+    pub duration: Duration,
+    pub leader: Option<Leader>,
+    /// The speedup that the base of the next search already has over the baseline.
+    pub head_start: f64,
+}
+
+/// The best of the latest search, which is not confirmed.
+pub(super) struct Leader {
+    pub contender: Contender,
+    pub baseline_score: f64,
+    pub level: Level,
+}
+
+impl<'a> Searches<'a> {
+    pub fn new(session: &'a Session<'a>, origin: &'a Origin, destination: Destination) -> Self {
+        Self {
+            session,
+            origin,
+            destination,
+            trials: Vec::new(),
+            distinct: 0,
+            duration: Duration::ZERO,
+            leader: None,
+            head_start: 1.0,
+        }
+    }
+
+    /// Every program that got a score, the base among them, best first.
+    pub fn run(
+        &mut self,
+        level: Level,
+        space: &ControlSpace,
+        watch: &dyn Stopwatch,
+    ) -> Result<Vec<Contender>> {
+        let (session, observe) = (self.session, self.session.observe);
+        let objective = CudaObjective::new(session, watch)?;
+        let (search, candidates, budget) = self.configure(level, space);
+        let search = search.journal(self.destination.open(level)?).subject(json!(self.origin));
+
+        let (baseline, start) = (objective.best_score(), Instant::now());
+        observe(Event::SearchStarted { goal: session.goal, baseline, candidates, budget });
+        let result = search.run_observed(&objective, |trial| observe(Event::Trial(trial)));
+        self.duration += start.elapsed();
+        observe(Event::SearchEnded);
+
+        let contenders = objective.contenders();
+        self.distinct += contenders.len() - 1;
+        self.leader = Some(Leader {
+            contender: contenders[0].clone(),
+            baseline_score: baseline * self.head_start,
+            level,
+        });
+        let result = result?;
+        self.trials.extend_from_slice(result.trials());
+        session.settings.cancel.check()?;
+        if result.best().is_none() {
+            return Err(self.nothing_worked(&Failures::group(result.trials()), space)?);
+        }
+        Ok(contenders)
+    }
+
+    /// A search, and the number of candidates and the time that it is allowed.
+    fn configure(&self, level: Level, space: &ControlSpace) -> (Search, Option<usize>, Option<Duration>) {
+        let settings = self.session.settings;
+        let (asked, pool_size) = (settings.time_budget, settings.pool_size.unwrap_or(DEFAULT_POOL_SIZE));
+        let by_default = Some(DEFAULT_BUDGET).filter(|_| settings.generations.is_none());
+        let counted = Some(settings.generations.unwrap_or(DEFAULT_GENERATIONS));
+        let (generations, budget) = match level {
+            Level::Whole => (counted, asked),
+            Level::Macros => (counted, asked.map(|budget| budget / 2).or(by_default)),
+            Level::InPlace => {
+                let left = asked.map(|budget| budget.saturating_sub(self.duration).max(budget / 2));
+                (settings.generations, left.or(by_default))
+            }
+        };
+        let mut search = space.search().generations(generations.unwrap_or(usize::MAX)).pool_size(pool_size);
+        search = search
+            .seed(settings.seed)
+            .workers(settings.jobs.saturating_add(READY_CANDIDATES))
+            .cancel_token(settings.cancel.clone());
+        if level == Level::InPlace {
+            let in_flight = settings.pool_size.unwrap_or(
+                settings
+                    .jobs
+                    .saturating_mul(IN_FLIGHT_PER_JOB)
+                    .clamp(pool_size, pool_size.max(MOST_IN_FLIGHT)),
+            );
+            search = search.costly(space.before_front_end()).in_flight(in_flight).workers(MOST_IN_FLIGHT);
+        }
+        if generations.is_none() && !settings.is_random {
+            search = search.patience(PATIENCE);
+        }
+        if settings.is_random {
+            search = search.random();
+        }
+        let candidates = generations.map(|generations| generations.saturating_mul(pool_size));
+        (budget.into_iter().fold(search, Search::time_budget), candidates, budget)
+    }
+
+    fn nothing_worked(&self, failures: &[Failures], space: &ControlSpace) -> Result<Error> {
+        let Some(commonest) = failures.first() else {
+            return Ok(Error::failed("the time budget ran out before any candidate was measured")
+                .note("allow longer with --time-budget"));
+        };
+        let path = self.destination.save_aside("failed_config.bin", &space.blob(commonest.first.config()))?;
+        let error = failures
+            .iter()
+            .fold(Error::failed("every candidate failed, though the baseline works"), |error, group| {
+                error.note(group.to_string())
+            });
+        Ok(error.note(format!(
+            "to repeat trial {}: {}",
+            commonest.first.index(),
+            commands::replay(self.session, &path)
+        )))
+    }
+}

@@ -1,0 +1,205 @@
+//! Timing in place, on a simulated GPU. gpu.rs runs the public functions here on a real one.
+
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fs, thread};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use crate::support::{Ran, Sandbox, TUNE, toolkits};
+
+fn planted(sandbox: Sandbox) -> Sandbox {
+    sandbox.write("app.cu", include_str!("../fixtures/planted.cu"));
+    sandbox.write("planted.cuh", include_str!("../fixtures/planted.cuh"));
+    sandbox
+}
+
+/// Tunes VARIANT alone. Gives the run, and how each value did, in their order.
+fn try_variants(sandbox: &Sandbox, values: &str, more: &str) -> (Ran, Vec<String>) {
+    let _ = fs::remove_dir_all(sandbox.path("run"));
+    let line = format!(
+        "app.cu --timing in-place --controls none --param VARIANT={values} --run-dir run --json {more}"
+    );
+    let run = sandbox.tune(&line).ok();
+    let mut trials = sandbox.journal("run/in-place.jsonl");
+    trials.sort_by_key(|trial| trial["params"]["VARIANT"].as_i64());
+    (run, trials.iter().map(|trial| trial["invalid"]["cause"].as_str().unwrap_or("ok").into()).collect())
+}
+
+fn fields(result: &Value, names: &[&str]) -> Value {
+    names.iter().map(|name| result[name].clone()).collect()
+}
+
+pub fn planted_faults_are_caught(sandbox: Sandbox) {
+    let (run, causes) = try_variants(&planted(sandbox), "1..9", "--exec-args quiet");
+    let wrong = "wrong_result";
+    // Fast; a wrong answer, a missing write, a stray write, a spoilt input, a NaN; an illegal access; a hang; a last bit.
+    assert_eq!(causes, ["ok", wrong, wrong, wrong, wrong, wrong, "crash", "timeout", wrong]);
+    let result = run.json();
+    assert_eq!(
+        fields(&result, &["verdict", "params", "verified", "timer"]),
+        json!(["improved", {"VARIANT": 1}, true, "kernels"])
+    );
+    assert!(result["kernel_speedup"].is_f64());
+}
+
+pub fn tolerances_cover_rounding_and_no_more(sandbox: Sandbox) {
+    let sandbox = planted(sandbox);
+    let (run, causes) = try_variants(&sandbox, "2,6,9", "--rtol 1e-6 --cold-cache");
+    assert_eq!(causes, ["wrong_result", "wrong_result", "ok"]);
+    assert_eq!(run.json()["in_place"]["tolerance"], json!({"rtol": 1e-6, "atol": 0.0}));
+
+    let (run, causes) = try_variants(&sandbox, "1,2", "--exec-args 'sum quiet'");
+    assert_eq!(causes, ["ok", "wrong_result"]);
+    assert_eq!(run.json()["verified"], true);
+}
+
+pub fn every_allocator_and_stream_is_followed(sandbox: Sandbox) {
+    let sandbox = planted(sandbox);
+    let per_thread = "async --nvcc-options '--default-stream per-thread'";
+    for (allocator, toolkit) in
+        [per_thread, "managed", "pitched", "pinned", "async"].into_iter().zip(toolkits().iter().cycle())
+    {
+        let options = format!("--nvcc '{}' --exec-args {allocator}", toolkit.path().display());
+        assert_eq!(try_variants(&sandbox, "0,4", &options).1, ["ok", "wrong_result"], "{options}");
+    }
+}
+
+#[test]
+fn planted_faults_are_caught_in_a_program_that_prints_nothing() {
+    planted_faults_are_caught(Sandbox::with_simulator());
+}
+
+#[test]
+fn a_tolerance_covers_rounding_and_no_more() {
+    tolerances_cover_rounding_and_no_more(Sandbox::with_simulator());
+}
+
+#[test]
+fn a_stray_write_is_seen_in_memory_of_every_kind() {
+    every_allocator_and_stream_is_followed(Sandbox::with_simulator());
+}
+
+#[test]
+fn a_launch_that_changes_nothing_is_verified_at_the_first_or_called_unverified() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let (run, causes) = try_variants(&sandbox, "1,3", "--exec-args 'raise quiet'");
+    assert_eq!((causes, &run.json()["verified"]), (vec!["ok".into(), "wrong_result".into()], &json!(true)));
+
+    let result =
+        try_variants(&sandbox, "1", "--exec-args 'idle quiet'").0.says("raise_to changes no memory").json();
+    assert_eq!(
+        [&result["verified"], &result["in_place"]["unverified"]],
+        [&json!(false), &json!(["raise_to"])]
+    );
+}
+
+#[test]
+fn a_winner_that_breaks_a_kernel_too_small_to_score_is_dropped() {
+    let (run, causes) = try_variants(&planted(Sandbox::with_simulator()), "10", "");
+    assert_eq!(causes, ["ok"]);
+    assert_eq!(run.says("in tiny, the output differs").json()["verdict"], "no_gain");
+}
+
+#[test]
+fn a_gain_that_the_programs_timer_cannot_show_is_kept_but_not_claimed() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let result = try_variants(&sandbox, "1", "--exec-args 'deaf shapes'").0.says("at 2 launches").json();
+    assert_eq!(fields(&result, &["verdict", "params", "kernel_speedup"]), json!(["no_gain", {}, null]));
+    sandbox.tune("show run/faster_kernels_config.bin").ok().prints("VARIANT = 1");
+}
+
+#[test]
+fn macros_for_the_host_and_controls_are_tuned_in_one_command() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let result = sandbox.tune(
+        "app.cu --timing auto --param BLOCK=64,256 --controls ptx --generations 3 --run-dir run --json",
+    );
+    let result = result.ok().says("BLOCK changes the host's code").json();
+    assert_eq!(
+        [&result["verdict"], &result["params"]["BLOCK"], &result["trials"]],
+        [&json!("improved"), &json!(256), &json!(47)]
+    );
+    assert!(result["params"].as_object().unwrap().len() > 1, "{result}");
+    assert!(
+        (result["kernel_speedup"].as_f64().unwrap() / result["speedup"].as_f64().unwrap() - 1.0).abs() < 0.02
+    );
+
+    let trials = sandbox.journal("run/in-place.jsonl");
+    assert!(trials.iter().all(|trial| !trial["params"].to_string().contains(":tiny")));
+    let steps = trials.iter().flat_map(|trial| trial["details"]["build"]["steps"].as_array()).flatten();
+    assert!(steps.into_iter().all(|step| step == "ptxas"));
+
+    let replay =
+        sandbox.tune("app.cu --benchmark-only --apply-controls app_best_config.bin --runs 2 --json").ok();
+    assert!(!replay.stderr.contains("warning"), "{}", replay.stderr);
+    assert_eq!(replay.json()["best"], result["best"]);
+}
+
+#[test]
+fn where_it_cannot_apply_it_says_why() {
+    let mut sandbox = planted(Sandbox::with_simulator());
+    let short = "app.cu --controls ptx --generations 1 --pool-size 1";
+    let run = sandbox.tune(&format!("{short} --timing auto --exec-args graph --json")).ok();
+    assert_eq!(
+        run.says("Timing whole runs, not kernels in place: the program uses CUDA graphs").json()["in_place"],
+        Value::Null
+    );
+    sandbox.tune(&format!("{short} --timing auto --exec-args 'graph quiet'")).refuses("CUDA graphs");
+    sandbox
+        .tune(&format!("{short} --timing in-place --exec-args second-gpu"))
+        .refuses("a GPU other than the first");
+    sandbox
+        .tune(&format!("{short} --timing in-place --nvcc-options '-G --no-compress'"))
+        .refuses("for debugging");
+
+    let pointers = "__device__ int twice(int n) { return 2 * n; }\n__device__ int (*pointer)(int) = twice;\n__constant__ float factor;";
+    let kernels = sandbox.read("planted.cuh").replace("__constant__ float factor;", pointers);
+    sandbox
+        .write("calls/app.cu", sandbox.read("app.cu"))
+        .write("calls/planted.cuh", kernels.replace("work(cycles);", "work(pointer(cycles));"));
+    sandbox.tune("calls/app.cu --timing in-place").refuses("the kernel scale uses device function pointers");
+
+    sandbox.set("SIMULATED_BYTES", "100000");
+    sandbox.tune(&format!("{short} --timing in-place")).refuses("no room for a copy");
+}
+
+#[test]
+fn bad_options_are_refused() {
+    let sandbox = planted(Sandbox::with_simulator());
+    sandbox
+        .tune("app.cu --kernel scal")
+        .refuses("no kernel of its own named scal")
+        .says("it launches scale, tiny");
+    sandbox.tune("app.cu --rtol -1").refuses("0 or more");
+    sandbox.tune("app.cu --atol 1 --timing whole").refuses("do not go with --timing whole");
+    sandbox.tune("app.cu --timing in-place --objective spills").refuses("needs a GPU");
+    sandbox.tune("app.cu --timing auto --param BLOCK=128 --exec-args quiet").refuses("prints no verdict");
+}
+
+#[test]
+fn an_interrupt_leaves_the_best_so_far_and_no_paused_program() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let mut command =
+        sandbox.command(TUNE, "app.cu --timing in-place --time-budget 10m --run-dir run --json");
+    let mut tuner = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let programs = || {
+        let executables = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path().join("exe")).ok());
+        executables.filter(|executable| executable.starts_with(sandbox.path("tmp"))).count()
+    };
+    while fs::read_to_string(sandbox.path("run/in-place.jsonl")).unwrap_or_default().lines().count() < 4 {
+        assert!(tuner.try_wait().unwrap().is_none());
+        thread::sleep(Duration::from_millis(20));
+    }
+    assert_eq!(programs(), 1);
+    kill_process(Pid::from_child(&tuner), Signal::INT).unwrap();
+    let result = Ran::from(tuner.wait_with_output().unwrap()).exits(130).json();
+    assert_eq!(
+        fields(&result, &["verdict", "timer", "config_path"]),
+        json!(["interrupted", "kernels", "run/unconfirmed_config.bin"])
+    );
+    assert_eq!(programs(), 0);
+}
