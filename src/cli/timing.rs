@@ -43,8 +43,7 @@ impl TimingOptions {
         let stated = Tolerance { rtol: self.rtol.unwrap_or(0.0), atol: self.atol.unwrap_or(0.0) };
         let conditions =
             Conditions { tolerance: self.rtol.or(self.atol).map(|_| stated), cold_cache: self.cold_cache };
-        let needs_in_place =
-            !self.kernel.is_empty() || conditions.tolerance.is_some() || conditions.cold_cache;
+        let needs_in_place = !self.kernel.is_empty() || !conditions.are_default();
         let timing = match self.timing {
             Some(ModeName::Whole) if needs_in_place => {
                 return Err(Error::input(

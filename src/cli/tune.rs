@@ -101,7 +101,7 @@ pub(super) struct Options {
     /// What a run prints when its result is right
     #[arg(long, value_name = "REGEX", allow_hyphen_values = true, help_heading = READ)]
     pass_regex: Option<String>,
-    /// Accept any run that exits with status 0; the result is labelled unverified
+    /// Accept any whole run that exits with status 0; the result is labelled unverified
     #[arg(long, conflicts_with = "pass_regex", help_heading = READ)]
     no_check: bool,
     /// The most runs that a candidate gets [default: 3], or the runs of a benchmark [default: 10]

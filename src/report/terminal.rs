@@ -55,8 +55,8 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {
         ""
     } else {
-        if outcome.in_place.as_ref().is_some_and(|summary| summary.unverified.is_some()) {
-            " (unverified: not every result was checked)"
+        if outcome.in_place.is_some() || outcome.verdict == Verdict::Interrupted {
+            " (unverified)"
         } else {
             " (unverified: no result was checked)"
         }
@@ -75,11 +75,11 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
     let how =
         summary.tolerance.map_or("bit for bit".into(), |tolerance| format!("with floats within {tolerance}"));
     match summary.unverified.as_deref() {
-        Some([]) => table.row("outputs", format!("compared with the baseline's, {how}")),
+        Some([]) => table.row("outputs", format!("compared with the baseline's at sample launches, {how}")),
         Some(kernels) => {
             table.row("outputs", format!("not fully compared for {}; otherwise {how}", list(kernels)))
         }
-        None => {}
+        None => table.row("outputs", "only the program's own check, if it has one, vouches for them"),
     }
 }
 

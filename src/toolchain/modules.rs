@@ -12,6 +12,7 @@ use super::{Build, figures, preprocessed};
 use crate::controls::ptx::{Entry, Module};
 use crate::error::Result;
 use crate::files;
+use crate::text::regex;
 
 /// The device code of one unit. Its files last as long as its build.
 #[derive(Clone, Debug)]
@@ -76,9 +77,9 @@ impl DeviceModule {
             let Some(section) = symbol.section_index() else { continue };
             let (section, name) = (elf.section_by_index(section)?, symbol.name()?);
             let is_constant = section.name()? == ".nv.constant3";
-            // The compiler's own strings and tables never change.
-            let is_users =
-                !name.starts_with('$') && !name.starts_with("__cudart_") && !name.starts_with("__unnamed_");
+            // The compiler's own strings and tables never change, and Thrust leaves dozens of empty objects.
+            let is_empty = symbol.size() == 1 && regex!(r"^_ZN.*(?:6thrust|4cuda|3cub)").is_match(name);
+            let is_users = !is_empty && !regex!(r"^(?:\$|__cudart_|__unnamed_)").is_match(name);
             if is_users && (is_constant || section.name()?.starts_with(".nv.global")) {
                 let initial =
                     blake3::hash(section.data_range(symbol.address(), symbol.size())?.unwrap_or_default());

@@ -85,7 +85,7 @@ impl<'a> Searches<'a> {
         self.trials.extend_from_slice(result.trials());
         session.settings.cancel.check()?;
         if result.best().is_none() {
-            return Err(self.nothing_worked(&Failures::group(result.trials()), space)?);
+            return Err(self.nothing_worked(level, &Failures::group(result.trials()), space)?);
         }
         Ok(contenders)
     }
@@ -96,13 +96,11 @@ impl<'a> Searches<'a> {
         let (asked, pool_size) = (settings.time_budget, settings.pool_size.unwrap_or(DEFAULT_POOL_SIZE));
         let by_default = Some(DEFAULT_BUDGET).filter(|_| settings.generations.is_none());
         let counted = Some(settings.generations.unwrap_or(DEFAULT_GENERATIONS));
+        let left = asked.map(|budget| budget.saturating_sub(self.duration).max(budget / 2));
         let (generations, budget) = match level {
-            Level::Whole => (counted, asked),
+            Level::Whole => (counted, left),
             Level::Macros => (counted, asked.map(|budget| budget / 2).or(by_default)),
-            Level::InPlace => {
-                let left = asked.map(|budget| budget.saturating_sub(self.duration).max(budget / 2));
-                (settings.generations, left.or(by_default))
-            }
+            Level::InPlace => (settings.generations, left.or(by_default)),
         };
         let mut search = space.search().generations(generations.unwrap_or(usize::MAX)).pool_size(pool_size);
         search = search
@@ -128,17 +126,23 @@ impl<'a> Searches<'a> {
         (budget.into_iter().fold(search, Search::time_budget), candidates, budget)
     }
 
-    fn nothing_worked(&self, failures: &[Failures], space: &ControlSpace) -> Result<Error> {
+    fn nothing_worked(&self, level: Level, failures: &[Failures], space: &ControlSpace) -> Result<Error> {
         let Some(commonest) = failures.first() else {
             return Ok(Error::failed("the time budget ran out before any candidate was measured")
                 .note("allow longer with --time-budget"));
         };
-        let path = self.destination.save_aside("failed_config.bin", &space.blob(commonest.first.config()))?;
+
         let error = failures
             .iter()
             .fold(Error::failed("every candidate failed, though the baseline works"), |error, group| {
                 error.note(group.to_string())
             });
+        if level == Level::InPlace {
+            return Ok(error.note(
+                "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
+            ));
+        }
+        let path = self.destination.save_aside("failed_config.bin", &space.blob(commonest.first.config()))?;
         Ok(error.note(format!(
             "to repeat trial {}: {}",
             commonest.first.index(),

@@ -46,7 +46,7 @@ impl<'a> Session<'a> {
         let survey = Survey::of_this_machine();
         let goal = choose_goal(settings.goal, &survey, is_ptx, observe)?;
         if settings.timing == TimingMode::InPlace && goal != Goal::Time {
-            return Err(Error::input("--timing in-place needs a GPU, and time as the objective"));
+            return Err(Error::input("timing in place needs a GPU, and time as the objective"));
         }
         let setup = Setup { settings, observe, survey: &survey, goal };
         let toolkit = setup.toolkit()?;

@@ -102,14 +102,13 @@ fn allocators_and_streams_are_followed_in_place() {
 fn thrust_cooperative_launches_and_variables_of_every_kind_run_in_place() {
     let sandbox = Sandbox::with_gpu();
     sandbox.write("app.cu", include_str!("../fixtures/launches.cu"));
-    let run = sandbox
-        .tune("app.cu --kernel together --kernel remembering --controls ptx --generations 2 --json")
-        .ok();
-    let result = run.json();
-    assert_eq!(
-        [&result["verified"], &result["invalid_by_cause"]["wrong_result"]],
-        [&json!(true), &json!(null)],
-        "{}",
-        run.stderr
-    );
+    let outcomes = ["thrust", "together", "remembering"].map(|kernel| {
+        let choice =
+            if kernel == "thrust" { "--timing in-place".into() } else { format!("--kernel {kernel}") };
+        let run =
+            sandbox.tune(&format!("app.cu --exec-args {kernel} {choice} --controls ptx --generations 1"));
+        println!("{}{}", run.stderr, run.stdout);
+        run.stdout.contains("outputs   compared") && !run.stdout.contains("failed the check")
+    });
+    assert_eq!(outcomes, [true; 3]);
 }

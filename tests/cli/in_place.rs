@@ -52,7 +52,7 @@ pub fn tolerances_cover_rounding_and_no_more(sandbox: Sandbox) {
 
     let (run, causes) = try_variants(&sandbox, "1,2", "--exec-args 'sum quiet'");
     assert_eq!(causes, ["ok", "wrong_result"]);
-    assert_eq!(run.json()["verified"], true);
+    assert_eq!(run.says("compared within rtol 1e-4").json()["verified"], true);
 }
 
 pub fn every_allocator_and_stream_is_followed(sandbox: Sandbox) {
@@ -103,6 +103,30 @@ fn a_winner_that_breaks_a_kernel_too_small_to_score_is_dropped() {
 }
 
 #[test]
+fn a_winner_is_not_trusted_on_samples_alone() {
+    let sandbox = planted(Sandbox::with_simulator());
+    // Only every other value of so long a list is tried beforehand, and the host reads 11.
+    let (run, _) = try_variants(&sandbox, "2,11,3,4,5,6,7,9,0", "--exec-args quiet");
+    assert_eq!(run.says("VARIANT = 11 changes the host's code").json()["verdict"], "no_gain");
+
+    // The NaN comes only in a launch that is neither the first, the last nor the one that is scored.
+    let (run, causes) = try_variants(&sandbox, "6", "--exec-args 'growing quiet dump'");
+    assert_eq!(causes, ["ok"]);
+    assert_eq!(run.says("and the winner does not").json()["verified"], false);
+}
+
+#[test]
+fn the_macros_gain_stands_if_their_program_cannot_be_paused() {
+    let sandbox = planted(Sandbox::with_simulator());
+    sandbox.write("app.cu", sandbox.read("app.cu").replace("asked(\"graph\")", "BLOCK == 256"));
+    let run = sandbox.tune("app.cu --timing in-place --param BLOCK=64,256 --json").ok();
+    assert_eq!(
+        fields(&run.says("stands alone").json(), &["verdict", "params"]),
+        json!(["improved", {"BLOCK": 256}])
+    );
+}
+
+#[test]
 fn a_gain_that_the_programs_timer_cannot_show_is_kept_but_not_claimed() {
     let sandbox = planted(Sandbox::with_simulator());
     let result = try_variants(&sandbox, "1", "--exec-args 'deaf shapes'").0.says("at 2 launches").json();
@@ -116,7 +140,7 @@ fn macros_for_the_host_and_controls_are_tuned_in_one_command() {
     let result = sandbox.tune(
         "app.cu --timing auto --param BLOCK=64,256 --controls ptx --generations 3 --run-dir run --json",
     );
-    let result = result.ok().says("BLOCK changes the host's code").json();
+    let result = result.ok().says("changes the host's code").json();
     assert_eq!(
         [&result["verdict"], &result["params"]["BLOCK"], &result["trials"]],
         [&json!("improved"), &json!(256), &json!(47)]

@@ -1,5 +1,7 @@
 //! What a kernel's PTX says about running it again: its arguments, and what it reaches.
 
+use std::collections::HashSet;
+
 use super::access::Argument;
 use super::{Function, Module};
 use crate::text::regex;
@@ -13,8 +15,12 @@ pub(crate) struct Entry {
     pub stores: Vec<Argument>,
     /// Whether it may also store through pointers of unknown origin.
     pub stores_elsewhere: bool,
-    /// Whether it computes with 16-bit floats.
-    pub has_halves: bool,
+    /// The sizes, in bytes, of the floats that it computes with.
+    pub float_widths: Vec<u64>,
+    /// Whether its result can depend on the order of its threads.
+    pub has_float_atomics: bool,
+    /// Every word of its code that could name a variable.
+    pub names: HashSet<String>,
     /// What it uses that a copy of memory cannot carry to another module.
     pub obstacle: Option<&'static str>,
 }
@@ -34,9 +40,9 @@ impl Module<'_> {
     pub fn entry(&self, mangled: &str) -> Option<Entry> {
         let kernel = self.functions.iter().find(|function| function.mangled == mangled)?;
         let reached = self.reached_from(vec![kernel]);
-        let uses = |pattern: &regex::Regex| {
-            reached.iter().any(|function| pattern.is_match(&self.code[function.body.clone()]))
-        };
+        let bodies = || reached.iter().map(|function| &self.code[function.body.clone()]);
+        let uses = |pattern: &regex::Regex| bodies().any(|body| pattern.is_match(body));
+        let floats = [(regex!(r"\.b?f16"), 2), (regex!(r"\.f32"), 4), (regex!(r"\.f64"), 8)];
         let obstacles = [
             (regex!(r"\.call(?:prototype|targets)\b"), "device function pointers or virtual functions"),
             (regex!(r"\bcall\b[^;]*\s(?:malloc|free)\s*,"), "the device heap"),
@@ -59,7 +65,16 @@ impl Module<'_> {
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),
             stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
-            has_halves: uses(regex!(r"\.b?f16")),
+            float_widths: floats
+                .into_iter()
+                .filter(|(pattern, _)| uses(pattern))
+                .map(|(_, width)| width)
+                .collect(),
+            has_float_atomics: uses(regex!(r"\b(?:atom|red)\.[\w.:]*add[\w.:]*\.f(?:32|64)")),
+            names: bodies()
+                .flat_map(|body| regex!(r"[\s\[,({]([A-Za-z_$][\w$]*)").captures_iter(body))
+                .map(|found| found[1].into())
+                .collect(),
             obstacle: obstacles.into_iter().find(|(pattern, _)| uses(pattern)).map(|(_, what)| what),
         })
     }

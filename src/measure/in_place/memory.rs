@@ -127,7 +127,10 @@ impl Memory {
             match memory.channel.ask(format!("variable 0 {name}"))?[..] {
                 [address, size] if variable.is_constant => memory.constants.push((name, address, size)),
                 [address, size] => memory.blocks.push(Block::new(address, size, Some(name))),
-                _ => return Err(Trouble::Unfit(format!("the driver cannot find the variable {name}"))),
+                _ if entry.names.contains(&name) => {
+                    return Err(Trouble::Unfit(format!("the driver cannot find the variable {name}")));
+                }
+                _ => {}
             }
         }
         for (position, size) in entry.argument_sizes.iter().enumerate().filter(|(_, size)| **size >= 8) {
@@ -291,6 +294,16 @@ impl Memory {
             Some(_) => format!("the output differs from the baseline's {place}"),
             None => format!("memory that the baseline leaves as it is has changed, {place}"),
         })))
+    }
+
+    /// Fills the cache with a buffer of zeros. Writing that would leave the kernel dirty lines to write back.
+    pub fn flush_with(&mut self, address: u64, size: u64) {
+        let half = size / 2 / ALIGNMENT * ALIGNMENT;
+        self.channel.queue(format!(
+            "helper {address} {} {half} {} 8 0 0 compare",
+            address + half,
+            self.findings
+        ));
     }
 
     /// Queues one launch from restored memory.

@@ -14,6 +14,7 @@ pub(crate) struct Pick {
     pub typical: Launch,
     /// The group's first launch, which is the likeliest to change memory.
     pub first: Launch,
+    pub last: Launch,
     /// The time of the whole group.
     pub total_ms: f64,
 }
@@ -49,6 +50,7 @@ fn pick(by_time: &[Launch]) -> Option<Pick> {
     Some(Pick {
         typical: *typical.min_by_key(|launch| launch.nth)?,
         first: *by_time.iter().min_by_key(|launch| launch.nth)?,
+        last: *by_time.iter().max_by_key(|launch| launch.nth)?,
         total_ms: by_time.iter().map(|launch| launch.ms).sum(),
     })
 }

@@ -17,9 +17,9 @@ use crate::toolchain::DeviceModule;
 /// A candidate has hung if it takes this long, and this many times what it took to learn the baseline's result.
 const SHORTEST_HANG: Duration = Duration::from_secs(2);
 const HANG_FACTOR: u32 = 10;
-/// A first launch this much slower than the baseline is the only one. The margin covers what any first launch costs.
+/// A first launch this much slower than the baseline is the only one. The margin covers a host that was held up.
 const CLEAR_LOSER: f64 = 5.0;
-const FIRST_LAUNCH_MS: f64 = 0.5;
+const FIRST_LAUNCH_MS: f64 = 10.0;
 /// After poison has killed the program this often, no more is tried.
 const MOST_SPOILERS: usize = 2;
 
@@ -28,6 +28,12 @@ const MOST_SPOILERS: usize = 2;
 pub(crate) struct Conditions {
     pub tolerance: Option<Tolerance>,
     pub cold_cache: bool,
+}
+
+impl Conditions {
+    pub fn are_default(&self) -> bool {
+        self.tolerance.is_none() && !self.cold_cache
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -54,7 +60,7 @@ pub(crate) struct Post {
 struct Paused {
     memory: Memory,
     assurance: Assurance,
-    /// The address and size of a buffer that is cleared in order to empty the cache.
+    /// The address and size of a buffer that is read in order to empty the cache.
     flusher: Option<(u64, u64)>,
     /// Whether all of memory was compared since a candidate last ran.
     is_pristine: bool,
@@ -160,17 +166,24 @@ impl Post {
                 }
             }
         }
-        if let Some(tolerance) = stated {
+        // A few launches may agree by chance, and a faster kernel has another order anyway.
+        if let Some(tolerance) = stated.or(entry.has_float_atomics.then_some(Tolerance::FOR_UNSTEADY)) {
             (0..memory.spans.len()).try_for_each(|index| memory.allow(index, tolerance, entry).map(drop))?;
         }
 
         let mut flusher = None;
         if self.conditions.cold_cache {
             let size = 2 * memory.channel.ask("l2")?.first().unwrap_or(&0);
-            flusher = Some((memory.allocate(size)?, size));
+            let address = memory.allocate(size)?;
+            memory.channel.queue(format!("clear {address} {size}"));
+            flusher = Some((address, size));
         }
-        let mut paused =
-            Paused { assurance: memory.assurance(is_unsteady), memory, flusher, is_pristine: false };
+        let mut paused = Paused {
+            assurance: memory.assurance(is_unsteady || entry.has_float_atomics),
+            memory,
+            flusher,
+            is_pristine: false,
+        };
         paused.mend()?;
         // This catches whatever a loaded module lacks that the program's own has.
         let copy = paused.trial(&self.mangled, &self.module.cubin, Effort::Thorough, f64::INFINITY);
@@ -199,7 +212,7 @@ impl Paused {
             for _ in 0..((budget_ms / first_ms) as usize).clamp(1, most) {
                 self.memory.restore(Side::Candidate, Restore::Changes);
                 if let Some((address, size)) = self.flusher {
-                    self.memory.channel.queue(format!("clear {address} {size}"));
+                    self.memory.flush_with(address, size);
                 }
                 self.memory.channel.queue("launch 1".into());
             }

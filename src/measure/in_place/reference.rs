@@ -18,7 +18,7 @@ const SAMPLE_BYTES: u64 = 512;
 pub(crate) struct Assurance {
     /// A kernel that wrote nothing would pass: memory holds the answer already, and cannot be poisoned.
     pub is_blind: bool,
-    /// The baseline differs from itself.
+    /// The baseline differs from itself, or may.
     pub is_unsteady: bool,
     /// It does so by more than the tolerance, so some output is not compared.
     pub has_gaps: bool,
@@ -114,7 +114,7 @@ impl Memory {
             ))?;
             sample.extend(words.into_iter().flat_map(u64::to_ne_bytes).take(size as usize));
         }
-        let Some(width) = float_width(&sample, entry.has_halves) else { return Ok(false) };
+        let Some(width) = float_width(&sample, &entry.float_widths) else { return Ok(false) };
         self.spans[index].output = Some(Output { rule: Rule::Near(width, tolerance), ..output });
         Ok(true)
     }

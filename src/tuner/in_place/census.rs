@@ -28,6 +28,8 @@ pub(super) struct Census {
     /// The largest first. A template's instances count as one.
     pub shares: Vec<KernelShare>,
     total_ms: f64,
+    /// What each of its two runs printed.
+    pub printed: [String; 2],
 }
 
 pub(super) struct Kernel {
@@ -58,8 +60,8 @@ impl Census {
                 }
             }
         };
-        let mut first = profile()?;
-        first.steady_with(&profile()?);
+        let (mut first, second) = (profile()?, profile()?);
+        first.steady_with(&second);
 
         let (modules, total_ms) = (build.modules()?, first.total_ms());
         let mut launches: IndexMap<usize, Vec<Launch>> = IndexMap::new();
@@ -85,7 +87,14 @@ impl Census {
         }
         let shares =
             shares.sorted_by(|_, a, _, b| b.share.total_cmp(&a.share)).map(|(_, share)| share).collect();
-        let mut census = Self { build, target, kernels, shares, total_ms };
+        let mut census = Self {
+            build,
+            target,
+            kernels,
+            shares,
+            total_ms,
+            printed: [first.output.stdout, second.output.stdout],
+        };
         census.choose(&session.settings.kernels)?;
         Ok(census)
     }
@@ -112,6 +121,16 @@ impl Census {
                 || asked.is_empty() && (rank == 0 || share.share >= TUNED_SHARE);
         }
         Ok(())
+    }
+
+    /// Gives up the kernels that are timed nowhere, and names those.
+    pub fn tune_only(&mut self, timed: &[String]) -> Vec<String> {
+        let left = self.shares.iter_mut().filter(|share| share.tuned && !timed.contains(&share.name));
+        left.map(|share| {
+            share.tuned = false;
+            share.name.clone()
+        })
+        .collect()
     }
 
     pub fn is_tuned(&self, mangled: &str) -> bool {

@@ -18,7 +18,7 @@ use super::stopwatch::{Stopwatch, Whole};
 use super::tune::Run;
 use super::{TimingMode, space};
 use crate::controls::{Control, ControlSet};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::measure::in_place::Trouble;
 use crate::search::Invalid;
 use crate::space::{Parameter, SpaceBuilder};
@@ -27,11 +27,11 @@ use crate::text::count;
 use crate::toolchain::Build;
 use census::Census;
 use stopwatch::InPlace;
-use verify::{Coverage, verify};
+use verify::{Coverage, missing_line, verify};
 
 /// Where a winner is kept whose kernels are faster, though the program's own timer does not show it.
 const FASTER_KERNELS: &str = "faster_kernels_config.bin";
-/// Pairs of runs with every launch timed, which give the kernels' speedup when macros changed the program.
+/// Pairs of runs with every launch timed, which give the kernels' speedup.
 const PROFILED_PAIRS: usize = 5;
 
 /// Gives nothing if the run is to time whole programs instead.
@@ -60,7 +60,10 @@ pub(super) fn find(
             .note(format!("timing in place needs neither a time nor a verdict, but {why}")));
     }
     session.note(format!("Timing whole runs, not kernels in place: {why}"));
-    searches.head_start = 1.0;
+    if !session.settings.kernels.is_empty() || !session.settings.conditions.are_default() {
+        session.warn("--kernel, --rtol, --atol and --cold-cache do not apply to whole runs");
+    }
+
     Ok(None)
 }
 
@@ -70,14 +73,14 @@ fn search_levels(
     searches: &mut Searches<'_>,
 ) -> Result<Finding, Trouble> {
     let session = run.session;
-    let census = Census::take(run, Arc::clone(&run.baseline.build))?;
+    let mut census = Census::take(run, Arc::clone(&run.baseline.build))?;
     session.note(census.describe());
-    let watch = InPlace::open(run, &census)?;
-    let Some(why) = unless_unfit(&watch, macros::beyond_kernels(run, &watch, macros))? else {
-        return unless_unfit(&watch, search_kernels(run, &census, &watch, macros.clone(), searches));
+    let Some(why) = macros::beyond_kernels(run, macros)? else {
+        return search_kernels(run, &mut census, macros.clone(), searches);
     };
 
-    drop(watch);
+    // Better to learn now than after the macros that the program cannot be paused.
+    InPlace::open(run, &mut census)?;
     if !run.baseline.rules.has_verdict() && session.settings.check {
         let error =
             Error::input(format!("{why}, so only the program can check it, and that prints no verdict"));
@@ -85,49 +88,47 @@ fn search_levels(
             .note("if it reports success in other words, use --pass-regex; to go without, --no-check")
             .into());
     }
-    session.note(format!("Tuning the macros by whole runs, since {why}"));
+    session
+        .note(format!("Tuning the macros by whole runs, which only the program itself checks, since {why}"));
     let whole = run.whole();
     let contenders = searches.run(Level::Macros, &space::of_macros(session, macros.clone())?, &whole)?;
     let confirmed = confirm(session, &whole, &contenders, |_| Ok(Ok(())))?;
-    let mut finding = Finding::of(confirmed, whole.base(), whole.known_base_time().into_iter().collect());
+    let finding = Finding::of(confirmed, whole.base(), whole.known_base_time().into_iter().collect());
 
-    let first_level = finding.gain().cloned();
-    let census =
-        if first_level.is_some() { Census::take(run, Arc::clone(&finding.winner.build))? } else { census };
-    let mut summary = InPlaceSummary::new(census.shares.clone());
-    if session.settings.controls != ControlSet::None {
-        searches.head_start = first_level.as_ref().map_or(1.0, Comparison::speedup);
-        let watch = InPlace::open(run, &census)?;
-        let mut both = unless_unfit(
-            &watch,
-            search_kernels(run, &census, &watch, fixed(&census.build.controls), searches),
-        )?;
-        let is_as_good = |macros: &Comparison, both: &Comparison| {
-            both.interval().zip(macros.interval()).is_some_and(|(both, macros)| both[1] >= macros[0])
+    let (mut summary, has_controls) =
+        (InPlaceSummary::new(census.shares.clone()), session.settings.controls != ControlSet::None);
+    let Some(macros_alone) = finding.gain() else {
+        return if has_controls {
+            search_kernels(run, &mut census, fixed(&[]), searches)
+        } else {
+            Ok(Finding { in_place: Some(summary), ..finding })
         };
-        match (&first_level, both.gain()) {
-            (None, _) => return Ok(both),
-            (Some(macros), Some(gain)) if is_as_good(macros, gain) => {
-                summary = both.in_place.take().unwrap_or(summary);
-                finding = both;
+    };
+    if has_controls {
+        searches.head_start = macros_alone.speedup();
+        let base = &finding.winner.build;
+        let both = Census::take(run, Arc::clone(base))
+            .and_then(|mut census| search_kernels(run, &mut census, fixed(&base.controls), searches));
+        let is_as_good = |both: &Comparison| {
+            both.interval().zip(macros_alone.interval()).is_some_and(|(both, macros)| both[1] >= macros[0])
+        };
+        match both {
+            // What was compared in place had the macros on both sides, so it says nothing of those.
+            Ok(both) if both.gain().is_some_and(is_as_good) => {
+                return Ok(Finding {
+                    in_place: both.in_place.map(|summary| InPlaceSummary { unverified: None, ..summary }),
+                    ..both
+                });
             }
-            _ => {}
+            Ok(_) => {}
+            Err(Trouble::Error(error)) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
+            Err(trouble) => session.warn(format!(
+                "the controls could not be tuned, so the macros' gain stands alone: {trouble}"
+            )),
         }
     }
-    if first_level.is_some() {
-        // What was measured and compared in place had the macros on both sides.
-        summary = InPlaceSummary {
-            comparison: compare_kernels(run, &finding.winner.build)?,
-            unverified: None,
-            ..summary
-        };
-    }
+    summary.comparison = compare_kernels(run, &finding.winner.build, macros_alone)?;
     Ok(Finding { in_place: Some(summary), ..finding })
-}
-
-/// A stopwatch can only end a search with an error, so it keeps the reason if that was the program's.
-fn unless_unfit<T>(watch: &InPlace<'_>, attempt: Result<T>) -> Result<T, Trouble> {
-    attempt.map_err(|error| watch.unfit.get().cloned().map_or(Trouble::Error(error), Trouble::Unfit))
 }
 
 /// A space in which each of these macros has its one value.
@@ -140,14 +141,25 @@ fn fixed(macros: &[Control]) -> SpaceBuilder {
 
 fn search_kernels(
     run: &Run<'_>,
+    census: &mut Census,
+    macros: SpaceBuilder,
+    searches: &mut Searches<'_>,
+) -> Result<Finding, Trouble> {
+    let watch = InPlace::open(run, census)?;
+    // A stopwatch can only end a search with an error, so it keeps the reason if that was the program's.
+    search_with(run, census, &watch, macros, searches)
+        .map_err(|error| watch.unfit.get().cloned().map_or(Trouble::Error(error), Trouble::Unfit))
+}
+
+fn search_with(
+    run: &Run<'_>,
     census: &Census,
     watch: &InPlace<'_>,
     macros: SpaceBuilder,
     searches: &mut Searches<'_>,
 ) -> Result<Finding> {
     let (session, whole) = (run.session, run.whole());
-    let mut coverage = Coverage::of(watch);
-    coverage.warn(run);
+    Coverage::of(watch).warn(run);
     let space = space::assemble(session, run.user_files, macros, &census.build.controls, |kernel| {
         census.is_tuned(kernel)
     })?;
@@ -160,26 +172,31 @@ fn search_kernels(
         Ok(prove(run, census, watch, winner, kernels.speedup() * searches.head_start)?
             .map(|proof| proven = Some(proof)))
     })?;
-    let kernels = confirmed.as_ref().map(|(_, comparison)| comparison.clone());
-    let program =
-        confirmed.zip(proven).map(|((Pruned { slowdowns, .. }, _), (build, verified, comparison))| {
-            coverage = verified;
-            (Pruned { build: Arc::new(build), slowdowns }, comparison)
-        });
-    if let Some((winner, _)) = program.as_ref().filter(|(_, comparison)| !comparison.proves_gain()) {
-        let path = searches.destination.save_aside(FASTER_KERNELS, &run.blob(winner))?;
-        session.warn(format!("the kernels became faster, but the program's own time does not show it; their controls are in {}", path.display()));
-    }
-    let summary = InPlaceSummary {
-        comparison: kernels,
-        unverified: Some(coverage.unverified()),
-        tolerance: coverage.tolerance(),
-        ..InPlaceSummary::new(census.shares.clone())
-    };
-    Ok(Finding {
+    let conclude = |program, summary| Finding {
         in_place: Some(summary),
         ..Finding::of(program, whole.base(), whole.known_base_time().into_iter().collect())
-    })
+    };
+    let Some(((Pruned { slowdowns, .. }, _), (build, coverage, program))) = confirmed.zip(proven) else {
+        return Ok(conclude(None, Coverage::of(watch).summary(census)));
+    };
+
+    let mut summary =
+        InPlaceSummary { comparison: compare_kernels(run, &build, &program)?, ..coverage.summary(census) };
+    if !run.baseline.rules.has_verdict()
+        && summary.tolerance.is_none()
+        && let Some(line) = missing_line(run, census, &build)?
+    {
+        session.warn(format!(
+            "the baseline prints \"{line}\" and the winner does not, so the winner is unverified"
+        ));
+        summary.unverified = None;
+    }
+    let winner = Pruned { build: Arc::new(build), slowdowns };
+    if !program.proves_gain() && summary.comparison.as_ref().is_some_and(Comparison::proves_gain) {
+        let path = searches.destination.save_aside(FASTER_KERNELS, &run.blob(&winner))?;
+        session.warn(format!("the kernels became faster, but the program's own time does not show it; their controls are in {}", path.display()));
+    }
+    Ok(conclude(Some((winner, program)), summary))
 }
 
 /// Builds the winner for real, verifies that, and measures it against the program as written.
@@ -191,6 +208,12 @@ fn prove(
     expected_gain: f64,
 ) -> Result<Result<(Build, Coverage, Comparison), Invalid>> {
     let (session, whole) = (run.session, run.whole());
+    let macros: Vec<Control> = winner.controls.iter().filter(|control| control.is_macro()).cloned().collect();
+    if macros != census.build.controls
+        && let Some(why) = macros::changing_surroundings(run, &census.build, &[macros])?
+    {
+        return Ok(Err(Invalid::NoScore(format!("{why}, so it needs --timing whole"))));
+    }
     let program = match whole.build(&winner.controls, 0, &session.settings.cancel)? {
         Ok(program) => program,
         Err(invalid) => return Ok(Err(invalid)),
@@ -209,8 +232,13 @@ fn prove(
     Ok(compare(session, &whole, &program, pairs)?.map(|comparison| (program, coverage, comparison)))
 }
 
-/// The total time of the kernels of `build` against the baseline's, unless the probe fails in either.
-fn compare_kernels(run: &Run<'_>, build: &Build) -> Result<Option<Comparison>> {
+/// The time of all the kernels of `build` against the baseline's, in real runs, unless the probe fails in
+/// those. Times in place leave out small kernels, and what one launch does to the cache of the next.
+fn compare_kernels(run: &Run<'_>, build: &Build, program: &Comparison) -> Result<Option<Comparison>> {
+    if !run.baseline.rules.has_timer() {
+        return Ok(Some(program.clone()));
+    }
+
     let baseline = run.baseline.timed_by_kernels();
     Ok(compare(run.session, &Whole { session: run.session, baseline: &baseline }, build, PROFILED_PAIRS)?
         .ok())

@@ -12,6 +12,7 @@ use crate::controls::ptx::kernel_name;
 use crate::error::{Error, Result};
 use crate::measure::in_place::{Assurance, Effort, Post, Trouble};
 use crate::search::Invalid;
+use crate::text::list;
 use crate::toolchain::{Assembler, Build, DeviceModule, Fingerprint};
 use crate::tuner::session::Session;
 use crate::tuner::stopwatch::{DEFAULT_RUNS, Stopwatch};
@@ -38,14 +39,23 @@ struct Station {
 }
 
 impl<'a> InPlace<'a> {
-    /// Pauses a copy of the program at each launch that is scored.
-    pub fn open(run: &Run<'a>, census: &Census) -> Result<Self, Trouble> {
+    /// Pauses a copy of the program at each launch that is scored. Only the first has to succeed.
+    pub fn open(run: &Run<'a>, census: &mut Census) -> Result<Self, Trouble> {
         let (session, cancel) = (run.session, &run.session.settings.cancel);
         let (mut stations, mut kernels) = (Vec::new(), Vec::new());
         for (kernel, pick) in census.scored() {
             for (launch, weight) in [(pick.typical, pick.total_ms / pick.typical.ms), (pick.first, 0.0)] {
-                let mut post = census.post(run, kernel, launch)?;
-                let assurance = session.on_gpu(0, cancel, || Ok(post.open()))??;
+                let open = |mut post: Post| Ok((session.on_gpu(0, cancel, || Ok(post.open()))??, post));
+                let (assurance, post) = match census.post(run, kernel, launch).and_then(open) {
+                    Err(Trouble::Unfit(why)) if !stations.is_empty() => {
+                        session.warn(format!(
+                            "a launch of {} is not scored: {why}",
+                            kernel_name(&kernel.mangled)
+                        ));
+                        break;
+                    }
+                    opened => opened?,
+                };
                 if weight > 0.0 || !assurance.is_blind {
                     kernels.push((kernel.module.unit, kernel.mangled.clone(), assurance));
                     stations.push(Station { post, weight, seen: HashMap::new() });
@@ -54,6 +64,15 @@ impl<'a> InPlace<'a> {
                     break;
                 }
             }
+        }
+
+        let left =
+            census.tune_only(&kernels.iter().map(|(_, mangled, _)| kernel_name(mangled)).collect::<Vec<_>>());
+        if !left.is_empty() {
+            session.warn(format!(
+                "not every kernel can be scored at once, so these are not tuned: {}",
+                list(left)
+            ));
         }
 
         let units: IndexSet<usize> = kernels.iter().map(|(unit, ..)| *unit).collect();

@@ -1,15 +1,18 @@
 //! Verifying the winner's real build on every kernel whose code it changed, and saying what that is worth.
 
+use std::collections::HashSet;
+
 use indexmap::IndexMap;
 
 use super::census::Census;
 use super::stopwatch::InPlace;
 use crate::controls::ptx::kernel_name;
 use crate::error::Result;
-use crate::measure::in_place::{Assurance, Tolerance, Trouble, picks, verify_in_turn};
+use crate::measure::in_place::{Assurance, Profile, Tolerance, Trouble, picks, verify_in_turn};
 use crate::search::Invalid;
-use crate::text::list;
+use crate::text::{excerpt, list, regex};
 use crate::toolchain::Build;
+use crate::tuner::InPlaceSummary;
 use crate::tuner::tune::Run;
 
 /// What the comparisons at some launches add up to, kernel by kernel.
@@ -34,11 +37,19 @@ impl Coverage {
         self.0.iter().filter(|(_, all)| has(all)).map(|((_, mangled), _)| kernel_name(mangled)).collect()
     }
 
-    pub fn unverified(&self) -> Vec<String> {
-        self.kernels(|all| !all.iter().any(Assurance::verifies) || all.iter().any(|one| one.has_gaps))
+    pub fn summary(&self, census: &Census) -> InPlaceSummary {
+        InPlaceSummary {
+            unverified: Some(
+                self.kernels(|all| {
+                    !all.iter().any(Assurance::verifies) || all.iter().any(|one| one.has_gaps)
+                }),
+            ),
+            tolerance: self.tolerance(),
+            ..InPlaceSummary::new(census.shares.clone())
+        }
     }
 
-    pub fn tolerance(&self) -> Option<Tolerance> {
+    fn tolerance(&self) -> Option<Tolerance> {
         self.0.values().flatten().find_map(|assurance| assurance.tolerance)
     }
 
@@ -56,9 +67,12 @@ impl Coverage {
         };
         let tolerance = self.tolerance().unwrap_or(Tolerance::FOR_UNSTEADY);
         warn(
-            self.kernels(|all| all.iter().any(|one| one.is_unsteady) && !all.iter().any(|one| one.has_gaps)),
+            self.kernels(|all| {
+                all.iter().any(|one| one.is_unsteady && one.tolerance.is_some())
+                    && !all.iter().any(|one| one.has_gaps)
+            }),
             format!(
-                "the output of {{}} differs from launch to launch, so its floats are compared within {tolerance}"
+                "the output of {{}} can differ from launch to launch, so its floats are compared within {tolerance}"
             ),
         );
         warn(
@@ -74,7 +88,7 @@ impl Coverage {
     }
 }
 
-/// Compares each kernel that differs between `census` and `program`, at the first launch of each of its shapes.
+/// Compares each kernel that differs between `census` and `program`, at the first and the last launch of each of its shapes.
 pub(super) fn verify(
     run: &Run<'_>,
     census: &Census,
@@ -90,9 +104,12 @@ pub(super) fn verify(
             continue;
         }
         coverage.0.insert(key.clone(), scored.0.get(&key).cloned().unwrap_or_default());
-        for pick in picks(&kernel.launches) {
-            match census.post(run, kernel, pick.first) {
-                Ok(post) => posts.push((pick.first.order, key.clone(), (post, &*module.cubin))),
+        let mut launches: Vec<_> =
+            picks(&kernel.launches).iter().flat_map(|pick| [pick.first, pick.last]).collect();
+        launches.dedup_by_key(|launch| launch.nth);
+        for launch in launches {
+            match census.post(run, kernel, launch) {
+                Ok(post) => posts.push((launch.order, key.clone(), (post, &*module.cubin))),
                 Err(Trouble::Error(error)) => return Err(error),
                 Err(_) => {}
             }
@@ -109,4 +126,24 @@ pub(super) fn verify(
         Err(trouble) => return watch.blame(trouble).map(Err),
     }
     Ok(Ok(coverage))
+}
+
+/// A line that the baseline printed in both its runs and `program` does not, unless it may be about speed.
+pub(super) fn missing_line(run: &Run<'_>, census: &Census, program: &Build) -> Result<Option<String>> {
+    let (session, cancel) = (run.session, &run.session.settings.cancel);
+    let profile = session.on_gpu(0, cancel, || {
+        Ok(session.with_probe(program, cancel).and_then(|target| Profile::take(&target)))
+    })?;
+    let printed = match profile {
+        Ok(profile) => profile.output.stdout,
+        Err(Trouble::Error(error)) => return Err(error),
+        Err(_) => String::new(),
+    };
+    let [again, now] = [&census.printed[1], &printed].map(|text| text.lines().collect::<HashSet<_>>());
+    let is_about_speed =
+        |line| regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b").is_match(line);
+    Ok(census.printed[0]
+        .lines()
+        .find(|line| again.contains(line) && !now.contains(line) && !is_about_speed(*line))
+        .map(excerpt))
 }

@@ -109,7 +109,7 @@ cudaError_t on_launch(const void* function, cudaLaunchConfig_t config, void** ar
         p.server.attend({p.kernels[id].host_function, config, arguments, p.kernels[id].cache_config});
         if (p.is_profiling) {
             cudaError_t status;
-            p.server.timed([&] { status = real(); });
+            p.server.timed(nth == 0, [&] { status = real(); });
             about.push_back(p.server.times().back());
             if (status == cudaSuccess) p.say("launch", about);
             return status;

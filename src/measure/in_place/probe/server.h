@@ -66,15 +66,15 @@ public:
         DRIVER(cuFuncGetModule, &modules[0], functions[0]);
     }
 
-    // Queues `work` between two events.
+    // Queues `work` between two events. The host takes much longer over a kernel's first launch.
     template <class Work>
-    void timed(Work work) {
+    void timed(bool is_first, Work work) {
         while (events.size() < 2 * queued + 2) {
             cudaEvent_t event;
             RUNTIME(cudaEventCreate, &event);
             events.push_back(event);
         }
-        u64 cycles[8] = {60000};
+        u64 cycles[8] = {is_first ? 2000000u : 60000u};
         helper("spin", 1, 1, cycles);
         RUNTIME(cudaEventRecord, events[2 * queued], launch.config.stream);
         work();
@@ -134,7 +134,7 @@ public:
         } else if (verb == "load") {
             load(name, path);
         } else if (verb == "launch") {
-            timed([&] { run(functions[n[0]]); });
+            timed(false, [&] { run(functions[n[0]]); });
         } else if (verb == "times") {
             reply = times();
         } else {
