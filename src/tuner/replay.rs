@@ -5,7 +5,6 @@ use super::stopwatch::{Stopwatch, Whole};
 use super::{Observer, Outcome, Timing, Tuner, Verdict, confirm};
 use crate::controls::Tool;
 use crate::error::Result;
-
 use crate::toolchain::Arguments;
 
 const DEFAULT_RUNS: usize = 10;

@@ -15,7 +15,6 @@ use crate::measure::in_place::{Probe, Profile, Target, Trouble};
 use crate::measure::{Goal, Request, Rules, Sample};
 use crate::search::Invalid;
 use crate::target::Arch;
-
 use crate::toolchain::{Arguments, Build, Builder, Product, Project, check_missing_sites};
 use crate::turns::{Turn, Turns};
 

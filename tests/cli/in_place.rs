@@ -87,8 +87,10 @@ fn a_launch_that_changes_nothing_is_verified_at_the_first_or_called_unverified()
     let (run, causes) = try_variants(&sandbox, "1,3", "--exec-args 'raise quiet'");
     assert_eq!((causes, &run.json()["verified"]), (vec!["ok".into(), "wrong_result".into()], &json!(true)));
 
-    let result =
-        try_variants(&sandbox, "1", "--exec-args 'idle quiet'").0.says("raise_to changes no memory").json();
+    let result = try_variants(&sandbox, "1", "--exec-args 'idle quiet'")
+        .0
+        .says("raise_to is the same before and after")
+        .json();
     assert_eq!(
         [&result["verified"], &result["in_place"]["unverified"]],
         [&json!(false), &json!(["raise_to"])]

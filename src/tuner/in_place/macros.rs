@@ -2,9 +2,7 @@
 
 use crate::controls::{Control, macro_controls};
 use crate::error::Result;
-
 use crate::space::SpaceBuilder;
-
 use crate::text::list;
 use crate::toolchain::Build;
 use crate::tuner::stopwatch::Stopwatch;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::census::Census;
 use super::stopwatch::InPlace;
@@ -34,7 +34,8 @@ impl Coverage {
     }
 
     fn kernels(&self, has: impl Fn(&[Assurance]) -> bool) -> Vec<String> {
-        self.0.iter().filter(|(_, all)| has(all)).map(|((_, mangled), _)| kernel_name(mangled)).collect()
+        let names = self.0.iter().filter(|(_, all)| has(all)).map(|((_, mangled), _)| kernel_name(mangled));
+        names.collect::<IndexSet<_>>().into_iter().collect()
     }
 
     pub fn summary(&self, census: &Census) -> InPlaceSummary {
@@ -83,7 +84,9 @@ impl Coverage {
         );
         warn(
             self.kernels(|all| all.iter().all(|one| one.is_blind)),
-            format!("{{}} changes no memory at its launches, and no output of it can be poisoned, {instead}"),
+            format!(
+                "the output of {{}} is the same before and after a launch, and cannot be poisoned, {instead}"
+            ),
         );
     }
 }
