@@ -105,9 +105,14 @@ impl Sandbox {
         sandbox.write("driver/simulator.cpp", include_str!("../fixtures/simulator.cpp"));
         sandbox.write("driver/planted.cuh", include_str!("../fixtures/planted.cuh"));
         sandbox.write("driver/helpers.cu", include_str!("../../src/measure/in_place/probe/helpers.cu"));
-        let build = "-shared -fPIC -Wl,-soname,libcuda.so.1,-Bsymbolic -DMAJOR=9 -DMINOR=0 -DDRIVER=13000 \
-            driver/simulator.cpp driver/driver.c -lstdc++ -lm -o driver/libcuda.so.1";
-        sandbox.run("gcc", build).ok();
+        // A GPU for each test, or tests that run side by side would take turns, and be warned of it.
+        let test = blake3::hash(std::thread::current().name().unwrap_or_default().as_bytes());
+        let build = format!(
+            "-shared -fPIC -Wl,-soname,libcuda.so.1,-Bsymbolic -DMAJOR=9 -DMINOR=0 -DDRIVER=13000 -DSERIAL=0x{} \
+             driver/simulator.cpp driver/driver.c -lstdc++ -lm -o driver/libcuda.so.1",
+            &test.to_hex()[..8]
+        );
+        sandbox.run("gcc", &build).ok();
         sandbox.run("cp", "driver/libcuda.so.1 driver/libcudart.so").ok();
         sandbox.set("NVCC_APPEND_FLAGS", "-cudart shared -Ldriver");
         sandbox
