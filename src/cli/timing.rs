@@ -43,7 +43,8 @@ impl TimingOptions {
         let stated = Tolerance { rtol: self.rtol.unwrap_or(0.0), atol: self.atol.unwrap_or(0.0) };
         let conditions =
             Conditions { tolerance: self.rtol.or(self.atol).map(|_| stated), cold_cache: self.cold_cache };
-        let needs_in_place = !self.kernel.is_empty() || !conditions.are_default();
+        let tuner = Tuner { kernels: self.kernel, conditions, ..tuner };
+        let needs_in_place = tuner.has_in_place_options();
         let timing = match self.timing {
             Some(ModeName::Whole) if needs_in_place => {
                 return Err(Error::input(
@@ -55,6 +56,6 @@ impl TimingOptions {
             None if !needs_in_place => tuner.timing,
             Some(ModeName::InPlace) | None => TimingMode::InPlace,
         };
-        Ok(Tuner { timing, kernels: self.kernel, conditions, ..tuner })
+        Ok(tuner.timing(timing))
     }
 }

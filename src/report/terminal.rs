@@ -54,12 +54,10 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     }
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {
         ""
+    } else if outcome.in_place.is_some() || outcome.verdict == Verdict::Interrupted {
+        " (unverified)"
     } else {
-        if outcome.in_place.is_some() || outcome.verdict == Verdict::Interrupted {
-            " (unverified)"
-        } else {
-            " (unverified: no result was checked)"
-        }
+        " (unverified: no result was checked)"
     };
     format!("{}{unverified}\n{}", headline(outcome), table.0)
 }

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use tempfile::TempDir;
 
 use super::cubin::{Fingerprint, Fingerprinter};
 use super::staged::HOST_CODE;
-use super::{Arguments, Figures, figures, preprocessed};
+use super::{Arguments, DeviceModule, Figures, figures, preprocessed};
 use crate::controls::Control;
 use crate::controls::ptx::{Module, kernel_name, largest_block};
 use crate::error::Result;
@@ -29,6 +30,8 @@ pub(crate) struct Build {
     /// How long the compilers worked on it.
     pub duration: Duration,
     pub(super) notes: Notes,
+    /// Read when they are first asked for.
+    pub(super) modules: OnceLock<Result<Vec<DeviceModule>>>,
 }
 
 /// What was gathered while the units were compiled.
@@ -48,6 +51,13 @@ pub(super) struct Notes {
     pub unstaged: Option<String>,
 }
 
+impl Notes {
+    /// Those of every unit.
+    pub fn files_ending(&self, ending: &str) -> impl Iterator<Item = PathBuf> {
+        self.units.iter().flat_map(move |(_, work)| files_ending(work, ending))
+    }
+}
+
 impl Build {
     /// Reads the files of a build. Its host code counts towards its fingerprint if it is to be run.
     pub(super) fn inspect(
@@ -56,13 +66,12 @@ impl Build {
         notes: Notes,
         with_host_code: bool,
     ) -> Result<Self> {
-        let files = |ending| notes.units.iter().flat_map(move |(_, work)| files_ending(work, ending));
         let mut print = Fingerprinter::default();
-        for cubin in files(".cubin") {
+        for cubin in notes.files_ending(".cubin") {
             print.add_cubin(&files::read(&cubin)?)?;
         }
         let device_code = print.finish();
-        for host_code in files(HOST_CODE).filter(|_| with_host_code) {
+        for host_code in notes.files_ending(HOST_CODE).filter(|_| with_host_code) {
             print.add(preprocessed::code_hash(&files::read_text(&host_code)?).as_bytes());
         }
         if notes.unstaged.is_some() {
@@ -71,7 +80,7 @@ impl Build {
         }
 
         let mut bounds = HashMap::new();
-        for ptx in files(".ptx") {
+        for ptx in notes.files_ending(".ptx") {
             bounds.extend(
                 Module::parse(&files::read(&ptx)?)
                     .launch_bounds()
@@ -96,6 +105,7 @@ impl Build {
             largest_blocks,
             duration: Duration::ZERO,
             notes,
+            modules: OnceLock::new(),
         })
     }
 

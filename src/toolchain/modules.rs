@@ -8,9 +8,10 @@ use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
 use super::build::files_ending;
 use super::cubin::{Fingerprint, Fingerprinter, unreadable};
+use super::staged::HOST_CODE;
 use super::{Build, figures, preprocessed};
 use crate::controls::ptx::{Entry, Module};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::files;
 use crate::text::regex;
 
@@ -40,7 +41,11 @@ impl Build {
         self.notes.unstaged.is_none() && self.notes.is_whole_program.values().all(|is_whole| *is_whole)
     }
 
-    pub fn modules(&self) -> Result<Vec<DeviceModule>> {
+    pub fn modules(&self) -> Result<&[DeviceModule]> {
+        self.modules.get_or_init(|| self.read_modules()).as_deref().map_err(Error::clone)
+    }
+
+    fn read_modules(&self) -> Result<Vec<DeviceModule>> {
         let registers: Vec<(&str, u64)> = figures::registers_by_kernel(&self.notes.log).collect();
         let units = self.notes.units.iter();
         let cubins = units.filter_map(|(unit, work)| Some((*unit, files_ending(work, ".cubin").pop()?)));
@@ -54,14 +59,15 @@ impl Build {
     /// All that a program fixes before a launch: its host code, and how its variables start.
     pub fn surroundings(&self) -> Result<Fingerprint> {
         let mut print = Fingerprinter::default();
-        for host_code in self.notes.units.iter().flat_map(|(_, work)| files_ending(work, ".cudafe1.cpp")) {
+
+        for host_code in self.notes.files_ending(".cudafe1.cpp") {
             print.add(preprocessed::host_code_hash(&files::read_text(&host_code)?).as_bytes());
         }
-        for plain in self.notes.units.iter().flat_map(|(_, work)| files_ending(work, ".o.cpp4.ii")) {
+        for plain in self.notes.files_ending(&format!(".o{HOST_CODE}")) {
             print.add(preprocessed::code_hash(&files::read_text(&plain)?).as_bytes());
         }
         for Variable { name, size, initial, .. } in
-            self.modules()?.into_iter().flat_map(|module| module.variables)
+            self.modules()?.iter().flat_map(|module| &module.variables)
         {
             print.add(format!("{name} {size} {initial}").as_bytes());
         }

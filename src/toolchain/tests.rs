@@ -204,7 +204,7 @@ fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
             assert!(index == 0 || quick.steps_run().iter().all(|step| *step == "ptxas"));
             let full = program.build(&controls, Product::Program);
             assert_eq!((quick.device_code, full.missing_sites().len()), (full.device_code, 0));
-            quick.modules().unwrap().remove(0).kernels
+            quick.modules().unwrap()[0].kernels.clone()
         });
         assert!(kernels[0]["k"] != kernels[1]["k"] && kernels[0]["_Z5otherPi"] == kernels[1]["_Z5otherPi"]);
     }

@@ -109,10 +109,7 @@ impl<'a> Searches<'a> {
             .cancel_token(settings.cancel.clone());
         if level == Level::InPlace {
             let in_flight = settings.pool_size.unwrap_or(
-                settings
-                    .jobs
-                    .saturating_mul(IN_FLIGHT_PER_JOB)
-                    .clamp(pool_size, pool_size.max(MOST_IN_FLIGHT)),
+                settings.jobs.saturating_mul(IN_FLIGHT_PER_JOB).clamp(DEFAULT_POOL_SIZE, MOST_IN_FLIGHT),
             );
             search = search.costly(space.before_front_end()).in_flight(in_flight).workers(MOST_IN_FLIGHT);
         }

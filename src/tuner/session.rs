@@ -102,6 +102,11 @@ impl<'a> Session<'a> {
         )
     }
 
+    /// One run of a build with each launch timed. Call it within [`Self::on_gpu`].
+    pub fn profile(&self, build: &Build, cancel: &CancelToken) -> Result<Profile, Trouble> {
+        Profile::take(&self.with_probe(build, cancel)?)
+    }
+
     pub fn note(&self, text: impl AsRef<str>) {
         (self.observe)(Event::Note(text.as_ref()));
     }
@@ -200,7 +205,7 @@ impl<'a> Session<'a> {
     /// One run of a build, read by `rules`. Call it within [`Self::on_gpu`].
     pub fn run(&self, build: &Build, rules: &Rules, cancel: &CancelToken) -> Result<Result<Sample, Invalid>> {
         if !rules.has_timer() {
-            return match self.with_probe(build, cancel).and_then(|target| Profile::take(&target)) {
+            return match self.profile(build, cancel) {
                 Ok(profile) => Ok(rules.judge(&profile.output, Some(profile.total_ms()))),
                 Err(Trouble::Error(error)) => Err(error),
                 Err(trouble) => Ok(Err(Invalid::NoScore(format!("its kernels cannot be timed: {trouble}")))),

@@ -208,6 +208,11 @@ impl Tuner {
         Self { cancel, ..self }
     }
 
+    /// Whether anything is set that only timing in place obeys.
+    pub(crate) fn has_in_place_options(&self) -> bool {
+        !self.kernels.is_empty() || self.conditions.tolerance.is_some() || self.conditions.cold_cache
+    }
+
     /// Searches, confirms the winner and saves it, telling `observe` how it goes.
     pub fn run(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
         super::tune::tune(self, &observe)

@@ -30,12 +30,6 @@ pub(crate) struct Conditions {
     pub cold_cache: bool,
 }
 
-impl Conditions {
-    pub fn are_default(&self) -> bool {
-        self.tolerance.is_none() && !self.cold_cache
-    }
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Effort {
     /// A few launches, with the outputs compared.

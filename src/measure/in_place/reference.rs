@@ -26,12 +26,6 @@ pub(crate) struct Assurance {
     pub tolerance: Option<Tolerance>,
 }
 
-impl Assurance {
-    pub fn verifies(&self) -> bool {
-        !self.is_blind && !self.has_gaps
-    }
-}
-
 impl Memory {
     /// Marks the parts of memory that the kernel changes, and keeps what it leaves there.
     pub(super) fn learn_outputs(&mut self) -> Result<(), Trouble> {

@@ -66,7 +66,7 @@ impl Census {
         let (modules, total_ms) = (build.modules()?, first.total_ms());
         let mut launches: IndexMap<usize, Vec<Launch>> = IndexMap::new();
         first.launches.iter().for_each(|launch| launches.entry(launch.kernel).or_default().push(*launch));
-        let (owners, mut kernels, mut shares) = (first.owners(&modules), Vec::new(), IndexMap::new());
+        let (owners, mut kernels, mut shares) = (first.owners(modules), Vec::new(), IndexMap::new());
         for (number, launches) in launches {
             let (mangled, module) = owners[number];
             let name = if mangled.is_empty() { "(unknown)".into() } else { kernel_name(mangled) };

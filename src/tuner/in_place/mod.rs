@@ -50,7 +50,7 @@ pub(super) fn find(
             .note(format!("timing in place needs neither a time nor a verdict, but {why}")));
     }
     session.note(format!("Timing whole runs, not kernels in place: {why}"));
-    if !session.settings.kernels.is_empty() || !session.settings.conditions.are_default() {
+    if session.settings.has_in_place_options() {
         session.warn("--kernel, --rtol, --atol and --cold-cache do not apply to whole runs");
     }
 

@@ -102,11 +102,11 @@ impl<'a> InPlace<'a> {
     }
 
     /// For each station, the module of `build` that holds its kernel, and the kernel's fingerprint.
-    fn code(&self, build: &Build) -> Result<Result<Vec<(DeviceModule, Fingerprint)>, Invalid>> {
+    fn code<'b>(&self, build: &'b Build) -> Result<Result<Vec<(&'b DeviceModule, Fingerprint)>, Invalid>> {
         let modules = build.modules()?;
         let find = |(unit, mangled, _): &(usize, String, Assurance)| {
             let module = modules.iter().find(|module| module.unit == *unit);
-            let found = module.and_then(|module| Some((module.clone(), *module.kernels.get(mangled)?)));
+            let found = module.and_then(|module| Some((module, *module.kernels.get(mangled)?)));
             found.ok_or_else(|| Invalid::Build(format!("it has no kernel {}", kernel_name(mangled))))
         };
         Ok(self.kernels.iter().map(find).collect())

@@ -8,7 +8,7 @@ use super::census::Census;
 use super::stopwatch::InPlace;
 use crate::controls::ptx::kernel_name;
 use crate::error::Result;
-use crate::measure::in_place::{Assurance, Profile, Tolerance, Trouble, picks, verify_in_turn};
+use crate::measure::in_place::{Assurance, Tolerance, Trouble, picks, verify_in_turn};
 use crate::search::Invalid;
 use crate::text::{excerpt, list, regex};
 use crate::toolchain::Build;
@@ -41,9 +41,7 @@ impl Coverage {
     pub fn summary(&self, census: &Census) -> InPlaceSummary {
         InPlaceSummary {
             unverified: Some(
-                self.kernels(|all| {
-                    !all.iter().any(Assurance::verifies) || all.iter().any(|one| one.has_gaps)
-                }),
+                self.kernels(|all| all.iter().all(|one| one.is_blind) || all.iter().any(|one| one.has_gaps)),
             ),
             tolerance: self.tolerance(),
             ..InPlaceSummary::new(census.shares.clone())
@@ -63,7 +61,7 @@ impl Coverage {
         };
         let warn = |kernels: Vec<String>, text: String| {
             if !kernels.is_empty() {
-                run.session.warn(text.replace("{}", &list(kernels)));
+                run.session.warn(format!("the output of {} {text}", list(kernels)));
             }
         };
         let tolerance = self.tolerance().unwrap_or(Tolerance::FOR_UNSTEADY);
@@ -72,21 +70,15 @@ impl Coverage {
                 all.iter().any(|one| one.is_unsteady && one.tolerance.is_some())
                     && !all.iter().any(|one| one.has_gaps)
             }),
-            format!(
-                "the output of {{}} can differ from launch to launch, so its floats are compared within {tolerance}"
-            ),
+            format!("can differ from launch to launch, so its floats are compared within {tolerance}"),
         );
         warn(
             self.kernels(|all| all.iter().any(|one| one.has_gaps)),
-            format!(
-                "the output of {{}} differs from launch to launch by more than a tolerance covers, {instead}"
-            ),
+            format!("differs from launch to launch by more than a tolerance covers, {instead}"),
         );
         warn(
             self.kernels(|all| all.iter().all(|one| one.is_blind)),
-            format!(
-                "the output of {{}} is the same before and after a launch, and cannot be poisoned, {instead}"
-            ),
+            format!("is the same before and after a launch, and cannot be poisoned, {instead}"),
         );
     }
 }
@@ -134,9 +126,7 @@ pub(super) fn verify(
 /// A line that the baseline printed in both its runs and `program` does not, unless it may be about speed.
 pub(super) fn missing_line(run: &Run<'_>, census: &Census, program: &Build) -> Result<Option<String>> {
     let (session, cancel) = (run.session, &run.session.settings.cancel);
-    let profile = session.on_gpu(0, cancel, || {
-        Ok(session.with_probe(program, cancel).and_then(|target| Profile::take(&target)))
-    })?;
+    let profile = session.on_gpu(0, cancel, || Ok(session.profile(program, cancel)))?;
     let printed = match profile {
         Ok(profile) => profile.output.stdout,
         Err(Trouble::Error(error)) => return Err(error),
