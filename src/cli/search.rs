@@ -62,7 +62,7 @@ pub(super) struct Options {
     /// The seed of the search
     #[arg(long, value_name = "N", default_value_t = 0, help_heading = SEARCH)]
     seed: u64,
-    /// Learn from each score at once. It needs fewer trials, but with several jobs a seed does not repeat
+    /// Learn from each score at once. A short search does a little better, but with several jobs a seed does not repeat
     #[arg(long, help_heading = SEARCH)]
     eager: bool,
 

@@ -222,8 +222,8 @@ impl Search {
     }
 
     /// Learns from each score as soon as it comes, and not in the order of proposal. A slow candidate
-    /// then holds up no other, there may be more workers than a pool, and with few workers the search
-    /// needs fewer trials. But a seed repeats only with one worker.
+    /// then holds up no other, there may be more workers than a pool, and a short search
+    /// does a little better. But a seed repeats only with one worker.
     pub fn eager(self) -> Self {
         Self { is_eager: true, ..self }
     }
