@@ -3,6 +3,8 @@
 use std::io;
 use std::path::Path;
 
+use crate::diagnostic::Diagnostic;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -24,6 +26,7 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     text: String,
+    diagnostics: Vec<Diagnostic>,
 }
 
 impl Error {
@@ -32,16 +35,29 @@ impl Error {
         self.kind
     }
 
+    /// What the compiler said, from its first error on, if a [`Jit`](crate::Jit) failed to compile.
+    pub fn diagnostics(&self) -> &[Diagnostic] {
+        &self.diagnostics
+    }
+
+    fn new(kind: ErrorKind, headline: impl Into<String>) -> Self {
+        Self { kind, text: headline.into(), diagnostics: Vec::new() }
+    }
+
     pub(crate) fn input(headline: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Input, text: headline.into() }
+        Self::new(ErrorKind::Input, headline)
     }
 
     pub(crate) fn failed(headline: impl Into<String>) -> Self {
-        Self { kind: ErrorKind::Failed, text: headline.into() }
+        Self::new(ErrorKind::Failed, headline)
     }
 
     pub(crate) fn interrupted() -> Self {
-        Self { kind: ErrorKind::Interrupted, text: "interrupted".into() }
+        Self::new(ErrorKind::Interrupted, "interrupted")
+    }
+
+    pub(crate) fn with_diagnostics(self, diagnostics: Vec<Diagnostic>) -> Self {
+        Self { diagnostics, ..self }
     }
 
     /// A file that the user named cannot be read.

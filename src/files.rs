@@ -47,6 +47,11 @@ pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
+/// Text that changes when a tool is replaced, and takes no reading of it.
+pub(crate) fn stamp(tool: &Path) -> String {
+    format!("{tool:?} {:?}", tool.metadata().ok().map(|about| (about.len(), about.modified().ok())))
+}
+
 /// The folder that holds `path`, which is `.` for a bare name.
 pub(crate) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
@@ -59,10 +64,15 @@ pub(crate) fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 /// Writes beside `path` and then renames, so that a failure leaves the old file whole.
 pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace(path, bytes, Permissions::from_mode(0o666))
+}
+
+/// The same, with these permissions less the user's mask.
+pub(crate) fn replace(path: &Path, bytes: &[u8], permissions: Permissions) -> Result<()> {
     let attempt = || {
         let mut file = tempfile::Builder::new()
             .prefix(".warptune-")
-            .permissions(Permissions::from_mode(0o666))
+            .permissions(permissions)
             .tempfile_in(folder_of(path))?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;

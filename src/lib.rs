@@ -1,6 +1,8 @@
 //! An autotuner for CUDA, and a genetic search for anything else.
 //!
-//! - [`Tuner`] does what the `tune` command does: a program in, a proven speedup out.
+//! - [`Tuner`] does what the `tune` command does: a program in, a proven speedup out. It also takes a [`Job`],
+//!   which is a kernel with no `main`.
+//! - [`Jit`] compiles a .cu file at run time, with or without what was tuned.
 //! - [`Search`] minimises or maximises any [`Objective`] over a [`Space`], or leaves the loop to
 //!   the caller as a [`Study`].
 //! - [`ControlSpace`], [`Blob`] and [`Toolkit`] are the parts for a tuning loop of your own.
@@ -25,9 +27,11 @@
 //! stops through a [`CancelToken`].
 
 // Each module uses only those above it.
-mod error;
-
 mod text;
+
+mod diagnostic;
+
+mod error;
 
 mod cancel;
 
@@ -49,9 +53,13 @@ mod command;
 
 mod controls;
 
+mod job;
+
 mod toolchain;
 
 mod gpu;
+
+mod jit;
 
 mod measure;
 
@@ -65,7 +73,10 @@ pub mod cli;
 
 pub use cancel::CancelToken;
 pub use controls::{Blob, ControlSet, ControlSpace};
+pub use diagnostic::Diagnostic;
 pub use error::{Error, ErrorKind, Result};
+pub use jit::{Jit, Module};
+pub use job::{Argument, DataType, Job};
 pub use measure::Goal;
 pub use search::{
     Candidate, Direction, Evaluation, INVALID_SCORE, Invalid, Objective, Search, SearchResult, StopReason,

@@ -17,13 +17,13 @@ pub(super) struct CompilerOptions {
     #[arg(long)]
     arch: Option<Arch>,
     /// A folder of headers (repeatable)
-    #[arg(short = 'I', value_name = "DIR")]
+    #[arg(short = 'I', long = "include-dir", value_name = "DIR")]
     includes: Vec<PathBuf>,
     /// A macro to define in every build (repeatable)
     #[arg(short = 'D', value_name = "NAME[=VALUE]")]
     defines: Vec<String>,
     /// More arguments for nvcc, split as a shell would (repeatable)
-    #[arg(long, value_name = "OPTIONS", allow_hyphen_values = true)]
+    #[arg(long, visible_alias = "nvcc-flags", value_name = "OPTIONS", allow_hyphen_values = true)]
     nvcc_options: Vec<String>,
     /// The compiler to use
     #[arg(long, value_name = "PATH")]

@@ -5,6 +5,7 @@ mod doctor;
 mod export;
 mod progress;
 mod report;
+mod run;
 mod search;
 mod show;
 mod timing;
@@ -45,6 +46,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Compile a program and run it
+    Run(Box<run::Options>),
     /// Run nvcc, with a blob from --apply-controls FILE expanded
     Nvcc,
     /// Run ptxas, with a blob from --apply-controls FILE expanded
@@ -86,6 +89,7 @@ fn run() -> Result<ExitCode> {
     let cli = Cli::parse();
     match cli.command {
         None => tune::run(cli.tune),
+        Some(Command::Run(options)) => run::run(*options),
         Some(Command::Show(options)) => show::run(&options),
         Some(Command::Search(options)) => search::run(*options),
         Some(Command::Report(options)) => report::run(&options),

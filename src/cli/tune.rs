@@ -1,7 +1,8 @@
 //! `tune SOURCE...`
 
+use std::env;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -12,8 +13,10 @@ use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
 use crate::controls::{ControlSet, ControlSpace};
 use crate::error::{Error, Result};
+use crate::gpu::{Survey, VISIBLE_DEVICES};
 use crate::measure::Goal;
 use crate::report;
+use crate::target::GpuName;
 use crate::tuner::{Tuner, Verdict};
 
 const SEARCH: &str = "The search";
@@ -28,11 +31,11 @@ const OWN_BUILD_ONLY: [&str; 5] = ["sources", "arch", "includes", "defines", "ex
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// The program's .cu and .cpp files, or one .ptx file
+    /// The program's .cu and .cpp files, one .ptx file, or a job file for a kernel with no main
     #[arg(required_unless_present_any = ["build", "run"], value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Search nothing: measure the baseline, and a saved blob beside it
-    #[arg(long, conflicts_with_all = ["output", "run_dir", "resume", "param", "space", "acf", "kernel", "rtol", "atol", "cold_cache"])]
+    #[arg(long, conflicts_with_all = ["output", "run_dir", "resume", "param", "space", "acf", "kernel"])]
     benchmark_only: bool,
     /// The blob that --benchmark-only measures
     #[arg(long, value_name = "FILE", requires = "benchmark_only")]
@@ -86,6 +89,9 @@ pub(super) struct Options {
     #[arg(long, value_name = "CMD", conflicts_with_all = OWN_BUILD_ONLY, help_heading = PROJECT)]
     run: Option<String>,
 
+    /// The GPU to tune on: a name such as H100, or an architecture such as 100a [default: the first]
+    #[arg(short, long, value_name = "NAME", help_heading = RUN)]
+    gpu: Option<GpuName>,
     /// The program's arguments, split as a shell would. Repeat it to tune for several workloads
     #[arg(long, value_name = "ARGS", allow_hyphen_values = true, help_heading = RUN)]
     exec_args: Vec<String>,
@@ -145,8 +151,12 @@ enum ControlSetName {
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
-    let (benchmark_only, json) = (options.benchmark_only, options.json);
-    let tuner = options.into_tuner()?.cancel_token(super::cancel_on_signals()?);
+    let (benchmark_only, json, gpu) = (options.benchmark_only, options.json, options.gpu.clone());
+    let mut tuner = options.into_tuner()?;
+    if let Some(gpu) = gpu {
+        use_gpu(&gpu, &mut tuner)?;
+    }
+    let tuner = tuner.cancel_token(super::cancel_on_signals()?);
     let progress = Progress::new(&tuner);
     let outcome = if benchmark_only {
         tuner.benchmark(|event| progress.show(event))
@@ -159,6 +169,26 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
         report::terminal::render(&outcome)
     })?;
     Ok(if outcome.verdict() == Verdict::Interrupted { super::INTERRUPTED.into() } else { ExitCode::SUCCESS })
+}
+
+/// If other GPUs are in sight, this starts the command again without them: the driver reads their list only once.
+fn use_gpu(gpu: &GpuName, tuner: &mut Tuner) -> Result<()> {
+    GpuName::asked_for(Some(gpu), tuner.arch)?;
+    tuner.arch.get_or_insert(gpu.arch);
+    if tuner.goals.first().is_some_and(|goal| *goal != Goal::Time) {
+        return Ok(());
+    }
+    let survey = Survey::of_this_machine();
+    let places = survey.matching(gpu).map_err(|error| {
+        error.note("to tune for it by the compiler's figures, which needs no GPU, add --objective spills")
+    })?;
+    let Some(visible) =
+        survey.showing_only(&places).filter(|visible| env::var(VISIBLE_DEVICES).as_ref() != Ok(visible))
+    else {
+        return Ok(());
+    };
+    let mut again = Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
+    Err(crate::process::replace_with(again.args(env::args_os().skip(1)).env(VISIBLE_DEVICES, visible)))
 }
 
 impl Options {

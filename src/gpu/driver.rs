@@ -9,40 +9,9 @@ use serde::Serialize;
 use crate::target::{Arch, ToolkitVersion};
 
 const NO_DEVICE: c_int = 100;
+const MULTIPROCESSOR_COUNT: c_int = 16;
 const COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 const COMPUTE_CAPABILITY_MINOR: c_int = 76;
-
-/// The GPU that a program gets by default: the first that `CUDA_VISIBLE_DEVICES` lets it see.
-#[derive(Clone, Debug, Serialize)]
-pub(crate) struct Gpu {
-    pub name: String,
-    pub arch: Arch,
-    pub uuid: String,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Survey {
-    /// The newest CUDA release that the driver supports.
-    pub driver: Option<ToolkitVersion>,
-    /// The GPU, or why there is none.
-    pub gpu: Result<Gpu, String>,
-}
-
-impl Survey {
-    pub fn of_this_machine() -> Self {
-        match Driver::load() {
-            Some(driver) => Self { driver: driver.version().ok(), gpu: driver.first_gpu() },
-            None => Self { driver: None, gpu: Err("no NVIDIA driver is installed".into()) },
-        }
-    }
-
-    /// The driver's release alone, which is quicker to learn.
-    pub fn driver_release() -> Option<ToolkitVersion> {
-        Driver::load()?.version().ok()
-    }
-}
-
-struct Driver(&'static Library);
 
 /// Calls a function of the driver API with these argument types, and checks its status.
 macro_rules! call {
@@ -59,6 +28,45 @@ macro_rules! call {
     }};
 }
 
+/// One of the GPUs that `CUDA_VISIBLE_DEVICES` lets a program see.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Gpu {
+    pub name: String,
+    pub arch: Arch,
+    pub uuid: String,
+    pub multiprocessors: u32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Survey {
+    /// The newest CUDA release that the driver supports.
+    pub driver: Option<ToolkitVersion>,
+    /// The GPU that a program gets by default, or why there is none.
+    pub gpu: Result<Gpu, String>,
+    /// That one, and any others.
+    pub all: Vec<Gpu>,
+}
+
+impl Survey {
+    pub fn of_this_machine() -> Self {
+        match Driver::load() {
+            Some(driver) => {
+                let gpu = call!(driver, cuInit(0 => c_uint)).and_then(|()| driver.gpu(0));
+                let others = (1..).map_while(|ordinal| driver.gpu(ordinal).ok());
+                Self { driver: driver.version().ok(), all: gpu.iter().cloned().chain(others).collect(), gpu }
+            }
+            None => Self { driver: None, gpu: Err("no NVIDIA driver is installed".into()), all: Vec::new() },
+        }
+    }
+
+    /// The driver's release alone, which is quicker to learn.
+    pub fn driver_release() -> Option<ToolkitVersion> {
+        Driver::load()?.version().ok()
+    }
+}
+
+struct Driver(&'static Library);
+
 impl Driver {
     fn load() -> Option<Self> {
         // Never unloaded: the driver starts threads of its own.
@@ -73,10 +81,9 @@ impl Driver {
         Ok(ToolkitVersion::new(number.unsigned_abs() / 1000, number.unsigned_abs() % 1000 / 10))
     }
 
-    fn first_gpu(&self) -> Result<Gpu, String> {
+    fn gpu(&self, ordinal: c_int) -> Result<Gpu, String> {
         let (mut device, mut name, mut uuid) = (0, [0_u8; 256], [0_u8; 16]);
-        call!(self, cuInit(0 => c_uint))?;
-        call!(self, cuDeviceGet(&mut device => *mut c_int, 0 => c_int))?;
+        call!(self, cuDeviceGet(&mut device => *mut c_int, ordinal => c_int))?;
         call!(self, cuDeviceGetName(name.as_mut_ptr().cast() => *mut c_char, 255 => c_int, device => c_int))?;
         call!(self, cuDeviceGetUuid_v2(&mut uuid => *mut [u8; 16], device => c_int))?;
         let attribute = |which: c_int| {
@@ -88,6 +95,7 @@ impl Driver {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
             arch: Arch::new(attribute(COMPUTE_CAPABILITY_MAJOR)?, attribute(COMPUTE_CAPABILITY_MINOR)?),
             uuid: hex::encode(uuid),
+            multiprocessors: attribute(MULTIPROCESSOR_COUNT)?,
         })
     }
 }

@@ -3,7 +3,9 @@
 //! A child gets a process group of its own, so that its whole tree can be ended. Its output is
 //! bounded, and so is the wait for pipes that its own children may still hold.
 
+mod attached;
 mod conversation;
+mod embedded;
 mod guardian;
 mod running;
 
@@ -16,7 +18,9 @@ use std::time::{Duration, Instant};
 
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
+pub(crate) use attached::Attached;
 pub(crate) use conversation::Conversation;
+pub(crate) use embedded::{Embedded, embedded};
 pub(crate) use guardian::remove_if_killed;
 use running::Running;
 

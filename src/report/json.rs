@@ -12,6 +12,7 @@ use crate::tuner::{InPlaceSummary, Outcome, Timing, TradeOff};
 pub(crate) fn outcome(outcome: &Outcome) -> Value {
     let search = outcome.search.as_ref();
     let failures = search.map_or(&[][..], |search| &search.failures);
+    let command = |line: &str| (!line.is_empty()).then(|| line.to_owned());
     let comparison = match &outcome.timing {
         Timing::Compared(comparison) => compared(comparison),
         _ => Value::Null,
@@ -38,9 +39,9 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "warnings": search.map_or(&[][..], |search| &search.warnings),
         "commands": search.map(|search| json!({
             "tune": search.tune_command,
-            "replay": search.replay_command,
-            "build": search.build_command,
-            "export": search.export_command,
+            "replay": command(&search.replay_command),
+            "build": command(&search.build_command),
+            "export": command(&search.export_command),
         })),
         "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
         "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},
@@ -83,6 +84,7 @@ fn in_place(summary: &InPlaceSummary) -> Value {
         "comparison": summary.comparison.as_ref().map(compared),
         "unverified": summary.unverified,
         "tolerance": summary.tolerance,
+        "compared_with": summary.against,
     })
 }
 

@@ -34,7 +34,8 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         let lines: Vec<String> = outcome.origin.workloads().zip(&comparison.parts).map(describe).collect();
         table.row("each", lines.join("\n"));
     }
-    if outcome.times_kernels {
+    // A job has one launch, and no list of kernels.
+    if outcome.times_kernels && outcome.in_place.as_ref().is_none_or(|summary| !summary.kernels.is_empty()) {
         table.row("timer", "the total of the kernels' times in one run");
     }
     outcome.in_place.iter().for_each(|summary| in_place(&mut table, summary));
@@ -59,10 +60,14 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         table.row("invalid", search.failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
         table.row("report", search.run_dir.join(crate::run_folder::PAGE).display());
         outcome.config_path().inspect(|path| table.row("saved", path.display()));
-        table.0 += &format!(
-            "\nTo check it again:\n  {}\nTo build with it:\n  {}\nTo build without tune:\n  {}\n",
-            search.replay_command, search.build_command, search.export_command
-        );
+        table.0 += "\n";
+        for (aim, command) in [
+            ("To check it again", &search.replay_command),
+            ("To build with it", &search.build_command),
+            ("To build without tune", &search.export_command),
+        ] {
+            table.0.extend((!command.is_empty()).then(|| format!("{aim}:\n  {command}\n")));
+        }
     }
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {
         ""
@@ -104,7 +109,7 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
     let how =
         summary.tolerance.map_or("bit for bit".into(), |tolerance| format!("with floats within {tolerance}"));
     match summary.unverified.as_deref() {
-        Some([]) => table.row("outputs", format!("compared with the baseline's at sample launches, {how}")),
+        Some([]) => table.row("outputs", format!("compared with {}, {how}", summary.against)),
         Some(kernels) => {
             table.row("outputs", format!("not fully compared for {}; otherwise {how}", list(kernels)))
         }

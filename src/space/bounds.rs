@@ -77,7 +77,7 @@ fn calculate(operator: Operator, [a, b]: [f64; 2], [c, d]: [f64; 2]) -> Bounds {
         Operator::Add => [a + c, b + d],
         Operator::Subtract => [a - d, b - c],
         Operator::Multiply => spread([a * c, a * d, b * c, b * d]),
-        Operator::Divide if c > 0.0 || d < 0.0 => {
+        Operator::Divide | Operator::CeilDivide if c > 0.0 || d < 0.0 => {
             // Whole numbers round towards zero, and floats do not.
             let [low, high] = spread([a / c, a / d, b / c, b / d]);
             [low.floor(), high.ceil()]

@@ -170,6 +170,16 @@ impl SpaceBuilder {
         self
     }
 
+    /// Lets the constraints and conditions so far read these by their names.
+    pub(crate) fn with_constants(mut self, constants: &indexmap::IndexMap<String, super::Value>) -> Self {
+        let constants = Arc::new(constants.clone());
+        let conditions = self.parameters.iter_mut().flat_map(|parameter| &mut parameter.conditions);
+        conditions
+            .chain(&mut self.constraints)
+            .for_each(|written| written.constants = Arc::clone(&constants));
+        self
+    }
+
     /// Adds all of `other`.
     pub(crate) fn joined_with(mut self, other: Self) -> Self {
         self.parameters.extend(other.parameters);

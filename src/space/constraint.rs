@@ -28,6 +28,7 @@ pub(super) struct Written {
     /// The groups around it, the outermost first.
     groups: Vec<String>,
     place: Option<String>,
+    pub constants: Arc<indexmap::IndexMap<String, Value>>,
 }
 
 #[derive(Clone, Debug)]
@@ -38,11 +39,11 @@ enum Form {
 
 impl Written {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { form: Form::Text(text.into()), groups: Vec::new(), place: None }
+        Self { form: Form::Text(text.into()), groups: Vec::new(), place: None, constants: Arc::default() }
     }
 
     pub fn closure(names: Vec<String>, test: Test) -> Self {
-        Self { form: Form::Closure(names, test), groups: Vec::new(), place: None }
+        Self { form: Form::Closure(names, test), ..Self::new("") }
     }
 
     pub fn at(self, place: impl ToString) -> Self {
@@ -195,6 +196,9 @@ impl Meaning {
         let meaning = match &written.form {
             Form::Text(text) => {
                 let expression = grammar::parse(text, |name| match written.resolve(name, parameters) {
+                    Err(_) if written.constants.contains_key(name) => {
+                        Ok(Expression::Literal(written.constants[name].clone()))
+                    }
                     Err(_) if is_a_value(&name.into(), parameters) => Ok(Expression::Literal(name.into())),
                     place => place.inspect(|place| read(*place)).map(Expression::Parameter),
                 })?;

@@ -11,6 +11,17 @@ pub(super) fn is_true(expression: &Expression, parameters: &[Parameter], point: 
     evaluate(expression, &value_of).and_then(Operand::truth) == Some(true)
 }
 
+/// The number that an expression comes to.
+pub(super) fn value<'a>(
+    expression: &'a Expression,
+    value_of: &impl Fn(usize) -> Option<&'a Value>,
+) -> Option<Value> {
+    match evaluate(expression, value_of)? {
+        Operand::Int(number) => Some(number.into()),
+        other => other.float().map(Value::Float),
+    }
+}
+
 /// The number that a value stands for in an expression.
 pub(super) fn number(value: &Value) -> Option<f64> {
     Operand::of(value).float()
@@ -150,6 +161,7 @@ fn calculate<'a>(operator: Operator, left: Operand<'a>, right: Operand<'a>) -> O
             Operator::Subtract => a.checked_sub(b)?,
             Operator::Multiply => a.checked_mul(b)?,
             Operator::Divide => a.checked_div(b)?,
+            Operator::CeilDivide => a.checked_div(b)? + i64::from(a % b != 0 && (a < 0) == (b < 0)),
             Operator::Remainder => a.checked_rem(b)?,
             Operator::BitAnd => a & b,
             Operator::BitOr => a | b,
@@ -166,6 +178,7 @@ fn calculate<'a>(operator: Operator, left: Operand<'a>, right: Operand<'a>) -> O
         Operator::Subtract => a - b,
         Operator::Multiply => a * b,
         Operator::Divide => a / b,
+        Operator::CeilDivide => (a / b).ceil(),
         Operator::Remainder => a % b,
         Operator::Min => a.min(b),
         Operator::Max => a.max(b),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{Error as _, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{Parameter, SpaceBuilder, Value};
@@ -25,7 +25,7 @@ struct SpaceFile {
 
 /// Read entry by entry, so that a repeated name is seen and a fault gets its line.
 #[derive(Default)]
-struct Members(SpaceBuilder);
+pub(crate) struct Members(SpaceBuilder);
 
 /// A parameter or a group. A list is short for `values`.
 #[derive(Default, Deserialize)]
@@ -162,23 +162,26 @@ impl SpaceBuilder {
     /// Starts from a JSON space file, such as
     /// `{"parameters": {"N": [1, 2], "M": {"range": [1, 16]}}, "constraints": ["N <= M"]}`.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let file: SpaceFile =
-            serde_json::from_str(&files::read_text_up_to(path, MOST_BYTES)?).map_err(|cause| {
-                Error::input(format!(
-                    "{} is not a valid space file: {}",
-                    path.display(),
-                    excerpt(
-                        &cause
-                            .to_string()
-                            .replace("recursion limit exceeded", "it nests deeper than the limit of 127")
-                    )
-                ))
-            })?;
-        let builder = file.constraints.into_iter().fold(file.parameters.0, Self::constraint);
+        let file: SpaceFile = read_json(path.as_ref(), "space")?;
+        file.parameters.into_builder(file.constraints, path.as_ref())
+    }
+}
+
+impl Members {
+    pub fn into_builder(self, constraints: Vec<String>, path: &Path) -> Result<SpaceBuilder> {
+        let builder = constraints.into_iter().fold(self.0, SpaceBuilder::constraint);
         builder.check_size().map_err(|error| error.at(path.display()))?;
         Ok(builder.written_at(path.display()))
     }
+}
+
+/// Reads a file of this `kind` that a person wrote.
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
+    serde_json::from_str(&files::read_text_up_to(path, MOST_BYTES)?).map_err(|cause| {
+        let cause =
+            cause.to_string().replace("recursion limit exceeded", "it nests deeper than the limit of 127");
+        Error::input(format!("{} is not a valid {kind} file: {}", path.display(), excerpt(&cause)))
+    })
 }
 
 #[cfg(test)]

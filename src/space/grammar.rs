@@ -26,6 +26,8 @@ pub(super) enum Operator {
     Subtract,
     Multiply,
     Divide,
+    /// Division that rounds up.
+    CeilDivide,
     Remainder,
     Min,
     Max,
@@ -156,9 +158,13 @@ impl<R: FnMut(&str) -> Result<Expression, String>> Parser<'_, R> {
                 Operator::Subtract,
                 Box::new([Expression::Literal(0.into()), self.expression(UNARY_LEVEL)?]),
             ),
-            "min" | "max" if is_call => {
+            "min" | "max" | "ceil_div" if is_call => {
                 self.tokens.pop();
-                let operator = if token == "min" { Operator::Min } else { Operator::Max };
+                let operator = match token {
+                    "min" => Operator::Min,
+                    "max" => Operator::Max,
+                    _ => Operator::CeilDivide,
+                };
                 Expression::Binary(operator, Box::new([self.closed_by(",")?, self.closed_by(")")?]))
             }
             "defined" if is_call => {
@@ -177,7 +183,7 @@ impl<R: FnMut(&str) -> Result<Expression, String>> Parser<'_, R> {
                 Expression::Literal(number(token).ok_or(format!("`{token}` is not a number"))?)
             }
             _ if token.starts_with(|c: char| c.is_alphabetic() || c == '_') && is_call => {
-                return Err(format!("`{token}` is not a function; there are min, max and defined"));
+                return Err(format!("`{token}` is not a function; there are min, max, ceil_div and defined"));
             }
             _ if token.starts_with(|c: char| c.is_alphabetic() || c == '_') => (self.resolve)(token)?,
             _ => return Err(format!("expected a value, found `{token}`")),

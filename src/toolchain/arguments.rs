@@ -1,5 +1,7 @@
 //! Command lines of nvcc and ptxas: reading them, and setting controls on them.
 
+use std::path::Path;
+
 use crate::controls::{Control, FileOption, Tool};
 use crate::files;
 use crate::target::Arch;
@@ -181,6 +183,47 @@ impl Arguments {
             self.extend(inner.words().iter().map(|word| format!("-Xptxas={word}")));
         }
         taken
+    }
+
+    /// Removes what is for ptxas alone, and gives all that nvcc would pass to it.
+    pub fn take_for_ptxas(&mut self, arch: Arch) -> Self {
+        let mut taken = Self::parse(Tool::Ptxas, [format!("-arch={arch}"), "-m64".into()]);
+        for name in ["maxrregcount", "fmad"] {
+            taken.extend(self.values(&[name]).last().map(|value| format!("--{name}={value}")));
+        }
+        taken.extend(self.find(&["lineinfo", "generate-line-info"]).map(|_| "--generate-line-info"));
+        taken.extend(self.find(&["G", "device-debug"]).map(|_| "--device-debug"));
+        let lists: Vec<String> = self.take(PTXAS_LISTS).into_iter().flatten().collect();
+        taken.extend(lists.iter().flat_map(|list| list.split(',')).flat_map(words_of_item));
+        taken
+    }
+
+    /// Removes each `-D` and `-U`, and gives the macros in order. One that is undefined has no value.
+    pub fn take_macros(&mut self) -> Vec<(String, Option<String>)> {
+        let (defines, undefines) = (["D", "define-macro"], ["U", "undefine-macro"]);
+        let mut macros = Vec::new();
+        for argument in self.list.extract_if(.., |argument| argument.is(&defines) || argument.is(&undefines))
+        {
+            for item in regex!(r"(?:\\,|[^,])+").find_iter(argument.value.as_deref().unwrap_or("")) {
+                let (name, value) = item.as_str().split_once('=').unwrap_or((item.as_str(), "1"));
+                macros.push((
+                    name.replace("\\,", ","),
+                    argument.is(&defines).then(|| value.replace("\\,", ",")),
+                ));
+            }
+        }
+        macros
+    }
+
+    /// The user's folders of headers, in the order in which they are searched.
+    pub fn include_folders(&self) -> impl Iterator<Item = &Path> {
+        let lists = self.values(&["I", "include-path"]).chain(self.values(&["isystem", "system-include"]));
+        lists.flat_map(|list| list.split(',')).map(Path::new)
+    }
+
+    /// One word for each option and its value.
+    pub fn joined_words(&self) -> Vec<String> {
+        self.list.iter().map(|argument| argument.words.join("=")).collect()
     }
 
     /// The words that choose the host compiler and the architecture.

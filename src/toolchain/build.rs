@@ -15,6 +15,7 @@ use crate::controls::Control;
 use crate::controls::ptx::{Module, kernel_name, largest_block};
 use crate::error::Result;
 use crate::files;
+use crate::text::regex;
 
 /// Its files go when it is dropped.
 #[derive(Debug)]
@@ -114,9 +115,20 @@ impl Build {
         executable_in(self.folder.path())
     }
 
+    /// What the compilers printed, less the figures of ptxas.
+    pub fn warnings(&self) -> String {
+        let is_news = |line: &&str| !regex!(r"^ptxas info|bytes stack frame").is_match(line);
+        self.notes.log.lines().filter(is_news).collect::<Vec<_>>().join("\n").trim().into()
+    }
+
     /// The steps that were run, and not taken from a cache.
     pub fn steps_run(&self) -> &[&'static str] {
         &self.notes.ran
+    }
+
+    /// The names of the controls whose sites are in this build.
+    pub fn found_sites(&self) -> &HashSet<String> {
+        &self.notes.found
     }
 
     /// The controls whose sites are not in this build.

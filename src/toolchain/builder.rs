@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use tempfile::TempDir;
 
 use super::build::{Notes, executable_in, files_ending};
+use super::kernels::FrontEnd;
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::{Arguments, Build, Toolkit, Unit, preprocessed, shell};
 use crate::cancel::CancelToken;
@@ -52,13 +53,14 @@ fn judge<T>(attempt: Result<T, Stop>) -> Result<Result<T, Invalid>> {
 
 pub(crate) struct Builder {
     toolkit: Toolkit,
-    units: Vec<Unit>,
+    pub(super) units: Vec<Unit>,
+    pub(super) front_end: Option<FrontEnd>,
     /// The options that link the units. There are none if the user's own build does that.
     link: Option<Arguments>,
     timeout: Duration,
     lasting: Option<Cache>,
     snapshot: Cache,
-    scratch: TempDir,
+    pub(super) scratch: TempDir,
 }
 
 impl Builder {
@@ -70,7 +72,16 @@ impl Builder {
     ) -> Result<Self> {
         let (scratch, limit) = (shell::scratch_folder()?, Cache::limit()?);
         let snapshot = Cache::new(scratch.path().join("cache"), limit);
-        Ok(Self { toolkit, units, link, timeout, lasting: Cache::lasting(limit), snapshot, scratch })
+        Ok(Self {
+            toolkit,
+            units,
+            front_end: None,
+            link,
+            timeout,
+            lasting: Cache::lasting(limit),
+            snapshot,
+            scratch,
+        })
     }
 
     pub fn toolkit(&self) -> &Toolkit {
@@ -102,7 +113,7 @@ impl Builder {
         judge(self.try_build(units, controls, product, &self.limits(cancel)))
     }
 
-    fn limits(&self, cancel: &CancelToken) -> Limits {
+    pub(super) fn limits(&self, cancel: &CancelToken) -> Limits {
         Limits::new(self.timeout, cancel).in_background()
     }
 
@@ -130,11 +141,19 @@ impl Builder {
             snapshot: Some(&self.snapshot),
         };
         let mut notes = Notes::default();
+        let needs_nvcc =
+            controls.iter().any(|control| matches!(control, Control::Acf { stage: Tool::Nvcc, .. }));
 
         for (index, unit) in units.filter(|(_, unit)| product == Product::Program || unit.is_cuda()) {
             // A folder each, since two sources may have one name.
             let work = folder.path().join(index.to_string());
             files::create_folder(&work)?;
+            let mut unit = unit.clone();
+            if let Some(front_end) = self.front_end.as_ref().filter(|_| !unit.is_ptx() && !needs_nvcc) {
+                unit.options.extend(extra.iter().copied());
+                let made = front_end.make_ptx(&unit, controls, caches.lasting, &work, limits, &mut notes)?;
+                unit = made.map_err(|output| self.failure(&output))?;
+            }
             let is_cubin = unit.options.tool() == Tool::Ptxas || self.link.is_some() && link.is_none();
             let output = work
                 .join(format!("unit{index}.{}", if is_cubin { "cubin" } else { "o" }))
@@ -322,22 +341,22 @@ impl Builder {
     }
 
     fn succeeded(&self, output: Output) -> Result<Output, Stop> {
+        if output.succeeded() { Ok(output) } else { Err(self.failure(&output)) }
+    }
+
+    fn failure(&self, output: &Output) -> Stop {
         match output.end {
-            End::Exited(0) => Ok(output),
-            End::TimedOut(_) => {
-                Err(Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))))
-            }
+            End::TimedOut(_) => Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))),
             _ if output.stderr.contains("No space left on device") => {
-                Err(Error::failed(format!("the disk that holds {} is full", self.scratch.path().display()))
-                    .into())
+                Error::failed(format!("the disk that holds {} is full", self.scratch.path().display())).into()
             }
-            _ => Err(Stop::Invalid(Invalid::Build(complaint(&output)))),
+            _ => Stop::Invalid(Invalid::Build(complaint(output))),
         }
     }
 }
 
 /// The compiler's own message, from its first error on.
-pub(super) fn complaint(output: &Output) -> String {
+pub(crate) fn complaint(output: &Output) -> String {
     const MOST_LINES: usize = 20;
     let text = output.text();
     let is_news = |line: &&str| {

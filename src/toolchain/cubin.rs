@@ -21,6 +21,10 @@ impl fmt::Display for Fingerprint {
 }
 
 impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(blake3::hash(bytes))
+    }
+
     /// One for a whole list.
     pub fn of_all(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut print = Fingerprinter::default();

@@ -20,7 +20,7 @@ const DOWNLOAD_TIME: Duration = Duration::from_secs(3600);
 
 impl Toolkit {
     /// Installs a 13.x release from PyPI into the user's cache folder, unless it is there already.
-    /// This needs pip, and about 300 MB.
+    /// This needs pip, and about 500 MB.
     pub fn fetch(release: ToolkitVersion) -> Result<Self> {
         Self::fetch_for(Some(release), None, &CancelToken::new(), |_| {})
     }
@@ -47,7 +47,7 @@ impl Toolkit {
         announce(&home);
         let staging = files::scratch_folder(&home)?;
         pip_install(
-            &format!("cuda-toolkit[nvcc,crt,nvvm,cudart,cccl]>={oldest},<{below}"),
+            &format!("cuda-toolkit[nvcc,crt,nvvm,cudart,cccl,nvrtc]>={oldest},<{below}"),
             staging.path(),
             cancel,
         )?;
@@ -133,6 +133,11 @@ fn fetched() -> Vec<(ToolkitVersion, PathBuf)> {
         ))
     };
     folder().iter().flat_map(|home| find::newest_first(home, "cuda-")).filter_map(entry).collect()
+}
+
+/// The folder above `bin` of each fetched toolkit, oldest first, since those suit the most drivers.
+pub(super) fn roots() -> Vec<PathBuf> {
+    fetched().iter().rev().filter_map(|(_, nvcc)| Some(nvcc.ancestors().nth(2)?.into())).collect()
 }
 
 /// The fetched compilers whose programs `driver` can run, those that it supports in full first.

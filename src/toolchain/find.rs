@@ -26,14 +26,10 @@ impl Toolkit {
         {
             return Self::at(&named).map(Ok).map_err(|error| error.note("it was named by CUDACXX"));
         }
-        let roots = ["CUDA_HOME", "CUDA_PATH"]
-            .into_iter()
-            .filter_map(path_from_env)
-            .map(|root| root.join("bin/nvcc"));
         let later: [Box<dyn FnOnce() -> Vec<PathBuf>>; 4] =
             [Box::new(usual), Box::new(conda), Box::new(pip), Box::new(|| fetch::installed(driver()))];
         let mut passed_over = Vec::new();
-        for nvcc in roots.chain(on_path(Path::new("nvcc"))).chain(later.into_iter().flat_map(|look| look())) {
+        for nvcc in chosen().chain(later.into_iter().flat_map(|look| look())) {
             if nvcc.is_file() && !is_stand_in(&nvcc) {
                 match Self::at(&nvcc) {
                     Ok(toolkit) => return Ok(Ok(toolkit)),
@@ -66,6 +62,20 @@ impl Toolkit {
     }
 }
 
+/// Those that the environment points to.
+fn chosen() -> impl Iterator<Item = PathBuf> {
+    let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(path_from_env);
+    roots.map(|root| root.join("bin/nvcc")).chain(on_path(Path::new("nvcc")))
+}
+
+/// The folders that may hold a toolkit, in the order of the search, as far as they are known without running anything.
+pub(crate) fn likely_roots() -> Vec<PathBuf> {
+    let named = path_from_env("CUDACXX").map(|named| resolve(&named));
+    let compilers = named.into_iter().chain(chosen()).chain(usual()).chain(conda());
+    let root = |nvcc: PathBuf| Some(nvcc.canonicalize().unwrap_or(nvcc).ancestors().nth(2)?.into());
+    compilers.filter_map(root).collect()
+}
+
 fn resolve(name: &Path) -> PathBuf {
     let is_command = name.components().count() == 1;
     on_path(name)
@@ -73,7 +83,7 @@ fn resolve(name: &Path) -> PathBuf {
         .unwrap_or_else(|| name.into())
 }
 
-fn on_path(name: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub(super) fn on_path(name: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let folders = env::var_os("PATH").unwrap_or_default();
     env::split_paths(&folders).map(|folder| folder.join(name)).collect::<Vec<_>>().into_iter()
 }

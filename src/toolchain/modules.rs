@@ -10,10 +10,10 @@ use super::build::files_ending;
 use super::cubin::{Fingerprint, Fingerprinter, unreadable};
 use super::staged::HOST_CODE;
 use super::{Build, figures, preprocessed};
-use crate::controls::ptx::{Entry, Module};
+use crate::controls::ptx::{Entry, Module, kernel_name};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::text::regex;
+use crate::text::{list, regex};
 
 /// The device code of one unit. Its files last as long as its build.
 #[derive(Clone, Debug)]
@@ -109,6 +109,16 @@ impl DeviceModule {
         }
         let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();
         Ok(Self { unit, cubin, kernels, variables })
+    }
+
+    /// The variable that has this name in the source.
+    pub fn variable(&self, name: &str) -> Result<&Variable> {
+        let names = || self.variables.iter().map(|variable| kernel_name(&variable.name));
+        let place = names().position(|own| own == name).ok_or_else(|| {
+            Error::input(format!("the source has no __constant__ or __device__ variable {name}"))
+                .note(list(names().map(|own| format!("it has {own}"))))
+        })?;
+        Ok(&self.variables[place])
     }
 
     /// What the PTX says of one of its kernels.

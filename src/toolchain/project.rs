@@ -51,6 +51,26 @@ impl Project {
         Ok(Self { sources: Self::check_sources(sources)?, options, arch })
     }
 
+    /// One .cu file, whose cubin is to be loaded by itself.
+    pub fn of_kernels(
+        source: &Path,
+        includes: &[PathBuf],
+        defines: &[String],
+        options: Arguments,
+        arch: Arch,
+    ) -> Result<Self> {
+        if source.extension().is_none_or(|ending| ending != "cu") {
+            return Err(Error::input(format!("{} is not a .cu file", source.display())));
+        }
+        let is_relocatable = options.values(&["rdc", "relocatable-device-code"]).last() == Some("true");
+        if is_relocatable || options.find(&["dlto", "dlink-time-opt"]).is_some() {
+            return Err(Error::input(
+                "-rdc and -dlto need a link, and a file of kernels is loaded by itself",
+            ));
+        }
+        Self::new(&[source.into()], includes, defines, options, arch)
+    }
+
     /// Checks that the sources can be read and built together, and gives them as arguments.
     pub fn check_sources(paths: &[PathBuf]) -> Result<Vec<String>> {
         let mut sources = Vec::new();

@@ -23,15 +23,13 @@ pub(super) struct Baseline {
 }
 
 impl Baseline {
+    fn unrun(build: Arc<Build>, rules: Rules) -> Self {
+        Self { build, first_run: None, rules, lacks: Vec::new(), workloads: Vec::new() }
+    }
+
     /// The same program, with the total of its kernels in place of its own timer.
     pub fn timed_by_kernels(&self) -> Self {
-        Self {
-            build: Arc::clone(&self.build),
-            first_run: None,
-            rules: self.rules.without_timer(),
-            lacks: Vec::new(),
-            workloads: Vec::new(),
-        }
+        Self::unrun(Arc::clone(&self.build), self.rules.without_timer())
     }
 }
 
@@ -45,24 +43,22 @@ impl Session<'_> {
     /// Builds the program as written, beside the work of `meanwhile`, and runs it once if it is to be timed.
     pub fn baseline(&self, meanwhile: impl FnOnce() + Send) -> Result<Baseline> {
         let cancel = &self.settings.cancel;
-        let build = || self.builder.build(&[], self.product(), cancel);
+        let build = || self.builder.build(self.subject.defaults(), self.product(), cancel);
         let build =
             Arc::new(rayon::join(build, meanwhile).0?.map_err(|invalid| self.baseline_error(&invalid))?);
+        self.subject.job().map_or(Ok(()), |kernel| kernel.check_obeyed(&build))?;
         if !self.is_timed() {
             if build.figures.code_bytes == 0 {
                 return Err(Error::input("the program has no device code, so the compiler has no figures to improve")
                     .note("a kernel template has to be instantiated; to time the program instead, use --objective time"));
             }
             self.note(format!("Baseline: {}", build.figures));
-            return Ok(Baseline {
-                build,
-                first_run: None,
-                rules: self.rules.clone(),
-                lacks: Vec::new(),
-                workloads: Vec::new(),
-            });
+            return Ok(Baseline::unrun(build, self.rules.clone()));
         }
         self.warn_of_outside_load()?;
+        if self.subject.job().is_some() {
+            return Ok(Baseline::unrun(build, self.rules.without_timer()));
+        }
         if self.settings.workloads.len() > 1 {
             let measure =
                 |arguments: &Vec<String>| self.on_gpu(0, cancel, || self.workload(&build, arguments));
@@ -141,7 +137,7 @@ impl Session<'_> {
         let (headline, advice) = match invalid {
             Invalid::Build(_) if detail.contains("undefined reference to `main'") => (
                 "does not build",
-                "a file with no main can be tuned by the compiler's figures, with --objective spills",
+                "a kernel with no main can be timed with a job file, or tuned by the compiler's figures with --objective spills",
             ),
             Invalid::Build(_) if detail.contains(".target") => {
                 ("does not build", "choose an architecture that the PTX allows with --arch")

@@ -10,7 +10,11 @@ use crate::toolchain::CONTROLS_VARIABLE;
 
 /// The command that measures `blob` under the conditions of this run.
 pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
+    if is_only_in_code(session) {
+        return String::new();
+    }
     let (settings, defaults) = (session.settings, Tuner::new([""; 0]));
+    let conditions = session.subject.job().map(|_| settings.conditions).unwrap_or_default();
     let timeout = |set, default| (set != default).then(|| humantime::format_duration(set).to_string());
     let options = [
         ("--build", settings.build_command.clone()),
@@ -20,6 +24,8 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
         ("--timing", (settings.timing == TimingMode::Whole).then(|| "whole".into())),
         ("--time-regex", settings.time_regex.clone()),
         ("--pass-regex", settings.pass_regex.clone()),
+        ("--rtol", conditions.tolerance.map(|tolerance| format!("{:e}", tolerance.rtol))),
+        ("--atol", conditions.tolerance.map(|tolerance| format!("{:e}", tolerance.atol))),
         ("--compile-timeout", timeout(settings.compile_timeout, defaults.compile_timeout)),
         ("--run-timeout", timeout(settings.run_timeout, defaults.run_timeout)),
     ];
@@ -30,13 +36,14 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
     words.extend(
         settings.compared_files.iter().flat_map(|path| ["--compare-file".into(), path.display().to_string()]),
     );
+    words.extend(conditions.cold_cache.then(|| "--cold-cache".into()));
     words.extend(settings.sums_times.then(|| "--sum-times".into()));
     words.extend((!settings.check).then(|| "--no-check".into()));
     words.extend(["--benchmark-only".into(), "--apply-controls".into(), blob.display().to_string()]);
     shell_line(words)
 }
 
-/// The command that builds the program with `blob`.
+/// The command that builds the program with `blob`. A job has no program.
 pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
     let assign = |name: &str, value: &str| format!("{name}={} ", shell_line([value]));
     match &session.subject {
@@ -50,6 +57,7 @@ pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
             named_nvcc(session).map_or(String::new(), |nvcc| assign("CUDACXX", &nvcc))
                 + &shell_line([&start[..], project.sources(), &project.arguments().words(), &output].concat())
         }
+        Subject::Job(_) => String::new(),
         Subject::Commands(tree) => {
             let blob = std::path::absolute(blob).unwrap_or_else(|_| blob.into());
             let wrapping =
@@ -67,6 +75,9 @@ pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
 
 /// The command that writes `blob` out for stock nvcc.
 pub(super) fn export(session: &Session<'_>, blob: &Path) -> String {
+    if is_only_in_code(session) {
+        return String::new();
+    }
     shell_line(
         [
             &["tune", "export", &blob.display().to_string()].map(String::from)[..],
@@ -77,14 +88,15 @@ pub(super) fn export(session: &Session<'_>, blob: &Path) -> String {
     )
 }
 
+/// No command can name a job that has no file.
+fn is_only_in_code(session: &Session<'_>) -> bool {
+    session.subject.job().is_some_and(|kernel| kernel.plan.job.file.is_none())
+}
+
 /// The sources, the compiler and its options.
 fn program_words(session: &Session<'_>) -> Vec<String> {
-    let project = session.subject.project();
-    let options = [
-        ("--nvcc", named_nvcc(session)),
-        ("--nvcc-options", project.and_then(|project| joined(&project.options().words()))),
-    ];
-    [project.map_or(&[][..], |project| project.sources()), &given(options)].concat()
+    let [sources, options] = session.subject.words();
+    [sources, given([("--nvcc", named_nvcc(session)), ("--nvcc-options", joined(&options))])].concat()
 }
 
 fn given<const N: usize>(options: [(&str, Option<String>); N]) -> Vec<String> {

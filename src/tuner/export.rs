@@ -44,7 +44,8 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
             .map(|file| file.path.clone().into())
             .collect(),
     };
-    let build = session.as_ref().map(|session| session.rebuild(blob, &user_files)).transpose()?;
+    let build =
+        session.as_ref().map(|session| session.rebuild(blob, &user_files, session.product())).transpose()?;
     let (patch, patch_root, unrolled) = patch(blob.controls(), &user_files)?;
     if session.is_none() {
         let is_lost = |control: &&Control| {

@@ -93,6 +93,8 @@ pub(crate) struct InPlaceSummary {
     /// The kernels for which comparison in place cannot vouch. None if it vouches for nothing, as when macros changed the program.
     pub unverified: Option<Vec<String>>,
     pub tolerance: Option<Tolerance>,
+    /// What outputs were compared with, in words.
+    pub against: &'static str,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -106,7 +108,13 @@ pub(crate) struct KernelShare {
 
 impl InPlaceSummary {
     pub(super) fn new(kernels: Vec<KernelShare>) -> Self {
-        Self { kernels, comparison: None, unverified: None, tolerance: None }
+        Self {
+            kernels,
+            comparison: None,
+            unverified: None,
+            tolerance: None,
+            against: "the baseline's at sample launches",
+        }
     }
 
     pub fn is_verified(&self) -> bool {

@@ -25,8 +25,6 @@ const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 const IN_FLIGHT_PER_JOB: usize = 2;
 const MOST_IN_FLIGHT: usize = 256;
 const PATIENCE: Patience = Patience { trials: 2000, smallest_gain: 0.005, grows: true };
-const LOOSER_CHECKS: &str =
-    "--rtol and --atol let floats differ, and --timing whole goes by the program's own check";
 
 pub(super) struct Searches<'a> {
     session: &'a Session<'a>,
@@ -78,7 +76,7 @@ impl<'a> Searches<'a> {
         let objective = CudaObjective::new(session, watch)?;
         let (search, candidates, budget) = self.configure(level, space);
         let mut subject = json!(self.origin);
-        subject["method"] = session.settings.method();
+        subject["method"] = session.method();
         subject["baseline_score"] = objective.best_score().into();
         let search = search.journal(self.destination.open(level)?).subject(subject);
         self.first_start.get_or_insert_with(Instant::now);
@@ -122,12 +120,22 @@ impl<'a> Searches<'a> {
             .filter(|trial| matches!(trial.invalid(), Some(Invalid::WrongResult(_))))
             .count();
         if level == Level::InPlace && differed > 0 {
+            let advice = self.looser_checks();
             session.warn(format!(
-                "the output of {} differed from the baseline's\n  {LOOSER_CHECKS}",
+                "the output of {} differed from the baseline's\n  {advice}",
                 count(differed, "candidate")
             ));
         }
         Ok(contenders)
+    }
+
+    fn looser_checks(&self) -> &'static str {
+        match self.session.subject.job() {
+            Some(_) => {
+                "--rtol and --atol let floats differ; a constraint can rule out parameters that the kernel cannot take"
+            }
+            None => "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
+        }
     }
 
     /// A search, and the number of candidates and the time that it is allowed.
@@ -173,7 +181,7 @@ impl<'a> Searches<'a> {
             });
         let error = if self.session.settings.is_resumed { error.note(NO_RETRY) } else { error };
         if level == Level::InPlace {
-            return Ok(error.note(LOOSER_CHECKS));
+            return Ok(error.note(self.looser_checks()));
         }
         let path = self.destination.save_aside("failed_config.bin", &space.blob(commonest.first.config()))?;
         Ok(error.note(format!(

@@ -42,7 +42,9 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn open(settings: &'a Tuner, observe: Observer<'a>) -> Result<Self> {
         let has_commands = settings.build_command.is_some() || settings.run_command.is_some();
-        let is_ptx = !has_commands && Project::check_sources(&settings.sources)?[0].ends_with(".ptx");
+        let job = settings.read_job()?;
+        let is_ptx =
+            !has_commands && job.is_none() && Project::check_sources(&settings.sources)?[0].ends_with(".ptx");
         let rules =
             Rules::new(settings.time_regex.as_deref(), settings.pass_regex.as_deref(), settings.check)?
                 .summing(settings.sums_times)
@@ -66,7 +68,7 @@ impl<'a> Session<'a> {
         let blob = toolkit.take_blob(&mut options)?;
         let gpu_lock = GpuLock::new(survey.gpu.as_ref().ok().filter(|_| goal == Goal::Time))?;
         let (subject, builder, arch) = match options.words().first() {
-            _ if !has_commands => setup.sources(toolkit, options, blob.as_ref())?,
+            _ if !has_commands => setup.sources(toolkit, options, blob.as_ref(), job)?,
             None => setup.commands(&toolkit, &gpu_lock)?,
             Some(word) => {
                 return Err(Error::input(format!(
@@ -104,6 +106,7 @@ impl<'a> Session<'a> {
 
     pub fn may_time_in_place(&self) -> bool {
         self.gpu().is_some()
+            && self.subject.job().is_none()
             && self.settings.timing != TimingMode::Whole
             && self.settings.workloads.len() <= 1
     }
@@ -157,21 +160,32 @@ impl<'a> Session<'a> {
         self.survey.gpu.as_ref().ok().filter(|_| self.is_timed())
     }
 
-    /// The sources, and the user's headers that they include.
+    /// The sources, the user's headers that they include, and a job's own files.
     pub fn user_files(&self) -> Result<Vec<PathBuf>> {
+        if let Some(kernel) = self.subject.job() {
+            return Ok(kernel.sources.iter().cloned().chain(kernel.plan.files()).collect());
+        }
         self.builder.user_files(&self.settings.cancel)?.map_err(|invalid| self.baseline_error(&invalid))
+    }
+
+    /// What decides the meaning of a score, beyond the [`origin`](Self::origin).
+    pub fn method(&self) -> serde_json::Value {
+        let mut method = self.settings.method();
+        method["the job"] = self.subject.job().map(|kernel| kernel.plan.digest()).into();
+        method
     }
 
     /// The conditions of this run, as a blob records them.
     pub fn origin(&self, user_files: &[PathBuf]) -> Result<Origin> {
+        let [sources, nvcc_options] = self.subject.words();
         Ok(Origin {
             compiler: self.builder.toolkit().build().into(),
             arch: self.arch,
             gpu: self.gpu().map(|gpu| gpu.name.clone()),
             objective: self.goal.name().into(),
-            sources: self.subject.project().map_or(Vec::new(), |project| project.sources().into()),
+            sources,
             files: SourceFile::read_all(user_files)?,
-            nvcc_options: self.subject.project().map_or(Vec::new(), |project| project.options().words()),
+            nvcc_options,
             device_code: None,
             exec_args: self.settings.first_workload().into(),
             more_exec_args: self.settings.workloads.iter().skip(1).cloned().collect(),
@@ -183,7 +197,7 @@ impl<'a> Session<'a> {
 
     /// How far a build has to go in order to be scored.
     pub fn product(&self) -> Product {
-        if self.is_timed() { Product::Program } else { Product::DeviceCode }
+        if self.is_timed() && self.subject.job().is_none() { Product::Program } else { Product::DeviceCode }
     }
 
     /// Waits for one of the `--jobs` places in which to build. The lowest `ticket` goes first.
@@ -205,7 +219,7 @@ impl<'a> Session<'a> {
     }
 
     /// Builds with a saved blob, warning of whatever is not as it was when that was tuned.
-    pub fn rebuild(&self, blob: &Blob, user_files: &[PathBuf]) -> Result<Build> {
+    pub fn rebuild(&self, blob: &Blob, user_files: &[PathBuf], product: Product) -> Result<Build> {
         self.builder.toolkit().check_controls(blob.controls())?;
         let mut now = self.origin(user_files)?;
         if let Some(then) = blob.origin().filter(|_| !self.is_timed()) {
@@ -218,7 +232,7 @@ impl<'a> Session<'a> {
 
         let build = self
             .builder
-            .build(blob.controls(), self.product(), &self.settings.cancel)?
+            .build(blob.controls(), product, &self.settings.cancel)?
             .map_err(|invalid| failed_with_blob(&invalid))?;
         check_missing_sites(&build.missing_sites(), self.settings.ignore_missing_sites, |warning| {
             self.warn(warning)

@@ -9,6 +9,7 @@ use super::{Event, Outcome};
 use crate::cancel::CancelToken;
 use crate::controls::ControlSet;
 use crate::error::Result;
+use crate::job::Job;
 use crate::measure::Goal;
 use crate::measure::in_place::Conditions;
 use crate::search::Strategy;
@@ -50,6 +51,7 @@ pub enum TimingMode {
 #[must_use]
 pub struct Tuner {
     pub(crate) sources: Vec<PathBuf>,
+    pub(crate) job: Option<Job>,
     pub(crate) build_command: Option<String>,
     pub(crate) run_command: Option<String>,
     pub(crate) control_files: Vec<PathBuf>,
@@ -92,10 +94,11 @@ pub struct Tuner {
 }
 
 impl Tuner {
-    /// Starts from a program's .cu and .cpp files, or from one .ptx file.
+    /// Starts from a program's .cu and .cpp files, from one .ptx file, or from a job file.
     pub fn new(sources: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self {
             sources: sources.into_iter().map(Into::into).collect(),
+            job: None,
             build_command: None,
             run_command: None,
             control_files: Vec::new(),
@@ -133,6 +136,12 @@ impl Tuner {
             output: None,
             cancel: CancelToken::new(),
         }
+    }
+
+    /// Starts from a kernel that has no `main`.
+    pub fn job(job: Job) -> Self {
+        let source = job.file.clone().unwrap_or(job.source.clone());
+        Self { job: Some(job), ..Self::new([source]) }
     }
 
     /// Builds for this architecture, in place of the GPU's own.

@@ -15,6 +15,9 @@ use crate::toolchain::{Product, Unit, check_macros};
 
 /// The user's macros, from every place that declares them.
 pub(super) fn macros(session: &Session<'_>, user_files: &[PathBuf]) -> Result<SpaceBuilder> {
+    if let Some(kernel) = session.subject.job() {
+        return Ok(kernel.plan.space.clone());
+    }
     let (settings, units) = (session.settings, session.builder.units());
     let is_ptx = units.iter().all(Unit::is_ptx);
     let annotate = |space, path: &PathBuf| read_annotations(space, path, &files::read_text(path)?);
@@ -88,7 +91,11 @@ fn control_files(session: &Session<'_>, catalog: &Catalog, is_ptx: bool) -> Resu
         ))
         .note("use --fetch-toolkit=13.3, or name another compiler with --nvcc"));
     }
-    let builds = session.build_all(offered.iter().map(std::slice::from_ref), Product::DeviceCode)?;
+    let lists: Vec<_> = offered
+        .iter()
+        .map(|file| [session.subject.defaults(), std::slice::from_ref(file)].concat())
+        .collect();
+    let builds = session.build_all(lists.iter().map(Vec::as_slice), Product::DeviceCode)?;
     let mut taken = Vec::new();
     for (at_each_stage, builds) in offered.chunks(stages.len()).zip(builds.chunks(stages.len())) {
         let refusals: Vec<String> = stages

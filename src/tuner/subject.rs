@@ -1,12 +1,14 @@
-//! What is being tuned, and the compiler for it: sources that we build, or a project that builds itself.
+//! What is being tuned, and the compiler for it: sources that we build, a project that builds itself, or a job.
 
 use std::path::Path;
 
+use super::job::Kernel;
 use super::{Event, Fetch, Observer, Tuner};
-use crate::controls::Blob;
+use crate::controls::{Blob, Control};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::gpu::{GpuLock, Survey};
+use crate::job::Job;
 use crate::measure::Goal;
 use crate::process::Limits;
 use crate::target::{Arch, ToolkitVersion};
@@ -16,6 +18,7 @@ use crate::toolchain::{Arguments, Builder, Project, Toolkit, Tree};
 pub(super) enum Subject {
     Sources(Project),
     Commands(Box<Tree>),
+    Job(Kernel),
 }
 
 /// What a subject is set up with.
@@ -50,6 +53,7 @@ impl Setup<'_> {
         toolkit: Toolkit,
         options: Arguments,
         blob: Option<&Blob>,
+        job: Option<Job>,
     ) -> Result<(Subject, Builder, Arch)> {
         let (settings, present) = (self.settings, self.survey.gpu.as_ref().ok());
         let gpu = present.filter(|_| self.goal == Goal::Time);
@@ -68,6 +72,11 @@ impl Setup<'_> {
             .note(format!("or add --objective spills to tune for {arch} by the compiler's own figures")));
         }
         self.announce(&toolkit, arch);
+        if let Some(job) = job {
+            return self
+                .job(job, toolkit, options, arch)
+                .map(|(kernel, builder)| (Subject::Job(kernel), builder, arch));
+        }
         let project = Project::new(&settings.sources, &settings.includes, &settings.defines, options, arch)?;
         let builder =
             Builder::new(toolkit, project.units()?, Some(project.link_options()), settings.compile_timeout)?;
@@ -155,10 +164,41 @@ impl Subject {
         if let Self::Commands(tree) = self { Some(tree) } else { None }
     }
 
-    /// What results are named after: the first source, or the project's folder.
+    pub fn job(&self) -> Option<&Kernel> {
+        if let Self::Job(kernel) = self { Some(kernel) } else { None }
+    }
+
+    /// The macros of the baseline. A program as written has none.
+    pub fn defaults(&self) -> &[Control] {
+        self.job().map_or(&[], |kernel| &kernel.plan.defaults)
+    }
+
+    /// `blob`, with the baseline's value for each macro that it does not set.
+    pub fn complete(&self, blob: &Blob) -> Blob {
+        let is_unset =
+            |default: &&Control| blob.controls().iter().all(|control| control.name() != default.name());
+        let controls = self.defaults().iter().filter(is_unset).chain(blob.controls());
+        Blob::new(controls.cloned().collect(), blob.origin().cloned())
+    }
+
+    /// The sources or the job file, as a command would name them, and the compiler's options that go with those.
+    pub fn words(&self) -> [Vec<String>; 2] {
+        match self {
+            Self::Sources(project) => [project.sources().into(), project.options().words()],
+            Self::Commands(_) => Default::default(),
+            Self::Job(Kernel { plan, options, .. }) => {
+                [plan.job.file.iter().map(|file| file.display().to_string()).collect(), options.clone()]
+            }
+        }
+    }
+
+    /// What results are named after: the first source, the job, or the project's folder.
     pub fn stem(&self) -> Result<String> {
         let name = match self {
             Self::Sources(project) => Path::new(&project.sources()[0]).file_stem().map(ToOwned::to_owned),
+            Self::Job(Kernel { plan, .. }) => {
+                plan.job.file.as_ref().unwrap_or(&plan.job.source).file_stem().map(ToOwned::to_owned)
+            }
             Self::Commands(_) => files::current_folder()?.file_name().map(ToOwned::to_owned),
         };
         Ok(name.map_or("project".into(), |name| name.to_string_lossy().into_owned()))

@@ -8,13 +8,14 @@ use super::baseline::Baseline;
 use super::confirm::{Finding, compare, confirm};
 use super::destination::{Destination, Level};
 use super::front::{self, Rival};
+use super::job::OnServer;
 use super::outcome::SearchSummary;
 use super::prune::{Pruned, prune};
 use super::searches::{Leader, Searches};
 use super::session::{Session, failed_with_blob};
 use super::stopwatch::{Stopwatch, Whole};
 use super::{Observer, Outcome, Timing, TradeOff, Tuner, Verdict, commands, in_place, space, workloads};
-use crate::controls::{Blob, Origin, SourceFile};
+use crate::controls::{Blob, ControlSpace, Origin, SourceFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::Goal;
 use crate::search::Failures;
@@ -38,7 +39,7 @@ pub(crate) fn tune(
     let user_files = session.user_files()?;
     let origin = session.origin(&user_files)?;
     if settings.is_resumed {
-        destination.check_resumable(&origin, &settings.method())?;
+        destination.check_resumable(&origin, &session.method())?;
     }
     let baseline = session.baseline(|| in_place::prepare(&session))?;
 
@@ -88,18 +89,37 @@ impl Run<'_> {
     }
 
     fn find(&self, searches: &mut Searches<'_>) -> Result<Finding> {
-        let (session, cancel, watch) = (self.session, &self.session.settings.cancel, self.whole());
+        let session = self.session;
         let macros = space::macros(session, self.user_files)?;
         if let Some(finding) = in_place::find(self, &macros, searches)? {
             return Ok(finding);
         }
-        let space = space::assemble(session, self.user_files, macros, &[], |_| true)?;
-        let contenders = searches.run(Level::Whole, &space, &watch)?;
+        let job = session.subject.job();
+        let server =
+            job.filter(|_| session.is_timed()).map(|kernel| OnServer::open(session, kernel)).transpose()?;
+        let is_wanted = |mangled: &str| job.is_none_or(|kernel| kernel.is_named(mangled));
+        let space = space::assemble(session, self.user_files, macros, session.subject.defaults(), is_wanted)?;
+        let Some(server) = server else { return self.search(Level::Whole, &space, &self.whole(), searches) };
+        let mut finding = self.search(Level::InPlace, &space, &server, searches)?;
+        finding.rivals.iter_mut().for_each(|rival| rival.is_verified = server.is_verified());
+        Ok(Finding { in_place: Some(server.close()), ..finding })
+    }
+
+    /// One search, whose winner is confirmed by the same stopwatch.
+    fn search(
+        &self,
+        level: Level,
+        space: &ControlSpace,
+        watch: &dyn Stopwatch,
+        searches: &mut Searches<'_>,
+    ) -> Result<Finding> {
+        let (session, cancel) = (self.session, &self.session.settings.cancel);
+        let contenders = searches.run(level, space, watch)?;
         let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
-        let rivals = front::measure(session, &watch, &contenders, |build, factor| {
+        let rivals = front::measure(session, watch, &contenders, |build, factor| {
             let compared = session
                 .is_timed()
-                .then(|| compare(session, &watch, &build, stats::pairs_needed(factor, noise)));
+                .then(|| compare(session, watch, &build, stats::pairs_needed(factor, noise)));
             // One that is slower on the whole says so itself. One that hides a loss in its mean does not.
             let is_fair = |comparison: Option<Comparison>| match &comparison {
                 Some(pairs) if !pairs.proves_loss() => {
@@ -114,7 +134,7 @@ impl Run<'_> {
             }))
         })?;
         if session.is_timed() {
-            let confirmed = confirm(session, &watch, &contenders, |(_, pairs)| {
+            let confirmed = confirm(session, watch, &contenders, |(_, pairs)| {
                 Ok(workloads::check(&self.baseline.workloads, pairs))
             })?;
             let as_written = contenders.into_iter().find(|contender| contender.is_base);
@@ -124,7 +144,7 @@ impl Run<'_> {
         }
         let best =
             watch.build(&contenders[0].controls, 0, cancel)?.map_err(|invalid| failed_with_blob(&invalid))?;
-        let winner = prune(session, &watch, Arc::new(best), 0.0)?;
+        let winner = prune(session, watch, Arc::new(best), 0.0)?;
         Ok(Finding { verdict: Verdict::Untimed, winner, timing: Timing::None, in_place: None, rivals })
     }
 

@@ -123,3 +123,21 @@ fn thrust_cooperative_launches_and_variables_of_every_kind_run_in_place() {
     });
     assert_eq!(outcomes, [true; 3]);
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn planted_faults_are_caught_in_a_job() {
+    crate::jobs::planted_faults_are_caught(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn references_tolerances_and_scratch_hold_in_a_job() {
+    crate::jobs::references_tolerances_and_scratch_hold(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn the_launch_is_tuned_in_a_job() {
+    crate::jobs::the_launch_is_tuned_with_one_compile(Sandbox::with_gpu());
+}

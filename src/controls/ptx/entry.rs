@@ -9,6 +9,8 @@ use crate::text::regex;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
     pub argument_sizes: Vec<usize>,
+    /// Whether each is known to be a float. Newer compilers do not say.
+    pub float_arguments: Vec<bool>,
     /// The pointers among its arguments that it loads through.
     pub loads: Vec<Argument>,
     /// Those that it stores through.
@@ -61,6 +63,10 @@ impl Module<'_> {
             argument_sizes: parameter
                 .captures_iter(&self.code[kernel.parameters.clone()])
                 .map(size)
+                .collect(),
+            float_arguments: parameter
+                .find_iter(&self.code[kernel.parameters.clone()])
+                .map(|found| regex!(r"\.f(?:32|64)\b").is_match(found.as_str()))
                 .collect(),
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),

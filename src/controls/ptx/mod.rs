@@ -13,7 +13,7 @@ use crate::target::Arch;
 use crate::text::{ascii_only, blank, regex};
 pub(crate) use entry::Entry;
 pub(crate) use lines::LineUse;
-pub(crate) use names::kernel_name;
+pub(crate) use names::{find_kernel, kernel_name};
 
 const REGISTERS_PER_SM: u64 = 65536;
 const WARP: u64 = 32;
@@ -76,6 +76,11 @@ impl<'a> Module<'a> {
             from = end;
         }
         Self { text, code, functions }
+    }
+
+    /// Their mangled names.
+    pub fn kernels(&self) -> impl Iterator<Item = &str> {
+        self.functions.iter().filter(|function| function.is_kernel).map(|function| function.mangled.as_str())
     }
 
     pub fn arch(&self) -> Arch {

@@ -2,7 +2,48 @@
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-use crate::text::regex;
+use crate::error::{Error, Result};
+use crate::text::{excerpt, list, regex};
+
+/// The one of these mangled names that a user means by `wanted`.
+pub(crate) fn find_kernel<'a>(kernels: impl IntoIterator<Item = &'a str>, wanted: &str) -> Result<&'a str> {
+    let mut kernels: Vec<&str> = kernels.into_iter().collect();
+    kernels.sort_unstable();
+    let full = |mangled: &str| demangle(mangled).unwrap_or(mangled.into());
+    let ends_with = |name: &str, end: &str| {
+        let [name, end] = [name, end.trim_start_matches("::")].map(|text| text.replace(' ', ""));
+        name == end || name.ends_with(&format!("::{end}"))
+    };
+    let tests: [&dyn Fn(&str) -> bool; 4] = [
+        &|mangled| mangled == wanted,
+        &|mangled| full(mangled).replace(' ', "") == wanted.replace(' ', ""),
+        &|mangled| ends_with(&full(mangled), wanted),
+        // The arguments may be macros, or spelt in another way.
+        &|mangled| ends_with(&kernel_name(mangled), wanted.split('<').next().unwrap_or(wanted)),
+    ];
+    let passing =
+        |test: &&dyn Fn(&str) -> bool| kernels.iter().copied().filter(|name| test(name)).collect::<Vec<_>>();
+    let wanted = excerpt(wanted);
+    match tests.iter().map(passing).find(|found| !found.is_empty()).as_deref() {
+        Some([one]) => Ok(one),
+        Some(several) => Err(Error::input(format!("{wanted} could be any of {} kernels", several.len()))
+            .note(format!(
+                "name one: {}",
+                list(several.iter().map(|name| format!("{} ({name})", full(name))))
+            ))),
+        None if kernels.is_empty() => {
+            Err(Error::input(format!("there is no kernel {wanted}, nor any other"))
+                .note("a template needs its arguments, as in name<float>"))
+        }
+        None => Err(Error::input(format!("there is no kernel {wanted}"))
+            .note(format!("there are: {}", excerpt(&list(kernels.iter().map(|name| full(name))))))),
+    }
+}
+
+fn demangle(mangled: &str) -> Option<String> {
+    let symbol = Symbol::new(mangled).ok().filter(|_| mangled.starts_with("_Z"))?;
+    symbol.demangle_with_options(&DemangleOptions::new().no_params().no_return_type()).ok()
+}
 
 /// A function's name in the source. It has no template arguments or parameter types, which change
 /// with tuned macros, and none of the scopes that the compiler derives from paths and architectures.
@@ -12,13 +53,7 @@ pub(crate) fn kernel_name(mangled: &str) -> String {
         mangled.get(found[0].len().checked_add(found[1].parse().ok()?)?..)?.strip_prefix('_')
     });
     let mangled = unprefixed.unwrap_or(mangled);
-    let demangle = || {
-        Symbol::new(mangled)
-            .ok()?
-            .demangle_with_options(&DemangleOptions::new().no_params().no_return_type())
-            .ok()
-    };
-    let Some(demangled) = mangled.starts_with("_Z").then(demangle).flatten() else { return mangled.into() };
+    let Some(demangled) = demangle(mangled) else { return mangled.into() };
 
     let mut depth = 0_usize;
     let outside_brackets = |character: &char| {

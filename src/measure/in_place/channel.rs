@@ -15,13 +15,23 @@
 //! | `argument INDEX SIZE`, `read ADDRESS SIZE`, `l2` | gives 8-byte words, or the size of the cache |
 //! | `allocate SIZE`, `free ADDRESS` | gives an address, or nothing if there is no room |
 //! | `copy TO FROM SIZE`, `clear ADDRESS SIZE`, `helper ARGUMENTS NAME` | queues that on the launch's stream |
-//! | `load NAME PATH` | makes that kernel of that cubin side 1. Side 0 is the program's own |
+//! | `load SIDE NAME PATH` | takes that kernel of that cubin. Side 1 is the candidate, and 0 the baseline |
 //! | `launch SIDE`, `times` | queues a timed launch; waits, and gives the nanoseconds of each |
+//!
+//! With no program, there is no `go`, and these set up the launch:
+//!
+//! | it is told | and |
+//! | --- | --- |
+//! | `start from PATH` | loads the helper kernels |
+//! | `buffer ADDRESS SIZE`, `pass WORD` | counts an allocation among the `memory`, or adds an argument |
+//! | `upload ADDRESS OFFSET SIZE from PATH` | copies a part of a file to the GPU |
+//! | `shape SIDE SHAPE` | sets the grid, the block and the shared memory |
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::{Launch, Target, Trouble};
+use super::memory::Side;
+use super::{Code, Launch, Target, Trouble};
 use crate::cancel::CancelToken;
 use crate::measure::verdict::ending;
 use crate::process::{Conversation, End, Limits, Output};
@@ -79,6 +89,13 @@ impl Channel {
             _ => None,
         }
         .ok_or_else(|| unexpected(&line))
+    }
+
+    pub fn load(&mut self, side: Side, Code { cubin, mangled, shape }: Code<'_>) -> Result<(), Trouble> {
+        self.ask(format!("load {} {mangled} {}", side as usize, cubin.display()))?;
+        let shape = shape.map(|sizes| sizes.map(|size| size.to_string()).join(" "));
+        self.queued.extend(shape.map(|shape| format!("shape {} {shape}", side as usize)));
+        Ok(())
     }
 
     /// Adds a command whose reply does not matter. Its failure is the next question's.

@@ -1,13 +1,13 @@
 //! The memory of a paused program: a copy of it, and putting it back or comparing it after a launch.
 
 use std::ops::Range;
-use std::path::Path;
 
 use bytesize::ByteSize;
 
 use super::channel::Channel;
-use super::{Tolerance, Trouble};
+use super::{Code, Tolerance, Trouble};
 use crate::controls::ptx::Entry;
+use crate::job::{DataType, Role};
 use crate::search::Invalid;
 use crate::toolchain::DeviceModule;
 
@@ -29,6 +29,8 @@ pub(super) struct Block {
     variable: Option<String>,
     /// The pointers to it among the kernel's arguments, each a position and an offset.
     pub arguments: Vec<(usize, usize)>,
+    /// Its name, its type and its use, if a job says those.
+    pub declared: Option<(String, DataType, Role)>,
 }
 
 /// A part of a block that is treated alike.
@@ -54,9 +56,12 @@ pub(super) struct Output {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rule {
     Exact,
-    /// For floats of this size.
-    Near(u64, Tolerance),
+    /// For floats of this size, and with these bits of fraction, or 0 if their type is a guess.
+    Near([u64; 2], Tolerance),
+    /// The baseline does not agree with itself.
     Ignored,
+    /// The user says that it does not matter.
+    Scratch,
 }
 
 /// What is put back before a launch.
@@ -92,14 +97,17 @@ impl Span {
 
 impl Block {
     fn new(address: u64, size: u64, variable: Option<String>) -> Self {
-        Self { addresses: [address; 2], size, variable, arguments: Vec::new() }
+        Self { addresses: [address; 2], size, variable, arguments: Vec::new(), declared: None }
     }
 
-    fn range(&self) -> Range<u64> {
+    pub fn range(&self) -> Range<u64> {
         self.addresses[0]..self.addresses[0].saturating_add(self.size)
     }
 
-    fn describe(&self) -> String {
+    pub fn describe(&self) -> String {
+        if let Some((name, ..)) = &self.declared {
+            return name.clone();
+        }
         match (&self.variable, self.arguments.first()) {
             (Some(name), _) => format!("the variable {name}"),
             (_, Some((position, _))) => format!("the buffer of argument {position}"),
@@ -200,8 +208,8 @@ impl Memory {
     }
 
     /// Loads a candidate, and gives its variables the values of the program's own.
-    pub fn load(&mut self, mangled: &str, cubin: &Path) -> Result<(), Trouble> {
-        self.channel.ask(format!("load {mangled} {}", cubin.display()))?;
+    pub fn load(&mut self, code: Code<'_>) -> Result<(), Trouble> {
+        self.channel.load(Side::Candidate, code)?;
         let channel = &mut self.channel;
         let mut carry = |name: &str, from: u64, size: u64| match channel.ask(format!("variable 1 {name}"))?[..]
         {
@@ -248,15 +256,16 @@ impl Memory {
         self.channel.queue(format!("clear {} {room}", self.findings));
         for (&(actual, expected, size, rule), found) in pairs.iter().zip((self.findings..).step_by(16)) {
             let widest =
-                [8, 4].into_iter().find(|width| (actual | expected | size) % width == 0).unwrap_or(1);
-            let (width, rtol, atol) = match rule {
-                Rule::Ignored => continue,
-                Rule::Near(width, Tolerance { rtol, atol }) if width <= widest => (width, rtol, atol),
-                _ => (widest, -1.0, 0.0),
+                [8, 4, 2].into_iter().find(|width| (actual | expected | size) % width == 0).unwrap_or(1);
+            let ([width, fraction], rtol, atol) = match rule {
+                Rule::Ignored | Rule::Scratch => continue,
+                Rule::Near(float, Tolerance { rtol, atol }) if float[0] <= widest => (float, rtol, atol),
+                _ => ([widest, 0], -1.0, 0.0),
             };
             let [rtol, atol] = [rtol, atol].map(f64::to_bits);
-            self.channel
-                .queue(format!("helper {actual} {expected} {size} {found} {width} {rtol} {atol} compare"));
+            self.channel.queue(format!(
+                "helper {actual} {expected} {size} {found} {width} {rtol} {atol} {fraction} compare"
+            ));
         }
         let found = self.channel.ask(format!("read {} {room}", self.findings))?;
         let ranges = found.as_chunks().0.iter().zip(pairs);
@@ -289,8 +298,15 @@ impl Memory {
         let Some((index, found)) = self.differences(side, all)?.into_iter().next() else { return Ok(()) };
         let span = &self.spans[index];
         let [start, end] = [found.start, found.end].map(|offset| offset.saturating_add(span.bytes.start));
-        let place = format!("between bytes {start} and {end} of {}", self.blocks[span.block].describe());
+        let block = &self.blocks[span.block];
+        let place = match &block.declared {
+            Some((name, kind, _)) => {
+                format!("between {name}[{}] and {name}[{}]", start / kind.size(), (end - 1) / kind.size())
+            }
+            None => format!("between bytes {start} and {end} of {}", block.describe()),
+        };
         Err(Trouble::Failed(Invalid::WrongResult(match span.output {
+            Some(_) if block.declared.is_some() => format!("the output is not the one expected, {place}"),
             Some(_) => format!("the output differs from the baseline's {place}"),
             None => format!("memory that the baseline leaves as it is has changed, {place}"),
         })))

@@ -1,9 +1,11 @@
 //! Timing and verifying a kernel inside its own program, paused at one of its launches.
 //!
 //! A small probe is linked into the program. It copies, compares, loads and launches as it is told,
-//! and everything that is decided is decided here.
+//! and everything that is decided is decided here. A kernel with no program gets the same server in
+//! a process of ours.
 
 mod channel;
+mod job;
 mod memory;
 mod picks;
 mod post;
@@ -14,8 +16,9 @@ mod tolerance;
 
 use crate::error::Error;
 use crate::search::Invalid;
+pub(crate) use job::Launcher;
 pub(crate) use picks::{Pick, picks};
-pub(crate) use post::{Conditions, Effort, Post, verify_in_turn};
+pub(crate) use post::{Code, Conditions, Effort, Post, verify_in_turn};
 pub(crate) use probe::{Probe, Target};
 pub(crate) use profile::{Launch, Profile};
 pub(crate) use reference::Assurance;

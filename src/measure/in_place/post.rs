@@ -1,4 +1,4 @@
-//! A program held at one launch, where candidates are verified and timed. It is started again
+//! A program held at one launch, or a job's server, where candidates are verified and timed. It is started again
 //! whenever one of them spoils it.
 
 use std::path::Path;
@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use super::channel::{Channel, News, lost};
 use super::memory::{Memory, Restore, Side};
 use super::profile::as_ms;
-use super::{Assurance, Launch, Target, Tolerance, Trouble};
+use super::{Assurance, Launch, Launcher, Target, Tolerance, Trouble};
 use crate::controls::ptx::{Entry, kernel_name};
+use crate::job::Shape;
 use crate::search::Invalid;
 use crate::stats::median;
 use crate::toolchain::DeviceModule;
@@ -38,9 +39,24 @@ pub(crate) enum Effort {
     Thorough,
 }
 
+/// A kernel to launch. In a program, its shape is the program's business.
+#[derive(Clone, Copy)]
+pub(crate) struct Code<'a> {
+    pub cubin: &'a Path,
+    pub mangled: &'a str,
+    pub shape: Option<Shape>,
+}
+
+/// How the launch is reached.
+enum Way {
+    Program(Launch),
+    /// With the baseline's shape.
+    Job(Box<Launcher>, Shape),
+}
+
 pub(crate) struct Post {
     target: Target,
-    launch: Launch,
+    way: Way,
     mangled: String,
     /// The program's own.
     module: DeviceModule,
@@ -58,6 +74,7 @@ struct Paused {
     flusher: Option<(u64, u64)>,
     /// Whether all of memory was compared since a candidate last ran.
     is_pristine: bool,
+    baseline_ms: f64,
 }
 
 impl Post {
@@ -69,13 +86,39 @@ impl Post {
         module: &DeviceModule,
         conditions: Conditions,
     ) -> Result<Self, Trouble> {
-        let unfit = |what: &str| Trouble::Unfit(format!("the kernel {} {what}", kernel_name(mangled)));
-        let entry = module.entry(mangled)?.ok_or_else(|| unfit("is not in the PTX"))?;
-        if let Some(obstacle) = entry.obstacle {
-            return Err(unfit(&format!("uses {obstacle}")));
-        }
-        let (target, mangled, module) = (target.clone(), mangled.into(), module.clone());
-        Ok(Self { target, launch, mangled, module, entry, conditions, spoilers: Vec::new(), paused: None })
+        let post = Self::reached_by(Way::Program(launch), target.clone(), mangled, module, conditions)?;
+        let unfit = |obstacle| Trouble::Unfit(format!("the kernel {} uses {obstacle}", kernel_name(mangled)));
+        post.entry.obstacle.map_or(Ok(post), |obstacle| Err(unfit(obstacle)))
+    }
+
+    /// For a job whose baseline is this kernel, launched in this shape.
+    pub fn of_job(
+        launcher: Launcher,
+        shape: Shape,
+        mangled: &str,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, Trouble> {
+        let target = launcher.target.clone();
+        Self::reached_by(Way::Job(Box::new(launcher), shape), target, mangled, module, conditions)
+    }
+
+    fn reached_by(
+        way: Way,
+        target: Target,
+        mangled: &str,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, Trouble> {
+        let missing = || Trouble::Unfit(format!("the kernel {} is not in the PTX", kernel_name(mangled)));
+        let (entry, mangled, module) =
+            (module.entry(mangled)?.ok_or_else(missing)?, mangled.into(), module.clone());
+        Ok(Self { target, way, mangled, module, entry, conditions, spoilers: Vec::new(), paused: None })
+    }
+
+    fn own(&self) -> Code<'_> {
+        let shape = if let Way::Job(_, shape) = self.way { Some(shape) } else { None };
+        Code { cubin: &self.module.cubin, mangled: &self.mangled, shape }
     }
 
     /// Runs the program to the launch, unless it is there.
@@ -90,18 +133,25 @@ impl Post {
 
     /// The time of a launch of the kernel in `cubin`, if that leaves what the program's own does.
     pub fn measure(&mut self, cubin: &Path, effort: Effort) -> Result<f64, Trouble> {
-        let (mangled, baseline_ms) = (self.mangled.clone(), self.launch.ms);
+        let mangled = self.mangled.clone();
+        self.measure_code(Code { cubin, mangled: &mangled, shape: None }, effort)
+    }
+
+    /// The same for a kernel that may have another name and shape.
+    pub fn measure_code(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, Trouble> {
         loop {
             let paused = self.reach(None)?;
             let was_pristine = paused.is_pristine;
-            let trial = paused.trial(&mangled, cubin, effort, baseline_ms);
+            let trial = paused.trial(code, effort);
             let Err(Trouble::Failed(failure)) = &trial else { return trial };
             if !matches!(failure, Invalid::WrongResult(_)) || paused.mend().is_err() {
                 self.close();
             }
             // Otherwise a stray write by an earlier candidate may be to blame.
             if was_pristine {
-                return Err(Trouble::Failed(failure.clone().at(&format!("in {}", kernel_name(&mangled)))));
+                return Err(Trouble::Failed(
+                    failure.clone().at(&format!("in {}", kernel_name(code.mangled))),
+                ));
             }
         }
     }
@@ -112,17 +162,22 @@ impl Post {
             if let Some(paused) = self.paused.take() {
                 break paused;
             }
-            let channel = running.take().map_or_else(|| Channel::start(&self.target, Stdio::null()), Ok)?;
-            let channel = self.run_to_launch(channel)?;
-            let doing = format!("launching {} again", kernel_name(&self.mangled));
+            let (waiting, again) = match &mut self.way {
+                Way::Program(_) => (running.take(), " again"),
+                Way::Job(launcher, _) => (launcher.waiting.take(), ""),
+            };
+            let mut channel = waiting.map_or_else(|| Channel::start(&self.target, Stdio::null()), Ok)?;
+            if let Way::Program(launch) = &self.way {
+                channel = self.run_to(launch, channel)?;
+            }
+            let doing = format!("launching {}{again}", kernel_name(&self.mangled));
             self.paused = self.learn(channel).map_err(|trouble| trouble.during(&doing))?;
         };
         Ok(self.paused.insert(paused))
     }
 
-    fn run_to_launch(&self, mut channel: Channel) -> Result<Channel, Trouble> {
-        let limits =
-            channel.release(&format!("go {} {}", self.launch.kernel, self.launch.nth), self.target.timeout);
+    fn run_to(&self, wanted: &Launch, mut channel: Channel) -> Result<Channel, Trouble> {
+        let limits = channel.release(&format!("go {} {}", wanted.kernel, wanted.nth), self.target.timeout);
         let missed = |how: &str| {
             Trouble::Unfit(format!(
                 "a launch of {} could not be reached again: {how}",
@@ -131,7 +186,7 @@ impl Post {
         };
         loop {
             match channel.news(&limits)? {
-                News::Paused(launch) if launch.is_same_as(&self.launch) => return Ok(channel),
+                News::Paused(launch) if launch.is_same_as(wanted) => return Ok(channel),
                 News::Paused(_) => return Err(missed("its shape differs from run to run")),
                 News::Ended(output) => return Err(missed(lost(&output).parts().1)),
                 News::Kernel { .. } | News::Launched(_) => {}
@@ -142,9 +197,14 @@ impl Post {
     /// Gives nothing if poison killed the program, which then has to be started again.
     fn learn(&mut self, channel: Channel) -> Result<Option<Paused>, Trouble> {
         let (entry, stated) = (&self.entry, self.conditions.tolerance);
-        let mut memory = Memory::copy(channel, &self.module, entry)?;
+        let mut memory = match &self.way {
+            Way::Program(_) => Memory::copy(channel, &self.module, entry)?,
+            Way::Job(launcher, _) => launcher.set_up(channel, self.own(), &self.module, entry)?,
+        };
         let start = Instant::now();
-        memory.learn_outputs()?;
+        if let Way::Program(_) = self.way {
+            memory.learn_outputs()?;
+        }
         let is_unsteady = memory.learn_unsteadiness(stated.unwrap_or(Tolerance::FOR_UNSTEADY), entry)?;
         let patience = SHORTEST_HANG + start.elapsed() * HANG_FACTOR;
         memory.channel.patience = Duration::from_secs(patience.as_secs()).min(self.target.timeout);
@@ -164,6 +224,11 @@ impl Post {
         if let Some(tolerance) = stated.or(entry.has_float_atomics.then_some(Tolerance::FOR_UNSTEADY)) {
             (0..memory.spans.len()).try_for_each(|index| memory.allow(index, tolerance, entry).map(drop))?;
         }
+        if let Way::Job(launcher, _) = &self.way {
+            let patience = std::mem::replace(&mut memory.channel.patience, self.target.timeout);
+            launcher.settle(&mut memory)?;
+            memory.channel.patience = patience;
+        }
 
         let mut flusher = None;
         if self.conditions.cold_cache {
@@ -177,24 +242,20 @@ impl Post {
             memory,
             flusher,
             is_pristine: false,
+            baseline_ms: f64::INFINITY,
         };
         paused.mend()?;
         // This catches whatever a loaded module lacks that the program's own has.
-        let copy = paused.trial(&self.mangled, &self.module.cubin, Effort::Thorough, f64::INFINITY);
-        copy.map_err(|trouble| trouble.during(&format!("an exact copy of {}", kernel_name(&self.mangled))))?;
+        let copy = paused.trial(self.own(), Effort::Thorough);
+        paused.baseline_ms = copy
+            .map_err(|trouble| trouble.during(&format!("an exact copy of {}", kernel_name(&self.mangled))))?;
         Ok(Some(paused))
     }
 }
 
 impl Paused {
-    fn trial(
-        &mut self,
-        mangled: &str,
-        cubin: &Path,
-        effort: Effort,
-        baseline_ms: f64,
-    ) -> Result<f64, Trouble> {
-        self.memory.load(mangled, cubin)?;
+    fn trial(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, Trouble> {
+        self.memory.load(code)?;
         self.is_pristine = false;
         self.memory.launch(Side::Candidate, Restore::Poison);
         let first_ms = self.time()?;
@@ -202,7 +263,7 @@ impl Paused {
 
         let (budget_ms, most) = if effort == Effort::Quick { (2.0, 5) } else { (10.0, 15) };
         let mut ms = first_ms;
-        if first_ms < CLEAR_LOSER * baseline_ms + FIRST_LAUNCH_MS {
+        if first_ms < CLEAR_LOSER * self.baseline_ms + FIRST_LAUNCH_MS {
             for _ in 0..((budget_ms / first_ms) as usize).clamp(1, most) {
                 self.memory.restore(Side::Candidate, Restore::Changes);
                 if let Some((address, size)) = self.flusher {

@@ -12,10 +12,13 @@ use crate::files;
 use crate::search::Invalid;
 use crate::toolchain::{Build, Builder};
 
-const SOURCES: [(&str, &str); 3] = [
+pub(super) const HELPERS: &str = include_str!("probe/helpers.cu");
+const SOURCES: [(&str, &str); 5] = [
     ("hooks.cpp", include_str!("probe/hooks.cpp")),
     ("server.h", include_str!("probe/server.h")),
-    ("helpers.cu", include_str!("probe/helpers.cu")),
+    ("driver.h", include_str!("probe/driver.h")),
+    ("line.h", include_str!("probe/line.h")),
+    ("helpers.cu", HELPERS),
 ];
 
 pub(crate) struct Probe {

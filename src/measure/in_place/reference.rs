@@ -96,6 +96,17 @@ impl Memory {
     ) -> Result<bool, Trouble> {
         let span = self.spans[index].clone();
         let Some(output) = span.output.filter(|output| output.rule == Rule::Exact) else { return Ok(false) };
+        let float = match self.blocks[span.block].declared {
+            Some((_, kind, _)) => (kind.fraction_bits() > 0).then(|| [kind.size(), kind.fraction_bits()]),
+            None => float_width(&self.sample(&span)?, &entry.float_widths).map(|width| [width, 0]),
+        };
+        let Some(float) = float else { return Ok(false) };
+        self.spans[index].output = Some(Output { rule: Rule::Near(float, tolerance), ..output });
+        Ok(true)
+    }
+
+    /// Some of what the kernel leaves in a span, from all over it.
+    fn sample(&mut self, span: &Span) -> Result<Vec<u8>, Trouble> {
         let mut sample = Vec::new();
         for offset in
             (0..span.size()).step_by(span.size().div_ceil(SAMPLES).next_multiple_of(SAMPLE_BYTES) as usize)
@@ -103,14 +114,12 @@ impl Memory {
             let size = SAMPLE_BYTES.min(span.size() - offset);
             let words = self.channel.ask(format!(
                 "read {} {}",
-                output.expected + offset,
+                span.expected() + offset,
                 size.next_multiple_of(8)
             ))?;
             sample.extend(words.into_iter().flat_map(u64::to_ne_bytes).take(size as usize));
         }
-        let Some(width) = float_width(&sample, &entry.float_widths) else { return Ok(false) };
-        self.spans[index].output = Some(Output { rule: Rule::Near(width, tolerance), ..output });
-        Ok(true)
+        Ok(sample)
     }
 
     /// The spans that the kernel may write without reading, the likeliest first. Poison in an
@@ -122,6 +131,7 @@ impl Memory {
             };
             match span.output {
                 Some(output) if output.rule != Rule::Exact => None,
+                output if self.blocks[span.block].declared.is_some() => output.map(|_| 0),
                 _ if is_among(&entry.stores) => Some(0),
                 _ if is_among(&entry.loads) || !entry.stores_elsewhere => None,
                 _ => Some(1 + usize::from(self.blocks[span.block].arguments.is_empty())),
@@ -165,7 +175,7 @@ impl Memory {
     pub(super) fn assurance(&self, is_unsteady: bool) -> Assurance {
         let rules = || self.spans.iter().filter_map(|span| Some(span.output?.rule));
         Assurance {
-            is_blind: rules().next().is_none(),
+            is_blind: rules().all(|rule| rule == Rule::Scratch),
             is_unsteady,
             has_gaps: rules().any(|rule| rule == Rule::Ignored),
             tolerance: rules()

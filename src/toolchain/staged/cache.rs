@@ -54,7 +54,7 @@ impl Cache {
     }
 
     /// A lock that threads with the same key share, so that only the first does the work.
-    pub(super) fn turn_for(&self, key: blake3::Hash) -> Arc<Mutex<()>> {
+    pub fn turn_for(&self, key: blake3::Hash) -> Arc<Mutex<()>> {
         let mut busy = lock(&self.busy);
         busy.retain(|_, turn| turn.strong_count() > 0);
         let turn = busy.get(&key).and_then(Weak::upgrade).unwrap_or_default();
@@ -62,7 +62,7 @@ impl Cache {
         turn
     }
 
-    pub(super) fn get(&self, key: blake3::Hash) -> Option<Vec<Vec<u8>>> {
+    pub fn get(&self, key: blake3::Hash) -> Option<Vec<Vec<u8>>> {
         let path = self.folder.join(key.to_hex().as_str());
         let bytes = fs::read(&path).ok()?;
         let (mut rest, checksum) = bytes.split_last_chunk::<{ blake3::OUT_LEN }>()?;
@@ -80,7 +80,7 @@ impl Cache {
     }
 
     /// Stores an entry if it can. A build does not fail for want of a cache.
-    pub(super) fn put(&self, key: blake3::Hash, parts: &[Vec<u8>]) {
+    pub fn put(&self, key: blake3::Hash, parts: &[Vec<u8>]) {
         let mut bytes = Vec::new();
         for part in parts {
             bytes.extend((part.len() as u64).to_le_bytes());

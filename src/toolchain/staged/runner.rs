@@ -81,11 +81,8 @@ impl Runner<'_> {
             hasher.update(&bytes.len().to_le_bytes()).update(&bytes);
         };
         let program = self.plan.program(step).and_then(|program| program.canonicalize().ok());
-        let stamp = program
-            .as_ref()
-            .and_then(|program| program.metadata().ok())
-            .map(|about| (about.len(), about.modified().ok()));
-        add(format!("{KEY_VERSION} {} {program:?} {stamp:?} {folder:?}", toolkit.build()).as_bytes());
+        let stamp = program.as_deref().map(files::stamp);
+        add(format!("{KEY_VERSION} {} {stamp:?} {folder:?}", toolkit.build()).as_bytes());
 
         let mut words = step.words.iter().skip(1);
         while let Some(word) = words.next() {

@@ -1,12 +1,12 @@
 // Linked into the program with --wrap, this sees its allocations and launches, and pauses it at one.
 
-#include <fcntl.h>
-#include <unistd.h>
+#include <cuda_runtime_api.h>
 
-#include <cstdio>
 #include <mutex>
 
-#include "server.h"
+#include "line.h"
+
+#define RUNTIME(f, ...) check(#f, f(__VA_ARGS__))
 
 namespace warptune_probe {
 namespace {
@@ -17,10 +17,9 @@ struct Kernel {
     u64 launches;
 };
 
-struct Probe {
+struct Probe : Line {
     // Held through a pause, so the program's other threads can neither launch nor allocate.
     std::recursive_mutex mutex;
-    FILE* commands = nullptr;
     Server server;
     // The first stands for all that were not registered through us.
     std::vector<Kernel> kernels{1};
@@ -34,54 +33,32 @@ struct Probe {
         if (!helpers) return;
         server.helpers_path = helpers;
         unsetenv("WARPTUNE_PROBE");
-        commands = fdopen(fcntl(0, F_DUPFD_CLOEXEC, 3), "r");
-        const int nothing = open("/dev/null", O_RDONLY);
-        dup2(nothing, 0);
-        close(nothing);
-        serve();
+        open();
+        pause();
     }
 
-    void say(std::string line, const std::vector<u64>& numbers = {}) {
-        for (u64 number : numbers) line += " " + std::to_string(number);
-        if (commands) dprintf(fileno(commands), "%s\n", line.c_str());
+    void pause() {
+        const Command order = serve([&](const Command& command) { return server.obey(command); });
+        is_profiling = order.verb == "profile";
+        stop[0] = order.numbers[0], stop[1] = order.numbers[1];
     }
 
-    void give_up(const std::string& why) {
-        say("unfit " + why);
-        if (commands) _exit(1);
-    }
-
-    static std::string describe(Failure failure) {
-        return std::string(failure.call) + ": " + cudaGetErrorString(cudaError_t(failure.code));
-    }
-
-    // Obeys until it is told to let the program run on. It ends with the tuner.
-    void serve() {
-        char* line = nullptr;
-        for (size_t capacity = 0; getline(&line, &capacity, commands) > 0;) {
-            std::istringstream words(line);
-            words.imbue(std::locale::classic());
-            std::string verb, name, path;
-            u64 numbers[8] = {};
-            words >> verb;
-            for (u64& number : numbers) words >> number;
-            words.clear();
-            getline(words >> name >> std::ws, path);
-            if (verb == "profile" || verb == "go") {
-                is_profiling = verb == "profile";
-                std::copy_n(numbers, 2, stop);
-                return free(line);
-            }
-            try {
-                say("ok", server.obey(verb, numbers, name, path));
-            } catch (Failure failure) {
-                // A fault in a kernel spoils the context for good.
-                const cudaError_t lasting = cudaDeviceSynchronize();
-                say(lasting ? std::string("fatal ") + cudaGetErrorString(lasting) : "refused " + describe(failure));
-                if (lasting) break;
-            }
-        }
-        _exit(1);
+    // Takes up a launch. Asking for its function also loads that, which must not be timed.
+    void attend(const Kernel& kernel, const cudaLaunchConfig_t& c, void** arguments) {
+        // The runtime lays out a launch's attributes as the driver does.
+        server.configs[0] = server.configs[1] = {{c.gridDim.x, c.gridDim.y, c.gridDim.z}, {c.blockDim.x, c.blockDim.y, c.blockDim.z},
+                                                 unsigned(c.dynamicSmemBytes), c.stream, c.attrs, c.numAttrs};
+        server.arguments = arguments;
+        server.cache_config = kernel.cache_config;
+        Handle context = nullptr;
+        DRIVER(cuCtxGetCurrent, &context);
+        if (!context) RUNTIME(cudaSetDevice, 0);
+        server.load_helpers();
+        if (!kernel.host_function) return;
+        cudaFunction_t function;
+        RUNTIME(cudaGetFuncBySymbol, &function, kernel.host_function);
+        server.functions[0] = function;
+        DRIVER(cuFuncGetModule, &server.modules[0], function);
     }
 };
 
@@ -97,7 +74,7 @@ template <class Real>
 cudaError_t on_launch(const void* function, cudaLaunchConfig_t config, void** arguments, cudaStream_t by_default, Real real) {
     LOCKED;
     int device = 0;
-    if (!p.commands || cudaGetDevice(&device) != cudaSuccess) return real();
+    if (!p.is_open() || cudaGetDevice(&device) != cudaSuccess) return real();
     if (device != 0) p.give_up("the program uses a GPU other than the first");
     const u64 id = p.ids.count(function) ? p.ids[function] : 0, nth = p.kernels[id].launches++;
     if (!p.is_profiling && (id != p.stop[0] || nth != p.stop[1])) return real();
@@ -106,7 +83,7 @@ cudaError_t on_launch(const void* function, cudaLaunchConfig_t config, void** ar
     std::vector<u64> about{id, nth, config.gridDim.x, config.gridDim.y, config.gridDim.z,
                            config.blockDim.x, config.blockDim.y, config.blockDim.z, config.dynamicSmemBytes};
     try {
-        p.server.attend({p.kernels[id].host_function, config, arguments, p.kernels[id].cache_config});
+        p.attend(p.kernels[id], config, arguments);
         if (p.is_profiling) {
             cudaError_t status;
             p.server.timed(nth == 0, [&] { status = real(); });
@@ -116,10 +93,10 @@ cudaError_t on_launch(const void* function, cudaLaunchConfig_t config, void** ar
         }
         RUNTIME(cudaDeviceSynchronize, );
     } catch (Failure failure) {
-        p.give_up(Probe::describe(failure));
+        p.give_up(describe(failure));
     }
     p.say("paused", about);
-    p.serve();
+    p.pause();
     return real();
 }
 

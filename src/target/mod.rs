@@ -1,4 +1,6 @@
-//! Architectures and toolkit releases, as plain values.
+//! Architectures, GPU names and toolkit releases, as plain values.
+
+mod names;
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::text::regex;
+pub(crate) use names::GpuName;
 
 /// A GPU architecture that code is compiled for.
 ///

@@ -1,0 +1,24 @@
+//! Builds the helper programs that the library carries. They need no part of CUDA until they run.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+const PROGRAMS: [(&str, &str, &str); 2] = [
+    ("warptune-nvrtc", "src/toolchain/nvrtc", "worker.cpp"),
+    ("warptune-launcher", "src/measure/in_place/probe", "launcher.cpp"),
+];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let out = PathBuf::from(std::env::var_os("OUT_DIR").ok_or("cargo did not set OUT_DIR")?);
+    let compiler = cc::Build::new().cpp(true).std("c++17").opt_level(1).debug(false).try_get_compiler()?;
+    for (name, folder, source) in PROGRAMS {
+        println!("cargo::rerun-if-changed={folder}");
+        let mut command = compiler.to_command();
+        command.arg(format!("{folder}/{source}")).args(["-s", "-ldl", "-o"]).arg(out.join(name));
+        let status = command.status().map_err(|cause| format!("warptune needs a C++ compiler: {cause}"))?;
+        if !status.success() {
+            return Err(format!("{command:?} failed").into());
+        }
+    }
+    Ok(())
+}

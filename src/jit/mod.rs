@@ -1,0 +1,152 @@
+//! Loading a .cu file at run time, as an application would a shader.
+
+mod compile;
+mod module;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::controls::{Blob, Tool};
+use crate::error::{Error, Result};
+use crate::gpu::Survey;
+use crate::target::Arch;
+use crate::toolchain::{Arguments, Project, Sources};
+pub use module::Module;
+
+/// Compiles a file of kernels when it is asked to, through a cache on disk. It uses NVRTC where that is
+/// installed and takes the file, and otherwise nvcc.
+///
+/// ```no_run
+/// use cudarc::{driver::CudaContext, nvrtc::Ptx};
+///
+/// let module = warptune::Jit::new("blur.cu").define("RADIUS", 3).compile()?;
+/// let loaded = CudaContext::new(0)?.load_module(Ptx::from_binary(module.bytes().to_vec()))?;
+/// let blur = loaded.load_function(module.kernel("blur")?)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Jit {
+    source: PathBuf,
+    arch: Option<Arch>,
+    includes: Vec<PathBuf>,
+    defines: Vec<String>,
+    options: Vec<String>,
+    instances: Vec<String>,
+    blob: Blob,
+    is_ptx: bool,
+    timeout: Duration,
+    /// What the last reload saw of the files, or why it could not read them.
+    seen: Option<Result<blake3::Hash, String>>,
+}
+
+impl Jit {
+    /// Starts from the path of a .cu file, which is not read yet.
+    pub fn new(source: impl Into<PathBuf>) -> Self {
+        Self {
+            source: source.into(),
+            arch: None,
+            includes: Vec::new(),
+            defines: Vec::new(),
+            options: Vec::new(),
+            instances: Vec::new(),
+            blob: Blob::default(),
+            is_ptx: false,
+            timeout: Duration::from_secs(120),
+            seen: None,
+        }
+    }
+
+    /// Compiles for this architecture, in place of the first GPU's. No driver is needed then.
+    pub fn arch(self, arch: Arch) -> Self {
+        Self { arch: Some(arch), ..self }
+    }
+
+    /// Adds a folder of headers.
+    pub fn include(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.includes.push(folder.into());
+        self
+    }
+
+    /// Defines a macro, unless the [`blob`](Self::blob) does.
+    pub fn define(mut self, name: &str, value: impl std::fmt::Display) -> Self {
+        self.defines.push(format!("{name}={value}"));
+        self
+    }
+
+    /// Adds options as nvcc spells them, such as `--use_fast_math`.
+    pub fn options(mut self, options: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.options.extend(options.into_iter().map(Into::into));
+        self
+    }
+
+    /// Has a kernel template compiled with these arguments, as in `blur<float, 3>`.
+    pub fn instantiate(mut self, kernel: impl Into<String>) -> Self {
+        self.instances.push(kernel.into());
+        self
+    }
+
+    /// Applies what a tuning run found. A loop, kernel or load that an edit has removed gets a
+    /// [warning](Module::warnings), and the rest still applies.
+    pub fn blob(self, blob: Blob) -> Self {
+        Self { blob, ..self }
+    }
+
+    /// Gives PTX for the driver to compile, in place of a cubin. That loses the options of ptxas.
+    pub fn ptx(self) -> Self {
+        Self { is_ptx: true, ..self }
+    }
+
+    /// Stops a compile that takes longer than this, in place of two minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Compiles the file as it is now, unless the cache has it. The compiler's errors are in
+    /// [`Error::diagnostics`].
+    pub fn compile(&self) -> Result<Module> {
+        self.read().and_then(|sources| self.compile_sources(sources))
+    }
+
+    /// Compiles the first time, and after that only if the file or one of its headers has changed. So a
+    /// failure is given once. It reads those files each time, which suits a call a frame.
+    ///
+    /// ```no_run
+    /// let mut jit = warptune::Jit::new("filter.cu");
+    /// loop {
+    ///     match jit.reload() {
+    ///         Some(Ok(module)) => println!("loaded {} bytes", module.bytes().len()),
+    ///         Some(Err(error)) => error.diagnostics().iter().for_each(|it| println!("{it}")),
+    ///         None => {}
+    ///     }
+    /// }
+    /// ```
+    pub fn reload(&mut self) -> Option<Result<Module>> {
+        let sources = self.read();
+        let now = Some(sources.as_ref().map(Sources::hash).map_err(Error::to_string));
+        let is_new = std::mem::replace(&mut self.seen, now) != self.seen;
+        is_new.then(|| self.compile_sources(sources?))
+    }
+
+    fn project(&self, arch: Arch) -> Result<Project> {
+        let options = Arguments::parse(Tool::Nvcc, &self.options);
+        Project::of_kernels(&self.source, &self.includes, &self.defines, options, arch)
+    }
+
+    fn read(&self) -> Result<Sources> {
+        Sources::read(&self.source, &self.project(Arch::DEFAULT)?.arguments().expanded())
+    }
+
+    fn compile_sources(&self, sources: Sources) -> Result<Module> {
+        let of_gpu = || {
+            let gpu = Survey::of_this_machine().gpu.map_err(|why| {
+                Error::failed(format!("there is no GPU to compile {} for: {why}", self.source.display()))
+                    .note("to compile without one, name an architecture with Jit::arch")
+            })?;
+            let tuned_for = self.blob.origin().map(|origin| origin.arch);
+            Ok(tuned_for.filter(|arch| arch.plain() == gpu.arch).unwrap_or(gpu.arch))
+        };
+        let arch = self.arch.map_or_else(of_gpu, Ok)?;
+        compile::through_cache(self, sources, &self.project(arch)?, arch)
+    }
+}

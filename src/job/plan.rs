@@ -1,0 +1,303 @@
+//! A job with every size worked out and every file checked.
+
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexMap;
+
+use super::{Argument, Array, Contents, DataType, Job};
+use crate::controls::{Control, ControlSpace, as_config, code_only, read_annotations};
+use crate::error::{Error, Result};
+use crate::space::{Config, Formula, Parameter, SpaceBuilder, Value};
+use crate::text::{excerpt, list, regex};
+
+/// The name by which a launch can read the GPU's count of multiprocessors.
+const MULTIPROCESSORS: &str = "SMS";
+const SIZES: [&str; 7] = ["grid x", "grid y", "grid z", "block x", "block y", "block z", "shared memory"];
+/// Beyond any GPU, and far from overflow.
+const MOST_BYTES: u64 = 1 << 48;
+
+/// The grid, the block, and the bytes of dynamic shared memory.
+pub(crate) type Shape = [u64; 7];
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    pub job: Job,
+    pub data: Vec<Datum>,
+    pub space: SpaceBuilder,
+    /// The macros of the baseline.
+    pub defaults: Vec<Control>,
+    /// The parameters that only the launch reads, and so need no compile.
+    launch_only: Vec<String>,
+    shape: Vec<Formula>,
+}
+
+/// An argument, or the contents of a variable.
+#[derive(Debug)]
+pub(crate) struct Datum {
+    pub name: String,
+    pub kind: DataType,
+    pub count: u64,
+    pub is_buffer: bool,
+    pub is_symbol: bool,
+    pub fill: Fill,
+    pub role: Role,
+    pub reference: Option<Array>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Fill {
+    /// The bytes of each element.
+    Constant(u64),
+    /// The least and the most, as the bits of an `i64`, or for floats of an `f64`.
+    Random([u64; 2]),
+    File(Array),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    Input,
+    Output,
+    Scratch,
+}
+
+type Constants = IndexMap<String, Value>;
+
+impl Plan {
+    /// `sources` are the text of the kernel's files, and `is_whole` says that no header is missing from them.
+    /// `more` takes the place of the job's own parameters.
+    pub fn new(
+        job: Job,
+        sources: &[(&Path, String)],
+        is_whole: bool,
+        more: SpaceBuilder,
+        multiprocessors: u32,
+    ) -> Result<Self> {
+        let annotate = |space, (path, text): &(&Path, String)| read_annotations(space, path, text);
+        let space = sources.iter().try_fold(SpaceBuilder::default(), annotate)?;
+        let space = space.overridden_by(job.space.clone()).overridden_by(more);
+        let code: String = sources.iter().map(|(_, text)| code_only(text) + "\n").collect();
+        let place = job.file.clone();
+        let plan = Self::work_out(job, space, &code, is_whole, multiprocessors);
+        plan.map_err(|error| place.iter().fold(error, |error, file| error.at(file.display())))
+    }
+
+    fn work_out(
+        job: Job,
+        space: SpaceBuilder,
+        code: &str,
+        is_whole: bool,
+        multiprocessors: u32,
+    ) -> Result<Self> {
+        if !regex!(r"^[A-Za-z_:][\w:]*\s*(?:<[\w\s:,<>*+\-/()]*>)?$").is_match(&job.kernel) {
+            return Err(Error::input(format!("`{}` is not the name of a kernel", excerpt(&job.kernel))));
+        }
+        if job.tolerance.into_iter().flatten().any(|bound| !bound.is_finite() || bound < 0.0) {
+            return Err(Error::input("a tolerance has to be a number, 0 or more"));
+        }
+        space.parameters().iter().try_for_each(ControlSpace::check_macro)?;
+        let is_parameter = |name: &str| space.parameters().iter().any(|parameter| parameter.name == name);
+        let mut constants = Constants::new();
+        for (name, value) in &job.constants {
+            if is_parameter(name) {
+                return Err(Error::input(format!("{name} is both a constant and a parameter")));
+            }
+            let value = fixed(value, &constants).map_err(|error| error.at(format!("the constant {name}")))?;
+            constants.insert(name.clone(), value);
+        }
+        let datum = |argument: &Argument| {
+            Datum::new(argument, &constants)
+                .map_err(|error| error.at(format!("the argument {}", argument.name)))
+        };
+        let data: Vec<Datum> = job.arguments.iter().map(datum).collect::<Result<_>>()?;
+        let mut names = std::collections::HashSet::new();
+        if let Some(twice) = data.iter().find(|datum| !names.insert(&datum.name)) {
+            return Err(Error::input(format!("two arguments are named {}", twice.name)));
+        }
+
+        if !is_parameter(MULTIPROCESSORS) {
+            constants.entry(MULTIPROCESSORS.into()).or_insert(i64::from(multiprocessors).into());
+        }
+        let mut sizes = Vec::new();
+        for (what, given) in [("grid", &job.grid), ("block", &job.block)] {
+            if !(1..=3).contains(&given.len()) {
+                return Err(Error::input(format!(
+                    "the {what} needs one to three sizes, and has {}",
+                    given.len()
+                )));
+            }
+            sizes.extend(given.iter().cloned().chain(std::iter::repeat(1.into())).take(3));
+        }
+        let formula = |(size, what): (&Value, &str)| {
+            Formula::parse(size, &constants, space.parameters()).map_err(|error| error.at(what))
+        };
+        let shape: Vec<Formula> =
+            sizes.iter().chain([&job.shared_memory]).zip(SIZES).map(formula).collect::<Result<_>>()?;
+
+        let space = space.with_constants(&constants);
+        let defaults = defaults(&job, &space, code)?;
+        // A name that is pasted together, or is in a header that was not found, cannot be seen here.
+        let sees_all = is_whole && !code.contains("##");
+        let words: std::collections::HashSet<&str> = [code, &job.kernel]
+            .iter()
+            .flat_map(|text| regex!(r"\w+").find_iter(text))
+            .map(|word| word.as_str())
+            .collect();
+        let unread =
+            space.parameters().iter().filter(|parameter| sees_all && !words.contains(&*parameter.name));
+        let mut launch_only = Vec::new();
+        for Parameter { name, values, .. } in unread {
+            if shape.iter().any(|size| size.reads(name)) {
+                launch_only.push(name.clone());
+            } else if values.len() > 1 {
+                return Err(Error::input(format!(
+                    "neither the source nor the launch reads {name}, so it cannot be tuned"
+                ))
+                .note("check its spelling"));
+            }
+        }
+        let plan = Self { job, data, space, defaults, launch_only, shape };
+        plan.shape(&plan.defaults)
+            .map_err(|why| Error::input(format!("with {}, {why}", list(&plan.defaults))))?;
+        Ok(plan)
+    }
+
+    /// The launch under these macros, or why there can be none.
+    pub fn shape(&self, controls: &[Control]) -> Result<Shape, String> {
+        let (config, mut shape) = (as_config(controls), Shape::default());
+        for (place, formula) in self.shape.iter().enumerate() {
+            let (value, least) = (formula.value(&config), i64::from(place < 6));
+            let whole =
+                value.as_ref().and_then(|value| DataType::I32.whole(value)).filter(|size| *size >= least);
+            let value = value.map_or("no number".into(), |value| value.to_string());
+            shape[place] = whole
+                .ok_or_else(|| format!("{} is {formula}, which comes to {value}", SIZES[place]))?
+                .cast_unsigned();
+        }
+        Ok(shape)
+    }
+
+    /// The controls that can change the code.
+    pub fn for_compiler(&self, controls: &[Control]) -> Vec<Control> {
+        controls.iter().filter(|control| !self.launch_only.contains(&control.name())).cloned().collect()
+    }
+
+    pub fn has_references(&self) -> bool {
+        self.data.iter().any(|datum| datum.reference.is_some())
+    }
+
+    /// The job file and the arrays.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let arrays = self.data.iter().flat_map(|datum| {
+            datum.reference.iter().chain(if let Fill::File(array) = &datum.fill { Some(array) } else { None })
+        });
+        self.job.file.iter().chain(arrays.map(|array| &array.path)).cloned()
+    }
+
+    /// It changes with anything but the space that gives a time another meaning.
+    pub fn digest(&self) -> String {
+        let all =
+            format!("{:?}", (&self.job.kernel, &self.data, &self.shape, &self.defaults, self.job.tolerance));
+        blake3::hash(all.as_bytes()).to_hex()[..16].into()
+    }
+}
+
+/// The value of an expression that reads only constants.
+fn fixed(value: &Value, constants: &Constants) -> Result<Value> {
+    let formula = Formula::parse(value, constants, &[])?;
+    formula.value(&Config::default()).ok_or_else(|| Error::input(format!("{formula} comes to no number")))
+}
+
+/// Each parameter's value from the job, or else from an `#ifndef` in the source, or else its first.
+fn defaults(job: &Job, space: &SpaceBuilder, code: &str) -> Result<Vec<Control>> {
+    let parameters = space.parameters();
+    if let Some((name, _)) =
+        job.defaults.iter().find(|(name, _)| parameters.iter().all(|other| other.name != *name))
+    {
+        return Err(Error::input(format!("{name} has a default, and is not a parameter")));
+    }
+    let guard = regex!(r"#\s*(?:ifndef\s+|if\s*!\s*defined[\s(]*)(\w+)[\s)]*#\s*define\s+(\w+)[ \t]+(.*\S)");
+    let (built, mut chosen) = (space.clone().build()?, Vec::new());
+    for Parameter { name, values, .. } in parameters {
+        let given = job.defaults.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.clone());
+        let written = guard.captures_iter(code).find(|found| found[1] == *name && found[2] == *name);
+        let written = written.map(|found| {
+            let text = Value::from_typed(&found[3]);
+            if values.contains(&text) {
+                text
+            } else {
+                fixed(&text, &chosen.iter().cloned().collect()).unwrap_or(text)
+            }
+        });
+        chosen.push((name.clone(), given.or(written).unwrap_or_else(|| values[0].clone())));
+    }
+    let is_within = parameters
+        .iter()
+        .zip(&chosen)
+        .all(|(it, (_, value))| !it.can_be_absent() && it.values.contains(value));
+    let config: Config = chosen.iter().cloned().collect();
+    if let Some(why) = built.point(&config).err().filter(|_| is_within) {
+        return Err(Error::input(format!("the baseline would be {config}, but {why}"))
+            .note(r#"choose another with "defaults""#));
+    }
+    let controls: Vec<Control> =
+        chosen.into_iter().map(|(name, value)| Control::Macro { name, value }).collect();
+    controls
+        .iter()
+        .try_for_each(Control::check)
+        .map_err(|error| error.note(r#"give it another in "defaults""#))?;
+    Ok(controls)
+}
+
+impl Datum {
+    fn new(argument: &Argument, constants: &Constants) -> Result<Self> {
+        let Argument { kind, is_buffer, is_symbol, role, .. } = *argument;
+        let misfit = |value: &Value| Error::input(format!("{value} is not a value of the type {kind}"));
+        let fill = match &argument.contents {
+            Contents::Constant(value) => {
+                let value = fixed(value, constants)?;
+                Fill::Constant(kind.encode(&value).ok_or_else(|| misfit(&value))?)
+            }
+            Contents::Random([low, high]) => {
+                let [low, high] = [fixed(low, constants)?, fixed(high, constants)?];
+                let wide = if kind.fraction_bits() > 0 { DataType::F64 } else { DataType::I64 };
+                let bits = |end: &Value| kind.encode(end).and(wide.encode(end)).ok_or_else(|| misfit(end));
+                if low.as_f64() > high.as_f64() {
+                    return Err(Error::input(format!("its range runs backwards, from {low} to {high}")));
+                }
+                Fill::Random([bits(&low)?, bits(&high)?])
+            }
+            Contents::File(path) => Fill::File(Array::open(path, kind)?),
+        };
+        if !is_buffer && (role != Role::Input || !matches!(fill, Fill::Constant(_))) {
+            return Err(Error::input("it is passed by value, so it can only have a value")
+                .note("a buffer needs a count"));
+        }
+        let reference = argument.reference.as_deref().map(|path| Array::open(path, kind)).transpose()?;
+        let arrays = reference.iter().chain(if let Fill::File(array) = &fill { Some(array) } else { None });
+        let count = match &argument.count {
+            Some(count) => {
+                let count = fixed(count, constants)?;
+                DataType::U64
+                    .whole(&count)
+                    .ok_or_else(|| Error::input(format!("its count is {count}")))?
+                    .cast_unsigned()
+            }
+            None => arrays.clone().next().map_or(1, |array| array.count),
+        };
+        if let Some(other) = arrays.clone().find(|array| array.count != count) {
+            return Err(Error::input(format!(
+                "it has {count} elements, and {} has {}",
+                other.path.display(),
+                other.count
+            )));
+        }
+        if !(1..=MOST_BYTES / kind.size()).contains(&count) {
+            return Err(Error::input(format!("it cannot have {count} elements")));
+        }
+        Ok(Self { name: argument.name.clone(), kind, count, is_buffer, is_symbol, fill, role, reference })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.count * self.kind.size()
+    }
+}

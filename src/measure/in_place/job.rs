@@ -1,0 +1,222 @@
+//! Setting up a kernel that has no program, in a server of our own, from what its job declares.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use tempfile::TempDir;
+
+use super::channel::Channel;
+use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side};
+use super::{Code, Target, Trouble};
+use crate::cancel::CancelToken;
+use crate::controls::ptx::Entry;
+use crate::error::Error;
+use crate::files;
+use crate::job::{Array, Datum, Fill, Plan, Role};
+use crate::process::embedded;
+use crate::text::{count, list};
+use crate::toolchain::{Builder, DeviceModule};
+
+/// What starts servers for one job.
+pub(crate) struct Launcher {
+    pub(super) plan: Arc<Plan>,
+    pub(super) target: Target,
+    _folder: TempDir,
+    /// One that was started early, since the driver takes longer over that than anything else does.
+    pub(super) waiting: Option<Channel>,
+}
+
+impl Launcher {
+    /// Starts a server, and meanwhile builds the kernels that it needs.
+    pub fn start(
+        plan: &Arc<Plan>,
+        builder: &Builder,
+        timeout: Duration,
+        cancel: &CancelToken,
+    ) -> Result<Self, Trouble> {
+        let folder = builder.scratch_folder()?;
+        let (executable, helpers) = (embedded!("warptune-launcher")?, folder.path().join("helpers.cubin"));
+        let target = Target { executable, helpers, arguments: Vec::new(), timeout, cancel: cancel.clone() };
+        let waiting = Some(Channel::start(&target, Stdio::null())?);
+        let source: PathBuf = folder.path().join("helpers.cu");
+        files::write(&source, super::probe::HELPERS)?;
+        builder.compile_own_kernels(&source, &target.helpers, cancel)?.map_err(|invalid| {
+            Error::failed("the kernels that compare outputs do not build").note(invalid.parts().1)
+        })?;
+        Ok(Self { plan: Arc::clone(plan), target, _folder: folder, waiting })
+    }
+
+    /// Loads the baseline, fills its arguments, and learns what it leaves in its outputs.
+    pub(super) fn set_up(
+        &self,
+        mut channel: Channel,
+        own: Code<'_>,
+        module: &DeviceModule,
+        entry: &Entry,
+    ) -> Result<Memory, Trouble> {
+        let plan = &self.plan;
+        check_arguments(plan, entry)?;
+        channel.queue(format!("start from {}", self.target.helpers.display()));
+        channel.load(Side::Own, own)?;
+        let (mut addresses, mut variables) = (Vec::new(), Vec::new());
+        for (seed, datum) in plan.data.iter().enumerate() {
+            let address = match (&datum.fill, datum.is_symbol, datum.is_buffer) {
+                (_, true, _) => {
+                    let variable = module.variable(&datum.name)?;
+                    variables.push(variable.clone());
+                    match channel.ask(format!("variable 0 {}", variable.name))?[..] {
+                        [address, size] if size >= datum.bytes() => address,
+                        _ => {
+                            return Err(Error::input(format!(
+                                "the variable {} has no room for {} bytes",
+                                datum.name,
+                                datum.bytes()
+                            ))
+                            .into());
+                        }
+                    }
+                }
+                (Fill::Constant(bits), _, false) => {
+                    channel.queue(format!("pass {bits}"));
+                    continue;
+                }
+                _ => {
+                    let reply =
+                        channel.ask(format!("allocate {}", datum.bytes().next_multiple_of(ALIGNMENT)))?;
+                    let address = *reply.first().ok_or_else(|| {
+                        Error::input(format!(
+                            "the GPU has no room for the {} of {}",
+                            ByteSize(datum.bytes()),
+                            datum.name
+                        ))
+                    })?;
+                    channel.queue(format!("buffer {address} {}", datum.bytes().next_multiple_of(ALIGNMENT)));
+                    channel.queue(format!("clear {address} {}", datum.bytes().next_multiple_of(ALIGNMENT)));
+                    channel.queue(format!("pass {address}"));
+                    address
+                }
+            };
+            let (count, width) = (datum.count, datum.kind.size());
+            channel.queue(match &datum.fill {
+                Fill::Constant(bits) => {
+                    format!("helper {address} {count} {width} 0 {bits} {bits} 0 fill_evenly")
+                }
+                Fill::Random([low, high]) => {
+                    format!(
+                        "helper {address} {count} {width} {} {low} {high} {seed} fill_evenly",
+                        datum.kind.fraction_bits()
+                    )
+                }
+                Fill::File(array) => upload(address, datum, array),
+            });
+            addresses.push((address, datum));
+        }
+
+        // A variable that the job does not name stays each candidate's own, since its size may be tuned.
+        let mut memory = Memory::copy(channel, &DeviceModule { variables, ..module.clone() }, entry)?;
+        for (address, datum) in addresses {
+            if let Some(block) = memory.blocks.iter_mut().find(|block| block.range().start == address) {
+                block.declared = Some((datum.name.clone(), datum.kind, datum.role));
+            } else if datum.role != Role::Input {
+                return Err(Error::input(format!(
+                    "{} is a __constant__, which a kernel cannot write",
+                    datum.name
+                ))
+                .into());
+            }
+        }
+        memory.learn_declared_outputs()?;
+        Ok(memory)
+    }
+
+    /// Checks that a kernel that wrote nothing would fail, and puts each reference in the place of the baseline's answer.
+    pub(super) fn settle(&self, memory: &mut Memory) -> Result<(), Trouble> {
+        for datum in self.plan.data.iter().filter(|datum| datum.role == Role::Output) {
+            let is_its = |block: usize| {
+                memory.blocks[block].declared.as_ref().is_some_and(|(name, ..)| *name == datum.name)
+            };
+            let Some(span) = memory.spans.iter().find(|span| is_its(span.block)).cloned() else { continue };
+            let is_changed =
+                memory.compare(&[(span.before, span.expected(), span.size(), Rule::Exact)])?[0].is_some();
+            if !is_changed && span.output.is_some_and(|output| output.poisoned.is_none()) {
+                let error = Error::input(format!(
+                    "the baseline leaves the output {} as it was, so nothing can be checked by it",
+                    datum.name
+                ));
+                return Err(error.note("see that the sizes and the order of the arguments are right, and the inputs not all zeros").into());
+            }
+            if let Some(reference) = &datum.reference {
+                memory.channel.queue(upload(span.expected(), datum, reference));
+            }
+        }
+        memory.launch(Side::Own, Restore::Everything);
+        match memory.check(Side::Own, false) {
+            Err(Trouble::Failed(crate::search::Invalid::WrongResult(how))) if self.plan.has_references() => {
+                let error = Error::input("the baseline does not give the reference").note(how);
+                Err(error.note(r#"if rounding explains that, allow for it with "rtol" and "atol""#).into())
+            }
+            checked => checked,
+        }
+    }
+}
+
+fn upload(address: u64, datum: &Datum, array: &Array) -> String {
+    format!("upload {address} {} {} from {}", array.offset, datum.bytes(), array.path.display())
+}
+
+/// A kernel reads as many arguments as it has, whatever it is given.
+fn check_arguments(plan: &Plan, entry: &Entry) -> Result<(), Error> {
+    let (given, kernel): (Vec<&Datum>, _) =
+        (plan.data.iter().filter(|datum| !datum.is_symbol).collect(), &plan.job.kernel);
+    if given.len() != entry.argument_sizes.len() {
+        let takes = count(entry.argument_sizes.len(), "argument");
+        return Err(Error::input(format!(
+            "the kernel {kernel} takes {takes}, and the job gives {}",
+            given.len()
+        ))
+        .note(list(given.iter().map(|datum| &datum.name))));
+    }
+    for ((datum, &size), &is_float) in given.iter().zip(&entry.argument_sizes).zip(&entry.float_arguments) {
+        let (ours, what) = match datum.is_buffer {
+            true => (8, "a pointer".into()),
+            false => (datum.kind.size(), format!("of the type {}", datum.kind)),
+        };
+        let is_misread = is_float && (datum.is_buffer || datum.kind.fraction_bits() == 0);
+        if ours != size as u64 || is_misread {
+            let takes = format!("{}{}", if is_float { "a float of " } else { "" }, count(size, "byte"));
+            return Err(Error::input(format!(
+                "the argument {} is {what}, where the kernel {kernel} takes {takes}",
+                datum.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl Memory {
+    /// Keeps what the baseline leaves in each buffer that it may write, and checks that it writes no other.
+    fn learn_declared_outputs(&mut self) -> Result<(), Trouble> {
+        self.launch(Side::Own, Restore::Everything);
+        self.channel.ask("times")?;
+        for index in 0..self.spans.len() {
+            let span = self.spans[index].clone();
+            let rule = match self.blocks[span.block].declared {
+                Some((_, _, Role::Output)) => Rule::Exact,
+                Some((_, _, Role::Scratch)) => Rule::Scratch,
+                _ => continue,
+            };
+            let expected = self.allocate(span.size())?;
+            self.channel.queue(format!("copy {expected} {} {}", self.live(&span, Side::Own), span.size()));
+            self.spans[index].output = Some(Output { expected, poisoned: None, rule });
+        }
+        let Some((index, _)) = self.differences(Side::Own, true)?.into_iter().next() else { return Ok(()) };
+        let error = Error::input(format!(
+            "the baseline writes to {}, which is an input",
+            self.blocks[self.spans[index].block].describe()
+        ));
+        Err(error.note(r#"mark it as an "output" to have it compared, or as "scratch""#).into())
+    }
+}

@@ -1,0 +1,85 @@
+// The calls of the CUDA driver that the server makes. It is found at run time, so no part of CUDA is needed to build.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cstddef>
+#include <string>
+
+namespace warptune_probe {
+
+using u64 = unsigned long long;
+// A context, a module, a function, a stream or an event.
+using Handle = void*;
+
+// Laid out as CUlaunchConfig.
+struct Config {
+    unsigned grid[3], block[3], shared;
+    Handle stream;
+    void* attributes;
+    unsigned attribute_count;
+};
+
+enum Code { kInvalidValue = 1, kNoFile = 301, kNotFound = 500 };
+enum Attribute { kMostDynamicShared = 8, kRangeStart = 11, kRangeSize = 12, kL2Size = 38 };
+
+// These only give the types. None is linked.
+namespace api {
+int cuInit(unsigned);
+int cuGetErrorString(int, const char**);
+int cuDeviceGet(int*, int);
+int cuDeviceGetAttribute(int*, int, int);
+int cuDevicePrimaryCtxRetain(Handle*, int);
+int cuCtxGetCurrent(Handle*);
+int cuCtxSetCurrent(Handle);
+int cuCtxSynchronize();
+int cuStreamSynchronize(Handle);
+int cuEventCreate(Handle*, unsigned);
+int cuEventRecord(Handle, Handle);
+int cuEventElapsedTime(float*, Handle, Handle);
+int cuMemAlloc_v2(u64*, size_t);
+int cuMemFree_v2(u64);
+int cuMemcpyAsync(u64, u64, size_t, Handle);
+int cuMemcpyDtoHAsync_v2(void*, u64, size_t, Handle);
+int cuMemcpyHtoD_v2(u64, const void*, size_t);
+int cuMemsetD8Async(u64, unsigned char, size_t, Handle);
+int cuPointerGetAttribute(void*, int, u64);
+int cuModuleLoad(Handle*, const char*);
+int cuModuleUnload(Handle);
+int cuModuleGetFunction(Handle*, Handle, const char*);
+int cuModuleGetGlobal_v2(u64*, size_t*, Handle, const char*);
+int cuFuncGetModule(Handle*, Handle);
+int cuFuncGetAttribute(int*, int, Handle);
+int cuFuncSetAttribute(Handle, int, int);
+int cuFuncSetCacheConfig(Handle, int);
+int cuLaunchKernelEx(const Config*, Handle, void**, void**);
+}  // namespace api
+
+struct Failure {
+    const char* call;
+    int code;
+};
+
+inline void* driver(const char* name) {
+    void* function = dlsym(dlopen("libcuda.so.1", RTLD_NOW), name);
+    if (!function) throw Failure{name, kNotFound};
+    return function;
+}
+
+inline void check(const char* call, int code) {
+    if (code != 0) throw Failure{call, code};
+}
+
+#define ATTEMPT(f, ...) [&] { static auto call = reinterpret_cast<decltype(&api::f)>(driver(#f)); return call(__VA_ARGS__); }()
+#define DRIVER(f, ...) check(#f, ATTEMPT(f, __VA_ARGS__))
+
+// The runtime numbers its errors as the driver does.
+inline std::string describe(int code) {
+    const char* text = nullptr;
+    ATTEMPT(cuGetErrorString, code, &text);
+    return text ? text : "CUDA error " + std::to_string(code);
+}
+
+inline std::string describe(Failure failure) { return std::string(failure.call) + ": " + describe(failure.code); }
+
+}  // namespace warptune_probe

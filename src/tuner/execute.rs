@@ -1,0 +1,187 @@
+//! `tune run`: building a program through the cache, and running it as its user would.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use super::session::Session;
+use super::{Event, Observer, Tuner};
+use crate::controls::Tool;
+use crate::error::{Error, ErrorKind, Result};
+use crate::files;
+use crate::gpu::{Survey, VISIBLE_DEVICES};
+use crate::measure::Goal;
+use crate::process::{Attached, End};
+use crate::target::{Arch, GpuName};
+use crate::toolchain::{Arguments, Product, Project, Sources};
+
+/// How often a watch looks at the files.
+const LOOK_EVERY: Duration = Duration::from_millis(150);
+
+pub(crate) struct Execution {
+    /// Its output is where the program is kept, if it is.
+    pub settings: Tuner,
+    pub gpu: Option<GpuName>,
+    pub compile_only: bool,
+}
+
+/// The GPUs that the program is shown.
+pub(crate) struct Placement {
+    arch: Option<Arch>,
+    visible: Option<String>,
+}
+
+/// The program's file goes when this does.
+struct Built {
+    program: PathBuf,
+    _folder: Option<tempfile::TempDir>,
+}
+
+impl Execution {
+    /// Checks the sources. The inner error says that this machine has no GPU for the program.
+    pub fn place(&self) -> Result<Result<Placement>> {
+        if Project::check_sources(&self.settings.sources)?[0].ends_with(".ptx") {
+            return Err(Error::input("a .ptx file is not a program, so it cannot be run"));
+        }
+        let arch = self.settings.arch.or(self.gpu.as_ref().map(|gpu| gpu.arch));
+        if self.compile_only {
+            return Ok(Ok(Placement { arch, visible: None }));
+        }
+        let survey = Survey::of_this_machine();
+        Ok(match (GpuName::asked_for(self.gpu.as_ref(), self.settings.arch)?, &survey.gpu) {
+            (Some(wanted), _) => survey
+                .matching(&wanted)
+                .map(|places| Placement { arch, visible: survey.showing_only(&places) }),
+            (None, Ok(_)) => Ok(Placement { arch, visible: None }),
+            (None, Err(why)) => Err(Error::input(format!("this machine has no GPU: {why}"))),
+        })
+    }
+
+    /// Gives how the program ended, if it was run.
+    pub fn once(&self, placement: &Placement, observe: Observer<'_>) -> Result<Option<End>> {
+        let built = self.build(placement, observe)?;
+        let Some(mut program) = self.start(&built, placement)? else { return Ok(None) };
+        loop {
+            // Ctrl-C reaches the program too, which gets this long to end in its own way.
+            let is_cancelled = self.settings.cancel.is_cancelled();
+            match program.wait(if is_cancelled { Duration::from_secs(1) } else { LOOK_EVERY }) {
+                None if is_cancelled => return Err(Error::interrupted()),
+                None => {}
+                end => return Ok(end),
+            }
+        }
+    }
+
+    /// Builds and runs again whenever a file changes, until it is cancelled.
+    pub fn watch(&self, placement: &Placement, observe: Observer<'_>) -> Error {
+        const WAITING: &str = "waiting for a change";
+        let note = |text: String| observe(Event::Note(&text));
+        loop {
+            let seen = self.look();
+            let started =
+                self.build(placement, observe).and_then(|built| Ok((self.start(&built, placement)?, built)));
+            let (mut program, _built) = match started {
+                Ok((program, built)) => (program, Some(built)),
+                Err(error) if error.kind() == ErrorKind::Interrupted => return error,
+                Err(error) => {
+                    note(format!("error: {error}"));
+                    (None, None)
+                }
+            };
+            if program.is_none() {
+                note(format!("Now {WAITING}"));
+            }
+            // An editor may save in steps, so a change has to hold for one more look.
+            let mut last = seen.clone();
+            loop {
+                match program.as_mut().map(|program| program.wait(LOOK_EVERY)) {
+                    Some(Some(end)) => {
+                        note(format!("It {end}; {WAITING}"));
+                        program = None;
+                    }
+                    Some(None) => {}
+                    None => std::thread::sleep(LOOK_EVERY),
+                }
+                if let Err(error) = self.settings.cancel.check() {
+                    return error;
+                }
+                let now = self.look();
+                if std::mem::replace(&mut last, now) == last && last != seen {
+                    break;
+                }
+            }
+            drop(program);
+        }
+    }
+
+    /// What each source with its headers, and the blob, now hold.
+    fn look(&self) -> Vec<Option<blake3::Hash>> {
+        let mut options = Arguments::parse(
+            Tool::Nvcc,
+            self.settings.includes.iter().map(|folder| format!("-I{}", folder.display())),
+        );
+        options.extend(&self.settings.nvcc_options);
+        let mut options = options.expanded();
+        let blobs = options.take_controls_files().into_iter().flatten();
+        let blobs = blobs.map(|blob| files::read(blob.as_ref()).ok().map(|bytes| blake3::hash(&bytes)));
+        let sources = self
+            .settings
+            .sources
+            .iter()
+            .map(|source| Sources::read(source, &options).ok().map(|all| all.hash()));
+        sources.chain(blobs).collect()
+    }
+
+    fn build(&self, placement: &Placement, observe: Observer<'_>) -> Result<Built> {
+        let settings = Tuner { arch: placement.arch, goals: vec![Goal::Spills], ..self.settings.clone() };
+        settings.output.as_deref().map_or(Ok(()), check_replaceable)?;
+        let session = Session::open(&settings, observe)?;
+        let build = match &session.blob {
+            Some(blob) => session.rebuild(blob, &session.user_files()?, Product::Program)?,
+            None => session.builder.build(&[], Product::Program, &settings.cancel)?.map_err(|invalid| {
+                let error = Error::input(format!("the program {}", invalid.parts().0)).note(invalid.parts().1);
+                match invalid.parts().1.contains("undefined reference to `main'") {
+                    true => error.note("a kernel with no main can be tuned with a job file, or loaded with the library's Jit"),
+                    false => error,
+                }
+            })?,
+        };
+        Some(build.warnings()).filter(|text| !text.is_empty()).inspect(|text| session.note(text));
+
+        let (program, _folder) = match &settings.output {
+            Some(path) => (Path::new(".").join(path), None),
+            None => {
+                let folder = crate::toolchain::scratch_folder()?;
+                (folder.path().join(session.subject.stem()?), Some(folder))
+            }
+        };
+        let runnable = Permissions::from_mode(0o777);
+        files::replace(&program, &files::read_up_to(&build.executable(), u64::MAX - 1)?, runnable)?;
+        settings.output.as_ref().inspect(|path| session.note(format!("The program is {}", path.display())));
+        Ok(Built { program, _folder })
+    }
+
+    fn start(&self, built: &Built, placement: &Placement) -> Result<Option<Attached>> {
+        let mut command = Command::new(&built.program);
+        command
+            .args(self.settings.first_workload())
+            .envs(placement.visible.iter().map(|value| (VISIBLE_DEVICES, value)));
+        (!self.compile_only).then(|| Attached::start(&mut command)).transpose()
+    }
+}
+
+/// Only an earlier program may be replaced, so that a slip such as `-o kernel.cu` loses nothing.
+fn check_replaceable(path: &Path) -> Result<()> {
+    let mut start = [0; 4];
+    let is_program = || {
+        fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start)).is_ok()
+            && start == *b"\x7fELF"
+    };
+    if path.exists() && !{ is_program }() {
+        return Err(Error::input(format!("{} is there already, and is not a program", path.display()))
+            .note("name another file with -o"));
+    }
+    Ok(())
+}

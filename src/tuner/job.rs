@@ -1,0 +1,278 @@
+//! Tuning a kernel that has no `main`: opening its job, and timing builds in a server.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+
+use super::session::Session;
+use super::stopwatch::{DEFAULT_RUNS, Stopwatch};
+use super::subject::Setup;
+use super::{Event, InPlaceSummary, TimingMode, Tuner};
+use crate::cancel::CancelToken;
+use crate::controls::ptx::{find_kernel, kernel_name};
+use crate::controls::{Control, Tool};
+use crate::error::{Error, Result};
+use crate::job::{Job, Plan, Role};
+use crate::measure::Goal;
+use crate::measure::in_place::{Assurance, Code, Conditions, Effort, Launcher, Post, Tolerance, Trouble};
+use crate::search::Invalid;
+use crate::target::Arch;
+use crate::text::{list, significant};
+use crate::toolchain::{Arguments, Assembler, Build, Builder, Fingerprint, Project, Sources, Toolkit};
+use crate::turns::lock;
+
+/// A job, as the subject of a run.
+pub(super) struct Kernel {
+    pub plan: Arc<Plan>,
+    /// The source and its headers.
+    pub sources: Vec<PathBuf>,
+    /// The compiler's options that did not come from the job.
+    pub options: Vec<String>,
+}
+
+impl Tuner {
+    /// The job that was given, or that is in the one source.
+    pub(super) fn read_job(&self) -> Result<Option<Job>> {
+        let is_job =
+            |path: &PathBuf| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
+        match &self.sources[..] {
+            _ if self.job.is_some() => Ok(self.job.clone()),
+            [file] if is_job(file) => Job::from_file(file).map(Some),
+            several if several.iter().any(is_job) => {
+                Err(Error::input("a job file is tuned alone, and names its own source")
+                    .note("give a space file with --space"))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn check_for_job(&self) -> Result<()> {
+        let for_programs = [
+            ("--exec-args", !self.workloads.is_empty()),
+            ("--time-regex", self.time_regex.is_some()),
+            ("--pass-regex", self.pass_regex.is_some()),
+            ("--sum-times", self.sums_times),
+            ("--compare-file", !self.compared_files.is_empty()),
+            ("--kernel", !self.kernels.is_empty()),
+            ("--timing whole", self.timing == TimingMode::Whole),
+        ];
+        let given = list(for_programs.iter().filter(|(_, is_given)| *is_given).map(|(option, _)| option));
+        if given.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::input(format!("a job has no program to run, so it cannot take {given}")))
+        }
+    }
+}
+
+impl Setup<'_> {
+    pub fn job(
+        &self,
+        job: Job,
+        toolkit: Toolkit,
+        options: Arguments,
+        arch: Arch,
+    ) -> Result<(Kernel, Builder)> {
+        let (settings, gpu) = (self.settings, self.survey.gpu.as_ref());
+        settings.check_for_job()?;
+        if let (Goal::Time, Err(why)) = (self.goal, gpu) {
+            return Err(Error::input(format!("a job can be timed only on a GPU, and there is none: {why}")));
+        }
+        let given = Project::of_kernels(&job.source, &settings.includes, &settings.defines, options, arch)?
+            .options()
+            .words();
+        let all = Arguments::parse(Tool::Nvcc, job.options.iter().chain(&given));
+        let project = Project::of_kernels(&job.source, &job.includes, &[], all, arch)?;
+        let sources = Sources::read(&job.source, &project.arguments().expanded())?;
+        let texts: Vec<_> = sources
+            .contents()
+            .map(|(path, bytes)| (path, String::from_utf8_lossy(bytes).replace('\r', "")))
+            .collect();
+        // With no GPU nothing is launched, so any count will do.
+        let multiprocessors = gpu.map_or(128, |gpu| gpu.multiprocessors);
+        let plan = Plan::new(job, &texts, sources.is_complete, settings.macros.clone(), multiprocessors)?;
+        if self.goal == Goal::Time
+            && settings.check
+            && plan.data.iter().all(|datum| datum.role != Role::Output)
+        {
+            return Err(Error::input("the job has no output, so a wrong candidate could win")
+                .note(r#"mark an argument with "output": true, or go without a check with --no-check"#));
+        }
+
+        let kernel = Kernel {
+            sources: sources.paths().map(crate::files::from_here).collect(),
+            plan: Arc::new(plan),
+            options: given,
+        };
+        let (plan, cancel) = (&kernel.plan, &settings.cancel);
+        let mut builder =
+            Builder::new(toolkit, project.units()?, Some(project.link_options()), settings.compile_timeout)?;
+        let instances = Vec::from_iter(plan.job.kernel.contains('<').then(|| plan.job.kernel.clone()));
+        let refusal = builder.for_kernels(sources, &instances, &plan.for_compiler(&plan.defaults), cancel)?;
+        (self.observe)(Event::Note(&match (builder.nvrtc(), refusal) {
+            (Some(library), _) => format!("Compiling with NVRTC, from {}", library.display()),
+            (None, Ok(())) => "Compiling with nvcc, which is slower: this toolkit has no NVRTC".into(),
+            (None, Err(why)) => format!("Compiling with nvcc, which is slower, since NVRTC says: {why}"),
+        }));
+        Ok((kernel, builder))
+    }
+}
+
+impl Kernel {
+    /// Fails if the source defines a parameter for itself, as the compiler's warnings show.
+    pub fn check_obeyed(&self, build: &Build) -> Result<()> {
+        let warnings = build.warnings();
+        let is_overridden = |name: &&String| {
+            let quoted = format!("\"{name}\"");
+            warnings.lines().any(|line| line.contains(&quoted) && line.contains("redefin"))
+        };
+        let names = self.plan.space.parameters().iter().map(|parameter| &parameter.name);
+        names.clone().find(is_overridden).map_or(Ok(()), |name| {
+            Err(Error::input(format!("the source sets {name} itself, so it cannot be tuned"))
+                .note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")))
+        })
+    }
+
+    pub fn is_named(&self, mangled: &str) -> bool {
+        find_kernel([mangled], &self.plan.job.kernel).is_ok()
+    }
+}
+
+/// Scores a build by the time of one launch of the job's kernel.
+pub(super) struct OnServer<'a> {
+    session: &'a Session<'a>,
+    kernel: &'a Kernel,
+    assembler: Assembler<'a>,
+    base: Arc<Build>,
+    post: Mutex<Post>,
+    assurance: Assurance,
+}
+
+impl<'a> OnServer<'a> {
+    /// Starts a server, and checks and times the baseline in it.
+    pub fn open(session: &'a Session<'a>, kernel: &'a Kernel) -> Result<Self> {
+        let (settings, plan, cancel) = (session.settings, &kernel.plan, &session.settings.cancel);
+        let assembler = Assembler::new(&session.builder, vec![0]);
+        let (launcher, base) = rayon::join(
+            || Launcher::start(plan, &session.builder, settings.run_timeout, cancel),
+            || build(session, kernel, &assembler, &plan.defaults, 0, cancel),
+        );
+        let base = Arc::new(base?.map_err(|invalid| session.baseline_error(&invalid))?);
+        let stated = plan.job.tolerance.map(|[rtol, atol]| Tolerance { rtol, atol });
+        let conditions =
+            Conditions { tolerance: settings.conditions.tolerance.or(stated), ..settings.conditions };
+        let open = || {
+            let Code { mangled, shape, .. } = code(kernel, &base)?.map_err(Trouble::Failed)?;
+            let mut post =
+                Post::of_job(launcher?, shape.unwrap_or_default(), mangled, &base.modules()?[0], conditions)?;
+            Ok((session.on_gpu(0, cancel, || Ok(post.open()))??, post))
+        };
+        let (assurance, post) = open().map_err(|trouble| match trouble {
+            Trouble::Error(error) => error,
+            trouble => Error::input(format!("the baseline, with {}, does not run", list(&plan.defaults)))
+                .note(trouble.to_string())
+                .note(r#"see that the job's sizes are the kernel's, or choose another baseline with "defaults""#),
+        })?;
+
+        let watch = Self { session, kernel, assembler, base, post: Mutex::new(post), assurance };
+        let ms = session.on_gpu(0, cancel, || watch.time_base())?;
+        session.note(format!("Baseline: {} ms a launch, with {}", significant(ms), list(&plan.defaults)));
+        match (assurance.has_gaps, assurance.tolerance.filter(|_| conditions.tolerance.is_none())) {
+            (true, _) => session.warn("an output differs from launch to launch by more than a tolerance covers, so it is unverified"),
+            (_, Some(tolerance)) => session.warn(format!("an output can differ from launch to launch, so its floats are compared within {tolerance}")),
+            _ => {}
+        }
+        Ok(watch)
+    }
+
+    /// Ends the server, and says how far it vouches for what passed there.
+    pub fn close(self) -> InPlaceSummary {
+        let Assurance { is_blind, has_gaps, tolerance, .. } = self.assurance;
+        let unverified =
+            Vec::from_iter((is_blind || has_gaps).then(|| kernel_name(&self.kernel.plan.job.kernel)));
+        let against = if self.kernel.plan.has_references() { "the reference" } else { "the baseline's" };
+        InPlaceSummary { unverified: Some(unverified), tolerance, against, ..InPlaceSummary::new(Vec::new()) }
+    }
+
+    pub fn is_verified(&self) -> bool {
+        !self.assurance.is_blind && !self.assurance.has_gaps
+    }
+
+    fn measure(&self, build: &Build, effort: Effort) -> Result<Result<f64, Invalid>> {
+        let code = match code(self.kernel, build)? {
+            Ok(code) => code,
+            Err(invalid) => return Ok(Err(invalid)),
+        };
+        match lock(&self.post).measure_code(code, effort) {
+            Ok(ms) => Ok(Ok(ms)),
+            Err(Trouble::Failed(invalid)) => Ok(Err(invalid)),
+            Err(Trouble::Refused(why)) => Ok(Err(Invalid::Crash(format!("the driver refused it: {why}")))),
+            Err(Trouble::Unfit(why)) => Err(Error::failed(why)),
+            Err(Trouble::Error(error)) => Err(error),
+        }
+    }
+}
+
+fn code<'b>(kernel: &Kernel, build: &'b Build) -> Result<Result<Code<'b>, Invalid>> {
+    let Some(module) = build.modules()?.first() else {
+        return Ok(Err(Invalid::Build("it made no cubin".into())));
+    };
+    let mangled = find_kernel(module.kernels.keys().map(String::as_str), &kernel.plan.job.kernel);
+    Ok(mangled.map_err(|error| Invalid::Build(error.to_string())).and_then(|mangled| {
+        let shape = kernel.plan.shape(&build.controls).map_err(Invalid::NoScore)?;
+        Ok(Code { cubin: &module.cubin, mangled, shape: Some(shape) })
+    }))
+}
+
+/// The fingerprint is of the code and the launch together.
+fn build(
+    session: &Session<'_>,
+    kernel: &Kernel,
+    assembler: &Assembler<'_>,
+    controls: &[Control],
+    ticket: usize,
+    cancel: &CancelToken,
+) -> Result<Result<Build, Invalid>> {
+    let shape = match kernel.plan.shape(controls) {
+        Ok(shape) => Fingerprint::of(format!("{shape:?}").as_bytes()),
+        Err(why) => return Ok(Err(Invalid::NoScore(why))),
+    };
+    let built = assembler.build(&kernel.plan.for_compiler(controls), || session.compiler(ticket), cancel)?;
+    Ok(built.map(|mut build| {
+        (build.controls, build.fingerprint) =
+            (controls.into(), Fingerprint::of_all([build.device_code, shape]));
+        build
+    }))
+}
+
+impl Stopwatch for OnServer<'_> {
+    fn base(&self) -> &Arc<Build> {
+        &self.base
+    }
+
+    fn build(
+        &self,
+        controls: &[Control],
+        ticket: usize,
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        build(self.session, self.kernel, &self.assembler, controls, ticket, cancel)
+    }
+
+    fn time(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+        cancel.check().and_then(|()| self.measure(build, Effort::Thorough))
+    }
+
+    fn time_base(&self) -> Result<f64> {
+        self.time(&self.base, &self.session.settings.cancel)?
+            .map_err(|invalid| super::baseline::failed_again(&invalid))
+    }
+
+    fn glance(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+        cancel.check().and_then(|()| self.measure(build, Effort::Quick))
+    }
+
+    /// A new best always gets more than a glance, since that compares only the outputs.
+    fn most_runs(&self) -> usize {
+        self.session.settings.runs.unwrap_or(DEFAULT_RUNS).max(2)
+    }
+}
