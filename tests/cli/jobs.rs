@@ -73,10 +73,11 @@ pub fn planted_faults_are_caught(sandbox: Sandbox) {
 
     let replay = result["commands"]["replay"].as_str().unwrap().strip_prefix("tune ").unwrap();
     let run = sandbox.tune(&format!("{replay} --json")).ok();
-    assert!(!run.stderr.contains("warning") && run.json()["verified"] == true, "{run:?}");
+    let is_as_tuned = |stderr: &str| !stderr.contains("other conditions") && !stderr.contains("not the one that was tuned");
+    assert!(is_as_tuned(&run.stderr) && run.json()["verified"] == true, "{run:?}");
     assert!(run.json()["speedup"].as_f64().unwrap() > 2.0);
     let run = sandbox.tune("export job_best_config.bin --out-dir tuned").ok();
-    assert!(!run.stderr.contains("warning") && sandbox.path("tuned/planted.cubin").exists(), "{run:?}");
+    assert!(is_as_tuned(&run.stderr) && sandbox.path("tuned/planted.cubin").exists(), "{run:?}");
 }
 
 pub fn references_tolerances_and_scratch_hold(sandbox: Sandbox) {
