@@ -47,6 +47,18 @@ pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
     Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
 }
 
+/// Of a file of any size.
+pub(crate) fn hash(path: &Path) -> Result<blake3::Hash> {
+    let hash = File::open(path).and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
+    hash.map_err(|cause| Error::unreadable(path, &cause))
+}
+
+/// Each place on `PATH` where a command of this name could be.
+pub(crate) fn on_path(name: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let folders = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&folders).map(|folder| folder.join(name)).collect::<Vec<_>>().into_iter()
+}
+
 /// Text that changes when a tool is replaced, and takes no reading of it.
 pub(crate) fn stamp(tool: &Path) -> String {
     format!("{tool:?} {:?}", tool.metadata().ok().map(|about| (about.len(), about.modified().ok())))

@@ -49,6 +49,8 @@ mod space;
 
 mod search;
 
+mod remote;
+
 mod command;
 
 mod controls;
@@ -78,6 +80,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use jit::{Jit, Module};
 pub use job::{Argument, DataType, Job};
 pub use measure::Goal;
+pub use remote::Remote;
 pub use search::{
     Candidate, Direction, Evaluation, INVALID_SCORE, Invalid, Objective, Search, SearchResult, StopReason,
     Strategy, Study, Trial,

@@ -10,7 +10,7 @@ use crate::target::{Arch, ToolkitVersion};
 use crate::toolchain::ignores_missing_sites;
 use crate::tuner::{Fetch, Tuner};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Building")]
 pub(super) struct CompilerOptions {
     /// The architecture, such as sm_90 or 100a [default: the GPU's, else sm_100]

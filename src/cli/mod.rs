@@ -6,11 +6,14 @@ mod export;
 mod progress;
 mod report;
 mod run;
+mod run_elsewhere;
 mod search;
 mod show;
 mod timing;
 mod tune;
 mod values;
+mod worker;
+mod workers;
 mod wrap;
 
 use std::env;
@@ -62,6 +65,8 @@ enum Command {
     Report(report::Options),
     /// Check the compiler, the driver, the GPU and the cache
     Doctor(doctor::Options),
+    /// Work for another tune, over standard input and output. --remote starts these
+    Worker(worker::Options),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell that will read it
@@ -90,6 +95,7 @@ fn run() -> Result<ExitCode> {
     match cli.command {
         None => tune::run(cli.tune),
         Some(Command::Run(options)) => run::run(*options),
+        Some(Command::Worker(options)) => worker::run(&options),
         Some(Command::Show(options)) => show::run(&options),
         Some(Command::Search(options)) => search::run(*options),
         Some(Command::Report(options)) => report::run(&options),
@@ -109,10 +115,22 @@ fn command_line() -> String {
     crate::text::shell_line(["tune".into()].into_iter().chain(env::args_os().skip(1)))
 }
 
+/// Becomes this command again, with `more` arguments and only these GPUs in sight: the driver reads their list once.
+fn start_again(visible: &str, more: &[&str]) -> Error {
+    let mut again = std::process::Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
+    crate::process::replace_with(
+        again.args(env::args_os().skip(1)).args(more).env(crate::gpu::VISIBLE_DEVICES, visible),
+    )
+}
+
 /// A token that Ctrl-C, SIGTERM and a closed terminal cancel.
 fn cancel_on_signals() -> Result<CancelToken> {
+    cancel_on(&[SIGINT, SIGTERM, SIGHUP])
+}
+
+fn cancel_on(signals: &[i32]) -> Result<CancelToken> {
     let cancel = CancelToken::new();
-    for signal in [SIGINT, SIGTERM, SIGHUP] {
+    for &signal in signals {
         // Under nohup the run must outlive its terminal.
         if signal != SIGHUP || !is_ignored(signal) {
             signal_hook::flag::register(signal, cancel.flag())

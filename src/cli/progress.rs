@@ -8,6 +8,7 @@ use std::time::Duration;
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
 use crate::measure::Goal;
+use crate::remote::Say;
 use crate::report::findings::scores;
 use crate::search::{DEFAULT_POOL_SIZE, SearchResult, Trial};
 use crate::text::{count, significant};
@@ -16,6 +17,11 @@ use crate::turns::lock;
 
 /// How often a search that is bounded by time prints a plain line.
 const LINE_EVERY: Duration = Duration::from_secs(5);
+
+/// A line for a command that has no bar.
+pub(super) fn say(is_warning: bool, text: &str) {
+    let _ = writeln!(io::stderr(), "{}{text}", if is_warning { "warning: " } else { "" });
+}
 
 pub(super) struct Progress {
     pool_size: usize,
@@ -116,6 +122,12 @@ impl SearchProgress {
             bar.set_style(ProgressStyle::default_spinner());
         }
         Self { bar, is_counted: candidates.is_some(), next_line: LINE_EVERY.into(), has_failed: false.into() }
+    }
+
+    /// What prints a line above the bar, from any thread.
+    pub fn sayer(&self) -> Say {
+        let bar = self.bar.clone();
+        Box::new(move |is_warning, text| bar.suspend(|| say(is_warning, text)))
     }
 
     /// The first failure is shown at once, since it may be that of every candidate.

@@ -3,11 +3,15 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use signal_hook::consts::{SIGHUP, SIGTERM};
+
 use super::compiler::CompilerOptions;
 use super::progress::Progress;
 use super::values::split;
-use crate::error::Result;
+use super::workers::{WorkerOptions, check_gpu_is_named};
+use crate::error::{Error, Result};
 use crate::process::End;
+use crate::remote::{Launcher, Remote, check_modal};
 use crate::target::GpuName;
 use crate::tuner::{Event, Execution, Tuner};
 
@@ -40,8 +44,32 @@ pub(super) struct Options {
     /// Build and run again whenever a source, a header or the blob changes
     #[arg(long)]
     watch: bool,
+    /// Never fall back on Modal, which costs money, when this machine has no such GPU
+    #[arg(long, conflicts_with = "remote")]
+    local: bool,
+    /// This is the worker that the other options ask for
+    #[arg(long, hide = true)]
+    on_worker: bool,
     #[command(flatten)]
     compiler: CompilerOptions,
+    #[command(flatten)]
+    workers: WorkerOptions,
+}
+
+/// The GPU to ask Modal for, or else every other way to go on.
+fn fall_back(missing: Error, wanted: Option<GpuName>, is_forbidden: bool) -> Result<GpuName> {
+    let why_not = match wanted {
+        _ if is_forbidden => "--local rules out Modal".into(),
+        None => "to run it on Modal, which costs money, name a GPU, as in --gpu H100".into(),
+        Some(gpu) => match check_modal(&gpu) {
+            Ok(()) => return Ok(gpu),
+            Err(error) => format!("Modal could run it for a price, but: {error}"),
+        },
+    };
+    Err(missing
+        .note("to run it on another machine, add --remote ssh://HOST, slurm, ray or exec:COMMAND")
+        .note("to build it without running it, add --compile-only")
+        .note(why_not))
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
@@ -50,7 +78,10 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let arguments =
         options.exec_args.iter().map(|line| split("--exec-args", line)).collect::<Result<Vec<_>>>()?;
     let mut settings = options.compiler.configure(Tuner::new(sources))?;
-    settings.output = options.output.or(by_stem);
+    settings.output = options.output.or(by_stem).filter(|_| !options.on_worker);
+    // A worker has chosen its GPU already.
+    settings.arch = settings.arch.or(gpu.as_ref().map(|gpu| gpu.arch).filter(|_| options.on_worker));
+    let gpu = gpu.filter(|_| !options.on_worker);
     settings.nvcc_options.extend(options.apply_controls.map(|file| format!("--apply-controls={file}")));
     let settings = settings.exec_args([arguments.concat(), options.arguments].concat());
     let progress = Progress::new(&settings);
@@ -58,13 +89,37 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
 
     let execution =
         Execution { settings: settings.cancel_token(super::cancel_on_signals()?), gpu, compile_only };
-    let placement = execution
-        .place()?
-        .map_err(|error| error.note("to build it without running it, add --compile-only"))?;
+    let wanted = GpuName::asked_for(execution.gpu.as_ref(), execution.settings.arch)?;
+    let elsewhere = |remote: Remote| {
+        check_gpu_is_named(&remote)?;
+        if compile_only || options.workers.workers.is_some_and(|workers| workers > 1) {
+            return Err(Error::input(
+                "--compile-only and --workers do not go with running a program on a worker",
+            ));
+        } else if execution.settings.output.is_some() {
+            observe(Event::Warning(
+                "the program is built on the worker, so it is not kept; --compile-only builds it here",
+            ));
+        }
+        super::run_elsewhere::run(&execution.settings, remote, options.watch).map(ExitCode::from)
+    };
+    if let Some(remote) = options.workers.asked(wanted.as_ref())?.filter(|_| !options.on_worker) {
+        return elsewhere(remote);
+    }
+    let placement = match execution.place()? {
+        Ok(placement) => placement,
+        Err(missing) => {
+            let gpu = fall_back(missing, wanted, options.local || options.on_worker)?;
+            observe(Event::Note(&format!(
+                "This machine has no {gpu}, so the program runs on Modal, which costs money. --local forbids that"
+            )));
+            return elsewhere(options.workers.at(vec![Launcher::modal()], Some(&gpu)));
+        }
+    };
     if options.watch {
         return Err(execution.watch(&placement, &observe));
     }
-    Ok(match execution.once(&placement, &observe)? {
+    Ok(match execution.once(&placement, &observe, &super::cancel_on(&[SIGTERM, SIGHUP])?)? {
         Some(End::Exited(status)) => u8::try_from(status).unwrap_or(super::FAILED).into(),
         Some(end @ End::Signalled(signal)) => {
             observe(Event::Note(&format!("The program {end}")));

@@ -9,11 +9,13 @@ use serde_json::{Value, json};
 
 use super::progress::SearchProgress;
 use super::values::{StrategyName, at_least_one, duration, parameters};
+use super::workers::WorkerOptions;
 use crate::command::{Job, Runner};
 use crate::error::{Error, Result};
 use crate::run_folder::{JOURNALS, RunFolder};
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Search, SearchResult};
 use crate::space::{Config, Space};
+use crate::target::GpuName;
 use crate::text::{count, excerpt, regex};
 use crate::{files, report};
 
@@ -47,7 +49,7 @@ pub(super) struct Options {
     /// Look for high scores, where --objective does not say
     #[arg(long, help_heading = SEARCH)]
     maximize: bool,
-    /// Commands to run at once
+    /// Commands to run at once, here or on each worker
     #[arg(long, short, value_name = "N", value_parser = at_least_one, default_value_t = 1, help_heading = SEARCH)]
     jobs: usize,
     /// The longest that one run may take: seconds, or a duration such as 2m
@@ -107,6 +109,12 @@ pub(super) struct Options {
     /// Print the result as one JSON object
     #[arg(long, help_heading = RESULTS)]
     json: bool,
+
+    #[command(flatten)]
+    workers: WorkerOptions,
+    /// The GPU that each worker has to have: a name such as H100, or an architecture
+    #[arg(short, long, value_name = "NAME", requires = "remote")]
+    gpu: Option<GpuName>,
 }
 
 fn objective(text: &str) -> Result<(String, Option<Direction>), &'static str> {
@@ -126,12 +134,18 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
             space.sample(number, options.seed).iter().map(|config| json!(config).to_string()).collect();
         return super::print(&lines.join("\n")).map(|()| ExitCode::SUCCESS);
     }
-    let earlier = options.earlier()?;
+    let (earlier, remote) = (options.earlier()?, options.workers.asked(options.gpu.as_ref())?);
+    if remote.is_none() && options.workers.workers.is_some() {
+        return Err(
+            Error::input("--workers needs --remote").note("to run several commands at once here, use --jobs")
+        );
+    }
     let search = earlier.iter().cloned().fold(options.search(&space)?, Search::continue_from);
     // A bad setting is met here, before it can leave a folder behind.
     let taken = search.start()?.result().trials().len();
     let objectives = options.objective.into_iter().map(|(name, _)| name).collect();
-    let runner = Runner { words: options.command, space, objectives, timeout: options.run_timeout };
+    let mut runner =
+        Runner { words: options.command, space, objectives, timeout: options.run_timeout, pool: None };
     let say = |text: String| drop(writeln!(io::stderr(), "{text}"));
     let warn = |text: String| say(format!("warning: {text}"));
     runner.warnings().into_iter().for_each(warn);
@@ -141,7 +155,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
             warn("the earlier run had another command, so its scores may not hold for this one".into());
         }
     }
-    if options.jobs > options.pool_size && !options.eager {
+    if options.jobs > options.pool_size && !options.eager && remote.is_none() {
         warn(format!(
             "at most {} commands run at once; for more, raise --pool-size or add --eager",
             options.pool_size
@@ -172,6 +186,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     }
     let progress = SearchProgress::new(search.budget(), done, options.time_budget);
     let (confirm, cancel) = (options.confirm.map(usize::from), super::cancel_on_signals()?);
+    remote.map_or(Ok(()), |remote| runner.move_to(&remote, options.jobs, progress.sayer(), &cancel))?;
     let job = Job {
         search,
         is_resumed: options.resume,
@@ -225,7 +240,9 @@ impl Options {
         search = self.time_budget.into_iter().fold(search, Search::time_budget);
         search = self.patience.into_iter().fold(search, Search::patience);
         search = self.target.into_iter().fold(search, Search::target);
-        if self.eager {
+        if !self.workers.remote.is_empty() {
+            search = search.eager().workers(usize::MAX);
+        } else if self.eager {
             search = search.eager();
         }
         if let Some(text) = &self.baseline {

@@ -9,7 +9,7 @@ use crate::tuner::{TimingMode, Tuner};
 
 const HEADING: &str = "Timing in place";
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct TimingOptions {
     /// How candidates are timed [default: auto, or in-place with any option below]
     #[arg(long, value_enum, help_heading = HEADING)]

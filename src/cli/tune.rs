@@ -2,7 +2,8 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -11,13 +12,17 @@ use super::compiler::CompilerOptions;
 use super::progress::Progress;
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
+use super::workers::{WorkerOptions, check_gpu_is_named, own_words};
 use crate::controls::{ControlSet, ControlSpace};
 use crate::error::{Error, Result};
 use crate::gpu::{Survey, VISIBLE_DEVICES};
 use crate::measure::Goal;
+use crate::remote::{Caller, Launcher, Pool, Remote, decode, encode};
 use crate::report;
 use crate::target::GpuName;
-use crate::tuner::{Tuner, Verdict};
+use crate::text::count;
+use crate::tuner::spread::{self, Desk, Director, Duty};
+use crate::tuner::{Event, Outcome, Tuner, Verdict};
 
 const SEARCH: &str = "The search";
 const SPACE: &str = "What is searched";
@@ -29,7 +34,7 @@ const RESULTS: &str = "Results";
 /// What a project says in its own commands.
 const OWN_BUILD_ONLY: [&str; 5] = ["sources", "arch", "includes", "defines", "exec_args"];
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(super) struct Options {
     /// The program's .cu and .cpp files, one .ptx file, or a job file for a kernel with no main
     #[arg(required_unless_present_any = ["build", "run"], value_name = "SOURCE")]
@@ -130,6 +135,16 @@ pub(super) struct Options {
     /// Print the result as one JSON object
     #[arg(long, help_heading = RESULTS)]
     json: bool,
+
+    #[command(flatten)]
+    workers: WorkerOptions,
+}
+
+/// What is printed of an outcome, which a worker passes to its client.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct Rendered {
+    json: serde_json::Value,
+    text: String,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -151,47 +166,145 @@ enum ControlSetName {
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
-    let (benchmark_only, json, gpu) = (options.benchmark_only, options.json, options.gpu.clone());
-    let mut tuner = options.into_tuner()?;
-    if let Some(gpu) = gpu {
-        use_gpu(&gpu, &mut tuner)?;
-    }
-    let tuner = tuner.cancel_token(super::cancel_on_signals()?);
-    let progress = Progress::new(&tuner);
-    let outcome = if benchmark_only {
-        tuner.benchmark(|event| progress.show(event))
+    let mut tuner = options.tuner()?;
+    let progress = Arc::new(Progress::new(&tuner));
+    let remote = options.remote(&tuner, &progress)?;
+    tuner.cancel = super::cancel_on_signals()?;
+    let rendered = match remote {
+        Some(remote) => on_workers(&tuner, &remote, &progress)?,
+        None if options.benchmark_only => Rendered::of(&tuner.benchmark(|event| progress.show(event))?),
+        None => Rendered::of(&tuner.run(|event| progress.show(event))?),
+    };
+    super::print(&if options.json { format!("{:#}", rendered.json) } else { rendered.text })?;
+    Ok(if rendered.json["verdict"] == encode(Verdict::Interrupted) {
+        super::INTERRUPTED.into()
     } else {
-        tuner.run(|event| progress.show(event))
-    }?;
-    super::print(&if json {
-        format!("{:#}", report::json::outcome(&outcome))
-    } else {
-        report::terminal::render(&outcome)
-    })?;
-    Ok(if outcome.verdict() == Verdict::Interrupted { super::INTERRUPTED.into() } else { ExitCode::SUCCESS })
+        ExitCode::SUCCESS
+    })
 }
 
-/// If other GPUs are in sight, this starts the command again without them: the driver reads their list only once.
-fn use_gpu(gpu: &GpuName, tuner: &mut Tuner) -> Result<()> {
-    GpuName::asked_for(Some(gpu), tuner.arch)?;
-    tuner.arch.get_or_insert(gpu.arch);
-    if tuner.goals.first().is_some_and(|goal| *goal != Goal::Time) {
-        return Ok(());
-    }
-    let survey = Survey::of_this_machine();
-    let places = survey.matching(gpu).map_err(|error| {
-        error.note("to tune for it by the compiler's figures, which needs no GPU, add --objective spills")
-    })?;
-    let Some(visible) =
-        survey.showing_only(&places).filter(|visible| env::var(VISIBLE_DEVICES).as_ref() != Ok(visible))
-    else {
-        return Ok(());
+fn on_workers(tuner: &Tuner, remote: &Remote, progress: &Arc<Progress>) -> Result<Rendered> {
+    let (bundle, shown) = (spread::bundle(tuner, remote)?, Arc::clone(progress));
+    let words = bundle.translate(&own_words()?);
+    let say = move |is_warning, text: &str| {
+        shown.show(if is_warning { Event::Warning(text) } else { Event::Note(text) })
     };
-    let mut again = Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
-    Err(crate::process::replace_with(again.args(env::args_os().skip(1)).env(VISIBLE_DEVICES, visible)))
+    let (pool, observe) =
+        (Pool::start(remote, bundle, 0, Box::new(say))?, |event: Event<'_>| progress.show(event));
+    let mut director = Director::new(tuner, words, &pool, &observe);
+    let result = director.run().and_then(decode::<Rendered>);
+    match (director.run_dir(), &result) {
+        (Some(folder), Ok(rendered)) => {
+            report::folder::write(folder, &rendered.json)
+                .unwrap_or_else(|error| observe(Event::Warning(&error.to_string())));
+        }
+        (Some(folder), Err(error)) => report::folder::write_failure(folder, error),
+        (None, _) => {}
+    }
+    result
+}
+
+/// A worker's side of that. `cores` is its share of its machine's.
+pub(super) fn attend(
+    desk: &Desk,
+    duty: Duty,
+    cores: usize,
+    caller: &Caller<'_>,
+) -> Result<serde_json::Value> {
+    let words = ["tune"].into_iter().chain(duty.words.iter().map(String::as_str));
+    let options = <super::Cli as clap::Parser>::try_parse_from(words)
+        .map_err(|error| Error::input(error.to_string()))?
+        .tune;
+    let (jobs, command_line) = (options.jobs.unwrap_or(cores), duty.command_line.clone());
+    let tuner = Tuner { jobs, command_line, ..options.tuner()? }.cancel_token(caller.cancel.clone());
+    desk.attend(duty, &tuner, options.benchmark_only, caller).map(|outcome| encode(Rendered::of(&outcome)))
+}
+
+impl Rendered {
+    fn of(outcome: &Outcome) -> Self {
+        Self { json: report::json::outcome(outcome), text: report::terminal::render(outcome) }
+    }
 }
 
 impl Options {
+    /// The workers to use, unless this process is to do it all. It may start the command again, with fewer GPUs in sight.
+    fn remote(&self, tuner: &Tuner, progress: &Progress) -> Result<Option<Remote>> {
+        let needs_gpu = tuner.goals.first().is_none_or(|goal| *goal == Goal::Time);
+        let wanted = GpuName::asked_for(self.gpu.as_ref(), tuner.arch)?.filter(|_| needs_gpu);
+        // Workers that share a folder would all build, or write the same files, there.
+        let needs_own_folder = self.build.is_some() || self.run.is_some() || !self.compare_file.is_empty();
+        if let Some(mut remote) = self.workers.asked(wanted.as_ref())? {
+            needs_gpu.then(|| check_gpu_is_named(&remote)).transpose()?;
+            if needs_own_folder && remote.is_shared && remote.workers.is_some_and(|workers| workers > 1) {
+                return Err(Error::input(
+                    "with --build, --run or --compare-file, each worker needs a folder of its own",
+                )
+                .note("use --workers 1, or send the files with --send"));
+            }
+            if self.benchmark_only || needs_own_folder && remote.is_shared {
+                remote.workers = Some(1);
+            }
+            remote.sent.extend(self.space.clone());
+            return Ok(Some(remote));
+        }
+        if !needs_gpu {
+            return Ok(None);
+        }
+        let survey = Survey::of_this_machine();
+        let alike = survey.alike(wanted.as_ref().filter(|_| self.gpu.is_some())).map_err(|error| {
+            error
+                .note(
+                    "to tune on another machine, add --remote ssh://HOST, slurm, ray, modal or exec:COMMAND",
+                )
+                .note("to go by the compiler's figures, which needs no GPU, add --objective spills")
+        })?;
+        let visible = survey.showing_only(&alike).filter(|_| self.gpu.is_some());
+        if let Some(visible) = visible.filter(|visible| env::var(VISIBLE_DEVICES).as_ref() != Ok(visible)) {
+            return Err(super::start_again(&visible, &[]));
+        }
+        if self.workers.workers.is_some_and(|workers| workers > alike.len().max(1)) {
+            return Err(Error::input(format!(
+                "--workers asks for more than this machine's {}",
+                count(alike.len(), "such GPU")
+            ))
+            .note("add --remote to use other machines"));
+        }
+        let note = |text: String| progress.show(Event::Note(&text));
+        let (workers, is_ptx) = (
+            self.workers.workers.unwrap_or(alike.len()),
+            self.sources.iter().any(|source| source.extension() == Some("ptx".as_ref())),
+        );
+        if survey.all.len() > alike.len() && !self.benchmark_only && !is_ptx {
+            note(format!(
+                "Leaving out {}, of another model than the first; --gpu chooses",
+                count(survey.all.len() - alike.len(), "GPU")
+            ));
+        }
+        if workers <= 1 || self.benchmark_only || is_ptx {
+            return Ok(None);
+        } else if needs_own_folder {
+            note("Using one GPU, since several would build or write in this one folder".into());
+            return Ok(None);
+        }
+        note(format!(
+            "Using {workers} GPUs, one for each worker; a program that needs several itself needs --workers 1"
+        ));
+        Ok(Some(self.workers.at(vec![Launcher::Local], None).workers(workers)))
+    }
+
+    fn tuner(&self) -> Result<Tuner> {
+        let mut tuner = self.clone().into_tuner()?;
+        GpuName::asked_for(self.gpu.as_ref(), tuner.arch)?;
+        tuner.arch = tuner.arch.or(self.gpu.as_ref().map(|gpu| gpu.arch));
+        tuner.whereabouts = self
+            .gpu
+            .iter()
+            .flat_map(|gpu| ["--gpu".into(), gpu.as_option()])
+            .chain(self.workers.words())
+            .collect();
+        Ok(tuner)
+    }
+
     fn into_tuner(self) -> Result<Tuner> {
         let macros = parameters(self.space.as_deref(), &self.param, ControlSpace::check_macro)?;
         let goals = self.goals()?;

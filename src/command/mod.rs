@@ -1,9 +1,11 @@
 //! Tuning any command that prints a score. Knows no CUDA.
 
+mod invocation;
 mod runner;
 mod scores;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -11,13 +13,16 @@ use serde_json::json;
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
+use crate::remote::{Lost, Worker};
 use crate::run_folder::{JOURNALS, NO_RETRY, PAGE, RESULT, RESUME, RunFolder, TRIALS, check_output};
 use crate::search::{Direction, Failures, Search, SearchResult, StopReason, Trial};
 use crate::space::Config;
 use crate::stats::{self, Comparison, Side};
+pub(crate) use invocation::Invocation;
 pub(crate) use runner::Runner;
 
 const BEST_CONFIG: &str = "best_config.json";
+const MOST_CONFIRMATIONS: usize = 3;
 const UNCONFIRMED: &str = "unconfirmed_config.json";
 
 /// What the user asks of one run.
@@ -63,7 +68,7 @@ impl Job {
         let search = self.search.clone().journal(run_dir.join(JOURNALS[0])).cancel_token(self.cancel.clone());
         let study =
             search.resumed(self.is_resumed).subject(json!({"command": self.runner.words})).prepare()?;
-        let (before, result) = (study.elapsed(), study.run(&self.runner, observe));
+        let (before, result) = (study.elapsed(), self.runner.search(study, observe));
         let duration = before + start.elapsed();
         on_end();
         let record = |error: &Error| (self.on_failure)(&run_dir, error);
@@ -141,13 +146,13 @@ impl Job {
             return Ok(None);
         }
         let is_lower_better = result.objectives()[0].1 == Direction::Minimize;
-        let score = |side: Side| {
+        let score = |worker: Option<&Arc<Worker>>, side: Side| {
             let (name, trial) = if (side == Side::Baseline) == is_lower_better {
                 ("baseline", baseline)
             } else {
                 ("best", best)
             };
-            match self.runner.run(trial.config(), trial.index(), &self.cancel)? {
+            match self.runner.run(trial, worker, &self.cancel).map_err(Ok)?.map_err(Err)? {
                 Ok(scores) if scores[0] > 0.0 => Ok(scores[0]),
                 Ok(scores) => Err(Error::input(format!(
                     "--confirm compares ratios, and the {name} scored {}",
@@ -155,7 +160,17 @@ impl Job {
                 ))),
                 Err(invalid) => Err(Error::failed(format!("when it was run again, the {name} {invalid}"))),
             }
+            .map_err(Err)
         };
-        stats::compare(pairs, 0.0, score).map(Some)
+        // Every pair is from one worker, so it all starts again if that is lost.
+        for _ in 0..MOST_CONFIRMATIONS {
+            let worker = self.runner.pool.as_ref().map(|pool| pool.first(&self.cancel)).transpose()?;
+            match stats::compare(pairs, 0.0, |side| score(worker.as_ref(), side)) {
+                Ok(comparison) => return Ok(Some(comparison)),
+                Err(Ok(Lost)) => {}
+                Err(Err(error)) => return Err(error),
+            }
+        }
+        Err(Error::failed(format!("the worker was lost in each of {MOST_CONFIRMATIONS} tries")))
     }
 }

@@ -1,19 +1,20 @@
 //! Scoring a config by running the user's command with it.
 
-use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use regex::Captures;
 
-use super::scores;
+use super::Invocation;
 use crate::cancel::CancelToken;
-use crate::error::{Error, ErrorKind, Result};
-use crate::process::{self, End, Limits};
-use crate::search::{Candidate, Evaluation, Invalid, Objective};
+use crate::error::{Error, Result};
+use crate::remote::{Lost, Pool, Remote, Say, Task, Worker, decode};
+use crate::search::{Candidate, Evaluation, Invalid, Objective, Search, SearchResult, Study, Trial};
 use crate::space::{Config, Space};
-use crate::text::{regex, shell_line, tail};
+use crate::text::{regex, shell_line};
 
-const LINES_OF_A_FAILURE: usize = 5;
+/// A worker that is this much over a run's time limit has stalled.
+const STALL_MARGIN: Duration = Duration::from_secs(60);
 
 pub(crate) struct Runner {
     /// The program and its arguments, with their `{NAME}`s.
@@ -21,6 +22,8 @@ pub(crate) struct Runner {
     pub space: Space,
     pub objectives: Vec<String>,
     pub timeout: Duration,
+    /// With none, the command runs here.
+    pub pool: Option<Pool>,
 }
 
 /// `${NAME}` is the shell's.
@@ -78,44 +81,99 @@ impl Runner {
         format!("TUNE_PARAMS={params} {}", shell_line(self.words_for(config)))
     }
 
+    /// Has the command run on these workers from now on, each with `jobs` runs at once. It waits for the first, so
+    /// that time in a queue is not taken from the search.
+    pub fn move_to(&mut self, remote: &Remote, jobs: usize, say: Say, cancel: &CancelToken) -> Result<()> {
+        let mut bundle = remote.bundle()?;
+        bundle.add_named(&self.words)?;
+        self.pool.insert(Pool::start(remote, bundle, jobs, say)?).first(cancel).map(drop)
+    }
+
+    pub fn search(&self, study: Study, observe: impl FnMut(&Trial, &SearchResult)) -> Result<SearchResult> {
+        study.run_within(self, || self.pool.as_ref().map_or(usize::MAX, |pool| pool.capacity()[1]), observe)
+    }
+
+    /// One run, on `worker` if there is one.
     pub fn run(
         &self,
-        config: &Config,
-        trial: usize,
+        trial: &Trial,
+        worker: Option<&Arc<Worker>>,
         cancel: &CancelToken,
-    ) -> Result<Result<Vec<f64>, Invalid>> {
+    ) -> Result<Result<Result<Vec<f64>, Invalid>>, Lost> {
+        let invocation = |slot| self.invocation(trial.config(), trial.index(), slot);
+        match worker {
+            Some(worker) => {
+                Ok(worker.call(&self.task(invocation(worker.number - 1)), cancel, Ok)?.and_then(decode))
+            }
+            None => Ok(invocation(0).run(cancel)),
+        }
+    }
+
+    fn invocation(&self, config: &Config, trial: usize, slot: usize) -> Invocation {
         let words = self.words_for(config);
-        let Some((program, arguments)) = words.split_first() else {
-            return Ok(Err(Invalid::Crash("nothing is left of the command".into())));
-        };
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .env("TUNE_PARAMS", serde_json::json!(config).to_string())
-            .env("TUNE_TRIAL", trial.to_string())
-            .env("TUNE_WORKER", rayon::current_thread_index().unwrap_or(0).to_string());
-        let output = match process::run(&mut command, &Limits::new(self.timeout, cancel)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-            Err(error) if *program != self.words[0] => return Ok(Err(Invalid::Crash(error.to_string()))),
-            output => output.map_err(|error| Error::input(error.to_string()))?,
-        };
-        let scores = match output.end {
-            End::Exited(0) => scores::read(&output.stdout, &self.objectives),
-            End::TimedOut(_) => {
-                Err(Invalid::Timeout(format!("it {}; --run-timeout allows longer", output.end)))
+        let environment = [
+            ("TUNE_PARAMS", serde_json::json!(config).to_string()),
+            ("TUNE_TRIAL", trial.to_string()),
+            ("TUNE_WORKER", slot.to_string()),
+        ];
+        Invocation {
+            is_program_tuned: words.first() != self.words.first(),
+            words,
+            environment: environment.map(|(name, value)| (name.into(), value)).into(),
+            objectives: self.objectives.clone(),
+            timeout: self.timeout,
+        }
+    }
+
+    fn task(&self, mut invocation: Invocation) -> Task {
+        self.pool.iter().for_each(|pool| invocation.words = pool.bundle().translate(&invocation.words));
+        Task {
+            patience: self.timeout.saturating_add(STALL_MARGIN),
+            ..Task::new(Invocation::KIND, invocation)
+        }
+    }
+
+    fn try_evaluate(&self, candidate: &Candidate) -> Result<Evaluation> {
+        let (index, cancel) = (candidate.index(), candidate.cancel_token());
+        let invocation = |slot| self.invocation(candidate.config(), index, slot);
+        let Some(pool) = &self.pool else { return invocation(candidate.slot).run(cancel).map(Into::into) };
+        Ok(match pool.run(index, cancel, |worker| self.task(invocation(worker.number - 1)))? {
+            Ok((scores, worker)) => {
+                Evaluation::from(decode::<Result<Vec<f64>, Invalid>>(scores)?).with("worker", worker.number)
             }
-            end => {
-                let detail = format!("it {end}\n{}", tail(&output.text(), LINES_OF_A_FAILURE));
-                Err(Invalid::Crash(detail.trim_end().into()))
-            }
-        };
-        scores.map_or_else(|invalid| invalid.unless_disk_is_full().map(Err), |scores| Ok(Ok(scores)))
+            Err(invalid) => invalid.into(),
+        })
     }
 }
 
 impl Objective for Runner {
     fn evaluate(&self, candidate: &Candidate) -> Evaluation {
-        self.run(candidate.config(), candidate.index(), candidate.cancel_token())
-            .map_or_else(Evaluation::abort, Into::into)
+        self.try_evaluate(candidate).unwrap_or_else(Evaluation::abort)
+    }
+}
+
+impl Remote {
+    /// Runs `search` on the workers, one `command` on each at a time. That gets each candidate as JSON in
+    /// `$TUNE_PARAMS` and as `{NAME}` in its words, and prints its scores as its last line. `observe` hears of
+    /// workers that start, or are lost. The search is [eager](Search::eager).
+    pub fn search(
+        &self,
+        search: Search,
+        command: impl IntoIterator<Item = impl Into<String>>,
+        observe: impl Fn(&str) + Send + Sync + 'static,
+    ) -> Result<SearchResult> {
+        let mut runner = Runner {
+            words: command.into_iter().map(Into::into).collect(),
+            space: search.space.clone(),
+            objectives: search.objectives.iter().map(|(name, _)| name.clone()).collect(),
+            timeout: self.run_timeout,
+            pool: None,
+        };
+        if runner.words.is_empty() {
+            return Err(Error::input("the command is empty"));
+        }
+        search.check()?;
+        runner.move_to(self, 1, Box::new(move |_, news| observe(news)), &search.cancel)?;
+        runner.search(search.eager().workers(usize::MAX).prepare()?, |_, _| {})
     }
 }

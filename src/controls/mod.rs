@@ -25,4 +25,4 @@ pub(crate) use options::{FileOption, Tool};
 pub(crate) use origin::{Origin, SourceFile};
 pub(crate) use site::{Setting, Site};
 pub use space::{ControlSet, ControlSpace};
-pub(crate) use space::{Offer, macro_controls};
+pub(crate) use space::{Offer, PortableSpace, macro_controls};

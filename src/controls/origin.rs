@@ -1,11 +1,11 @@
 //! What a blob was tuned for.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::files;
 use crate::target::Arch;
 use crate::text::{excerpt, shell_line};
 
@@ -42,10 +42,7 @@ pub(crate) struct SourceFile {
 
 impl SourceFile {
     pub fn read(path: &Path) -> Result<Self> {
-        let hash =
-            File::open(path).and_then(|file| Ok(blake3::Hasher::new().update_reader(file)?.finalize()));
-        let hash = hash.map_err(|cause| Error::unreadable(path, &cause))?;
-        Ok(Self { path: path.display().to_string(), blake3: hash.to_string() })
+        Ok(Self { path: path.display().to_string(), blake3: files::hash(path)?.to_string() })
     }
 
     /// Its name without its folder, which differs from machine to machine.

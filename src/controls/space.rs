@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use super::{Blob, Catalog, Control, FileOption, Setting, Site};
 use crate::error::Result;
 use crate::search::Search;
-use crate::space::{Config, Parameter, Space, SpaceBuilder, Value};
+use crate::space::{Config, Parameter, Portable, Space, SpaceBuilder, Value};
 use crate::target::ToolkitVersion;
 
 /// No control is set in more than this share of random candidates.
@@ -87,6 +87,10 @@ pub struct ControlSpace {
     /// For each parameter, the control behind each of its values.
     choices: Arc<IndexMap<String, Vec<Control>>>,
 }
+
+/// A [`ControlSpace`] on its way from a worker.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct PortableSpace(Portable, IndexMap<String, Vec<Control>>);
 
 impl ControlSpace {
     /// Combines the whole-file options of `release` with `macros`, each of whose parameters names a
@@ -186,6 +190,15 @@ impl ControlSpace {
             self.choices.get(name)?.iter().find(|control| control.value() == *value).cloned()
         };
         Blob::new(config.iter().filter_map(control).collect(), None)
+    }
+
+    pub(crate) fn to_portable(&self) -> PortableSpace {
+        PortableSpace(Portable::of(&self.builder), (*self.choices).clone())
+    }
+
+    pub(crate) fn from_portable(PortableSpace(builder, choices): PortableSpace) -> Result<Self> {
+        let builder = builder.into_builder();
+        Ok(Self { space: builder.clone().build()?, builder, choices: Arc::new(choices) })
     }
 
     /// For each parameter, the controls that it chooses between.

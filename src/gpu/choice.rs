@@ -26,6 +26,14 @@ impl Survey {
         }))
     }
 
+    /// The places of the GPUs that are of one model with the first that is wanted.
+    pub fn alike(&self, wanted: Option<&GpuName>) -> Result<Vec<usize>> {
+        let mut places = wanted.map_or(Ok((0..self.all.len()).collect()), |wanted| self.matching(wanted))?;
+        let first = places.first().map(|place| &self.all[*place].name);
+        places.retain(|place| Some(&self.all[*place].name) == first);
+        Ok(places)
+    }
+
     /// The value of [`VISIBLE_DEVICES`] under which a program sees only the GPUs at these places, if it would see others.
     pub fn showing_only(&self, places: &[usize]) -> Option<String> {
         let now = std::env::var(VISIBLE_DEVICES).unwrap_or_default();

@@ -42,6 +42,7 @@ pub(super) fn through_cache(jit: &Jit, sources: Sources, project: &Project, arch
         bytes,
         is_ptx: jit.is_ptx,
         kernels,
+        instances: jit.instances.clone(),
         warnings: Diagnostic::all_in(&log, &jit.source),
         was_cached,
     };

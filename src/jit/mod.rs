@@ -36,8 +36,8 @@ pub struct Jit {
     blob: Blob,
     is_ptx: bool,
     timeout: Duration,
-    /// What the last reload saw of the files, or why it could not read them.
-    seen: Option<Result<blake3::Hash, String>>,
+    /// A hash of the files and the settings, as the last reload saw them.
+    seen: Option<blake3::Hash>,
 }
 
 impl Jit {
@@ -108,7 +108,7 @@ impl Jit {
         self.read().and_then(|sources| self.compile_sources(sources))
     }
 
-    /// Compiles the first time, and after that only if the file or one of its headers has changed. So a
+    /// Compiles the first time, and after that only if the file, one of its headers or a setting has changed. So a
     /// failure is given once. It reads those files each time, which suits a call a frame.
     ///
     /// ```no_run
@@ -122,14 +122,19 @@ impl Jit {
     /// }
     /// ```
     pub fn reload(&mut self) -> Option<Result<Module>> {
-        let sources = self.read();
-        let now = Some(sources.as_ref().map(Sources::hash).map_err(Error::to_string));
-        let is_new = std::mem::replace(&mut self.seen, now) != self.seen;
-        is_new.then(|| self.compile_sources(sources?))
+        let (sources, before) = (self.read(), self.seen.take());
+        self.seen =
+            Some(blake3::hash(format!("{self:?} {:?}", sources.as_ref().map(Sources::hash)).as_bytes()));
+        (self.seen != before).then(|| self.compile_sources(sources?))
     }
 
     fn project(&self, arch: Arch) -> Result<Project> {
         let options = Arguments::parse(Tool::Nvcc, &self.options);
+        if options.architectures().next().is_some() {
+            return Err(
+                Error::input("the options cannot name an architecture").note("choose it with Jit::arch")
+            );
+        }
         Project::of_kernels(&self.source, &self.includes, &self.defines, options, arch)
     }
 

@@ -12,6 +12,7 @@ pub struct Module {
     pub(super) bytes: Vec<u8>,
     pub(super) is_ptx: bool,
     pub(super) kernels: Vec<String>,
+    pub(super) instances: Vec<String>,
     pub(super) warnings: Vec<Diagnostic>,
     pub(super) was_cached: bool,
 }
@@ -30,7 +31,11 @@ impl Module {
     /// The name by which the driver knows a kernel, so that it need not be `extern "C"`. Give its name in
     /// the source, with its template arguments if it has several instances.
     pub fn kernel(&self, name: &str) -> Result<&str> {
-        find_kernel(self.kernels.iter().map(String::as_str), name)
+        find_kernel(
+            self.kernels.iter().map(String::as_str),
+            name,
+            self.instances.iter().any(|instance| instance == name),
+        )
     }
 
     /// The compiler's, and one for each control of the blob that was not applied.

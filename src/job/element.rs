@@ -20,7 +20,7 @@ pub enum DataType {
     I32,
     #[serde(alias = "int64")]
     I64,
-    #[serde(alias = "uint8")]
+    #[serde(alias = "uint8", alias = "bool")]
     U8,
     #[serde(alias = "uint16")]
     U16,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{Argument, Contents, DataType, Job, Role};
 use crate::error::{Error, Result};
-use crate::space::{Members, Value, read_json};
+use crate::space::{Members, SpaceBuilder, Value, read_json};
 
 #[derive(Deserialize)]
 #[serde(
@@ -120,7 +120,11 @@ impl Job {
     /// Reads a job file. The paths in it are from its own folder.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let (file, folder): (JobFile, _) = (read_json(path, "job")?, path.parent().unwrap_or(Path::new("")));
+        let file: JobFile = read_json(path, "job").map_err(|error| match SpaceBuilder::from_file(path) {
+            Ok(_) => error.note("it is a space file, which goes after --space"),
+            Err(_) => error,
+        })?;
+        let folder = path.parent().unwrap_or(Path::new(""));
         let arguments = file.arguments.into_iter().map(|entry| entry.into_argument(folder));
         Ok(Self {
             file: Some(path.into()),

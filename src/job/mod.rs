@@ -134,6 +134,17 @@ impl Job {
         self
     }
 
+    /// The .npy files that it names.
+    pub(crate) fn arrays(&self) -> impl Iterator<Item = &PathBuf> {
+        self.arguments.iter().flat_map(|argument| {
+            argument.reference.iter().chain(if let Contents::File(path) = &argument.contents {
+                Some(path)
+            } else {
+                None
+            })
+        })
+    }
+
     /// Lets each float of an output be within `atol + rtol * |expected|`, and not only bit for bit the same.
     pub fn tolerance(self, rtol: f64, atol: f64) -> Self {
         Self { tolerance: Some([rtol, atol]), ..self }

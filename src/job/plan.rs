@@ -28,6 +28,8 @@ pub(crate) struct Plan {
     pub defaults: Vec<Control>,
     /// The parameters that only the launch reads, and so need no compile.
     launch_only: Vec<String>,
+    /// The macros that the source defines with no `#ifndef` of their own.
+    defined: Vec<String>,
     shape: Vec<Formula>,
 }
 
@@ -64,9 +66,10 @@ type Constants = IndexMap<String, Value>;
 
 impl Plan {
     /// `sources` are the text of the kernel's files, and `is_whole` says that no header is missing from them.
-    /// `more` takes the place of the job's own parameters.
+    /// `defines` are the macros among the compiler's options, and `more` takes the place of the job's own parameters.
     pub fn new(
-        job: Job,
+        mut job: Job,
+        defines: &[(String, Option<String>)],
         sources: &[(&Path, String)],
         is_whole: bool,
         more: SpaceBuilder,
@@ -75,14 +78,19 @@ impl Plan {
         let annotate = |space, (path, text): &(&Path, String)| read_annotations(space, path, text);
         let space = sources.iter().try_fold(SpaceBuilder::default(), annotate)?;
         let space = space.overridden_by(job.space.clone()).overridden_by(more);
-        let code: String = sources.iter().map(|(_, text)| code_only(text) + "\n").collect();
+        let mut code: String = sources.iter().map(|(_, text)| code_only(text) + "\n").collect();
+        for (name, value) in defines.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
+            code += &format!("{value}\n");
+            let is_parameter = space.parameters().iter().any(|parameter| parameter.name == *name);
+            job.defaults.extend(is_parameter.then(|| (name.clone(), Value::from_typed(value))));
+        }
         let place = job.file.clone();
         let plan = Self::work_out(job, space, &code, is_whole, multiprocessors);
         plan.map_err(|error| place.iter().fold(error, |error, file| error.at(file.display())))
     }
 
     fn work_out(
-        job: Job,
+        mut job: Job,
         space: SpaceBuilder,
         code: &str,
         is_whole: bool,
@@ -104,6 +112,7 @@ impl Plan {
             let value = fixed(value, &constants).map_err(|error| error.at(format!("the constant {name}")))?;
             constants.insert(name.clone(), value);
         }
+        job.kernel = with_values(&job.kernel, |name| constants.get(name));
         let datum = |argument: &Argument| {
             Datum::new(argument, &constants)
                 .map_err(|error| error.at(format!("the argument {}", argument.name)))
@@ -155,7 +164,11 @@ impl Plan {
                 .note("check its spelling"));
             }
         }
-        let plan = Self { job, data, space, defaults, launch_only, shape };
+        let defined = regex!(r"(#\s*ifndef\s+\w+\s*)?#\s*define\s+(\w+)").captures_iter(code);
+        let unguarded = defined
+            .filter(|found| found.get(1).is_none_or(|guard| !guard.as_str().trim_end().ends_with(&found[2])));
+        let defined = unguarded.map(|found| found[2].to_owned()).collect();
+        let plan = Self { job, data, space, defaults, launch_only, defined, shape };
         plan.shape(&plan.defaults)
             .map_err(|why| Error::input(format!("with {}, {why}", list(&plan.defaults))))?;
         Ok(plan)
@@ -181,16 +194,46 @@ impl Plan {
         controls.iter().filter(|control| !self.launch_only.contains(&control.name())).cloned().collect()
     }
 
+    /// The kernel's name, with the values of these macros for its template arguments.
+    pub fn kernel(&self, controls: &[Control]) -> String {
+        let config = as_config(controls);
+        with_values(&self.job.kernel, |name| config.get(name))
+    }
+
+    /// Macros under which the compiler would warn of each parameter that the source sets itself, if it may set any.
+    pub fn provoking(&self) -> Option<Vec<Control>> {
+        let other = |default: &Control| {
+            let parameter = self
+                .space
+                .parameters()
+                .iter()
+                .find(|it| it.name == default.name() && self.defined.contains(&it.name))?;
+            crate::controls::macro_controls(parameter).find(|control| control != default)
+        };
+        let all: Vec<Control> =
+            self.defaults.iter().map(|default| other(default).unwrap_or(default.clone())).collect();
+        (all != self.defaults).then_some(all)
+    }
+
+    /// Has nothing compared.
+    pub fn without_checks(mut self) -> Self {
+        for datum in self
+            .data
+            .iter_mut()
+            .filter(|datum| datum.is_buffer && !datum.is_symbol || datum.role != Role::Input)
+        {
+            (datum.role, datum.reference) = (Role::Scratch, None);
+        }
+        self
+    }
+
     pub fn has_references(&self) -> bool {
         self.data.iter().any(|datum| datum.reference.is_some())
     }
 
     /// The job file and the arrays.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        let arrays = self.data.iter().flat_map(|datum| {
-            datum.reference.iter().chain(if let Fill::File(array) = &datum.fill { Some(array) } else { None })
-        });
-        self.job.file.iter().chain(arrays.map(|array| &array.path)).cloned()
+        self.job.file.iter().chain(self.job.arrays()).cloned()
     }
 
     /// It changes with anything but the space that gives a time another meaning.
@@ -199,6 +242,13 @@ impl Plan {
             format!("{:?}", (&self.job.kernel, &self.data, &self.shape, &self.defaults, self.job.tolerance));
         blake3::hash(all.as_bytes()).to_hex()[..16].into()
     }
+}
+
+/// A kernel's name, with each template argument that has a value replaced by that.
+fn with_values<'a>(kernel: &str, value_of: impl Fn(&str) -> Option<&'a Value>) -> String {
+    let (name, arguments) = kernel.split_at(kernel.find('<').unwrap_or(kernel.len()));
+    let replace = |word: &regex::Captures<'_>| value_of(&word[0]).map_or(word[0].into(), Value::to_string);
+    format!("{name}{}", regex!(r"\w+").replace_all(arguments, replace))
 }
 
 /// The value of an expression that reads only constants.
@@ -254,7 +304,11 @@ impl Datum {
         let misfit = |value: &Value| Error::input(format!("{value} is not a value of the type {kind}"));
         let fill = match &argument.contents {
             Contents::Constant(value) => {
-                let value = fixed(value, constants)?;
+                let special = value
+                    .as_str()
+                    .and_then(|word| word.parse().ok())
+                    .filter(|number: &f64| !number.is_finite());
+                let value = special.map_or_else(|| fixed(value, constants), |number| Ok(number.into()))?;
                 Fill::Constant(kind.encode(&value).ok_or_else(|| misfit(&value))?)
             }
             Contents::Random([low, high]) => {

@@ -26,6 +26,12 @@ impl Goal {
         }
     }
 
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        [Self::Time, Self::Spills, Self::Registers, Self::CodeSize]
+            .into_iter()
+            .find(|goal| goal.name() == name)
+    }
+
     /// What each of `goals` makes of a program, with no ties broken.
     pub(crate) fn scores(goals: &[Self], time: f64, figures: Figures) -> Vec<f64> {
         goals

@@ -7,13 +7,14 @@ mod attached;
 mod conversation;
 mod embedded;
 mod guardian;
+mod piped;
 mod running;
 
 use std::fmt;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::cancel::CancelToken;
@@ -22,6 +23,7 @@ pub(crate) use attached::Attached;
 pub(crate) use conversation::Conversation;
 pub(crate) use embedded::{Embedded, embedded};
 pub(crate) use guardian::remove_if_killed;
+pub(crate) use piped::Piped;
 use running::Running;
 
 /// A child that prints more than this on one stream is ended.
@@ -114,6 +116,17 @@ pub(crate) fn run(command: &mut Command, limits: &Limits) -> Result<Output> {
 pub(crate) fn replace_with(command: &mut Command) -> Error {
     let cause = command.exec();
     cannot_run(command, &cause)
+}
+
+/// How a child ended, if it does so within `time`.
+fn wait_up_to(child: &mut Child, time: Duration) -> Option<End> {
+    let start = Instant::now();
+    loop {
+        match child.try_wait() {
+            Ok(None) if start.elapsed() < time => std::thread::sleep(Duration::from_millis(2)),
+            status => return status.ok().flatten().map(End::from),
+        }
+    }
 }
 
 fn cannot_run(command: &Command, cause: &io::Error) -> Error {

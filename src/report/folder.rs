@@ -21,7 +21,7 @@ impl Tuner {
     /// Searches, confirms the winner and saves it, telling `observe` how it goes. The run folder gets the
     /// journal and the report.
     pub fn run(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
-        let outcome = crate::tuner::tune(self, &observe, write_failure)?;
+        let outcome = crate::tuner::tune(self, &observe, write_failure, None)?;
         let written = outcome
             .search
             .iter()

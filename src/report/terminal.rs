@@ -109,6 +109,7 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
     let how =
         summary.tolerance.map_or("bit for bit".into(), |tolerance| format!("with floats within {tolerance}"));
     match summary.unverified.as_deref() {
+        _ if summary.against == "nothing" => table.row("outputs", "not compared"),
         Some([]) => table.row("outputs", format!("compared with {}, {how}", summary.against)),
         Some(kernels) => {
             table.row("outputs", format!("not fully compared for {}; otherwise {how}", list(kernels)))

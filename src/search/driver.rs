@@ -1,8 +1,10 @@
 //! The loop that keeps workers supplied with a study's candidates, and feeds their scores back.
 
 use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::{Candidate, Evaluation, Invalid, Objective, SearchResult, Study, Trial};
@@ -11,37 +13,62 @@ use crate::error::{Error, Result};
 /// Each is a thread.
 const MOST_WORKERS: usize = 4096;
 
+/// How soon a larger capacity is noticed.
+const TICK: Duration = Duration::from_millis(50);
+
 /// A candidate back from a worker. It has no evaluation if the search was stopped under it.
 type Finished = (Candidate, Option<Evaluation>, Duration);
 
 impl Study {
     pub(crate) fn run(
+        self,
+        objective: &impl Objective,
+        observe: impl FnMut(&Trial, &SearchResult),
+    ) -> Result<SearchResult> {
+        self.run_within(objective, || usize::MAX, observe)
+    }
+
+    /// The same with no more candidates out than `capacity` allows at the time, or else one.
+    pub(crate) fn run_within(
         mut self,
         objective: &impl Objective,
+        capacity: impl Fn() -> usize,
         mut observe: impl FnMut(&Trial, &SearchResult),
     ) -> Result<SearchResult> {
         let workers = self.workers().min(MOST_WORKERS);
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(workers).build();
-        let pool = pool.map_err(|cause| Error::failed(format!("cannot start {workers} workers: {cause}")))?;
+        // Each candidate has a thread, numbered with the lowest that is free.
+        let mut numbers = BTreeMap::new();
         let (sender, receiver) = mpsc::channel::<Finished>();
-        let (mut running, mut fault) = (0, None);
+        let mut fault = None;
 
-        pool.in_place_scope_fifo(|scope| {
+        thread::scope(|scope| {
             loop {
-                while running < workers
+                while numbers.len() < workers.min(capacity().max(1))
                     && let Some(candidate) = self.ask()
                 {
-                    let sender = sender.clone();
-                    scope.spawn_fifo(move |_| drop(sender.send(evaluate(objective, candidate))));
-                    running += 1;
+                    let (sender, index) = (sender.clone(), candidate.index);
+                    let taken: BTreeSet<usize> = numbers.values().copied().collect();
+                    let slot = (0..).find(|slot| !taken.contains(slot)).unwrap_or(0);
+                    let work =
+                        move || drop(sender.send(evaluate(objective, Candidate { slot, ..candidate })));
+                    match thread::Builder::new().spawn_scoped(scope, work) {
+                        Ok(_) => drop(numbers.insert(index, slot)),
+                        Err(cause) => {
+                            fault.get_or_insert(Error::failed(format!(
+                                "cannot start {workers} workers: {cause}"
+                            )));
+                            self.halt();
+                        }
+                    }
                 }
-                if running == 0 {
+                if numbers.is_empty() {
                     break;
                 }
-                let Ok((candidate, evaluation, duration)) = receiver.recv_timeout(self.time_left()) else {
+                let Ok((candidate, evaluation, duration)) = receiver.recv_timeout(self.time_left().min(TICK))
+                else {
                     continue;
                 };
-                running -= 1;
+                numbers.remove(&candidate.index);
                 let Some(evaluation) = evaluation else { continue };
                 if let Err(error) = self.record(&candidate, evaluation, Some(duration)) {
                     fault.get_or_insert(error);

@@ -133,7 +133,7 @@ impl SearchResult {
         Ok(read_whole_lines(path)?.0)
     }
 
-    fn parse(path: &Path, text: &str) -> Result<Self> {
+    pub(crate) fn parse(path: &Path, text: &str) -> Result<Self> {
         let fault = |number: usize, cause: String| {
             Error::input(excerpt(&cause)).at(format!("{}:{number}", path.display()))
         };

@@ -47,6 +47,8 @@ where
 #[derive(Clone, Debug)]
 pub struct Candidate {
     pub(super) index: usize,
+    /// No other candidate that is being scored has the same.
+    pub(crate) slot: usize,
     pub(super) config: Config,
     pub(super) encoder: super::settings::Encoder,
     pub(super) cancel: CancelToken,
@@ -156,8 +158,8 @@ impl std::error::Error for Invalid {}
 #[derive(Clone, Debug)]
 pub struct Evaluation {
     /// The outer error is a fault of the machine, not of the candidate, and ends the search.
-    pub(super) scores: Result<Result<Vec<f64>, Invalid>, Error>,
-    pub(super) details: serde_json::Map<String, serde_json::Value>,
+    pub(crate) scores: Result<Result<Vec<f64>, Invalid>, Error>,
+    pub(crate) details: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Evaluation {

@@ -84,8 +84,8 @@ impl fmt::Debug for Encoder {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Search {
-    pub(super) space: Space,
-    pub(super) objectives: Vec<(String, Direction)>,
+    pub(crate) space: Space,
+    pub(crate) objectives: Vec<(String, Direction)>,
     pub(super) strategy: Strategy,
     generations: usize,
     evaluations: Option<usize>,
@@ -101,7 +101,7 @@ pub struct Search {
     pub(super) target: Option<f64>,
     pub(super) patience: Option<Patience>,
     pub(super) time_budget: Option<Duration>,
-    pub(super) cancel: CancelToken,
+    pub(crate) cancel: CancelToken,
     pub(super) encoder: Encoder,
     pub(super) journal: Option<PathBuf>,
     pub(super) is_resumed: bool,
@@ -384,7 +384,7 @@ impl Search {
         self.evaluations.unwrap_or(self.generations.saturating_mul(self.pool_size))
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         let refuse = |what: String| Err(Error::input(what));
         for (name, number) in [
             ("generations", self.generations),

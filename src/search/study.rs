@@ -149,7 +149,13 @@ impl Study {
         if self.budget_left == 0 {
             self.result.stop_reason = StopReason::Completed;
         }
-        Some(Candidate { index, config, encoder: self.search.encoder.clone(), cancel: self.stop.clone() })
+        Some(Candidate {
+            index,
+            slot: 0,
+            config,
+            encoder: self.search.encoder.clone(),
+            cancel: self.stop.clone(),
+        })
     }
 
     /// Records what an [`Objective`](super::Objective) would return for a candidate from

@@ -15,8 +15,8 @@ const MOST_VALUES: usize = 2_000_000;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SpaceBuilder {
-    parameters: Vec<Parameter>,
-    constraints: Vec<Written>,
+    pub(super) parameters: Vec<Parameter>,
+    pub(super) constraints: Vec<Written>,
     /// Those of every parameter, for the ones still to come.
     conditions: Vec<String>,
     /// The first group whose name cannot be used.
@@ -172,11 +172,8 @@ impl SpaceBuilder {
 
     /// Lets the constraints and conditions so far read these by their names.
     pub(crate) fn with_constants(mut self, constants: &indexmap::IndexMap<String, super::Value>) -> Self {
-        let constants = Arc::new(constants.clone());
         let conditions = self.parameters.iter_mut().flat_map(|parameter| &mut parameter.conditions);
-        conditions
-            .chain(&mut self.constraints)
-            .for_each(|written| written.constants = Arc::clone(&constants));
+        conditions.chain(&mut self.constraints).for_each(|written| written.constants = constants.clone());
         self
     }
 

@@ -22,24 +22,25 @@ impl fmt::Debug for Test {
 }
 
 /// A constraint or a condition as the user gave it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(super) struct Written {
     form: Form,
     /// The groups around it, the outermost first.
     groups: Vec<String>,
     place: Option<String>,
-    pub constants: Arc<indexmap::IndexMap<String, Value>>,
+    pub constants: indexmap::IndexMap<String, Value>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 enum Form {
     Text(String),
+    #[serde(skip)]
     Closure(Vec<String>, Test),
 }
 
 impl Written {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { form: Form::Text(text.into()), groups: Vec::new(), place: None, constants: Arc::default() }
+        Self { form: Form::Text(text.into()), groups: Vec::new(), place: None, constants: Default::default() }
     }
 
     pub fn closure(names: Vec<String>, test: Test) -> Self {

@@ -12,6 +12,7 @@ mod formula;
 mod grammar;
 mod parameter;
 mod part;
+mod portable;
 mod sample;
 mod value;
 
@@ -30,6 +31,7 @@ pub(crate) use file::{Members, read_json};
 pub(crate) use formula::Formula;
 pub use parameter::Parameter;
 use part::Part;
+pub(crate) use portable::Portable;
 pub(crate) use sample::Sampler;
 pub use value::Value;
 

@@ -40,11 +40,11 @@ pub struct Parameter {
     /// It exists only where all of these are met.
     pub(super) conditions: Vec<Written>,
     /// The values that it had before it was overridden, which expressions may still name.
-    former: Vec<Value>,
+    pub(super) former: Vec<Value>,
     /// How many groups its name starts with. Any dot after those is part of its own name.
-    depth: usize,
+    pub(super) depth: usize,
     /// Kept for [`check`](Self::check), so that the constructors need not fail.
-    fault: Option<String>,
+    pub(super) fault: Option<String>,
 }
 
 impl Parameter {

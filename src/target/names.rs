@@ -47,7 +47,7 @@ pub(crate) struct GpuName {
 /// The model that a name starts with, its architecture, and the words after it.
 fn split(name: &str) -> Option<(&'static str, Arch, Vec<String>)> {
     let name = name.to_uppercase();
-    let words = regex!(r"([A-Z0-9]+?)(TI|SUPER)?\b").captures_iter(&name);
+    let words = regex!(r"([A-Z0-9]+?)(TI|SUPER|PCIE|NVL|SXM[0-9]?)?\b").captures_iter(&name);
     let words: Vec<&str> = words
         .flat_map(|found| [found.get(1), found.get(2)])
         .filter_map(|word| Some(word?.as_str()))
@@ -79,11 +79,21 @@ impl GpuName {
         }
     }
 
+    /// As `--gpu` takes it.
+    pub fn as_option(&self) -> String {
+        self.model.map_or(self.arch.to_string(), |_| self.to_string())
+    }
+
     /// Whether the GPU that the driver calls `name` is one of these.
     pub fn matches(&self, name: &str, arch: Arch) -> bool {
+        // The driver names the H100's SXM form by its memory.
+        let is_same = |word: &str, its: &str| {
+            word == its || word.starts_with("SXM") && (its.starts_with("SXM") || its == "HBM3")
+        };
         let is_model = |wanted| {
             split(name).is_some_and(|(model, _, details)| {
-                model == wanted && self.details.iter().all(|word| details.contains(word))
+                model == wanted
+                    && self.details.iter().all(|word| details.iter().any(|its| is_same(word, its)))
             })
         };
         self.arch.runs_on(arch) && self.model.is_none_or(is_model)
@@ -94,7 +104,7 @@ impl FromStr for GpuName {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if let Some((model, arch, details)) = split(text) {
+        if let Some((model, arch, details)) = split(text).filter(|_| !text.contains(',')) {
             return Ok(Self { arch, model: Some(model), details });
         }
         text.parse().map(Self::any_for).map_err(|_| {
@@ -142,7 +152,7 @@ mod tests {
             ["4090", "RTX3080Ti", "NVIDIA Tesla T4", "A6000"].map(arch),
             ["sm_89", "sm_86", "sm_75", "sm_86"]
         );
-        for name in ["", "A1", "H1000", "hopper"] {
+        for name in ["", "A1", "H1000", "hopper", "H100,A100"] {
             assert!(name.parse::<GpuName>().is_err(), "{name}");
         }
     }
@@ -174,6 +184,8 @@ mod tests {
             ("RTX3080Ti", &[4]),
             ("RTX-PRO-6000", &[5]),
             ("H200", &[]),
+            ("H100SXM", &[6]),
+            ("H100PCIe", &[]),
             ("sm_90a", &[6, 7]),
             ("sm_86", &[1, 2, 3, 4]),
         ] {

@@ -221,6 +221,12 @@ impl Arguments {
         lists.flat_map(|list| list.split(',')).map(Path::new)
     }
 
+    /// Whether the host compiler is handed something that its preprocessor acts on.
+    pub fn steers_host_preprocessor(&self) -> bool {
+        self.values(&["Xcompiler", "compiler-options"])
+            .any(|list| regex!(r#"(?:^|[\s,"'])-(?:[DUI]|i[nsqd])"#).is_match(list))
+    }
+
     /// One word for each option and its value.
     pub fn joined_words(&self) -> Vec<String> {
         self.list.iter().map(|argument| argument.words.join("=")).collect()

@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use super::{Toolkit, fetch};
 use crate::error::{Error, Result};
-use crate::files::path_from_env;
+use crate::files::{on_path, path_from_env};
 use crate::process::{self, Limits};
 use crate::target::ToolkitVersion;
 use crate::text::regex;
@@ -81,11 +81,6 @@ fn resolve(name: &Path) -> PathBuf {
     on_path(name)
         .find(|file| is_command && file.is_file() && !is_stand_in(file))
         .unwrap_or_else(|| name.into())
-}
-
-pub(super) fn on_path(name: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&folders).map(|folder| folder.join(name)).collect::<Vec<_>>().into_iter()
 }
 
 /// Whether a file called nvcc is a link to this program or to a compiler cache.

@@ -37,7 +37,14 @@ impl Builder {
             let uses = instances.iter().enumerate().map(|(number, instance)| {
                 format!("const void* warptune_instance_{number} = (const void*)&{instance};\n")
             });
-            files::write(&wrapper, format!("#include \"{}\"\n{}", main.display(), uses.collect::<String>()))?;
+            files::write(
+                &wrapper,
+                format!(
+                    "#include \"{}\"\n#line 1 \"<instances>\"\n{}",
+                    main.display(),
+                    uses.collect::<String>()
+                ),
+            )?;
             self.units[0].source = wrapper.display().to_string();
         }
         let Some(nvrtc) = Nvrtc::find(Some(self.toolkit()))? else { return Ok(Ok(())) };

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::Arguments;
 use crate::error::{Error, Result};
@@ -18,6 +18,8 @@ use crate::text::{ascii_only, regex};
 pub(crate) struct Sources {
     /// By real path. The first is the source itself.
     files: IndexMap<PathBuf, Source>,
+    /// Every path by which one of them is reached.
+    names: IndexSet<PathBuf>,
     /// False if a header is named by a macro or an option, and so may be missing here.
     pub is_complete: bool,
 }
@@ -30,13 +32,23 @@ struct Source {
 }
 
 impl Sources {
-    /// Follows the `-I` among `options`. Headers found nowhere there count as the compiler's own.
+    /// Follows the `-I` among `options`, and the host compiler's variables. Headers found nowhere there count as the compiler's own.
     pub fn read(source: &Path, options: &Arguments) -> Result<Self> {
         let real = source.canonicalize().map_err(|cause| Error::unreadable(source, &cause))?;
-        let folders: Vec<&Path> = options.include_folders().collect();
+        let listed = ["CPATH", "CPLUS_INCLUDE_PATH"].into_iter().filter_map(files::path_from_env);
+        let listed: Vec<PathBuf> =
+            listed.flat_map(|list| Vec::from_iter(std::env::split_paths(&list))).collect();
+        // A toolkit's own headers are many, and are the compiler's business.
+        let listed = listed
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(|folder| !folder.join("cuda_runtime.h").exists() && !folder.join("stdio.h").exists());
+        let folders: Vec<&Path> = options.include_folders().chain(listed).collect();
         let mut sources = Self {
             files: [(real, Source::default())].into(),
-            is_complete: options.find(&["include", "pre-include"]).is_none(),
+            names: [source.into()].into(),
+            is_complete: options.find(&["include", "pre-include"]).is_none()
+                && !options.steers_host_preprocessor(),
         };
         // A file's neighbours are those of the name by which it was reached, which may be a link.
         let mut names = vec![source.to_path_buf()];
@@ -62,6 +74,7 @@ impl Sources {
                     .files
                     .entry(found.canonicalize().map_err(|cause| Error::unreadable(&found, &cause))?);
                 includes.push((range, entry.index()));
+                sources.names.insert(found.clone());
                 names.extend((entry.index() == names.len()).then_some(found));
                 entry.or_default();
             }
@@ -73,6 +86,10 @@ impl Sources {
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.files.keys().map(PathBuf::as_path)
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &Path> {
+        self.names.iter().map(PathBuf::as_path)
     }
 
     pub fn contents(&self) -> impl Iterator<Item = (&Path, &[u8])> {
@@ -101,16 +118,23 @@ impl Sources {
 
 /// Each `"name"` or `<name>` that is included or tested for, and `None` where that cannot be told.
 fn header_names(bytes: &[u8]) -> Vec<Option<Range<usize>>> {
-    let pattern = regex!(
-        r#"(?mx)
-        (?: ^[\ \t]* (?:/\*.*?\*/[\ \t]*)* \#[\ \t]* (include)\b | ^[\ \t]*\#[\ \t]*(include_next)\b | \b(__has_include)\s*\( )
-        [\ \t]* ("[^"\n]+"|<[^>\n]+>)?
-        | //.* | /\*(?s:.*?)\*/ | "(?:[^"\\\n]|\\.)*" | '(?:[^'\\\n]|\\.)'"#
+    let mut text = ascii_only(bytes);
+    let tokens = regex!(
+        r#"(?x) include[\ \t]*<[^>\n]*> | (//(?:\\\r?\n|.)* | /\*(?s:.*?)\*/ | R"\((?s:.*?)\)")
+        | "(?:[^"\\\n]|\\\r?(?s:.))*" | '(?:[^'\\\n]|\\.)'"#
     );
-    let text = ascii_only(bytes);
-    let directives =
-        pattern.captures_iter(&text).filter(|found| (1..=3).any(|group| found.get(group).is_some()));
-    directives.map(|found| found.get(4).filter(|_| found.get(2).is_none()).map(|name| name.range())).collect()
+    let blanked = tokens.replace_all(&text, |found: &regex::Captures<'_>| match found.get(1) {
+        Some(comment) => " ".repeat(comment.len()),
+        None => found[0].into(),
+    });
+    text = blanked.into_owned();
+    let directive = regex!(
+        r#"(?mx) (?: ^[\ \t]*\#[\ \t]*include(_next)?\b | \b__has_include(_next)?\s*\( ) [\ \t]* ("[^"\n]+"|<[^>\n]+>)?"#
+    );
+    let name = |found: regex::Captures<'_>| {
+        found.get(3).filter(|_| found.get(1).or(found.get(2)).is_none()).map(|name| name.range())
+    };
+    directive.captures_iter(&text).map(name).collect()
 }
 
 #[cfg(test)]
@@ -128,7 +152,7 @@ mod tests {
                 .map(|range| range.map_or("?", |range| &text[range]))
                 .collect()
         };
-        let text = "#include \"a.h\" // \"b.h\"\r\n  #  include<c//d.h>\n/* é\n#include \"e.h\" */\n/**/ #include <f>\n\
+        let text = "#include \"a.h\" // \"b.h\"\r\n  #  include<c//d.h>\n/* é\n#include \"e.h\" */\nauto t = \"\\\n/*\";\n/*\n*/ #include <f>\n\
                     auto s = \"/*\";\n#if __has_include(\"g.h\")\n#include NAME\n#include_next <h>\n// #include <i>";
         assert_eq!(names(text), ["\"a.h\"", "<c//d.h>", "<f>", "\"g.h\"", "?", "?"]);
     }

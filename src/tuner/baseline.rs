@@ -46,7 +46,7 @@ impl Session<'_> {
         let build = || self.builder.build(self.subject.defaults(), self.product(), cancel);
         let build =
             Arc::new(rayon::join(build, meanwhile).0?.map_err(|invalid| self.baseline_error(&invalid))?);
-        self.subject.job().map_or(Ok(()), |kernel| kernel.check_obeyed(&build))?;
+        self.subject.job().map_or(Ok(()), |kernel| kernel.check_obeyed(&self.builder, cancel))?;
         if !self.is_timed() {
             if build.figures.code_bytes == 0 {
                 return Err(Error::input("the program has no device code, so the compiler has no figures to improve")

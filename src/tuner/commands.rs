@@ -39,6 +39,7 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
     words.extend(conditions.cold_cache.then(|| "--cold-cache".into()));
     words.extend(settings.sums_times.then(|| "--sum-times".into()));
     words.extend((!settings.check).then(|| "--no-check".into()));
+    words.extend_from_slice(&settings.whereabouts);
     words.extend(["--benchmark-only".into(), "--apply-controls".into(), blob.display().to_string()]);
     shell_line(words)
 }

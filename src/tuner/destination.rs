@@ -12,8 +12,11 @@ use crate::run_folder::{JOURNALS, RunFolder, check_output};
 use crate::search::SearchResult;
 use crate::text::excerpt;
 
+/// The best so far of a run that did not end.
+pub(super) const UNCONFIRMED: &str = "unconfirmed_config.bin";
+
 /// Which search of a run is meant. Each has a journal.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Level {
     /// Everything, by whole programs.
     Whole,
@@ -30,20 +33,22 @@ pub(super) struct Destination {
 }
 
 impl Destination {
-    /// Checks that results can be written and will harm nothing. Nothing is left on disk.
-    pub fn plan(settings: &Tuner, stem: &str, timed: bool) -> Result<Self> {
+    /// Checks that results can be written and will harm nothing, and that a run can be resumed. Nothing is left on disk.
+    pub fn plan(settings: &Tuner, stem: &str, origin: &Origin, method: &Value) -> Result<Self> {
+        let timed = origin.is_timed();
         let copy = default_file_name(stem, timed);
         let winner = settings.output.clone().unwrap_or_else(|| copy.clone().into());
         check_output(&winner, settings.run_dir.as_deref(), || objection(&winner, timed))?;
-        Ok(Self {
-            winner,
-            run_folder: RunFolder::plan(settings.run_dir.as_deref(), stem, settings.is_resumed)?,
-            copy,
-        })
+        let run_folder = RunFolder::plan(settings.run_dir.as_deref(), stem, settings.is_resumed)?;
+        let destination = Self { winner, run_folder, copy };
+        if settings.is_resumed {
+            destination.check_resumable(origin, method)?;
+        }
+        Ok(destination)
     }
 
     /// Fails if the run folder holds trials that were measured under other conditions.
-    pub fn check_resumable(&self, now: &Origin, method: &Value) -> Result<()> {
+    fn check_resumable(&self, now: &Origin, method: &Value) -> Result<()> {
         for journal in JOURNALS {
             let Some(earlier) = SearchResult::from_stopped(&self.run_dir().join(journal))? else { continue };
             let mut differences = match serde_json::from_value::<Origin>(earlier.subject.clone()) {
@@ -80,14 +85,12 @@ impl Destination {
         self.run_folder.path()
     }
 
-    /// Saves the result. The run folder keeps a copy, which no other run replaces.
-    pub fn save_winner(&self, blob: &Blob) -> Result<PathBuf> {
-        self.run_folder.save_result(&self.copy, &blob.to_bytes(), &self.winner)
-    }
-
-    /// Saves a blob that must not take the place of an earlier result.
-    pub fn save_aside(&self, name: &str, blob: &Blob) -> Result<PathBuf> {
-        self.run_folder.save(name, &blob.to_bytes())
+    /// With no name it is the result, of which the run folder keeps a copy that no other run replaces.
+    pub fn save(&self, name: Option<&str>, blob: &Blob) -> Result<PathBuf> {
+        match name {
+            Some(name) => self.run_folder.save(name, &blob.to_bytes()),
+            None => self.run_folder.save_result(&self.copy, &blob.to_bytes(), &self.winner),
+        }
     }
 }
 

@@ -1,21 +1,24 @@
 //! `tune run`: building a program through the cache, and running it as its user would.
 
-use std::fs::{self, Permissions};
+use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use object::Object;
+
 use super::session::Session;
+use super::subject::Setup;
 use super::{Event, Observer, Tuner};
-use crate::controls::Tool;
+use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
 use crate::gpu::{Survey, VISIBLE_DEVICES};
 use crate::measure::Goal;
 use crate::process::{Attached, End};
 use crate::target::{Arch, GpuName};
-use crate::toolchain::{Arguments, Product, Project, Sources};
+use crate::toolchain::{Product, Project, Sources};
 
 /// How often a watch looks at the files.
 const LOOK_EVERY: Duration = Duration::from_millis(150);
@@ -59,16 +62,18 @@ impl Execution {
         })
     }
 
-    /// Gives how the program ended, if it was run.
-    pub fn once(&self, placement: &Placement, observe: Observer<'_>) -> Result<Option<End>> {
+    /// Gives how the program ended, if it was run. Once it runs, Ctrl-C is its own business, and only `stop` ends it.
+    pub fn once(
+        &self,
+        placement: &Placement,
+        observe: Observer<'_>,
+        stop: &CancelToken,
+    ) -> Result<Option<End>> {
         let built = self.build(placement, observe)?;
         let Some(mut program) = self.start(&built, placement)? else { return Ok(None) };
         loop {
-            // Ctrl-C reaches the program too, which gets this long to end in its own way.
-            let is_cancelled = self.settings.cancel.is_cancelled();
-            match program.wait(if is_cancelled { Duration::from_secs(1) } else { LOOK_EVERY }) {
-                None if is_cancelled => return Err(Error::interrupted()),
-                None => {}
+            match program.wait(LOOK_EVERY) {
+                None => stop.check()?,
                 end => return Ok(end),
             }
         }
@@ -78,6 +83,21 @@ impl Execution {
     pub fn watch(&self, placement: &Placement, observe: Observer<'_>) -> Error {
         const WAITING: &str = "waiting for a change";
         let note = |text: String| observe(Event::Note(&text));
+        // No edit would mend these.
+        let setup = Setup {
+            settings: &self.settings,
+            observe,
+            survey: &Survey::of_this_machine(),
+            goal: Goal::Spills,
+        };
+        let is_sound = setup
+            .toolkit()
+            .and_then(|toolkit| placement.arch.map_or(Ok(()), |arch| toolkit.check_arch(arch)));
+        if let Err(error) =
+            is_sound.and_then(|()| self.settings.output.as_deref().map_or(Ok(()), check_replaceable))
+        {
+            return error;
+        }
         loop {
             let seen = self.look();
             let started =
@@ -94,36 +114,31 @@ impl Execution {
                 note(format!("Now {WAITING}"));
             }
             // An editor may save in steps, so a change has to hold for one more look.
-            let mut last = seen.clone();
-            loop {
-                match program.as_mut().map(|program| program.wait(LOOK_EVERY)) {
+            let (mut last, mut is_running) = (seen.clone(), program.is_some());
+            while !self.settings.cancel.is_cancelled() {
+                match program.as_mut().filter(|_| is_running).map(|program| program.wait(LOOK_EVERY)) {
                     Some(Some(end)) => {
                         note(format!("It {end}; {WAITING}"));
-                        program = None;
+                        is_running = false;
                     }
                     Some(None) => {}
                     None => std::thread::sleep(LOOK_EVERY),
-                }
-                if let Err(error) = self.settings.cancel.check() {
-                    return error;
                 }
                 let now = self.look();
                 if std::mem::replace(&mut last, now) == last && last != seen {
                     break;
                 }
             }
-            drop(program);
+            program.into_iter().for_each(Attached::end_all);
+            if let Err(error) = self.settings.cancel.check() {
+                return error;
+            }
         }
     }
 
     /// What each source with its headers, and the blob, now hold.
     fn look(&self) -> Vec<Option<blake3::Hash>> {
-        let mut options = Arguments::parse(
-            Tool::Nvcc,
-            self.settings.includes.iter().map(|folder| format!("-I{}", folder.display())),
-        );
-        options.extend(&self.settings.nvcc_options);
-        let mut options = options.expanded();
+        let mut options = self.settings.compiler_options().expanded();
         let blobs = options.take_controls_files().into_iter().flatten();
         let blobs = blobs.map(|blob| files::read(blob.as_ref()).ok().map(|bytes| blake3::hash(&bytes)));
         let sources = self
@@ -174,12 +189,15 @@ impl Execution {
 
 /// Only an earlier program may be replaced, so that a slip such as `-o kernel.cu` loses nothing.
 fn check_replaceable(path: &Path) -> Result<()> {
-    let mut start = [0; 4];
-    let is_program = || {
-        fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start)).is_ok()
-            && start == *b"\x7fELF"
+    let is_program = |bytes: Vec<u8>| {
+        object::File::parse(&*bytes).is_ok_and(|file| {
+            let is_for_host = file.architecture() != object::Architecture::Unknown;
+            is_for_host
+                && (file.kind() == object::ObjectKind::Executable
+                    || file.section_by_name(".interp").is_some())
+        })
     };
-    if path.exists() && !{ is_program }() {
+    if path.exists() && !(path.is_file() && files::read_up_to(path, u64::MAX - 1).is_ok_and(is_program)) {
         return Err(Error::input(format!("{} is there already, and is not a program", path.display()))
             .note("name another file with -o"));
     }

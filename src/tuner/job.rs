@@ -17,7 +17,9 @@ use crate::measure::in_place::{Assurance, Code, Conditions, Effort, Launcher, Po
 use crate::search::Invalid;
 use crate::target::Arch;
 use crate::text::{list, significant};
-use crate::toolchain::{Arguments, Assembler, Build, Builder, Fingerprint, Project, Sources, Toolkit};
+use crate::toolchain::{
+    Arguments, Assembler, Build, Builder, Fingerprint, Product, Project, Sources, Toolkit,
+};
 use crate::turns::lock;
 
 /// A job, as the subject of a run.
@@ -89,7 +91,14 @@ impl Setup<'_> {
             .collect();
         // With no GPU nothing is launched, so any count will do.
         let multiprocessors = gpu.map_or(128, |gpu| gpu.multiprocessors);
-        let plan = Plan::new(job, &texts, sources.is_complete, settings.macros.clone(), multiprocessors)?;
+        let plan = Plan::new(
+            job,
+            &project.arguments().expanded().take_macros(),
+            &texts,
+            sources.is_complete,
+            settings.macros.clone(),
+            multiprocessors,
+        )?;
         if self.goal == Goal::Time
             && settings.check
             && plan.data.iter().all(|datum| datum.role != Role::Output)
@@ -98,6 +107,7 @@ impl Setup<'_> {
                 .note(r#"mark an argument with "output": true, or go without a check with --no-check"#));
         }
 
+        let plan = if settings.check { plan } else { plan.without_checks() };
         let kernel = Kernel {
             sources: sources.paths().map(crate::files::from_here).collect(),
             plan: Arc::new(plan),
@@ -119,8 +129,11 @@ impl Setup<'_> {
 
 impl Kernel {
     /// Fails if the source defines a parameter for itself, as the compiler's warnings show.
-    pub fn check_obeyed(&self, build: &Build) -> Result<()> {
-        let warnings = build.warnings();
+    pub fn check_obeyed(&self, builder: &Builder, cancel: &CancelToken) -> Result<()> {
+        let Some(macros) = self.plan.provoking() else { return Ok(()) };
+        // Each of those values is the source's own again at once, so they need not go together.
+        let warnings =
+            builder.build(&macros, Product::Ptx, cancel)?.map(|build| build.warnings()).unwrap_or_default();
         let is_overridden = |name: &&String| {
             let quoted = format!("\"{name}\"");
             warnings.lines().any(|line| line.contains(&quoted) && line.contains("redefin"))
@@ -133,7 +146,7 @@ impl Kernel {
     }
 
     pub fn is_named(&self, mangled: &str) -> bool {
-        find_kernel([mangled], &self.plan.job.kernel).is_ok()
+        find_kernel([mangled], &self.plan.job.kernel, true).is_ok()
     }
 }
 
@@ -161,7 +174,8 @@ impl<'a> OnServer<'a> {
         let conditions =
             Conditions { tolerance: settings.conditions.tolerance.or(stated), ..settings.conditions };
         let open = || {
-            let Code { mangled, shape, .. } = code(kernel, &base)?.map_err(Trouble::Failed)?;
+            let Code { mangled, shape, .. } =
+                code(kernel, &base)?.map_err(|invalid| Error::input(invalid.parts().1))?;
             let mut post =
                 Post::of_job(launcher?, shape.unwrap_or_default(), mangled, &base.modules()?[0], conditions)?;
             Ok((session.on_gpu(0, cancel, || Ok(post.open()))??, post))
@@ -189,7 +203,11 @@ impl<'a> OnServer<'a> {
         let Assurance { is_blind, has_gaps, tolerance, .. } = self.assurance;
         let unverified =
             Vec::from_iter((is_blind || has_gaps).then(|| kernel_name(&self.kernel.plan.job.kernel)));
-        let against = if self.kernel.plan.has_references() { "the reference" } else { "the baseline's" };
+        let against = match (is_blind, self.kernel.plan.has_references()) {
+            (true, _) => "nothing",
+            (_, true) => "the reference",
+            _ => "the baseline's",
+        };
         InPlaceSummary { unverified: Some(unverified), tolerance, against, ..InPlaceSummary::new(Vec::new()) }
     }
 
@@ -216,7 +234,8 @@ fn code<'b>(kernel: &Kernel, build: &'b Build) -> Result<Result<Code<'b>, Invali
     let Some(module) = build.modules()?.first() else {
         return Ok(Err(Invalid::Build("it made no cubin".into())));
     };
-    let mangled = find_kernel(module.kernels.keys().map(String::as_str), &kernel.plan.job.kernel);
+    let mangled =
+        find_kernel(module.kernels.keys().map(String::as_str), &kernel.plan.kernel(&build.controls), true);
     Ok(mangled.map_err(|error| Invalid::Build(error.to_string())).and_then(|mangled| {
         let shape = kernel.plan.shape(&build.controls).map_err(Invalid::NoScore)?;
         Ok(Code { cubin: &module.cubin, mangled, shape: Some(shape) })

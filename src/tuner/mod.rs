@@ -1,6 +1,7 @@
 //! The whole flow as one call: baseline, search, race, confirm, save.
 
 mod baseline;
+mod brief;
 mod commands;
 mod confirm;
 mod destination;
@@ -19,6 +20,7 @@ mod searches;
 mod session;
 mod settings;
 mod space;
+pub(crate) mod spread;
 mod stopwatch;
 mod subject;
 mod tune;

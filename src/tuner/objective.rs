@@ -60,6 +60,8 @@ pub(super) struct CudaObjective<'a> {
     /// By their fingerprints, as the journal has them.
     programs: Mutex<IndexMap<String, Program>>,
     best: Mutex<f64>,
+    /// The base's score on this machine.
+    baseline: f64,
 }
 
 impl<'a> CudaObjective<'a> {
@@ -76,7 +78,7 @@ impl<'a> CudaObjective<'a> {
         } else {
             vec![session.goal.score(figures)]
         };
-        let best = Mutex::new(median(&scores));
+        let baseline = median(&scores);
         let program = Program {
             controls: base.controls.clone(),
             trial: None,
@@ -84,11 +86,20 @@ impl<'a> CudaObjective<'a> {
             scores: Arc::new(Ok(Ok(scores)).into()),
         };
         let programs = Mutex::new([(base.fingerprint.to_string(), program)].into());
-        Ok(Self { session, watch, programs, best })
+        Ok(Self { session, watch, programs, best: Mutex::new(baseline), baseline })
     }
 
-    /// Takes in the programs that a resumed search has measured already.
-    pub fn recall(&self, trials: &[Trial], space: &ControlSpace) {
+    pub fn base(&self) -> &Build {
+        self.watch.base()
+    }
+
+    /// What turns a score from here into one on a machine where the base has the score `reference`.
+    fn scale(&self, reference: Option<f64>) -> f64 {
+        reference.filter(|_| self.session.is_timed()).map_or(1.0, |reference| reference / self.baseline)
+    }
+
+    /// Takes in the programs that were measured before a search was resumed, or by other workers.
+    pub fn recall(&self, trials: &[Trial], space: &ControlSpace, reference: Option<f64>) {
         let (mut programs, mut best) = (lock(&self.programs), lock(&self.best));
         let mut valid: Vec<&Trial> = trials.iter().filter(|trial| trial.invalid().is_none()).collect();
         valid.sort_by_key(|trial| trial.details.get("repeat") == Some(&true.into()));
@@ -98,11 +109,12 @@ impl<'a> CudaObjective<'a> {
             else {
                 continue;
             };
-            let scores = match self.session.is_timed() {
+            let mut scores = match self.session.is_timed() {
                 true if times_ms.is_empty() => vec![trial.score()],
                 true => times_ms,
                 false => vec![self.session.goal.score(figures)],
             };
+            scores.iter_mut().for_each(|score| *score /= self.scale(reference));
             *best = best.min(median(&scores));
             let (controls, scores) =
                 (space.blob(trial.config()).controls().into(), Arc::new(Ok(Ok(scores)).into()));
@@ -138,13 +150,28 @@ impl<'a> CudaObjective<'a> {
     }
 
     fn try_evaluate(&self, candidate: &Candidate) -> Result<Evaluation> {
-        let (index, cancel) = (candidate.index(), candidate.cancel_token());
         let blob = Blob::from_bytes(
             &hex::decode(candidate.hex())
                 .map_err(|cause| Error::failed(format!("a candidate is not hex: {cause}")))?,
         )?;
 
-        let build = match self.watch.build(blob.controls(), index, cancel)? {
+        self.score(blob.controls(), candidate.index(), None, candidate.cancel_token())
+    }
+
+    /// Among other workers, `shared` is the score that the base counts as, and the best so far in those terms.
+    pub fn score(
+        &self,
+        controls: &[Control],
+        index: usize,
+        shared: Option<[f64; 2]>,
+        cancel: &CancelToken,
+    ) -> Result<Evaluation> {
+        let scale = self.scale(shared.map(|[reference, _]| reference));
+        if let Some([_, elsewhere]) = shared {
+            let mut best = lock(&self.best);
+            *best = best.min(elsewhere / scale);
+        }
+        let build = match self.watch.build(controls, index, cancel)? {
             Ok(build) => build,
             Err(invalid) => return Ok(invalid.unless_disk_is_full()?.into()),
         };
@@ -154,16 +181,16 @@ impl<'a> CudaObjective<'a> {
         let slot = {
             let mut programs = lock(&self.programs);
             let new = || Program {
-                controls: blob.controls().into(),
+                controls: controls.into(),
                 trial: Some(index),
                 figures: build.figures,
                 scores: Arc::default(),
             };
             let program = programs.entry(build.fingerprint.to_string()).or_insert_with(new);
             if program.trial.is_some()
-                && (blob.controls().len(), Some(index)) < (program.controls.len(), program.trial)
+                && (controls.len(), Some(index)) < (program.controls.len(), program.trial)
             {
-                (program.controls, program.trial) = (blob.controls().into(), Some(index));
+                (program.controls, program.trial) = (controls.into(), Some(index));
             }
             Arc::clone(&program.scores)
         };
@@ -172,7 +199,7 @@ impl<'a> CudaObjective<'a> {
             is_repeat = false;
             self.measure(&build, index, &mut on_gpu, cancel)
         });
-        let scores = scores.clone()?;
+        let scores = scores.clone()?.map(|scores| Vec::from_iter(scores.iter().map(|score| score * scale)));
         let goals = self.session.goals();
         let for_goals = |score: f64| {
             if goals.len() == 1 { vec![score] } else { Goal::scores(&goals, score, build.figures) }

@@ -1,35 +1,26 @@
-//! The searches of one run: their budgets, their journals, and what they have found so far.
+//! The searches of one run, and what they have found so far.
 
 use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::destination::{Destination, Level};
+use super::brief::Brief;
+use super::commands;
+use super::destination::Level;
 use super::objective::{Contender, CudaObjective};
 use super::session::Session;
+use super::spread::Home;
 use super::stopwatch::Stopwatch;
-use super::{Event, commands};
 use crate::controls::{ControlSpace, Origin};
 use crate::error::{Error, Result};
 use crate::run_folder::{NO_RETRY, RESUME};
-use crate::search::{
-    DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Failures, Invalid, Patience, Search, Strategy, Trial,
-};
+use crate::search::{Failures, Invalid, Trial};
 use crate::text::count;
-
-/// Beyond the compiling ones, this many programs may wait for the GPU.
-const READY_CANDIDATES: usize = 16;
-/// For each level of a run that times in place, unless the user sets a budget.
-const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
-/// In place, this keeps the cores busy while others wait for the GPU. More would only delay what is learnt.
-const IN_FLIGHT_PER_JOB: usize = 2;
-const MOST_IN_FLIGHT: usize = 256;
-const PATIENCE: Patience = Patience { trials: 2000, smallest_gain: 0.005, grows: true };
 
 pub(super) struct Searches<'a> {
     session: &'a Session<'a>,
     origin: &'a Origin,
-    pub destination: Destination,
+    pub destination: Home<'a>,
     pub trials: Vec<Trial>,
     /// How many different programs were measured without failing, the baseline aside.
     pub distinct: usize,
@@ -50,7 +41,7 @@ pub(super) struct Leader {
 }
 
 impl<'a> Searches<'a> {
-    pub fn new(session: &'a Session<'a>, origin: &'a Origin, destination: Destination) -> Self {
+    pub fn new(session: &'a Session<'a>, origin: &'a Origin, destination: Home<'a>) -> Self {
         Self {
             session,
             origin,
@@ -72,34 +63,17 @@ impl<'a> Searches<'a> {
         space: &ControlSpace,
         watch: &dyn Stopwatch,
     ) -> Result<Vec<Contender>> {
-        let (session, observe) = (self.session, self.session.observe);
+        let session = self.session;
         let objective = CudaObjective::new(session, watch)?;
-        let (search, candidates, budget) = self.configure(level, space);
-        let mut subject = json!(self.origin);
+        let (mut subject, baseline) = (json!(self.origin), objective.best_score());
         subject["method"] = session.method();
-        subject["baseline_score"] = objective.best_score().into();
-        let search = search.journal(self.destination.open(level)?).subject(subject);
+        subject["baseline_score"] = baseline.into();
+        let brief =
+            Brief { level, goal: session.goal.name().into(), baseline, subject, spent: self.duration };
         self.first_start.get_or_insert_with(Instant::now);
-
-        let (study, baseline) =
-            (search.resumed(session.settings.is_resumed).prepare()?, objective.best_score());
-        let done = study.result().trials();
-        if !done.is_empty() {
-            session.note(format!(
-                "Going on from {} in {}",
-                count(done.len(), "trial"),
-                self.destination.run_dir().display()
-            ));
-            objective.recall(done, space);
-        }
-        let (before, start) = (study.elapsed(), Instant::now());
-        let candidates = candidates.map(|candidates| candidates.saturating_sub(done.len()));
-        let budget = budget.map(|budget| budget.saturating_sub(before));
-        observe(Event::SearchStarted { goal: session.goal, baseline, candidates, budget });
-        let result = study.run(&objective, |trial, _| observe(Event::Trial(trial)));
-        self.duration += before + start.elapsed();
-        self.earlier += before;
-        observe(Event::SearchEnded);
+        let (result, spent) = self.destination.search(session, brief, space, &objective)?;
+        self.duration += spent.in_all;
+        self.earlier += spent.earlier;
 
         let contenders = objective.contenders();
         self.distinct += contenders.len() - 1;
@@ -136,36 +110,6 @@ impl<'a> Searches<'a> {
             }
             None => "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
         }
-    }
-
-    /// A search, and the number of candidates and the time that it is allowed.
-    fn configure(&self, level: Level, space: &ControlSpace) -> (Search, Option<usize>, Option<Duration>) {
-        let settings = self.session.settings;
-        let (asked, pool_size) = (settings.time_budget, settings.pool_size.unwrap_or(DEFAULT_POOL_SIZE));
-        let by_default = Some(DEFAULT_BUDGET).filter(|_| settings.generations.is_none());
-        let counted = Some(settings.generations.unwrap_or(DEFAULT_GENERATIONS));
-        let left = asked.map(|budget| budget.saturating_sub(self.duration).max(budget / 2));
-        let (generations, budget) = match level {
-            Level::Whole => (counted, left),
-            Level::Macros => (counted, asked.map(|budget| budget / 2).or(by_default)),
-            Level::InPlace => (settings.generations, left.or(by_default)),
-        };
-        let mut search = space.search().generations(generations.unwrap_or(usize::MAX)).pool_size(pool_size);
-        search = search
-            .objectives(self.session.goals().into_iter().map(|goal| (goal.name(), Direction::Minimize)))
-            .seed(settings.seed)
-            .strategy(settings.strategy)
-            .workers(settings.jobs.saturating_add(READY_CANDIDATES))
-            .cancel_token(settings.cancel.clone());
-        if level == Level::InPlace {
-            let in_flight = settings.jobs.saturating_mul(IN_FLIGHT_PER_JOB).min(MOST_IN_FLIGHT);
-            search = search.costly(space.before_front_end()).eager().workers(in_flight);
-        }
-        if generations.is_none() && settings.strategy != Strategy::Random {
-            search = search.patience_of(PATIENCE);
-        }
-        let candidates = generations.map(|generations| generations.saturating_mul(pool_size));
-        (budget.into_iter().fold(search, Search::time_budget), candidates, budget)
     }
 
     fn nothing_worked(&self, level: Level, failures: &[Failures], space: &ControlSpace) -> Result<Error> {

@@ -97,7 +97,7 @@ impl<'a> Session<'a> {
 
     /// [`Self::goal`], and any others.
     pub fn goals(&self) -> Vec<Goal> {
-        [self.goal].into_iter().chain(self.settings.goals.iter().skip(1).copied()).collect()
+        self.settings.goals_after(self.goal)
     }
 
     pub fn is_timed(&self) -> bool {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Event, Outcome};
 use crate::cancel::CancelToken;
-use crate::controls::ControlSet;
+use crate::controls::{ControlSet, Tool};
 use crate::error::Result;
 use crate::job::Job;
 use crate::measure::Goal;
@@ -15,6 +15,7 @@ use crate::measure::in_place::Conditions;
 use crate::search::Strategy;
 use crate::space::SpaceBuilder;
 use crate::target::{Arch, ToolkitVersion};
+use crate::toolchain::Arguments;
 
 /// When a compiler is installed from PyPI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +81,8 @@ pub struct Tuner {
     pub(crate) is_resumed: bool,
     /// The line that started the run, if it came from a command.
     pub(crate) command_line: Option<String>,
+    /// The options that take a later command to the same kind of GPU.
+    pub(crate) whereabouts: Vec<String>,
     pub(crate) nvcc: Option<PathBuf>,
     pub(crate) fetch: Fetch,
     pub(crate) time_regex: Option<String>,
@@ -124,6 +127,7 @@ impl Tuner {
             compared_files: Vec::new(),
             is_resumed: false,
             command_line: None,
+            whereabouts: Vec::new(),
             nvcc: None,
             fetch: Fetch::Never,
             time_regex: None,
@@ -173,6 +177,17 @@ impl Tuner {
         }
         self.goals.sort_by_key(|goal| *goal != Goal::Time);
         self
+    }
+
+    /// All the goals, once the first is settled.
+    pub(super) fn goals_after(&self, first: Goal) -> Vec<Goal> {
+        [first].into_iter().chain(self.goals.iter().skip(1).copied()).collect()
+    }
+
+    /// Those that say which files are read, unchecked.
+    pub(super) fn compiler_options(&self) -> Arguments {
+        let includes = self.includes.iter().map(|folder| format!("-I{}", folder.display()));
+        Arguments::parse(Tool::Nvcc, self.nvcc_options.iter().cloned().chain(includes))
     }
 
     /// Sets how candidates are timed.

@@ -6,28 +6,29 @@ use std::time::Instant;
 
 use super::baseline::Baseline;
 use super::confirm::{Finding, compare, confirm};
-use super::destination::{Destination, Level};
+use super::destination::{Level, UNCONFIRMED};
 use super::front::{self, Rival};
 use super::job::OnServer;
 use super::outcome::SearchSummary;
 use super::prune::{Pruned, prune};
 use super::searches::{Leader, Searches};
 use super::session::{Session, failed_with_blob};
+use super::spread::{Desk, Home};
 use super::stopwatch::{Stopwatch, Whole};
 use super::{Observer, Outcome, Timing, TradeOff, Tuner, Verdict, commands, in_place, space, workloads};
 use crate::controls::{Blob, ControlSpace, Origin, SourceFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::Goal;
+use crate::remote::Caller;
 use crate::search::Failures;
 use crate::stats::{self, Comparison};
 
-const UNCONFIRMED: &str = "unconfirmed_config.bin";
-
-/// `on_failure` gets the run folder, if the run fails once its search has begun.
+/// `on_failure` gets the run folder, if the run fails once its search has begun. A worker has a `client`.
 pub(crate) fn tune(
     settings: &Tuner,
     observe: Observer<'_>,
     on_failure: fn(&Path, &Error),
+    client: Option<(&Desk, &Caller<'_>)>,
 ) -> Result<Outcome> {
     let start = Instant::now();
     let session = Session::open(settings, observe)?;
@@ -35,12 +36,9 @@ pub(crate) fn tune(
         return Err(Error::input("a search starts from the program as written, not from a blob")
             .note("add --benchmark-only to measure the blob"));
     }
-    let destination = Destination::plan(settings, &session.subject.stem()?, session.is_timed())?;
     let user_files = session.user_files()?;
     let origin = session.origin(&user_files)?;
-    if settings.is_resumed {
-        destination.check_resumable(&origin, &session.method())?;
-    }
+    let destination = Home::plan(&session, &origin, client)?;
     let baseline = session.baseline(|| in_place::prepare(&session))?;
 
     let mut searches = Searches::new(&session, &origin, destination);
@@ -148,7 +146,7 @@ impl Run<'_> {
         Ok(Finding { verdict: Verdict::Untimed, winner, timing: Timing::None, in_place: None, rivals })
     }
 
-    fn conclude(&self, finding: Finding, destination: &Destination) -> Result<Outcome> {
+    fn conclude(&self, finding: Finding, destination: &Home<'_>) -> Result<Outcome> {
         let (gain, Finding { verdict, winner, timing, in_place, rivals }) =
             (finding.gain().cloned(), finding);
         self.session.warn_of_outside_load()?;
@@ -189,7 +187,7 @@ impl Run<'_> {
         &self,
         outcome: &Outcome,
         rivals: impl Iterator<Item = Rival>,
-        destination: &Destination,
+        destination: &Home<'_>,
     ) -> Result<Vec<TradeOff>> {
         let goals = self.session.goals();
         if goals.len() == 1 {

@@ -55,7 +55,8 @@ fn an_unchanged_kernel_is_cached_and_any_change_is_noticed() {
     );
     let again = jit.compile().unwrap();
     assert!(again.was_cached() && again.bytes() == first.bytes());
-    assert!(!jit.clone().define("N", 8).compile().unwrap().was_cached());
+    assert!(!jit.clone().define("N", 8).reload().unwrap().unwrap().was_cached());
+    assert!(first.kernel("blur<double>").is_err());
 
     for (header, scale) in [("inc/scale.h", 5), ("scale.h", 6)] {
         fs::write(header, format!("constexpr int kScale = {scale};")).unwrap();
@@ -72,6 +73,28 @@ fn an_unchanged_kernel_is_cached_and_any_change_is_noticed() {
     )
     .unwrap();
     assert!((0..2).all(|_| !self::jit().compile().unwrap().was_cached()));
+}
+
+#[test]
+fn both_compilers_see_a_source_alike() {
+    if !is_inside() {
+        return;
+    }
+    let source = "#include <cstdint>
+        template <class T> struct Kind { static constexpr int value = 111; };
+        template <> struct Kind<long> { static constexpr int value = 222; };
+        template <unsigned kSize> __global__ void k(int* out) {
+        #if UINTPTR_MAX > 0xffffffff
+            *out = Kind<int64_t>::value * 1000 + V + kSize;
+        #endif
+        }";
+    fs::write("k.cu", source).unwrap();
+    let jit = jit().instantiate("k<1>").instantiate("k<2>").ptx();
+    for jit in [jit.clone().define("V", 70), jit.options(["-Xcompiler=-DV=70"])] {
+        let module = jit.compile().unwrap();
+        assert!(module.ptx().unwrap().contains("222071"));
+        assert_eq!(module.kernel("k<2>").unwrap(), "_Z1kILj2EEvPi");
+    }
 }
 
 #[test]

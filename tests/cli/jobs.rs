@@ -73,7 +73,8 @@ pub fn planted_faults_are_caught(sandbox: Sandbox) {
 
     let replay = result["commands"]["replay"].as_str().unwrap().strip_prefix("tune ").unwrap();
     let run = sandbox.tune(&format!("{replay} --json")).ok();
-    let is_as_tuned = |stderr: &str| !stderr.contains("other conditions") && !stderr.contains("not the one that was tuned");
+    let is_as_tuned =
+        |stderr: &str| !stderr.contains("other conditions") && !stderr.contains("not the one that was tuned");
     assert!(is_as_tuned(&run.stderr) && run.json()["verified"] == true, "{run:?}");
     assert!(run.json()["speedup"].as_f64().unwrap() > 2.0);
     let run = sandbox.tune("export job_best_config.bin --out-dir tuned").ok();
@@ -183,6 +184,24 @@ fn nvcc_takes_over_where_nvrtc_cannot_compile_and_templates_work_with_both() {
 }
 
 #[test]
+fn options_reach_the_parameters_and_checks_can_be_left_out() {
+    let sandbox = Sandbox::with_simulator();
+    let job = scale(
+        json!({"/options": ["-DVARIANT=KIND"], "/parameters": {"KIND": [0, 1, 2]}, "/arguments/1/value": "-inf"}),
+    );
+    let (result, causes) = tune(&sandbox, &job, "-DKIND=1");
+    assert_eq!(
+        (&result["verdict"], causes),
+        (&json!("no_gain"), ["ok", "ok", "wrong_result"].map(String::from).into())
+    );
+    let (result, causes) = tune(&sandbox, &job, "--no-check");
+    assert_eq!(
+        (&result["verified"], &result["params"]["KIND"], &*causes[2]),
+        (&json!(false), &json!(2), "ok")
+    );
+}
+
+#[test]
 fn the_example_is_tuned_by_its_figures_with_no_gpu() {
     let sandbox = Sandbox::new();
     sandbox.write("matmul.cu", include_str!("../../examples/matmul.cu"));
@@ -215,13 +234,12 @@ fn a_faulty_job_is_refused_with_its_cause() {
         (json!({"/arguments/0/name": "out"}), "two arguments are named out"),
         (json!({"/arguments/1/reference": "short.npy"}), "it has 1000 elements"),
         (json!({"/arguments/1/output": false}), "the job has no output"),
-        (
-            json!({"/arguments/1/output": false, "/arguments/0/output": true}),
-            "writes to out, which is an input",
-        ),
+        (json!({"/arguments/1/output": false, "/arguments/0/output": true}), "that is an input"),
+        (json!({"/arguments/1/count": 970}), "after the end of out"),
+        (json!({"/arguments/2/type": "f32"}), "takes an integer"),
         (json!({"/arguments/2/value": 0}), "leaves the output out as it was"),
         (json!({"/arguments/2/value": 1.5}), "1.5 is not a value of the type i32"),
-        (json!({"/arguments/2/type": "i64"}), "takes 4 bytes"),
+        (json!({"/arguments/2/type": "i64"}), "of 4 bytes"),
         (json!({"/arguments/4/symbol": false}), "takes 4 arguments, and the job gives 5"),
         (json!({"/arguments/4/name": "fact"}), "no __constant__ or __device__ variable fact"),
     ] {
@@ -230,6 +248,6 @@ fn a_faulty_job_is_refused_with_its_cause() {
     }
     write_job(&sandbox, &scale(json!({})));
     sandbox.tune("jobs/job.json --exec-args 1").refuses("cannot take --exec-args");
-    sandbox.write("jobs/planted.cu", "#define VARIANT 1\n#include \"planted.cuh\"\n");
+    sandbox.write("jobs/planted.cu", "#define VARIANT 0\n#include \"planted.cuh\"\n");
     sandbox.tune("jobs/job.json").refuses("the source sets VARIANT itself");
 }

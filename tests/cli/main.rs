@@ -1,6 +1,7 @@
 //! The `tune` command as its users meet it, with the real nvcc.
 
 mod bad_input;
+mod clusters;
 mod compiler;
 mod deep;
 mod front;
@@ -19,4 +20,5 @@ mod shipping;
 mod support;
 mod timed;
 mod untimed;
+mod workers;
 mod wrapper;

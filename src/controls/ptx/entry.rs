@@ -9,8 +9,8 @@ use crate::text::regex;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
     pub argument_sizes: Vec<usize>,
-    /// Whether each is known to be a float. Newer compilers do not say.
-    pub float_arguments: Vec<bool>,
+    /// Whether each is a float, where the PTX says.
+    pub float_arguments: Vec<Option<bool>>,
     /// The pointers among its arguments that it loads through.
     pub loads: Vec<Argument>,
     /// Those that it stores through.
@@ -66,7 +66,7 @@ impl Module<'_> {
                 .collect(),
             float_arguments: parameter
                 .find_iter(&self.code[kernel.parameters.clone()])
-                .map(|found| regex!(r"\.f(?:32|64)\b").is_match(found.as_str()))
+                .map(|found| Some(&regex!(r"\.([fus])(?:32|64)\b").captures(found.as_str())?[1] == "f"))
                 .collect(),
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),

@@ -5,21 +5,30 @@ use cpp_demangle::{DemangleOptions, Symbol};
 use crate::error::{Error, Result};
 use crate::text::{excerpt, list, regex};
 
-/// The one of these mangled names that a user means by `wanted`.
-pub(crate) fn find_kernel<'a>(kernels: impl IntoIterator<Item = &'a str>, wanted: &str) -> Result<&'a str> {
+/// The one of these mangled names that a user means by `wanted`. If that `is_instantiated`, one of them is it, however
+/// its template arguments are spelt.
+pub(crate) fn find_kernel<'a>(
+    kernels: impl IntoIterator<Item = &'a str>,
+    wanted: &str,
+    is_instantiated: bool,
+) -> Result<&'a str> {
     let mut kernels: Vec<&str> = kernels.into_iter().collect();
     kernels.sort_unstable();
     let full = |mangled: &str| demangle(mangled).unwrap_or(mangled.into());
-    let ends_with = |name: &str, end: &str| {
-        let [name, end] = [name, end.trim_start_matches("::")].map(|text| text.replace(' ', ""));
-        name == end || name.ends_with(&format!("::{end}"))
+    // A number may come with its type, before it or after.
+    let plain = |name: &str| {
+        regex!(r"(?:\([\w: ]+\))?\b([0-9]+)[uUlL]*\b")
+            .replace_all(name.trim_start_matches("::"), "$1")
+            .replace(' ', "")
     };
+    let ends_with =
+        |name: &str, end: &str| format!("::{}", plain(name)).ends_with(&format!("::{}", plain(end)));
+    let bare = if is_instantiated { wanted.split('<').next().unwrap_or(wanted) } else { wanted };
     let tests: [&dyn Fn(&str) -> bool; 4] = [
         &|mangled| mangled == wanted,
-        &|mangled| full(mangled).replace(' ', "") == wanted.replace(' ', ""),
+        &|mangled| plain(&full(mangled)) == plain(wanted),
         &|mangled| ends_with(&full(mangled), wanted),
-        // The arguments may be macros, or spelt in another way.
-        &|mangled| ends_with(&kernel_name(mangled), wanted.split('<').next().unwrap_or(wanted)),
+        &|mangled| ends_with(&kernel_name(mangled), bare),
     ];
     let passing =
         |test: &&dyn Fn(&str) -> bool| kernels.iter().copied().filter(|name| test(name)).collect::<Vec<_>>();

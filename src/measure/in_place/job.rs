@@ -20,6 +20,10 @@ use crate::process::embedded;
 use crate::text::{count, list};
 use crate::toolchain::{Builder, DeviceModule};
 
+/// Each buffer is followed by so many bytes of this value, which no launch may change.
+const GUARD_BYTES: u64 = 1024;
+const GUARD: u8 = 0xa5;
+
 /// What starts servers for one job.
 pub(crate) struct Launcher {
     pub(super) plan: Arc<Plan>,
@@ -84,8 +88,8 @@ impl Launcher {
                     continue;
                 }
                 _ => {
-                    let reply =
-                        channel.ask(format!("allocate {}", datum.bytes().next_multiple_of(ALIGNMENT)))?;
+                    let room = (datum.bytes() + GUARD_BYTES).next_multiple_of(ALIGNMENT);
+                    let reply = channel.ask(format!("allocate {room}"))?;
                     let address = *reply.first().ok_or_else(|| {
                         Error::input(format!(
                             "the GPU has no room for the {} of {}",
@@ -93,8 +97,13 @@ impl Launcher {
                             datum.name
                         ))
                     })?;
-                    channel.queue(format!("buffer {address} {}", datum.bytes().next_multiple_of(ALIGNMENT)));
-                    channel.queue(format!("clear {address} {}", datum.bytes().next_multiple_of(ALIGNMENT)));
+                    let end = address + datum.bytes();
+                    channel.queue(format!("buffer {address} {}", datum.bytes()));
+                    channel.queue(format!("buffer {end} {}", room - datum.bytes()));
+                    channel.queue(format!(
+                        "helper {end} {} 1 0 {GUARD} {GUARD} 0 fill_evenly",
+                        room - datum.bytes()
+                    ));
                     channel.queue(format!("pass {address}"));
                     address
                 }
@@ -127,6 +136,15 @@ impl Launcher {
                 ))
                 .into());
             }
+        }
+        let ends: Vec<_> = memory
+            .blocks
+            .iter()
+            .filter_map(|block| Some((block.range().end, block.declared.clone()?.0)))
+            .collect();
+        for guard in memory.blocks.iter_mut().filter(|block| block.declared.is_none()) {
+            let name = ends.iter().find(|(end, _)| *end == guard.range().start).map(|(_, name)| name.clone());
+            guard.guards = name;
         }
         memory.learn_declared_outputs()?;
         Ok(memory)
@@ -184,9 +202,12 @@ fn check_arguments(plan: &Plan, entry: &Entry) -> Result<(), Error> {
             true => (8, "a pointer".into()),
             false => (datum.kind.size(), format!("of the type {}", datum.kind)),
         };
-        let is_misread = is_float && (datum.is_buffer || datum.kind.fraction_bits() == 0);
+        let is_misread =
+            is_float.is_some_and(|is_float| is_float != (!datum.is_buffer && datum.kind.fraction_bits() > 0));
         if ours != size as u64 || is_misread {
-            let takes = format!("{}{}", if is_float { "a float of " } else { "" }, count(size, "byte"));
+            let kind = is_float
+                .map_or("", |is_float| if is_float { "a float of " } else { "an integer or a pointer of " });
+            let takes = format!("{kind}{}", count(size, "byte"));
             return Err(Error::input(format!(
                 "the argument {} is {what}, where the kernel {kernel} takes {takes}",
                 datum.name
@@ -213,10 +234,14 @@ impl Memory {
             self.spans[index].output = Some(Output { expected, poisoned: None, rule });
         }
         let Some((index, _)) = self.differences(Side::Own, true)?.into_iter().next() else { return Ok(()) };
-        let error = Error::input(format!(
-            "the baseline writes to {}, which is an input",
-            self.blocks[self.spans[index].block].describe()
-        ));
-        Err(error.note(r#"mark it as an "output" to have it compared, or as "scratch""#).into())
+        let block = &self.blocks[self.spans[index].block];
+        let error = Error::input(format!("the baseline writes to {}", block.describe()));
+        Err(match block.guards {
+            Some(_) => error.note("its count is too small, or the kernel runs over"),
+            None => {
+                error.note(r#"that is an input; mark it as an "output" to have it compared, or as "scratch""#)
+            }
+        }
+        .into())
     }
 }

@@ -31,6 +31,8 @@ pub(super) struct Block {
     pub arguments: Vec<(usize, usize)>,
     /// Its name, its type and its use, if a job says those.
     pub declared: Option<(String, DataType, Role)>,
+    /// The buffer that it follows, if it is only there to catch an overrun.
+    pub guards: Option<String>,
 }
 
 /// A part of a block that is treated alike.
@@ -97,7 +99,7 @@ impl Span {
 
 impl Block {
     fn new(address: u64, size: u64, variable: Option<String>) -> Self {
-        Self { addresses: [address; 2], size, variable, arguments: Vec::new(), declared: None }
+        Self { addresses: [address; 2], size, variable, arguments: Vec::new(), declared: None, guards: None }
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -107,6 +109,8 @@ impl Block {
     pub fn describe(&self) -> String {
         if let Some((name, ..)) = &self.declared {
             return name.clone();
+        } else if let Some(name) = &self.guards {
+            return format!("the memory after the end of {name}");
         }
         match (&self.variable, self.arguments.first()) {
             (Some(name), _) => format!("the variable {name}"),

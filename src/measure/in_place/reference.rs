@@ -131,6 +131,7 @@ impl Memory {
             };
             match span.output {
                 Some(output) if output.rule != Rule::Exact => None,
+                _ if self.blocks[span.block].guards.is_some() => None,
                 output if self.blocks[span.block].declared.is_some() => output.map(|_| 0),
                 _ if is_among(&entry.stores) => Some(0),
                 _ if is_among(&entry.loads) || !entry.stores_elsewhere => None,

@@ -4,8 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::files::path_from_env;
-use crate::toolchain::find::{likely_roots, newest_first, on_path};
+use crate::files::{on_path, path_from_env};
+use crate::toolchain::find::{likely_roots, newest_first};
 use crate::toolchain::{Toolkit, fetch};
 
 /// Names the library, or is `none` to have nvcc used.

@@ -17,7 +17,7 @@ use crate::toolchain::{Arguments, Sources};
 /// What nvcc takes for its host compiler and linker, or for what NVRTC always allows.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
-    "O", "optimize", "Xcompiler", "compiler-options", "Xlinker", "linker-options", "L", "library-path", "l", "library",
+    "O", "optimize", "Xlinker", "linker-options", "L", "library-path", "l", "library",
     "ccbin", "compiler-bindir", "allow-unsupported-compiler", "cudart", "extended-lambda", "expt-extended-lambda",
 ];
 
@@ -56,6 +56,10 @@ impl Request {
         let arch = options.architectures().max().unwrap_or(Arch::DEFAULT);
         let assembling = options.take_for_ptxas(arch);
         options.take(&[ARCH_OPTIONS, IGNORED].concat());
+        // Left in, these have NVRTC refuse a source that it would see otherwise than nvcc does.
+        if !options.steers_host_preprocessor() {
+            options.take(&["Xcompiler", "compiler-options"]);
+        }
 
         // NVRTC reads -D before its own headers, which a macro called T or N would then break.
         let mut macros = IndexMap::new();

@@ -83,6 +83,27 @@ pub(super) fn find(
     Ok(None)
 }
 
+/// Pauses the program, built with the macros `base`, as [`find`] did on another worker.
+pub(super) fn with_stopwatch(
+    run: &Run<'_>,
+    base: &[Control],
+    work: impl FnOnce(&dyn Stopwatch) -> Result<()>,
+) -> Result<()> {
+    let open = || {
+        let build = match base {
+            [] => Arc::clone(&run.baseline.build),
+            _ => {
+                Arc::new(run.whole().build(base, 0, &run.session.settings.cancel)?.map_err(Trouble::Failed)?)
+            }
+        };
+        InPlace::open(run, &mut Census::take(run, build)?)
+    };
+    work(&open().map_err(|trouble| match trouble {
+        Trouble::Error(error) => error,
+        trouble => Error::failed(format!("the program cannot be timed in place there: {trouble}")),
+    })?)
+}
+
 fn search_levels(
     run: &Run<'_>,
     macros: &SpaceBuilder,

@@ -7,9 +7,10 @@ using u64 = unsigned long long;
 #define EACH(index, count) \
     for (u64 index = blockIdx.x * u64{blockDim.x} + threadIdx.x; index < (count); index += gridDim.x * u64{blockDim.x})
 
-// A 16-bit float. Infinities and NaNs come out beyond every finite double.
+// A 16-bit float.
 __device__ inline double widen(unsigned bits, int fraction) {
     const int top = (1 << (15 - fraction)) - 1, exponent = bits >> fraction & top, rest = bits & ((1 << fraction) - 1);
+    if (exponent == top && rest) return __longlong_as_double(-1);
     const int power = exponent == top ? 2000 : (exponent ? exponent : 1) - top / 2 - fraction;
     return ldexp(double(exponent ? rest + (1 << fraction) : rest), power) * (bits >> 15 ? -1 : 1);
 }
@@ -39,7 +40,7 @@ __device__ void scan(const void* actual, const void* expected, u64 size, u64* fo
         if (rtol >= 0) {
             const double a = value_of(ours, fraction), e = value_of(theirs, fraction);
             const bool are_floats = (a == 0 || fabs(a) >= least) && (e == 0 || fabs(e) >= least) && fabs(a) <= most && fabs(e) <= most;
-            if (are_floats && fabs(a - e) <= atol + rtol * fabs(e)) continue;
+            if ((are_floats && fabs(a - e) <= atol + rtol * fabs(e)) || (fraction && a != a && e != e)) continue;
         }
         if (end == 0) start = i;
         end = i + 1;

@@ -1,0 +1,73 @@
+//! `tune worker`
+
+use std::io::{self, IsTerminal};
+use std::num::NonZero;
+use std::process::ExitCode;
+use std::{fs, thread};
+
+use super::tune;
+use crate::command::Invocation;
+use crate::error::{Error, Result};
+use crate::gpu::{Monitor, Survey};
+use crate::remote::{Hello, IDENTITY, decode, encode, serve};
+use crate::target::GpuName;
+use crate::toolchain::{Toolkit, scratch_folder};
+use crate::tuner::spread::{Desk, SCORE, TUNE};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// Use only a GPU of this name or architecture
+    #[arg(long, value_name = "NAME")]
+    gpu: Option<GpuName>,
+    /// Which of the machine's GPUs to use, counting on from the first again after the last
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    index: usize,
+    /// Print the protocol and the release, and exit
+    #[arg(long)]
+    identify: bool,
+    /// How many GPUs there were to choose from, once one has been chosen
+    #[arg(long, hide = true)]
+    chosen_from: Option<usize>,
+}
+
+pub(super) fn run(options: &Options) -> Result<ExitCode> {
+    if options.identify {
+        return super::print(IDENTITY).map(|()| ExitCode::SUCCESS);
+    }
+    if io::stdin().is_terminal() {
+        return Err(
+            Error::input("a worker talks to another tune, not to a terminal").note("start one with --remote")
+        );
+    }
+    let survey = Survey::of_this_machine();
+    let alike = survey.alike(options.gpu.as_ref())?;
+    let chosen =
+        alike.get(options.index % alike.len().max(1)).and_then(|place| survey.showing_only(&[*place]));
+    if let Some(visible) = chosen.filter(|_| options.chosen_from.is_none()) {
+        return Err(super::start_again(&visible, &["--chosen-from", &alike.len().to_string()]));
+    }
+
+    let (gpu, gpus) = (survey.gpu.as_ref().ok(), options.chosen_from.unwrap_or(alike.len()));
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let hello = Hello {
+        identity: IDENTITY.into(),
+        host: fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into(),
+        gpu: gpu.map(|gpu| format!("{} ({})", gpu.name, gpu.arch)),
+        gpus,
+        driver: Monitor::of(gpu).driver().or(survey.driver.map(|release| format!("for CUDA {release}"))),
+        toolkit: Toolkit::search(|| survey.driver)
+            .ok()
+            .and_then(Result::ok)
+            .map(|toolkit| toolkit.build().into()),
+        cores,
+    };
+    let (folder, desk) = (scratch_folder()?, Desk::default());
+    serve(hello, folder.path(), &super::cancel_on_signals()?, |kind, task, caller| match kind {
+        Invocation::KIND => decode::<Invocation>(task)?.run(&caller.cancel).map(encode),
+        TUNE => tune::attend(&desk, decode(task)?, cores.div_ceil(gpus.max(1)), caller),
+        SCORE => desk.score(task, &caller.cancel),
+        super::run_elsewhere::KIND => super::run_elsewhere::attend(&decode::<Vec<String>>(task)?, caller),
+        _ => Err(Error::input(format!("a worker has no call of the kind {}", crate::text::excerpt(kind)))),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

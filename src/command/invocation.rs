@@ -1,0 +1,54 @@
+//! One run of the user's command, as a plain value that can happen here or on a worker.
+
+use std::process::Command;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::scores;
+use crate::cancel::CancelToken;
+use crate::error::{Error, ErrorKind, Result};
+use crate::process::{self, End, Limits};
+use crate::search::Invalid;
+use crate::text::tail;
+
+const LINES_OF_A_FAILURE: usize = 5;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Invocation {
+    pub words: Vec<String>,
+    pub environment: Vec<(String, String)>,
+    /// Whether a parameter names the program, so that one that is missing is the candidate's fault.
+    pub is_program_tuned: bool,
+    pub objectives: Vec<String>,
+    pub timeout: Duration,
+}
+
+impl Invocation {
+    /// The kind of a call that holds one.
+    pub const KIND: &str = "command";
+
+    pub fn run(&self, cancel: &CancelToken) -> Result<Result<Vec<f64>, Invalid>> {
+        let Some((program, arguments)) = self.words.split_first() else {
+            return Ok(Err(Invalid::Crash("nothing is left of the command".into())));
+        };
+        let mut command = Command::new(program);
+        command.args(arguments).envs(self.environment.iter().cloned());
+        let output = match process::run(&mut command, &Limits::new(self.timeout, cancel)) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) if self.is_program_tuned => return Ok(Err(Invalid::Crash(error.to_string()))),
+            output => output.map_err(|error| Error::input(error.to_string()))?,
+        };
+        let scores = match output.end {
+            End::Exited(0) => scores::read(&output.stdout, &self.objectives),
+            End::TimedOut(_) => {
+                Err(Invalid::Timeout(format!("it {}; --run-timeout allows longer", output.end)))
+            }
+            end => {
+                let detail = format!("it {end}\n{}", tail(&output.text(), LINES_OF_A_FAILURE));
+                Err(Invalid::Crash(detail.trim_end().into()))
+            }
+        };
+        scores.map_or_else(|invalid| invalid.unless_disk_is_full().map(Err), |scores| Ok(Ok(scores)))
+    }
+}

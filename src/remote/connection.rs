@@ -1,0 +1,228 @@
+//! One launcher's process: getting a worker out of its shell, and the threads that carry its lines.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use super::Launcher;
+use super::protocol::{self, BEAT, FromWorker, Hello, IDENTITY, ToWorker, encode, misunderstood, to_base64};
+use crate::cancel::CancelToken;
+use crate::error::{Error, Result};
+use crate::files;
+use crate::process::Piped;
+use crate::text::{excerpt, shell_line};
+
+const PART_BYTES: u64 = 1 << 18;
+const LINES_KEPT: usize = 6;
+/// After this long with no worker, the user hears that it is being waited for.
+const LONG_WAIT: Duration = Duration::from_secs(15);
+
+/// What the writing thread is given. It may block, and nothing else does.
+pub(super) enum Outgoing {
+    Message(ToWorker),
+    Text(String),
+    /// A file as it is, for the shell.
+    Raw(PathBuf),
+    /// A file in parts, under its hash.
+    File(String, PathBuf),
+    /// Closes the worker's input.
+    End,
+}
+
+enum Incoming {
+    Line(String),
+    Complaint(String),
+    End,
+}
+
+/// The `tune` that can be sent along.
+#[derive(Clone, Debug)]
+pub(super) struct Binary {
+    path: PathBuf,
+    hash: String,
+    size: u64,
+}
+
+impl Binary {
+    pub fn at(path: &Path) -> Option<Self> {
+        Some(Self {
+            path: path.into(),
+            hash: files::hash(path).ok()?.to_hex()[..16].into(),
+            size: path.metadata().ok()?.len(),
+        })
+    }
+}
+
+pub(super) struct Connection {
+    process: Piped,
+    pub outgoing: Sender<Outgoing>,
+    incoming: Receiver<Incoming>,
+    /// The last lines that were no messages.
+    said: VecDeque<String>,
+}
+
+/// What is learnt while a worker starts.
+pub(super) enum Progress<'a> {
+    /// The launcher has room for so many.
+    Places(usize),
+    Waiting(Option<&'a str>),
+}
+
+impl Connection {
+    pub fn open(
+        launcher: &Launcher,
+        mut command: std::process::Command,
+        arguments: &[String],
+        binary: Option<&Binary>,
+    ) -> Result<Self> {
+        command.args(arguments.iter().filter(|_| launcher.is_direct()));
+        let (process, stdin, stdout, stderr) = Piped::start(&mut command, launcher.grace())?;
+        let ((outgoing, queue), (sender, incoming)) = (mpsc::channel(), mpsc::channel());
+        let complaints = sender.clone();
+        thread::spawn(move || write_all(queue, stdin));
+        thread::spawn(move || {
+            protocol::lines(stderr).try_for_each(|line| complaints.send(Incoming::Complaint(line)))
+        });
+        thread::spawn(move || {
+            protocol::lines(stdout)
+                .map(Incoming::Line)
+                .chain([Incoming::End])
+                .try_for_each(|line| sender.send(line))
+        });
+        if !launcher.is_direct() {
+            let (hash, size, own) =
+                binary.map_or(("none", 0, Path::new("tune")), |it| (&it.hash, it.size, &it.path));
+            let (identity, own, arguments) =
+                (shell_line([IDENTITY]), shell_line([own]), shell_line(arguments));
+            let script = include_str!("bootstrap.sh");
+            let _ = outgoing.send(Outgoing::Text(format!(
+                "identity={identity} hash={hash} size={size} own={own}\n{script}start {arguments}\n"
+            )));
+        }
+        Ok(Self { process, outgoing, incoming, said: VecDeque::new() })
+    }
+
+    /// There is no time limit, since a queue can be long.
+    pub fn greet(
+        &mut self,
+        binary: Option<&Binary>,
+        stop: &CancelToken,
+        mut report: impl FnMut(Progress<'_>),
+    ) -> Result<Hello> {
+        let mut start = Some(Instant::now());
+        loop {
+            stop.check()?;
+            if start.take_if(|start| start.elapsed() > LONG_WAIT).is_some() {
+                report(Progress::Waiting(self.said.back().map(String::as_str)));
+            }
+            let Some(line) = self.line()? else { continue };
+            // A login script may have printed half a line.
+            if let Some((_, system)) = line.split_once("warptune: needs ") {
+                let ours = format!("Linux {}", env::consts::ARCH);
+                let binary = binary.filter(|_| system == ours).ok_or_else(|| {
+                    let why = if system == ours {
+                        "there is no tune on the PATH here to send".into()
+                    } else {
+                        format!("this one is for {ours}")
+                    };
+                    Error::failed(format!(
+                        "it has no tune of this release for its {}, and {why}",
+                        excerpt(system)
+                    ))
+                    .note("install it there")
+                })?;
+                let _ = self.outgoing.send(Outgoing::Raw(binary.path.clone()));
+            } else if let Some(places) =
+                line.strip_prefix("warptune: places ").and_then(|number| number.parse().ok())
+            {
+                report(Progress::Places(places));
+            } else if let Some(start) = line.find("{\"hello\":") {
+                let hello: serde_json::Value =
+                    serde_json::from_str(&line[start..]).map_err(|cause| misunderstood(&cause))?;
+                return match hello["hello"]["identity"].as_str() {
+                    Some(IDENTITY) => protocol::decode(hello["hello"].clone()),
+                    other => Err(Error::failed(format!(
+                        "it is a {}",
+                        excerpt(other.unwrap_or("worker of no known kind"))
+                    ))
+                    .note(format!("this needs a {IDENTITY}"))),
+                };
+            } else {
+                self.keep(&line);
+            }
+        }
+    }
+
+    /// The next message, if one comes soon.
+    pub fn message(&mut self) -> Result<Option<FromWorker>> {
+        match self.line()? {
+            Some(line) if line.starts_with("{\"") => {
+                serde_json::from_str(&line).map(Some).map_err(|cause| misunderstood(&cause))
+            }
+            noise => {
+                noise.inspect(|line| self.keep(line));
+                Ok(None)
+            }
+        }
+    }
+
+    fn line(&mut self) -> Result<Option<String>> {
+        match self.incoming.recv_timeout(BEAT / 20) {
+            Ok(Incoming::Line(line)) => return Ok(Some(line)),
+            Ok(Incoming::Complaint(line)) => self.keep(&line),
+            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Incoming::End) | Err(RecvTimeoutError::Disconnected) => {
+                let _ = self.outgoing.send(Outgoing::End);
+                let end = self.process.finish(BEAT);
+                while let Ok(Incoming::Complaint(line)) = self.incoming.recv_timeout(BEAT / 20) {
+                    self.keep(&line);
+                }
+                let error = Error::failed(end.map_or("it hung up".into(), |end| format!("it {end}")));
+                return Err(self.said.iter().fold(error, Error::note));
+            }
+        }
+        Ok(None)
+    }
+
+    fn keep(&mut self, line: &str) {
+        self.said.extend(Some(excerpt(line)).filter(|line| !line.is_empty()));
+        self.said.drain(..self.said.len().saturating_sub(LINES_KEPT));
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        let _ = self.outgoing.send(Outgoing::End);
+        self.process.finish(BEAT);
+    }
+}
+
+fn write_all(queue: Receiver<Outgoing>, mut stdin: impl Write) -> io::Result<()> {
+    let say = |stdin: &mut dyn Write, message: ToWorker| {
+        stdin.write_all((encode(message).to_string() + "\n").as_bytes())
+    };
+    for outgoing in queue {
+        match outgoing {
+            Outgoing::Message(message) => say(&mut stdin, message)?,
+            Outgoing::Text(text) => stdin.write_all(text.as_bytes())?,
+            Outgoing::Raw(path) => drop(io::copy(&mut File::open(path)?, &mut stdin)?),
+            Outgoing::File(hash, path) => {
+                let (file, mut is_last) = (File::open(path)?, false);
+                while !is_last {
+                    let mut bytes = Vec::new();
+                    is_last = ((&file).take(PART_BYTES).read_to_end(&mut bytes)? as u64) < PART_BYTES;
+                    say(
+                        &mut stdin,
+                        ToWorker::Part { hash: hash.clone(), base64: to_base64(&bytes), is_last },
+                    )?;
+                }
+            }
+            Outgoing::End => break,
+        }
+    }
+    Ok(())
+}

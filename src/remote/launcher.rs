@@ -1,0 +1,212 @@
+//! The ways to get a shell on another machine. Scheduling is left to each of them.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::process::Command;
+use std::str::FromStr;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::files::path_from_env;
+use crate::process::{self, Limits};
+use crate::target::GpuName;
+use crate::text::{excerpt, list, regex, tail};
+
+const RAY: &str = include_str!("relays/ray_relay.py");
+const MODAL: &str = include_str!("relays/modal_relay.py");
+/// Runs a relay as `-c` would, but with no import from the current folder.
+const LOADER: &str =
+    "import sys; sys.path[:] = filter(None, sys.path); exec(compile(sys.argv.pop(1), 'relay', 'exec'))";
+const MODAL_IMAGE: &str = "nvidia/cuda:13.0.1-devel-ubuntu24.04";
+/// Our names and Modal's, the cheapest of each architecture first. It may serve a plain H100 with an H200.
+#[rustfmt::skip]
+const MODAL_GPUS: [(&str, &str); 13] = [
+    ("T4", "T4"), ("L4", "L4"), ("L40S", "L40S"), ("A100", "A100"), ("A100-40GB", "A100-40GB"), ("A100-80GB", "A100-80GB"),
+    ("A10", "A10"), ("A10G", "A10"), ("H100", "H100!"), ("H200", "H200"), ("B200", "B200"), ("B300", "B300"),
+    ("RTX-PRO-6000", "RTX-PRO-6000"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Launcher {
+    Local,
+    Ssh {
+        host: String,
+        port: Option<String>,
+    },
+    /// With the user's options for srun.
+    Slurm(Vec<String>),
+    Ray {
+        address: String,
+    },
+    Modal {
+        image: String,
+    },
+    Exec(Vec<String>),
+}
+
+impl FromStr for Launcher {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (kind, rest) = text.split_once([':', '=']).unwrap_or((text, ""));
+        let words = || {
+            shlex::split(rest)
+                .ok_or_else(|| Error::input(format!("{} has a quote that is not closed", excerpt(text))))
+        };
+        let or = |default: &str| if rest.is_empty() { default } else { rest }.to_owned();
+        let ssh = regex!(r"^//((?:[\w.][\w.@\\-]*@)?(?:[\w.][\w.-]*|\[[0-9a-fA-F:.]+\]))(?::([0-9]+))?/?$")
+            .captures(rest);
+        Ok(match (kind, ssh) {
+            ("local", _) if rest.is_empty() => Self::Local,
+            ("ssh", Some(found)) => Self::Ssh {
+                host: found[1].replace(['[', ']'], ""),
+                port: found.get(2).map(|port| port.as_str().into()),
+            },
+            ("slurm", _) => Self::Slurm(words()?),
+            ("ray", _) if rest.starts_with("//") => Self::Ray { address: text.into() },
+            ("ray", _) => Self::Ray { address: or("auto") },
+            ("modal", _) => Self::Modal { image: or(MODAL_IMAGE) },
+            ("exec", _) if !words()?.is_empty() => Self::Exec(words()?),
+            _ => {
+                return Err(Error::input(format!("{} is not a place for workers", excerpt(text)))
+                    .note("write ssh://[USER@]HOST[:PORT], slurm[=OPTIONS], ray[=ADDRESS], modal[=IMAGE], exec:COMMAND or local"));
+            }
+        })
+    }
+}
+
+impl fmt::Display for Launcher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local => f.write_str("this machine"),
+            Self::Ssh { host, .. } => write!(f, "ssh://{host}"),
+            Self::Slurm(_) => f.write_str("Slurm"),
+            Self::Ray { .. } => f.write_str("Ray"),
+            Self::Modal { .. } => f.write_str("Modal"),
+            Self::Exec(words) => write!(f, "exec:{}", words[0]),
+        }
+    }
+}
+
+impl Launcher {
+    pub fn modal() -> Self {
+        Self::Modal { image: MODAL_IMAGE.into() }
+    }
+
+    /// Whether each start reaches the same machine, and costs nothing.
+    pub(super) fn is_one_machine(&self) -> bool {
+        matches!(self, Self::Local | Self::Ssh { .. })
+    }
+
+    /// Whether the user's command starts the worker itself, and not a shell.
+    pub(super) fn is_direct(&self) -> bool {
+        let starts_it = |pair: &[String]| pair[0].ends_with("tune") && pair[1] == "worker";
+        matches!(self, Self::Exec(words) if words.windows(2).any(starts_it))
+    }
+
+    /// How long it gets to give its machine back.
+    pub(super) fn grace(&self) -> Duration {
+        Duration::from_secs(if let Self::Modal { .. } = self { 60 } else { 3 })
+    }
+
+    /// The command whose standard streams are those of a `sh` there. A sandbox lives for `limit` at most.
+    pub(super) fn command(&self, gpu: Option<&GpuName>, limit: Duration) -> Result<Command> {
+        let program = |name: &str, words: &[&str]| {
+            let mut command = Command::new(name);
+            command.args(words);
+            command
+        };
+        let mut command = match self {
+            Self::Local => return Ok(program("/bin/sh", &[])),
+            Self::Ray { address } => return Ok(relay(RAY, &[address])),
+            Self::Modal { image } => {
+                let gpu = gpu.map(modal_name).transpose()?.unwrap_or_default();
+                return Ok(relay(MODAL, &["serve", image, gpu, &limit.as_secs().to_string()]));
+            }
+            Self::Ssh { host, port } => {
+                // The child has no terminal to ask for a password on.
+                let mut ssh = program("ssh", &["-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15"]);
+                ssh.args(port.iter().flat_map(|port| ["-p", port])).args(["--", host]);
+                ssh
+            }
+            Self::Slurm(options) => {
+                let mut srun =
+                    program("srun", &["--ntasks=1", "--nodes=1", "--unbuffered", "--job-name=warptune"]);
+                let names_gpus = options.iter().any(|word| regex!("^(?:--gres|--gpus|-G)").is_match(word));
+                srun.args((!names_gpus).then_some("--gres=gpu:1")).args(options);
+                srun
+            }
+            Self::Exec(words) => {
+                program(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>())
+            }
+        };
+        command.args((!self.is_direct()).then_some("sh"));
+        Ok(command)
+    }
+}
+
+fn relay(source: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(path_from_env("WARPTUNE_PYTHON").unwrap_or(PathBuf::from("python3")));
+    command.args(["-c", LOADER, source]).args(arguments);
+    command
+}
+
+fn modal_name(gpu: &GpuName) -> Result<&'static str> {
+    let offered =
+        MODAL_GPUS.iter().filter_map(|(ours, theirs)| Some((ours.parse::<GpuName>().ok()?, *theirs)));
+    let found = match gpu.model {
+        Some(_) => offered.clone().find(|(ours, _)| ours == gpu),
+        None => offered
+            .clone()
+            .filter(|(ours, _)| gpu.arch.runs_on(ours.arch))
+            .min_by_key(|(ours, _)| ours.arch.plain()),
+    };
+    found.map(|(_, theirs)| theirs).ok_or_else(|| {
+        Error::input(format!("Modal has no {gpu}"))
+            .note(format!("it has {}", list(MODAL_GPUS.map(|(ours, _)| ours))))
+    })
+}
+
+/// Fails unless Modal offers this GPU, and is installed and signed in. Its service is not asked.
+pub(crate) fn check_modal(gpu: &GpuName) -> Result<()> {
+    modal_name(gpu)?;
+    let output = process::run(&mut relay(MODAL, &["check"]), &Limits::brief())?;
+    if output.succeeded() { Ok(()) } else { Err(Error::input(tail(&output.text(), 1))) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn line(text: &str) -> String {
+        let command = text.parse::<Launcher>().unwrap().command(None, Duration::ZERO).unwrap();
+        crate::text::shell_line([command.get_program()].into_iter().chain(command.get_args()))
+    }
+
+    #[test]
+    fn each_place_gives_its_command() {
+        assert!(line("ssh://me@gpu-1.lab:2222").ends_with(" -p 2222 -- me@gpu-1.lab sh"));
+        assert!(line("ssh://[::1]").ends_with(" -- ::1 sh"));
+        assert!(line("slurm=-p 'a b'").ends_with(" --gres=gpu:1 -p 'a b' sh"));
+        assert!(line("slurm:--gpus=h100:1").ends_with("warptune --gpus=h100:1 sh"));
+        assert_eq!(line("exec:kubectl exec -i pod --"), "kubectl exec -i pod -- sh");
+        assert_eq!(line("exec:docker run -i image /opt/tune worker"), "docker run -i image /opt/tune worker");
+        assert!(
+            line("ray=10.0.0.1:6379").ends_with(" 10.0.0.1:6379")
+                && line("ray://head:10001").ends_with(" ray://head:10001")
+        );
+        for text in ["", "host", "ssh://", "ssh://-oProxyCommand=x", "ssh://a b", "exec:", "slurm='"] {
+            assert!(text.parse::<Launcher>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn modal_is_asked_for_the_very_card() {
+        let name = |text: &str| modal_name(&text.parse().unwrap()).unwrap_or("none");
+        let asked = ["H100", "a10g", "A100-80GB", "sm_80", "86", "100a", "120", "V100", "H800"];
+        assert_eq!(
+            asked.map(name),
+            ["H100!", "A10", "A100-80GB", "A100", "A10", "B200", "RTX-PRO-6000", "none", "none"]
+        );
+    }
+}

@@ -1,0 +1,121 @@
+//! Workers on other machines, or on this one's GPUs: the protocol, the ways to start one, and a pool of them.
+//! It knows nothing of what they are asked to do.
+
+mod bundle;
+mod connection;
+mod launcher;
+mod pool;
+mod protocol;
+mod seat;
+mod serve;
+mod store;
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use crate::target::GpuName;
+pub(crate) use bundle::Bundle;
+pub(crate) use launcher::{Launcher, check_modal};
+pub(crate) use pool::{Pool, Say};
+pub(crate) use protocol::{Fault, Hello, IDENTITY, decode, encode, from_base64, to_base64};
+pub(crate) use serve::{Caller, serve};
+pub(crate) use worker::{Lost, Task, Worker};
+
+const MOST_WORKERS: usize = 1024;
+const LONGEST_SANDBOX: Duration = Duration::from_secs(24 * 3600);
+
+/// Workers on which to [search](Self::search) with a command, as `tune search --remote` does. A machine that
+/// lacks `tune` is sent the one on this `PATH`, which has to be of this library's release.
+///
+/// ```no_run
+/// use warptune::{Parameter, Remote, Search, Space};
+///
+/// let space = Space::builder().parameter(Parameter::range("layers", 1..=16, 1)).build()?;
+/// let remote = Remote::new(["slurm=--partition gpu"])?.workers(8).send("data");
+/// let result = remote.search(Search::new(space), ["python3", "train.py", "{layers}"], |news| eprintln!("{news}"))?;
+/// # Ok::<(), warptune::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Remote {
+    pub(crate) launchers: Vec<Launcher>,
+    pub(crate) workers: Option<usize>,
+    pub(crate) gpu: Option<GpuName>,
+    pub(crate) sent: Vec<PathBuf>,
+    pub(crate) is_shared: bool,
+    pub(crate) longest_silence: Duration,
+    pub(crate) sandbox_limit: Duration,
+    pub(crate) run_timeout: Duration,
+    /// The `tune` to send along.
+    pub(crate) binary: Option<PathBuf>,
+}
+
+impl Remote {
+    /// Each place is as `--remote` takes it: `ssh://HOST`, `slurm`, `ray`, `modal`, `exec:COMMAND` or `local`.
+    pub fn new(places: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
+        let launchers = places.into_iter().map(|place| place.as_ref().parse()).collect::<Result<_>>()?;
+        Ok(Self::of(launchers, crate::files::on_path(Path::new("tune")).find(|file| file.is_file())))
+    }
+
+    pub(crate) fn of(launchers: Vec<Launcher>, binary: Option<PathBuf>) -> Self {
+        Self {
+            launchers,
+            workers: None,
+            gpu: None,
+            sent: Vec::new(),
+            is_shared: false,
+            longest_silence: Duration::from_secs(30),
+            sandbox_limit: Duration::from_secs(3600),
+            run_timeout: Duration::from_secs(60),
+            binary,
+        }
+    }
+
+    /// Starts this many in all, in place of one for each GPU of an SSH host or of Ray, and one elsewhere.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// Takes only GPUs of this name or architecture, and asks Modal for those.
+    pub fn gpu(self, name: &str) -> Result<Self> {
+        Ok(Self { gpu: Some(name.parse()?), ..self })
+    }
+
+    /// Sends a file or a folder, beside the files that the command names.
+    pub fn send(mut self, path: impl Into<PathBuf>) -> Self {
+        self.sent.push(path.into());
+        self
+    }
+
+    /// Sends nothing, since the workers see the current folder at the same path.
+    pub fn shared_folder(self) -> Self {
+        Self { is_shared: true, ..self }
+    }
+
+    /// Sets the longest that one run of the command may take, in place of a minute.
+    pub fn run_timeout(self, run_timeout: Duration) -> Self {
+        Self { run_timeout, ..self }
+    }
+
+    /// What was asked to be sent.
+    pub(crate) fn bundle(&self) -> Result<Bundle> {
+        let mut bundle = Bundle::new(self.is_shared)?;
+        self.sent.iter().try_for_each(|path| bundle.add(path)).map(|()| bundle)
+    }
+
+    fn check(&self) -> Result<()> {
+        if self.launchers.is_empty() || !(1..=MOST_WORKERS).contains(&self.workers.unwrap_or(1)) {
+            return Err(Error::input(format!(
+                "a run needs a place for its workers, and from 1 to {MOST_WORKERS} of those"
+            )));
+        }
+        if !(Duration::from_secs(10)..=LONGEST_SANDBOX).contains(&self.sandbox_limit) {
+            return Err(Error::input("a sandbox can live from 10 s to 24 h"));
+        }
+        self.launchers
+            .iter()
+            .try_for_each(|launcher| launcher.command(self.gpu.as_ref(), self.sandbox_limit).map(drop))
+    }
+}

@@ -1,0 +1,153 @@
+//! What a client and a worker say to each other: one JSON object a line. docs/workers.md defines it.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Tasks carry a release's own options and results, so both ends have to be of one release.
+pub(crate) const IDENTITY: &str = concat!("warptune worker, protocol 1, release ", env!("CARGO_PKG_VERSION"));
+/// How often each end shows that it is alive.
+pub(super) const BEAT: Duration = Duration::from_secs(1);
+/// A whole journal is the longest.
+pub(super) const MOST_LINE_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum ToWorker {
+    Alive {},
+    /// The next part of a file.
+    Part {
+        hash: String,
+        base64: String,
+        is_last: bool,
+    },
+    /// Puts files that were sent at their paths, and makes `folder` the current one.
+    Place {
+        files: Vec<Placed>,
+        folders: Vec<String>,
+        folder: String,
+        is_shared: bool,
+    },
+    Call {
+        id: u64,
+        kind: String,
+        task: Value,
+    },
+    Cancel {
+        id: u64,
+    },
+    Answer {
+        id: u64,
+        answer: Result<Value, Fault>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum FromWorker {
+    Hello(Hello),
+    Alive {},
+    /// From a call that is still going. A question needs an answer.
+    News {
+        id: u64,
+        news: Value,
+        is_question: bool,
+    },
+    Done {
+        id: u64,
+        result: Result<Value, Fault>,
+    },
+    /// It cannot go on, and exits.
+    Fatal(Fault),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Placed {
+    /// From the root of the worker's copy of the client's files.
+    pub path: String,
+    pub hash: String,
+    pub is_program: bool,
+}
+
+/// What a worker has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hello {
+    pub identity: String,
+    pub host: String,
+    /// Its name and its architecture.
+    pub gpu: Option<String>,
+    /// How many such GPUs its machine has.
+    pub gpus: usize,
+    pub driver: Option<String>,
+    pub toolkit: Option<String>,
+    pub cores: usize,
+}
+
+/// An [`Error`] on its way.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Fault {
+    Input(String),
+    Failed(String),
+    Interrupted,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error.kind() {
+            ErrorKind::Input => Self::Input(error.to_string()),
+            ErrorKind::Failed => Self::Failed(error.to_string()),
+            ErrorKind::Interrupted => Self::Interrupted,
+        }
+    }
+}
+
+impl Fault {
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Input(text) => Error::input(text),
+            Self::Failed(text) => Error::failed(text),
+            Self::Interrupted => Error::interrupted(),
+        }
+    }
+}
+
+pub(crate) fn encode(value: impl Serialize) -> Value {
+    serde_json::to_value(value).unwrap_or_default()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(value: Value) -> Result<T> {
+    serde_json::from_value(value).map_err(|cause| misunderstood(&cause))
+}
+
+pub(super) fn misunderstood(cause: &dyn std::fmt::Display) -> Error {
+    Error::failed(format!(
+        "a message between the client and a worker cannot be read: {}",
+        crate::text::excerpt(&cause.to_string())
+    ))
+}
+
+pub(crate) fn to_base64(bytes: &[u8]) -> String {
+    STANDARD.encode(bytes)
+}
+
+pub(crate) fn from_base64(text: &str) -> Result<Vec<u8>> {
+    STANDARD.decode(text).map_err(|cause| misunderstood(&cause))
+}
+
+/// The lines of a stream, until it ends or one is too long.
+pub(super) fn lines(stream: impl std::io::Read) -> impl Iterator<Item = String> {
+    use std::io::{BufRead, BufReader, Read};
+    let mut reader = BufReader::with_capacity(1 << 16, stream);
+    std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        reader.by_ref().take(MOST_LINE_BYTES).read_until(b'\n', &mut line).ok()?;
+        line.ends_with(b"\n").then(|| String::from_utf8_lossy(line.trim_ascii_end()).into_owned())
+    })
+}

@@ -1,0 +1,110 @@
+//! A worker's part in a tuning run: leading it or following, and scoring the candidates that come in.
+
+use std::sync::{Mutex, mpsc};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Duty, News, Order, Stage};
+use crate::cancel::CancelToken;
+use crate::error::{Error, Result};
+use crate::remote::{Caller, decode, encode};
+use crate::tuner::destination::Level;
+use crate::tuner::job::OnServer;
+use crate::tuner::objective::CudaObjective;
+use crate::tuner::session::Session;
+use crate::tuner::stopwatch::Stopwatch;
+use crate::tuner::tune::{Run, tune};
+use crate::tuner::{Event, Outcome, Tuner, in_place};
+use crate::turns::lock;
+
+type Request = (Order, CancelToken, mpsc::Sender<Result<Value>>);
+
+#[derive(Default)]
+pub(crate) struct Desk {
+    /// Leads to the duty in hand, while that is at a search.
+    inbox: Mutex<Option<mpsc::Sender<Request>>>,
+    /// One duty has to be wound up before the next starts.
+    duty: Mutex<()>,
+}
+
+impl Desk {
+    /// Only the lead gives an outcome. A follower goes on until it is cancelled.
+    pub fn attend(
+        &self,
+        duty: Duty,
+        settings: &Tuner,
+        is_benchmark: bool,
+        caller: &Caller<'_>,
+    ) -> Result<Outcome> {
+        let _duty = lock(&self.duty);
+        let observe = |event: Event<'_>| match event {
+            Event::Note(text) if duty.stage.is_none() => caller.tell(News::Note(text.into())),
+            Event::Warning(text) => caller.tell(News::Warning(text.into())),
+            _ => {}
+        };
+        match &duty.stage {
+            _ if is_benchmark => settings.benchmark(observe),
+            None => tune(settings, &observe, |_, _| {}, Some((self, caller))),
+            Some(stage) => {
+                self.follow(&Session::open(settings, &observe)?, stage, caller).and(Err(Error::interrupted()))
+            }
+        }
+    }
+
+    pub fn score(&self, order: Value, cancel: &CancelToken) -> Result<Value> {
+        let (sender, reply) = mpsc::channel();
+        let request = (decode(order)?, cancel.clone(), sender);
+        lock(&self.inbox).as_ref().map(|inbox| inbox.send(request).ok());
+        // With no search in hand, the request is dropped.
+        reply.recv().unwrap_or_else(|_| Err(Error::failed("it has left the search")))
+    }
+
+    /// Scores whatever comes in, for as long as `work` takes.
+    pub(super) fn open_while<T>(&self, objective: &CudaObjective<'_>, work: impl FnOnce() -> T) -> T {
+        let (sender, inbox) = mpsc::channel::<Request>();
+        *lock(&self.inbox) = Some(sender);
+        let score = |Order { index, controls, reference, best }, cancel| {
+            let evaluation = objective.score(&controls, index, Some([reference, best]), &cancel)?;
+            Ok(encode((evaluation.scores?, evaluation.details)))
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                for (order, cancel, reply) in inbox {
+                    scope.spawn(move || reply.send(score(order, cancel)));
+                }
+            });
+            let result = work();
+            *lock(&self.inbox) = None;
+            result
+        })
+    }
+
+    fn follow(&self, session: &Session<'_>, stage: &Stage, caller: &Caller<'_>) -> Result<()> {
+        let compiler = session.builder.toolkit().build();
+        if compiler != stage.compiler {
+            return Err(Error::input(format!(
+                "it has nvcc {compiler}, and the first worker has {}",
+                stage.compiler
+            ))
+            .note("they would make different code; give all of them one with --fetch-toolkit=X.Y"));
+        }
+        let (origin, baseline) = (session.origin(&[])?, session.baseline(|| in_place::prepare(session))?);
+        let run = Run { session, baseline: &baseline, origin: &origin, user_files: &[] };
+        let serve = |watch: &dyn Stopwatch| {
+            self.open_while(&CudaObjective::new(session, watch)?, || {
+                caller.tell(News::Ready(stage.level.in_flight(session.settings)));
+                while !caller.cancel.is_cancelled() {
+                    thread::sleep(Duration::from_millis(10));
+                }
+                Ok(())
+            })
+        };
+        match (stage.level, session.subject.job()) {
+            (Level::InPlace, Some(kernel)) => serve(&OnServer::open(session, kernel)?),
+            (Level::InPlace, None) => in_place::with_stopwatch(&run, &stage.base, serve),
+            _ => serve(&run.whole()),
+        }
+    }
+}

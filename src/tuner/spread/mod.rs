@@ -1,0 +1,96 @@
+//! A tuning run on several workers.
+//!
+//! One worker leads: it goes through the whole run, as a local tuner does, but asks its client for each search and
+//! to keep each file. The client runs the search and has the journal. The other workers set themselves up for that
+//! search, and all of them score candidates. So the client needs no compiler, and any worker can take over the lead.
+
+mod desk;
+mod director;
+mod files;
+mod home;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::brief::{Brief, Spent};
+use super::destination::Level;
+use crate::controls::{Control, Origin, PortableSpace};
+use crate::remote::Fault;
+pub(crate) use desk::Desk;
+pub(crate) use director::Director;
+pub(crate) use files::bundle;
+pub(super) use home::Home;
+
+/// The kinds of call.
+pub(crate) const TUNE: &str = "tune";
+pub(crate) const SCORE: &str = "score";
+
+/// What a call to tune holds.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Duty {
+    /// The client's command line, with its paths as the worker has them.
+    pub words: Vec<String>,
+    /// As the user typed it.
+    pub command_line: Option<String>,
+    /// None for the lead.
+    stage: Option<Stage>,
+}
+
+/// What candidates are measured against, and how.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Stage {
+    level: Level,
+    base: Vec<Control>,
+    compiler: String,
+}
+
+/// From a worker on duty.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum News {
+    Note(String),
+    Warning(String),
+    /// It can take so many candidates at once.
+    Ready(usize),
+    /// The rest are the lead's questions.
+    Plan {
+        stem: String,
+        origin: Box<Origin>,
+        method: serde_json::Value,
+    },
+    Search {
+        stage: Stage,
+        brief: Box<Brief>,
+        space: PortableSpace,
+        slots: usize,
+    },
+    /// The winner has no name.
+    Save {
+        name: Option<String>,
+        hex: String,
+    },
+}
+
+/// The answer to [`News::Search`].
+#[derive(Clone, Serialize, Deserialize)]
+struct Conclusion {
+    journal: String,
+    /// The base's score, in the terms of the journal's.
+    reference: f64,
+    spent: Spent,
+    fault: Option<Fault>,
+    is_interrupted: bool,
+    run_dir: PathBuf,
+}
+
+/// What a call to score holds.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    index: usize,
+    controls: Vec<Control>,
+    /// The worker's own baseline counts as this.
+    reference: f64,
+    /// So far, on any worker.
+    best: f64,
+}
