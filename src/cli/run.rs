@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGHUP, SIGTERM};
 use super::compiler::CompilerOptions;
 use super::progress::Progress;
 use super::values::split;
-use super::workers::{WorkerOptions, check_gpu_is_named};
+use super::workers::{WorkerOptions, check_gpu_is_named, for_cuda};
 use crate::error::{Error, Result};
 use crate::process::End;
 use crate::remote::{Launcher, Remote, check_modal};
@@ -92,6 +92,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let wanted = GpuName::asked_for(execution.gpu.as_ref(), execution.settings.arch)?;
     let elsewhere = |remote: Remote| {
         check_gpu_is_named(&remote)?;
+        let remote = for_cuda(remote, &execution.settings, Some("see that the launcher asks for one"));
         if compile_only || options.workers.workers.is_some_and(|workers| workers > 1) {
             return Err(Error::input(
                 "--compile-only and --workers do not go with running a program on a worker",
@@ -108,8 +109,9 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     }
     let placement = match execution.place()? {
         Ok(placement) => placement,
+        Err(missing) if options.on_worker => return Err(missing.at("on the worker")),
         Err(missing) => {
-            let gpu = fall_back(missing, wanted, options.local || options.on_worker)?;
+            let gpu = fall_back(missing, wanted, options.local)?;
             observe(Event::Note(&format!(
                 "This machine has no {gpu}, so the program runs on Modal, which costs money. --local forbids that"
             )));

@@ -12,7 +12,7 @@ use super::compiler::CompilerOptions;
 use super::progress::Progress;
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
-use super::workers::{WorkerOptions, check_gpu_is_named, own_words};
+use super::workers::{WorkerOptions, check_gpu_is_named, for_cuda, own_words};
 use crate::controls::{ControlSet, ControlSpace};
 use crate::error::{Error, Result};
 use crate::gpu::{Survey, VISIBLE_DEVICES};
@@ -245,7 +245,9 @@ impl Options {
                 remote.workers = Some(1);
             }
             remote.sent.extend(self.space.clone());
-            return Ok(Some(remote));
+            let advice = "to go by the compiler's figures, add --objective spills";
+            let is_timed = tuner.goals.is_empty() && !self.is_ptx();
+            return Ok(Some(for_cuda(remote, tuner, is_timed.then_some(advice))));
         }
         if !needs_gpu {
             return Ok(None);
@@ -270,10 +272,7 @@ impl Options {
             .note("add --remote to use other machines"));
         }
         let note = |text: String| progress.show(Event::Note(&text));
-        let (workers, is_ptx) = (
-            self.workers.workers.unwrap_or(alike.len()),
-            self.sources.iter().any(|source| source.extension() == Some("ptx".as_ref())),
-        );
+        let (workers, is_ptx) = (self.workers.workers.unwrap_or(alike.len()), self.is_ptx());
         if survey.all.len() > alike.len() && !self.benchmark_only && !is_ptx {
             note(format!(
                 "Leaving out {}, of another model than the first; --gpu chooses",
@@ -290,6 +289,10 @@ impl Options {
             "Using {workers} GPUs, one for each worker; a program that needs several itself needs --workers 1"
         ));
         Ok(Some(self.workers.at(vec![Launcher::Local], None).workers(workers)))
+    }
+
+    fn is_ptx(&self) -> bool {
+        self.sources.iter().any(|source| source.extension() == Some("ptx".as_ref()))
     }
 
     fn tuner(&self) -> Result<Tuner> {

@@ -8,6 +8,7 @@ use super::values::{at_least_one, duration};
 use crate::error::{Error, Result};
 use crate::remote::{Launcher, Remote};
 use crate::target::GpuName;
+use crate::tuner::{Fetch, Tuner};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Other machines")]
@@ -41,13 +42,12 @@ impl WorkerOptions {
     }
 
     pub fn at(&self, launchers: Vec<Launcher>, gpu: Option<&GpuName>) -> Remote {
-        let is_shared = self.shared_folder || launchers.iter().all(|launcher| *launcher == Launcher::Local);
         let usual = Remote::of(launchers, env::current_exe().ok());
         Remote {
             workers: self.workers,
             gpu: gpu.cloned(),
             sent: self.send.clone(),
-            is_shared,
+            is_shared: self.shared_folder || usual.is_shared,
             longest_silence: self
                 .worker_timeout
                 .map_or(usual.longest_silence, |time| time.max(Duration::from_secs(2))),
@@ -61,6 +61,15 @@ impl WorkerOptions {
         let places = self.remote.iter().take(1).flat_map(|place| ["--remote".into(), place.clone()]);
         let sent = self.send.iter().flat_map(|path| ["--send".into(), path.display().to_string()]);
         places.chain(sent).chain(self.shared_folder.then(|| "--shared-folder".into())).collect()
+    }
+}
+
+/// Has workers turned away that could not build the program, or if there is `advice` for that case, have no GPU.
+pub(super) fn for_cuda(remote: Remote, settings: &Tuner, advice: Option<&'static str>) -> Remote {
+    Remote {
+        needs_gpu: advice,
+        needs_toolkit: settings.nvcc.is_none() && settings.fetch == Fetch::Never,
+        ..remote
     }
 }
 

@@ -165,6 +165,7 @@ impl Job {
         // Every pair is from one worker, so it all starts again if that is lost.
         for _ in 0..MOST_CONFIRMATIONS {
             let worker = self.runner.pool.as_ref().map(|pool| pool.first(&self.cancel)).transpose()?;
+            self.runner.pool.iter().zip(&worker).for_each(|(pool, worker)| pool.keep_only(worker));
             match stats::compare(pairs, 0.0, |side| score(worker.as_ref(), side)) {
                 Ok(comparison) => return Ok(Some(comparison)),
                 Err(Ok(Lost)) => {}

@@ -7,9 +7,9 @@ use regex::Captures;
 
 use super::Invocation;
 use crate::cancel::CancelToken;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::remote::{Lost, Pool, Remote, Say, Task, Worker, decode};
-use crate::search::{Candidate, Evaluation, Invalid, Objective, Search, SearchResult, Study, Trial};
+use crate::search::{Candidate, Evaluation, Invalid, Objective, SearchResult, Study, Trial};
 use crate::space::{Config, Space};
 use crate::text::{regex, shell_line};
 
@@ -85,7 +85,10 @@ impl Runner {
     /// that time in a queue is not taken from the search.
     pub fn move_to(&mut self, remote: &Remote, jobs: usize, say: Say, cancel: &CancelToken) -> Result<()> {
         let mut bundle = remote.bundle()?;
-        bundle.add_named(&self.words)?;
+        let values = self.space.parameters().iter().flat_map(|parameter| parameter.values.iter());
+        bundle.add_named(
+            self.words.iter().map(String::as_str).chain(values.filter_map(|value| value.as_str())),
+        )?;
         self.pool.insert(Pool::start(remote, bundle, jobs, say)?).first(cancel).map(drop)
     }
 
@@ -137,43 +140,23 @@ impl Runner {
         let (index, cancel) = (candidate.index(), candidate.cancel_token());
         let invocation = |slot| self.invocation(candidate.config(), index, slot);
         let Some(pool) = &self.pool else { return invocation(candidate.slot).run(cancel).map(Into::into) };
-        Ok(match pool.run(index, cancel, |worker| self.task(invocation(worker.number - 1)))? {
-            Ok((scores, worker)) => {
-                Evaluation::from(decode::<Result<Vec<f64>, Invalid>>(scores)?).with("worker", worker.number)
-            }
-            Err(invalid) => invalid.into(),
-        })
+        Ok(
+            match pool.run(
+                index,
+                cancel,
+                |worker| self.task(invocation(worker.number - 1)),
+                |scores| scores.get("Err").is_some(),
+            )? {
+                Ok((scores, worker)) => Evaluation::from(decode::<Result<Vec<f64>, Invalid>>(scores)?)
+                    .with("worker", worker.number),
+                Err(invalid) => invalid.into(),
+            },
+        )
     }
 }
 
 impl Objective for Runner {
     fn evaluate(&self, candidate: &Candidate) -> Evaluation {
         self.try_evaluate(candidate).unwrap_or_else(Evaluation::abort)
-    }
-}
-
-impl Remote {
-    /// Runs `search` on the workers, one `command` on each at a time. That gets each candidate as JSON in
-    /// `$TUNE_PARAMS` and as `{NAME}` in its words, and prints its scores as its last line. `observe` hears of
-    /// workers that start, or are lost. The search is [eager](Search::eager).
-    pub fn search(
-        &self,
-        search: Search,
-        command: impl IntoIterator<Item = impl Into<String>>,
-        observe: impl Fn(&str) + Send + Sync + 'static,
-    ) -> Result<SearchResult> {
-        let mut runner = Runner {
-            words: command.into_iter().map(Into::into).collect(),
-            space: search.space.clone(),
-            objectives: search.objectives.iter().map(|(name, _)| name.clone()).collect(),
-            timeout: self.run_timeout,
-            pool: None,
-        };
-        if runner.words.is_empty() {
-            return Err(Error::input("the command is empty"));
-        }
-        search.check()?;
-        runner.move_to(self, 1, Box::new(move |_, news| observe(news)), &search.cancel)?;
-        runner.search(search.eager().workers(usize::MAX).prepare()?, |_, _| {})
     }
 }

@@ -1,9 +1,12 @@
 //! The files that workers are sent. Each lands at its own path, under a root in the worker's folder.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::{self, File};
+use std::io::{Cursor, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
+
+use std::sync::Arc;
 
 use super::protocol::{Placed, ToWorker};
 use crate::error::{Error, Result};
@@ -11,15 +14,56 @@ use crate::files;
 use crate::text::regex;
 
 /// What a folder is sent without.
-const LEFT_OUT: [&str; 3] = [".git", "warptune-runs", "__pycache__"];
+const LEFT_OUT: [&str; 2] = [".git", "__pycache__"];
+const PART_BYTES: u64 = 1 << 18;
+/// Files are kept in memory, so that a worker that comes late gets the same, up to so many bytes each and in all.
+const MOST_KEPT: [u64; 2] = [16 << 20, 512 << 20];
+
+/// What a file held when it was added.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Content {
+    pub hash: String,
+    path: PathBuf,
+    kept: Option<Arc<[u8]>>,
+}
+
+impl Content {
+    /// Each part, and whether it is the last.
+    pub fn parts(&self) -> impl Iterator<Item = Result<(Vec<u8>, bool)>> {
+        let mut source = Some(match &self.kept {
+            Some(bytes) => Ok(Box::new(Cursor::new(Arc::clone(bytes))) as Box<dyn Read>),
+            None => File::open(&self.path).map(|file| Box::new(file) as _),
+        });
+        let mut hasher = blake3::Hasher::new();
+        std::iter::from_fn(move || {
+            let mut bytes = Vec::new();
+            let read = source.take()?.and_then(|mut reader| {
+                reader.by_ref().take(PART_BYTES).read_to_end(&mut bytes).map(|_| reader)
+            });
+            let is_last = (bytes.len() as u64) < PART_BYTES;
+            hasher.update(&bytes);
+            Some(match read {
+                Err(cause) => Err(Error::unreadable(&self.path, &cause)),
+                Ok(_) if is_last && hasher.finalize().to_string() != self.hash => {
+                    Err(Error::input(format!("{} has changed since the run began", self.path.display())))
+                }
+                Ok(reader) => {
+                    source = (!is_last).then_some(Ok(reader));
+                    Ok((bytes, is_last))
+                }
+            })
+        })
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Bundle {
     folder: PathBuf,
     /// Whether workers see these very files, so that none is sent.
     is_shared: bool,
-    /// By its path on the worker: each file, and where it is here.
-    files: BTreeMap<String, (Placed, PathBuf)>,
+    /// By their paths on the worker.
+    files: BTreeMap<String, (Placed, Content)>,
+    bytes: u64,
     folders: BTreeSet<String>,
     /// The absolute paths that were named, which mean nothing there.
     absolute: BTreeSet<String>,
@@ -32,6 +76,7 @@ impl Bundle {
             folder,
             is_shared,
             files: BTreeMap::new(),
+            bytes: 0,
             folders: BTreeSet::new(),
             absolute: BTreeSet::new(),
         })
@@ -46,11 +91,13 @@ impl Bundle {
         if about.is_dir() {
             self.add_empty_folder(path)?;
             for entry in fs::read_dir(path).map_err(|cause| Error::unreadable(path, &cause))?.flatten() {
-                // A link to a folder may lead back here.
-                let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-                if (is_folder || entry.path().is_file())
-                    && !LEFT_OUT.iter().any(|name| entry.file_name() == *name)
-                {
+                // A link may lead back to a folder that this is in.
+                let (inner, real) = (entry.path(), entry.path().canonicalize().ok());
+                let leads_back =
+                    || self.folder.join(path).ancestors().any(|outer| outer.canonicalize().ok() == real);
+                let is_wanted = inner.is_file()
+                    || inner.is_dir() && !leads_back() && !crate::run_folder::holds_run(&inner);
+                if is_wanted && !LEFT_OUT.iter().any(|name| entry.file_name() == *name) {
                     self.add(&entry.path())?;
                 }
             }
@@ -62,9 +109,19 @@ impl Bundle {
         } else if let there = self.note(path)?
             && !self.files.contains_key(&there)
         {
-            let (hash, is_program) =
-                (files::hash(path)?.to_string(), about.permissions().mode() & 0o100 != 0);
-            self.files.insert(there.clone(), (Placed { path: there, hash, is_program }, path.into()));
+            self.bytes += about.len();
+            let is_kept = about.len() <= MOST_KEPT[0] && self.bytes <= MOST_KEPT[1];
+            let kept: Option<Arc<[u8]>> = is_kept.then(|| files::read(path)).transpose()?.map(Into::into);
+            let hash = kept
+                .as_deref()
+                .map_or_else(|| files::hash(path), |bytes| Ok(blake3::hash(bytes)))?
+                .to_string();
+            let placed = Placed {
+                path: there.clone(),
+                hash: hash.clone(),
+                is_program: about.permissions().mode() & 0o100 != 0,
+            };
+            self.files.insert(there, (placed, Content { hash, path: path.into(), kept }));
         }
         Ok(())
     }
@@ -78,10 +135,10 @@ impl Bundle {
     }
 
     /// Adds the files that a command's words name from the current folder, as in `train.py` or `--data=x.bin`.
-    pub fn add_named<'a>(&mut self, words: impl IntoIterator<Item = &'a String>) -> Result<()> {
+    pub fn add_named<'a>(&mut self, words: impl IntoIterator<Item = &'a str>) -> Result<()> {
         let pieces = words
             .into_iter()
-            .flat_map(|word| [word.as_str()].into_iter().chain(regex!(r#"[\s=;|&<>'"]+"#).split(word)));
+            .flat_map(|word| [word].into_iter().chain(regex!(r#"[\s=;|&<>'"]+"#).split(word)));
         pieces
             .map(Path::new)
             .filter(|path| path.is_relative() && path.is_file())
@@ -107,8 +164,12 @@ impl Bundle {
         words.iter().map(translate).collect()
     }
 
-    pub(super) fn contents(&self) -> impl Iterator<Item = (&str, &Path)> {
-        self.files.values().map(|(placed, here)| (placed.hash.as_str(), here.as_path()))
+    pub(super) fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    pub(super) fn contents(&self) -> impl Iterator<Item = &Content> {
+        self.files.values().map(|(_, content)| content)
     }
 
     pub(super) fn placing(&self) -> ToWorker {

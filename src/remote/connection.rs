@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use super::Launcher;
+use super::bundle::Content;
 use super::protocol::{self, BEAT, FromWorker, Hello, IDENTITY, ToWorker, encode, misunderstood, to_base64};
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
@@ -16,7 +17,6 @@ use crate::files;
 use crate::process::Piped;
 use crate::text::{excerpt, shell_line};
 
-const PART_BYTES: u64 = 1 << 18;
 const LINES_KEPT: usize = 6;
 /// After this long with no worker, the user hears that it is being waited for.
 const LONG_WAIT: Duration = Duration::from_secs(15);
@@ -28,7 +28,7 @@ pub(super) enum Outgoing {
     /// A file as it is, for the shell.
     Raw(PathBuf),
     /// A file in parts, under its hash.
-    File(String, PathBuf),
+    File(Content),
     /// Closes the worker's input.
     End,
 }
@@ -36,6 +36,8 @@ pub(super) enum Outgoing {
 enum Incoming {
     Line(String),
     Complaint(String),
+    /// A file could not be sent.
+    Unsent(Error),
     End,
 }
 
@@ -79,11 +81,11 @@ impl Connection {
         arguments: &[String],
         binary: Option<&Binary>,
     ) -> Result<Self> {
-        command.args(arguments.iter().filter(|_| launcher.is_direct()));
+        command.args(arguments.iter().filter(|_| launcher.takes_arguments()));
         let (process, stdin, stdout, stderr) = Piped::start(&mut command, launcher.grace())?;
         let ((outgoing, queue), (sender, incoming)) = (mpsc::channel(), mpsc::channel());
-        let complaints = sender.clone();
-        thread::spawn(move || write_all(queue, stdin));
+        let (complaints, faults) = (sender.clone(), sender.clone());
+        thread::spawn(move || write_all(queue, stdin, |error| drop(faults.send(Incoming::Unsent(error)))));
         thread::spawn(move || {
             protocol::lines(stderr).try_for_each(|line| complaints.send(Incoming::Complaint(line)))
         });
@@ -174,6 +176,7 @@ impl Connection {
         match self.incoming.recv_timeout(BEAT / 20) {
             Ok(Incoming::Line(line)) => return Ok(Some(line)),
             Ok(Incoming::Complaint(line)) => self.keep(&line),
+            Ok(Incoming::Unsent(error)) => return Err(error),
             Err(RecvTimeoutError::Timeout) => {}
             Ok(Incoming::End) | Err(RecvTimeoutError::Disconnected) => {
                 let _ = self.outgoing.send(Outgoing::End);
@@ -201,7 +204,7 @@ impl Drop for Connection {
     }
 }
 
-fn write_all(queue: Receiver<Outgoing>, mut stdin: impl Write) -> io::Result<()> {
+fn write_all(queue: Receiver<Outgoing>, mut stdin: impl Write, on_fault: impl Fn(Error)) -> io::Result<()> {
     let say = |stdin: &mut dyn Write, message: ToWorker| {
         stdin.write_all((encode(message).to_string() + "\n").as_bytes())
     };
@@ -210,14 +213,12 @@ fn write_all(queue: Receiver<Outgoing>, mut stdin: impl Write) -> io::Result<()>
             Outgoing::Message(message) => say(&mut stdin, message)?,
             Outgoing::Text(text) => stdin.write_all(text.as_bytes())?,
             Outgoing::Raw(path) => drop(io::copy(&mut File::open(path)?, &mut stdin)?),
-            Outgoing::File(hash, path) => {
-                let (file, mut is_last) = (File::open(path)?, false);
-                while !is_last {
-                    let mut bytes = Vec::new();
-                    is_last = ((&file).take(PART_BYTES).read_to_end(&mut bytes)? as u64) < PART_BYTES;
+            Outgoing::File(content) => {
+                for part in content.parts() {
+                    let Ok((bytes, is_last)) = part.map_err(&on_fault) else { return Ok(()) };
                     say(
                         &mut stdin,
-                        ToWorker::Part { hash: hash.clone(), base64: to_base64(&bytes), is_last },
+                        ToWorker::Part { hash: content.hash.clone(), base64: to_base64(&bytes), is_last },
                     )?;
                 }
             }

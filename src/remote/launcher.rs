@@ -100,8 +100,13 @@ impl Launcher {
 
     /// Whether the user's command starts the worker itself, and not a shell.
     pub(super) fn is_direct(&self) -> bool {
-        let starts_it = |pair: &[String]| pair[0].ends_with("tune") && pair[1] == "worker";
-        matches!(self, Self::Exec(words) if words.windows(2).any(starts_it))
+        matches!(self, Self::Exec(words) if regex!(r"tune\s+worker\b").is_match(&words.join(" ")))
+    }
+
+    /// Whether words that are added to that reach the worker. They would not in a script.
+    pub(super) fn takes_arguments(&self) -> bool {
+        self.is_direct()
+            && matches!(self, Self::Exec(words) if words.last().is_some_and(|word| word == "worker"))
     }
 
     /// How long it gets to give its machine back.

@@ -6,15 +6,18 @@ mod connection;
 mod launcher;
 mod pool;
 mod protocol;
+mod roster;
 mod seat;
 mod serve;
 mod store;
 mod worker;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::process::{self, Limits};
 use crate::target::GpuName;
 pub(crate) use bundle::Bundle;
 pub(crate) use launcher::{Launcher, check_modal};
@@ -34,7 +37,7 @@ const LONGEST_SANDBOX: Duration = Duration::from_secs(24 * 3600);
 ///
 /// let space = Space::builder().parameter(Parameter::range("layers", 1..=16, 1)).build()?;
 /// let remote = Remote::new(["slurm=--partition gpu"])?.workers(8).send("data");
-/// let result = remote.search(Search::new(space), ["python3", "train.py", "{layers}"], |news| eprintln!("{news}"))?;
+/// let result = remote.search(Search::new(space), ["python3", "train.py", "{layers}"], |_event| {})?;
 /// # Ok::<(), warptune::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -48,6 +51,9 @@ pub struct Remote {
     pub(crate) longest_silence: Duration,
     pub(crate) sandbox_limit: Duration,
     pub(crate) run_timeout: Duration,
+    /// If a worker with no GPU is of no use, what to tell the user.
+    pub(crate) needs_gpu: Option<&'static str>,
+    pub(crate) needs_toolkit: bool,
     /// The `tune` to send along.
     pub(crate) binary: Option<PathBuf>,
 }
@@ -56,16 +62,26 @@ impl Remote {
     /// Each place is as `--remote` takes it: `ssh://HOST`, `slurm`, `ray`, `modal`, `exec:COMMAND` or `local`.
     pub fn new(places: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         let launchers = places.into_iter().map(|place| place.as_ref().parse()).collect::<Result<_>>()?;
-        Ok(Self::of(launchers, crate::files::on_path(Path::new("tune")).find(|file| file.is_file())))
+        // Other programs have that name too.
+        let is_ours = |file: &PathBuf| {
+            let answer = process::run(Command::new(file).args(["worker", "--identify"]), &Limits::brief());
+            answer.is_ok_and(|output| output.stdout.trim() == IDENTITY)
+        };
+        Ok(Self::of(
+            launchers,
+            crate::files::on_path(Path::new("tune")).filter(|file| file.is_file()).find(is_ours),
+        ))
     }
 
     pub(crate) fn of(launchers: Vec<Launcher>, binary: Option<PathBuf>) -> Self {
         Self {
+            is_shared: launchers.iter().all(|launcher| *launcher == Launcher::Local),
             launchers,
+            needs_gpu: None,
+            needs_toolkit: false,
             workers: None,
             gpu: None,
             sent: Vec::new(),
-            is_shared: false,
             longest_silence: Duration::from_secs(30),
             sandbox_limit: Duration::from_secs(3600),
             run_timeout: Duration::from_secs(60),
@@ -97,6 +113,11 @@ impl Remote {
     /// Sets the longest that one run of the command may take, in place of a minute.
     pub fn run_timeout(self, run_timeout: Duration) -> Self {
         Self { run_timeout, ..self }
+    }
+
+    /// Sets the longest that a Modal sandbox may live, in place of an hour.
+    pub fn sandbox_timeout(self, sandbox_limit: Duration) -> Self {
+        Self { sandbox_limit, ..self }
     }
 
     /// What was asked to be sent.

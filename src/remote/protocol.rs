@@ -53,6 +53,8 @@ pub(super) enum ToWorker {
 pub(super) enum FromWorker {
     Hello(Hello),
     Alive {},
+    /// The files are in their places.
+    Placed {},
     /// From a call that is still going. A question needs an answer.
     News {
         id: u64,

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Progress};
-use super::pool::{Member, Shared};
-use super::{Launcher, Worker};
+use super::pool::Shared;
+use super::roster::{Member, Place, Roster};
+use super::{Hello, Launcher, Worker};
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::{count, excerpt};
@@ -17,21 +18,20 @@ const MOST_VAIN_STARTS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Seat {
-    pub shared: Arc<Shared>,
-    pub launcher: Launcher,
+    shared: Arc<Shared>,
+    launcher: Launcher,
     /// Which of its launcher's it is, from 0.
-    pub index: usize,
-    pub number: usize,
+    index: usize,
+    number: usize,
     stop: CancelToken,
 }
 
 impl Seat {
-    pub fn add(shared: &Arc<Shared>, launcher: &Launcher, index: usize) {
-        let mut state = lock(&shared.state);
-        if state.only.is_some() {
+    pub fn add(shared: &Arc<Shared>, roster: &mut Roster, launcher: &Launcher, index: usize) {
+        if roster.is_complete {
             return;
         }
-        let (number, stop) = (state.threads.len() + 1, shared.stop.child());
+        let (number, stop) = (roster.places.len() + 1, shared.stop.child());
         let seat = Self {
             shared: Arc::clone(shared),
             launcher: launcher.clone(),
@@ -39,48 +39,49 @@ impl Seat {
             number,
             stop: stop.clone(),
         };
-        state.seats += 1;
-        state.threads.push((stop, Some(thread::spawn(move || seat.keep_filled()))));
+        let thread = Some(thread::spawn(move || seat.keep_filled()));
+        roster.places.push(Place {
+            stop,
+            thread,
+            member: None,
+            since: Instant::now(),
+            vain_starts: 0,
+            is_proven: false,
+            strikes: 0,
+        });
     }
 
     fn keep_filled(self) {
-        let (shared, mut vain_starts, mut has_worked) = (&self.shared, 0, false);
-        let last = loop {
-            let settled = lock(&shared.state).settled;
-            // It is ended only after the user has been told, since that can take a while.
-            let mut ending = None;
-            let (why, may_return) = match self.start(has_worked) {
-                Ok((worker, connection)) => {
-                    let connection = ending.insert(connection);
-                    has_worked = true;
-                    let why = worker.listen(connection, shared.remote.longest_silence, &self.stop);
-                    shared
-                        .change(|state| state.members.retain(|member| !Arc::ptr_eq(&member.worker, &worker)));
-                    // What is wrong with the files holds for the next one too.
-                    let may_return = why.kind() == ErrorKind::Failed;
-                    (why.at(format!("{worker} is lost")), may_return)
+        let (shared, mut has_started) = (&self.shared, false);
+        loop {
+            // The connection is ended only after the user has been told, since that can take a while.
+            let (why, connection) = match self.start(has_started) {
+                Ok((worker, mut connection)) => {
+                    has_started = true;
+                    let why =
+                        worker.listen(&mut connection, shared.remote.longest_silence, &self.stop, || {
+                            self.admit(&worker)
+                        });
+                    (why.at(format!("{worker} is lost")), Some(connection))
                 }
                 Err(why) => {
-                    (why.at(format!("worker {} did not start on {}", self.number, self.launcher)), has_worked)
+                    (why.at(format!("worker {} did not start on {}", self.number, self.launcher)), None)
                 }
             };
-            vain_starts = if lock(&shared.state).settled > settled { 0 } else { vain_starts + 1 };
-            if self.stop.is_cancelled() {
-                break None;
-            } else if !may_return || vain_starts >= MOST_VAIN_STARTS || lock(&shared.state).is_closed {
-                break Some(why);
+            let has_hope = shared.change(|roster| {
+                let place = roster.place(self.number);
+                (place.member, place.since, place.vain_starts) =
+                    (None, Instant::now(), place.vain_starts + 1);
+                place.vain_starts < MOST_VAIN_STARTS && !roster.is_closed
+            });
+            // What is wrong with the files or the machine holds for the next one too.
+            if self.stop.is_cancelled() || !has_started || !has_hope || why.kind() == ErrorKind::Input {
+                return shared.give_up(self.number, why);
             }
             (shared.say)(true, &why.note("another is being started").to_string());
-            drop(ending);
+            drop(connection);
             thread::sleep(PAUSE);
-        };
-        let is_last = shared.change(|state| {
-            state.seats -= 1;
-            state.last_loss = last.clone().or(state.last_loss.take());
-            state.seats == 0
-        });
-        // The last loss of all is the run's own error.
-        last.filter(|_| !is_last).inspect(|why| (shared.say)(true, &why.to_string()));
+        }
     }
 
     fn start(&self, is_again: bool) -> Result<(Arc<Worker>, Connection)> {
@@ -94,43 +95,76 @@ impl Seat {
 
         let fill = |places: usize| {
             if self.index == 0 && !is_again && remote.workers.is_none() {
+                let mut roster = lock(&shared.roster);
                 (1..places.min(super::MOST_WORKERS))
-                    .for_each(|index| Self::add(shared, &self.launcher, index));
+                    .for_each(|index| Self::add(shared, &mut roster, &self.launcher, index));
             }
         };
         let hello = connection.greet(shared.binary.as_ref(), &self.stop, |progress| match progress {
             Progress::Places(places) => fill(places),
             Progress::Waiting(said) if self.index == 0 => {
-                (shared.say)(
-                    false,
-                    &format!(
-                        "Waiting for {}{}",
-                        self.launcher,
-                        said.map_or(String::new(), |said| format!(": {said}"))
-                    ),
-                );
+                let said = said.map_or(String::new(), |said| format!(": {said}"));
+                (shared.say)(false, &format!("Waiting for {}{said}", self.launcher));
             }
             Progress::Waiting(_) => {}
         })?;
-
-        let gpu = hello.gpu.as_deref().map_or("no GPU".into(), excerpt);
-        let toolkit =
-            hello.toolkit.as_deref().map_or("no nvcc".into(), |build| format!("nvcc {}", excerpt(build)));
-        let first = lock(&shared.state).gpu.get_or_insert(gpu.clone()).clone();
-        if first != gpu {
-            return Err(Error::input(format!("it has {gpu}, and the first worker has {first}"))
-                .note("times from different models cannot be compared; choose one with --gpu"));
-        }
+        self.check(&hello)?;
         if self.launcher.is_one_machine() {
             fill(hello.gpus);
+            if self.index == hello.gpus && self.index > 0 && !is_again {
+                let gpus = count(hello.gpus, "such GPU");
+                (shared.say)(
+                    true,
+                    &format!(
+                        "{} has {gpus}, so some workers share one, which can disturb times",
+                        self.launcher
+                    ),
+                );
+            }
         }
-        let driver =
-            hello.driver.as_deref().map_or(String::new(), |driver| format!(", driver {}", excerpt(driver)));
-        let about = format!("{gpu}{driver}, {toolkit}, {}", count(hello.cores, "core"));
         let worker = Arc::new(Worker::new(self.number, hello, &connection));
-        (shared.say)(false, &format!("Started {worker}: {about}"));
         worker.place(&shared.bundle);
-        shared.change(|state| state.members.push(Member::new(Arc::clone(&worker), state.slots)));
         Ok((worker, connection))
+    }
+
+    fn check(&self, hello: &Hello) -> Result<()> {
+        let remote = &self.shared.remote;
+        if let Some(advice) = remote.needs_gpu.filter(|_| hello.gpu.is_none()) {
+            return Err(Error::input("it has no GPU").note(advice));
+        } else if remote.needs_toolkit && hello.toolkit.is_none() {
+            return Err(Error::input("it has no nvcc")
+                .note("give its path there with --nvcc, or add --fetch-toolkit"));
+        }
+        let gpu = hello.gpu.as_deref().map_or("no GPU".into(), excerpt);
+        match lock(&self.shared.roster).gpu.get_or_insert(gpu.clone()) {
+            first if *first == gpu => Ok(()),
+            first => Err(Error::input(format!("it has {gpu}, and the first worker has {first}"))
+                .note("times from different models cannot be compared; choose one with --gpu")),
+        }
+    }
+
+    /// Once it has its files, which may take long.
+    fn admit(&self, worker: &Arc<Worker>) {
+        let Hello { gpu, driver, toolkit, cores, .. } = &worker.hello;
+        let about = [
+            Some(gpu.clone().unwrap_or("no GPU".into())),
+            driver.as_ref().map(|driver| format!("driver {driver}")),
+            toolkit.as_ref().map(|build| format!("nvcc {build}")),
+            Some(count(*cores, "core")),
+        ];
+        (self.shared.say)(
+            false,
+            &format!("Started {worker}: {}", excerpt(&crate::text::list(about.into_iter().flatten()))),
+        );
+        self.shared.change(|roster| {
+            let member = Member {
+                worker: Arc::clone(worker),
+                slots: roster.slots,
+                busy: 0,
+                kept_for: None,
+                fault: None,
+            };
+            roster.place(self.number).member = Some(member);
+        });
     }
 }

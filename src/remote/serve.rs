@@ -99,6 +99,7 @@ pub(crate) fn serve(
                         Error::unreadable(&folder, &cause)
                             .note("--shared-folder needs the current folder at the same path there")
                     })?;
+                    voice.say(&FromWorker::Placed {});
                 }
                 ToWorker::Call { id, kind, task } => {
                     let ((sender, answers), cancel) = (mpsc::channel(), all.child());

@@ -70,8 +70,8 @@ impl Worker {
     /// Sends the files that it lacks. Calls that are made after this find them in place.
     pub fn place(&self, bundle: &Bundle) {
         let mut sent = lock(&self.sent);
-        for (hash, path) in bundle.contents().filter(|(hash, _)| sent.insert((*hash).into())) {
-            let _ = self.outgoing.send(Outgoing::File(hash.into(), path.into()));
+        for content in bundle.contents().filter(|content| sent.insert(content.hash.clone())) {
+            let _ = self.outgoing.send(Outgoing::File(content.clone()));
         }
         self.send(bundle.placing());
     }
@@ -121,13 +121,16 @@ impl Worker {
         let _ = self.verdict.set(why);
     }
 
-    /// Hands on its messages until it is lost, and gives the reason. Every call then ends.
+    /// Hands on its messages until it is lost, and gives the reason. Every call then ends. `on_ready` is called
+    /// when it first has its files.
     pub(super) fn listen(
         &self,
         connection: &mut Connection,
         longest_silence: Duration,
         stop: &CancelToken,
+        on_ready: impl FnOnce(),
     ) -> Error {
+        let mut on_ready = Some(on_ready);
         let (mut heard, mut beaten) = (Instant::now(), Instant::now());
         let why = loop {
             if let Some(why) = self.verdict.get().cloned().or(stop.check().err()) {
@@ -142,6 +145,7 @@ impl Worker {
             match connection.message() {
                 Err(why) => break why,
                 Ok(Some(FromWorker::Fatal(fault))) => break fault.into_error(),
+                Ok(Some(FromWorker::Placed {})) => on_ready.take().into_iter().for_each(|call| call()),
                 Ok(Some(message)) => {
                     heard = Instant::now();
                     if let FromWorker::Done { .. } = message {

@@ -15,6 +15,7 @@ mod job;
 mod objective;
 mod outcome;
 mod prune;
+mod remote_search;
 mod replay;
 mod searches;
 mod session;

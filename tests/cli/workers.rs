@@ -137,6 +137,45 @@ fn a_stalled_worker_is_replaced_a_late_one_joins_and_a_killer_is_blamed() {
 }
 
 #[test]
+fn a_bad_machine_is_blamed_and_not_the_candidates_that_it_gets() {
+    let sandbox = Sandbox::new();
+    sandbox.script(
+        "sub/score",
+        "[ \"$BAD\" = kills ] && kill -9 $PPID; [ -n \"$BAD\" ] && exit 1; sleep 0.2; echo $1",
+    );
+    sandbox.script("late", "sleep 1; exec \"$@\"");
+    for (run, bad, warning) in [
+        ("a", "env BAD=kills", "is lost"),
+        ("b", "env BAD=fails", "succeeds elsewhere"),
+        ("c", "false", "did not start"),
+    ] {
+        let line = format!(
+            "search --param N=1..12 --run-dir {run} --remote \"exec:{bad}\" --remote exec:./late -- sub/score {{N}}"
+        );
+        let stderr = sandbox.tune(&line).ok().says(warning).stderr;
+        assert_eq!(check_whole(&sandbox, &format!("{run}/journal.jsonl"), 12), 1);
+        assert!(stderr.matches("Started worker 1").count() <= 5, "{stderr}");
+    }
+    // Killers that come in a row do not end a search that has one worker.
+    let killers = "sh -c '[ $0 -gt 2 -a $0 -lt 7 ] && kill -9 $PPID; echo $0' {N}";
+    let result =
+        sandbox.tune(&format!("search --param N=1..8 --json --remote exec:env -- {killers}")).ok().json();
+    assert_eq!([&result["trials"], &result["invalid"]], [8, 4]);
+}
+
+#[test]
+fn a_late_worker_gets_the_files_as_they_were() {
+    let sandbox = Sandbox::new();
+    sandbox.write("real/n", "5").write("large", vec![0; 17 << 20]).write("tree/.keep", "");
+    sandbox.run("ln", "-s ../real tree/link").ok();
+    sandbox.run("ln", "-s . tree/loop").ok();
+    sandbox.script("editor", "echo 9 | tee real/n >> large; exec \"$@\"");
+    let search = "search --param F=tree/link/n,real/n --json --remote exec:./editor --send tree";
+    assert_eq!(sandbox.tune(&format!("{search} -- cat {{F}}")).ok().json()["best"], 5.0);
+    sandbox.tune(&format!("{search} --send large -- cat {{F}}")).refuses("large has changed");
+}
+
+#[test]
 fn workers_that_cannot_work_say_why() {
     let sandbox = Sandbox::new();
     let search = |remote: &str| sandbox.tune(&format!("search --param N=1..4 {remote} -- echo {{N}}"));
@@ -154,6 +193,10 @@ fn workers_that_cannot_work_say_why() {
         .tune("search --param N=1..4 --remote exec:env --workers 2 -- nothing {N}")
         .refuses("cannot run nothing");
     sandbox.tune("--build make --run ./app --remote exec:env").refuses("--send");
+    search(&format!("--remote \"exec:sh -c 'cd /; {TUNE} worker'\"")).ok();
+    sandbox.write("app.cu", host_program("")).tune("app.cu --remote exec:env").refuses("it has no GPU");
+    sandbox.tune("run app.cu --remote exec:env").refuses("did not start on exec:env: it has no GPU");
+    sandbox.tune("app.cu --objective spills --remote 'exec:env CUDACXX=/nowhere'").refuses("it has no nvcc");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Duty, News, Order, Stage};
+use super::{Duty, News, Order, Stage, check_compiler};
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
 use crate::remote::{Caller, decode, encode};
@@ -82,14 +82,7 @@ impl Desk {
     }
 
     fn follow(&self, session: &Session<'_>, stage: &Stage, caller: &Caller<'_>) -> Result<()> {
-        let compiler = session.builder.toolkit().build();
-        if compiler != stage.compiler {
-            return Err(Error::input(format!(
-                "it has nvcc {compiler}, and the first worker has {}",
-                stage.compiler
-            ))
-            .note("they would make different code; give all of them one with --fetch-toolkit=X.Y"));
-        }
+        check_compiler(session.builder.toolkit().build(), &stage.compiler)?;
         let (origin, baseline) = (session.origin(&[])?, session.baseline(|| in_place::prepare(session))?);
         let run = Run { session, baseline: &baseline, origin: &origin, user_files: &[] };
         let serve = |watch: &dyn Stopwatch| {

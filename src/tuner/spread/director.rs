@@ -8,7 +8,7 @@ use std::{fs, thread};
 
 use serde_json::{Map, Value};
 
-use super::{Conclusion, Duty, News, Order, SCORE, Stage, TUNE};
+use super::{Conclusion, Duty, News, Order, SCORE, Stage, TUNE, check_compiler};
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, ControlSpace};
 use crate::error::{Error, ErrorKind, Result};
@@ -34,6 +34,8 @@ pub(crate) struct Director<'a> {
     pool: &'a Pool,
     words: Vec<String>,
     destination: Option<Destination>,
+    /// That of the first lead.
+    compiler: Option<String>,
     /// A new lead is told how these ended.
     concluded: Vec<(Stage, Conclusion)>,
     /// The best of the latest search.
@@ -50,6 +52,7 @@ impl<'a> Director<'a> {
             pool,
             words,
             destination: None,
+            compiler: None,
             concluded: Vec::new(),
             leader: None,
             warned: Mutex::default(),
@@ -86,7 +89,14 @@ impl<'a> Director<'a> {
                 (self.observe)(Event::Note(&format!("The run goes on with {lead}")));
             }
             if let Ok(result) = lead.call(&self.duty(None), cancel, |news| self.hear(&lead, decode(news)?)) {
-                return result;
+                // One that has just been left out is as good as lost.
+                if result.is_ok() || self.pool.workers().iter().any(|worker| Arc::ptr_eq(worker, &lead)) {
+                    let place = |error: Error| match error.kind() {
+                        ErrorKind::Interrupted => error,
+                        _ => error.note(format!("the run was led by {lead}")),
+                    };
+                    return result.map_err(place);
+                }
             }
             // There is no use in a new lead for a search that has failed.
             if let Some(fault) = self.concluded.last().and_then(|(_, conclusion)| conclusion.fault.clone()) {
@@ -125,6 +135,12 @@ impl<'a> Director<'a> {
             News::Ready(_) => {}
             News::Plan { stem, origin, method } => {
                 check_name(&stem)?;
+                if let Err(why) =
+                    check_compiler(&origin.compiler, self.compiler.get_or_insert(origin.compiler.clone()))
+                {
+                    self.pool.leave_out(lead, why.clone());
+                    return Err(why);
+                }
                 let plan = || Destination::plan(self.settings, &stem, &origin, &method);
                 let destination = self.destination.take().map_or_else(plan, Ok)?;
                 return Ok(encode(self.destination.insert(destination).run_dir().to_string_lossy()));
@@ -179,8 +195,11 @@ impl<'a> Director<'a> {
         destination: &mut Destination,
     ) -> Result<Conclusion> {
         let journal = destination.open(stage.level)?;
-        // A new lead has come to other macros than the last one did.
         if self.concluded.extract_if(.., |(known, _)| known.level == stage.level).count() > 0 {
+            self.warn(
+                "the new lead has come to other macros than the last did, so the controls are searched again"
+                    .into(),
+            );
             fs::rename(&journal, journal.with_extension("abandoned"))
                 .map_err(|cause| Error::unwritable(&journal, &cause))?;
         }
@@ -255,10 +274,12 @@ impl<'a> Director<'a> {
         let score = |candidate: &Candidate| {
             let (index, blob) = (candidate.index(), space.blob(candidate.config()));
             let order = || Order { index, controls: blob.controls().into(), reference, best: *lock(&best) };
-            let (answer, worker) = match self
-                .pool
-                .run(index, candidate.cancel_token(), |_| Task { patience, ..Task::new(SCORE, order()) })?
-            {
+            let (answer, worker) = match self.pool.run(
+                index,
+                candidate.cancel_token(),
+                |_| Task { patience, ..Task::new(SCORE, order()) },
+                |_| false,
+            )? {
                 Ok(answered) => answered,
                 Err(invalid) => return Ok(invalid.into()),
             };

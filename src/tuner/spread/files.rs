@@ -30,8 +30,14 @@ pub(crate) fn bundle(settings: &Tuner, remote: &Remote) -> Result<Bundle> {
             .chain(job.arrays().filter(|path| path.is_relative() || job.source.is_absolute()))
             .try_for_each(|path| bundle.add(path))?;
     }
-    bundle
-        .add_named(settings.nvcc_options.iter().chain(settings.workloads.iter().flatten()).chain(commands))?;
+    bundle.add_named(
+        settings
+            .nvcc_options
+            .iter()
+            .chain(settings.workloads.iter().flatten())
+            .chain(commands)
+            .map(String::as_str),
+    )?;
 
     let mut options = options.expanded();
     options

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::brief::{Brief, Spent};
 use super::destination::Level;
 use crate::controls::{Control, Origin, PortableSpace};
+use crate::error::{Error, Result};
 use crate::remote::Fault;
 pub(crate) use desk::Desk;
 pub(crate) use director::Director;
@@ -25,6 +26,14 @@ pub(super) use home::Home;
 /// The kinds of call.
 pub(crate) const TUNE: &str = "tune";
 pub(crate) const SCORE: &str = "score";
+
+fn check_compiler(own: &str, first: &str) -> Result<()> {
+    if own == first {
+        return Ok(());
+    }
+    Err(Error::input(format!("it has nvcc {own}, and the first worker has {first}"))
+        .note("they would make different code; give all of them one with --fetch-toolkit=X.Y"))
+}
 
 /// What a call to tune holds.
 #[derive(Serialize, Deserialize)]
