@@ -86,7 +86,7 @@ fn the_page_stays_small_at_ten_thousand_trials() {
 fn the_files_of_version_1_open_whole() {
     let (sandbox, folder) =
         (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/version-1"));
-    for name in ["blob.bin", "space.json", "journal.jsonl", "in-place.jsonl"] {
+    for name in ["blob.bin", "space.json", "journal.jsonl", "in-place.jsonl", "job.json"] {
         sandbox.write(name, fs::read(folder.join(name)).unwrap());
     }
     let blob = sandbox.tune("show blob.bin --json").ok().json();
@@ -107,6 +107,15 @@ fn the_files_of_version_1_open_whole() {
     let trials = warptune::SearchResult::from_journal(sandbox.path("in-place.jsonl")).unwrap();
     assert_eq!((trials.trials().len(), trials.best().unwrap().config().to_string()), (3, "VARIANT=1".into()));
     sandbox.tune("report .").ok();
+
+    sandbox.write(
+        "matmul.cu",
+        "__global__ void matmul(int*) { static_assert(TILE_M + TILE_N + TILE_K + WORK_M + WORK_N); }",
+    );
+    sandbox
+        .tune("job.json --controls none --generations 1 --pool-size 2")
+        .ok()
+        .says("TILE_M, TILE_N, TILE_K, WORK_M, WORK_N");
 }
 
 #[test]

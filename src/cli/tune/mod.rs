@@ -1,6 +1,7 @@
 //! `tune SOURCE...`
 
-use std::env;
+mod placement;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -12,17 +13,15 @@ use super::compiler::CompilerOptions;
 use super::progress::Progress;
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
-use super::workers::{WorkerOptions, check_gpu_is_named, for_cuda, own_words};
+use super::workers::WorkerOptions;
 use crate::controls::{ControlSet, ControlSpace};
 use crate::error::{Error, Result};
-use crate::gpu::{Survey, VISIBLE_DEVICES};
 use crate::measure::Goal;
-use crate::remote::{Caller, Launcher, Pool, Remote, decode, encode};
+use crate::remote::encode;
 use crate::report;
 use crate::target::GpuName;
-use crate::text::count;
-use crate::tuner::spread::{self, Desk, Director, Duty};
-use crate::tuner::{Event, Outcome, Tuner, Verdict};
+use crate::tuner::{Outcome, Tuner, Verdict};
+pub(super) use placement::attend;
 
 const SEARCH: &str = "The search";
 const SPACE: &str = "What is searched";
@@ -171,7 +170,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let remote = options.remote(&tuner, &progress)?;
     tuner.cancel = super::cancel_on_signals()?;
     let rendered = match remote {
-        Some(remote) => on_workers(&tuner, &remote, &progress)?,
+        Some(remote) => placement::on_workers(&tuner, &remote, &progress)?,
         None if options.benchmark_only => Rendered::of(&tuner.benchmark(|event| progress.show(event))?),
         None => Rendered::of(&tuner.run(|event| progress.show(event))?),
     };
@@ -183,43 +182,6 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     })
 }
 
-fn on_workers(tuner: &Tuner, remote: &Remote, progress: &Arc<Progress>) -> Result<Rendered> {
-    let (bundle, shown) = (spread::bundle(tuner, remote)?, Arc::clone(progress));
-    let words = bundle.translate(&own_words()?);
-    let say = move |is_warning, text: &str| {
-        shown.show(if is_warning { Event::Warning(text) } else { Event::Note(text) })
-    };
-    let (pool, observe) =
-        (Pool::start(remote, bundle, 0, Box::new(say))?, |event: Event<'_>| progress.show(event));
-    let mut director = Director::new(tuner, words, &pool, &observe);
-    let result = director.run().and_then(decode::<Rendered>);
-    match (director.run_dir(), &result) {
-        (Some(folder), Ok(rendered)) => {
-            report::folder::write(folder, &rendered.json)
-                .unwrap_or_else(|error| observe(Event::Warning(&error.to_string())));
-        }
-        (Some(folder), Err(error)) => report::folder::write_failure(folder, error),
-        (None, _) => {}
-    }
-    result
-}
-
-/// A worker's side of that. `cores` is its share of its machine's.
-pub(super) fn attend(
-    desk: &Desk,
-    duty: Duty,
-    cores: usize,
-    caller: &Caller<'_>,
-) -> Result<serde_json::Value> {
-    let words = ["tune"].into_iter().chain(duty.words.iter().map(String::as_str));
-    let options = <super::Cli as clap::Parser>::try_parse_from(words)
-        .map_err(|error| Error::input(error.to_string()))?
-        .tune;
-    let (jobs, command_line) = (options.jobs.unwrap_or(cores), duty.command_line.clone());
-    let tuner = Tuner { jobs, command_line, ..options.tuner()? }.cancel_token(caller.cancel.clone());
-    desk.attend(duty, &tuner, options.benchmark_only, caller).map(|outcome| encode(Rendered::of(&outcome)))
-}
-
 impl Rendered {
     fn of(outcome: &Outcome) -> Self {
         Self { json: report::json::outcome(outcome), text: report::terminal::render(outcome) }
@@ -227,74 +189,6 @@ impl Rendered {
 }
 
 impl Options {
-    /// The workers to use, unless this process is to do it all. It may start the command again, with fewer GPUs in sight.
-    fn remote(&self, tuner: &Tuner, progress: &Progress) -> Result<Option<Remote>> {
-        let needs_gpu = tuner.goals.first().is_none_or(|goal| *goal == Goal::Time);
-        let wanted = GpuName::asked_for(self.gpu.as_ref(), tuner.arch)?.filter(|_| needs_gpu);
-        // Workers that share a folder would all build, or write the same files, there.
-        let needs_own_folder = self.build.is_some() || self.run.is_some() || !self.compare_file.is_empty();
-        if let Some(mut remote) = self.workers.asked(wanted.as_ref())? {
-            needs_gpu.then(|| check_gpu_is_named(&remote)).transpose()?;
-            if needs_own_folder && remote.is_shared && remote.workers.is_some_and(|workers| workers > 1) {
-                return Err(Error::input(
-                    "with --build, --run or --compare-file, each worker needs a folder of its own",
-                )
-                .note("use --workers 1, or send the files with --send"));
-            }
-            if self.benchmark_only || needs_own_folder && remote.is_shared {
-                remote.workers = Some(1);
-            }
-            remote.sent.extend(self.space.clone());
-            let advice = "to go by the compiler's figures, add --objective spills";
-            let is_timed = tuner.goals.is_empty() && !self.is_ptx();
-            return Ok(Some(for_cuda(remote, tuner, is_timed.then_some(advice))));
-        }
-        if !needs_gpu {
-            return Ok(None);
-        }
-        let survey = Survey::of_this_machine();
-        let alike = survey.alike(wanted.as_ref().filter(|_| self.gpu.is_some())).map_err(|error| {
-            error
-                .note(
-                    "to tune on another machine, add --remote ssh://HOST, slurm, ray, modal or exec:COMMAND",
-                )
-                .note("to go by the compiler's figures, which needs no GPU, add --objective spills")
-        })?;
-        let visible = survey.showing_only(&alike).filter(|_| self.gpu.is_some());
-        if let Some(visible) = visible.filter(|visible| env::var(VISIBLE_DEVICES).as_ref() != Ok(visible)) {
-            return Err(super::start_again(&visible, &[]));
-        }
-        if self.workers.workers.is_some_and(|workers| workers > alike.len().max(1)) {
-            return Err(Error::input(format!(
-                "--workers asks for more than this machine's {}",
-                count(alike.len(), "such GPU")
-            ))
-            .note("add --remote to use other machines"));
-        }
-        let note = |text: String| progress.show(Event::Note(&text));
-        let (workers, is_ptx) = (self.workers.workers.unwrap_or(alike.len()), self.is_ptx());
-        if survey.all.len() > alike.len() && !self.benchmark_only && !is_ptx {
-            note(format!(
-                "Leaving out {}, of another model than the first; --gpu chooses",
-                count(survey.all.len() - alike.len(), "GPU")
-            ));
-        }
-        if workers <= 1 || self.benchmark_only || is_ptx {
-            return Ok(None);
-        } else if needs_own_folder {
-            note("Using one GPU, since several would build or write in this one folder".into());
-            return Ok(None);
-        }
-        note(format!(
-            "Using {workers} GPUs, one for each worker; a program that needs several itself needs --workers 1"
-        ));
-        Ok(Some(self.workers.at(vec![Launcher::Local], None).workers(workers)))
-    }
-
-    fn is_ptx(&self) -> bool {
-        self.sources.iter().any(|source| source.extension() == Some("ptx".as_ref()))
-    }
-
     fn tuner(&self) -> Result<Tuner> {
         let mut tuner = self.clone().into_tuner()?;
         GpuName::asked_for(self.gpu.as_ref(), tuner.arch)?;
