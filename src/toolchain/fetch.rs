@@ -39,7 +39,13 @@ impl Toolkit {
         let lock_path = home.join("lock");
         let lock = File::create(&lock_path).map_err(|cause| Error::unwritable(&lock_path, &cause))?;
         let _turn = files::lock(&lock, cancel, || {})?;
-        if let Some((_, nvcc)) = fetched().into_iter().find(|(release, _)| (oldest..below).contains(release))
+        let has_nvrtc = |nvcc: &Path| {
+            nvcc.ancestors()
+                .nth(2)
+                .is_some_and(|root| !find::newest_first(&root.join("lib"), "libnvrtc.so.").is_empty())
+        };
+        if let Some((_, nvcc)) =
+            fetched().into_iter().find(|(release, nvcc)| (oldest..below).contains(release) && has_nvrtc(nvcc))
         {
             return Self::at(nvcc);
         }
@@ -56,7 +62,7 @@ impl Toolkit {
             .next()
             .ok_or_else(|| Error::failed("pip installed the CUDA packages, but they hold no nvcc"))?;
         let target = home.join(format!("cuda-{}", Self::at(&nvcc)?.version()));
-        // Whatever is there has no nvcc, or it would have been found above.
+        // Whatever is there lacks nvcc or NVRTC, or it would have been found above.
         let _ = fs::remove_dir_all(&target);
         fs::rename(staging.path(), &target).map_err(|cause| Error::unwritable(&target, &cause))?;
         Self::at(target.join(nvcc.strip_prefix(staging.path()).unwrap_or(&nvcc)))

@@ -15,12 +15,14 @@ fn bad_arguments_are_refused_and_an_earlier_result_stays() {
     sandbox.write("k.cu", KERNEL).write("k_untimed_config.bin", &earlier).write("old/journal.jsonl", "kept");
     sandbox
         .write("broken.cu", "__global__ void k() { undeclared(); }")
+        .write("notes.txt", "")
         .write("bad.json", "{\"parameters\": {\"N\": [1,]}}")
         .write("host.cu", "int main() {}");
     for (line, cause) in [
         ("missing.cu", "cannot read missing.cu"),
         ("old", "is a folder"),
-        ("bad.json", "is not a .cu"),
+        ("notes.txt", "is not a .cu"),
+        ("bad.json", "bad.json is not a valid job file"),
         ("k.cu ./k.cu", "named twice"),
         ("k.cu --arch hopper", "is not an architecture"),
         ("k.cu --arch sm_37", "it supports sm_"),

@@ -14,9 +14,18 @@ pub const TUNE: &str = env!("CARGO_BIN_EXE_tune");
 pub const REDUCTION: &str = include_str!("../../examples/reduction.cu");
 pub const SPILLS: &str = include_str!("../../examples/spills.cu");
 
-/// The machine's own compiler, or else one from PyPI.
-pub static TOOLKIT: LazyLock<Toolkit> =
-    LazyLock::new(|| Toolkit::find().or_else(|_| Toolkit::fetch(ToolkitVersion::new(13, 0))).unwrap());
+/// The machine's own compiler if it has NVRTC, or else one from PyPI.
+pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
+    let has_nvrtc = |toolkit: &Toolkit| {
+        let folders = ["lib", "lib64"].map(|name| toolkit.path().ancestors().nth(2).unwrap().join(name));
+        let mut files = folders.iter().flat_map(fs::read_dir).flatten().flatten();
+        files.any(|file| file.file_name().to_string_lossy().starts_with("libnvrtc.so."))
+    };
+    Toolkit::find()
+        .ok()
+        .filter(has_nvrtc)
+        .unwrap_or_else(|| Toolkit::fetch(ToolkitVersion::new(13, 0)).unwrap())
+});
 
 /// A program that never touches the GPU. `body` may change `ms` and `passed`, and sees the macro N.
 pub fn host_program(body: &str) -> String {
