@@ -60,7 +60,7 @@ fn a_fetch_asks_pip_for_one_release_and_keeps_only_a_whole_one() {
 
     sandbox.tune("k.cu --fetch-toolkit=13.2").exits(1).says("pip could not install").says("no route to host");
     assert!(!sandbox.path("cache/toolkits/cuda-13.2").exists());
-    sandbox.write("wheel/online", "");
+    sandbox.write("wheel/online", "").write("wheel/nvidia/cu13/lib/libnvrtc.so.13", "");
     for _ in 0..2 {
         sandbox.tune("k.cu --fetch-toolkit=13.2").says("nvcc 13.2.1 at").says("cache/toolkits/cuda-13.2");
     }
