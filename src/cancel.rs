@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 #[derive(Clone, Debug, Default)]
 pub struct CancelToken {
     flag: Arc<AtomicBool>,
+    was_asked: Arc<AtomicBool>,
     parent: Option<Arc<CancelToken>>,
 }
 
@@ -31,12 +32,19 @@ impl CancelToken {
 
     /// Whether work should stop.
     pub fn is_cancelled(&self) -> bool {
+        self.was_asked.store(true, Ordering::Relaxed);
         self.flag.load(Ordering::SeqCst) || self.parent.as_ref().is_some_and(|parent| parent.is_cancelled())
     }
 
     /// A token that stops with this one, and can also be stopped alone.
     pub(crate) fn child(&self) -> Self {
-        Self { flag: Arc::default(), parent: Some(Arc::new(self.clone())) }
+        Self { parent: Some(Arc::new(self.clone())), ..Self::default() }
+    }
+
+    /// Whether any work has looked at this token, or at a child, since the last call. Each wait for a child or a
+    /// lock keeps looking, so work that has long stopped doing so is stuck.
+    pub(crate) fn is_heeded(&self) -> bool {
+        self.was_asked.swap(false, Ordering::Relaxed)
     }
 
     /// Whether one is a clone of the other.

@@ -90,6 +90,10 @@ impl Pool {
         Ok(Self(shared))
     }
 
+    pub fn longest_silence(&self) -> Duration {
+        self.0.remote.longest_silence
+    }
+
     pub fn bundle(&self) -> &Bundle {
         &self.0.bundle
     }

@@ -43,7 +43,7 @@ pub(crate) struct Lost;
 pub(crate) struct Task {
     pub kind: &'static str,
     pub input: Value,
-    /// A worker that finishes no call at all for so long has stalled.
+    /// A worker that has no news of this call for so long, and finishes no other, has stalled.
     pub patience: Duration,
 }
 
@@ -86,8 +86,12 @@ impl Worker {
         let (id, (sender, replies)) = (self.next_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
         lock(&self.calls).as_mut().ok_or(Lost)?.insert(id, sender);
         self.send(ToWorker::Call { id, kind: task.kind.into(), task: task.input.clone() });
-        let (start, mut cancelled) = (Instant::now(), None);
+        let (mut heard, mut looked, mut cancelled) = (Instant::now(), Instant::now(), None);
         let result = loop {
+            // If we were asleep ourselves, its silence means nothing.
+            if std::mem::replace(&mut looked, Instant::now()).elapsed() > 3 * BEAT {
+                heard = looked;
+            }
             if cancel.is_cancelled() && cancelled.is_none() {
                 self.send(ToWorker::Cancel { id });
                 cancelled = Some(Instant::now());
@@ -99,14 +103,15 @@ impl Worker {
                     if is_question {
                         self.send(ToWorker::Answer { id, answer });
                     }
+                    heard = Instant::now();
                 }
                 Err(RecvTimeoutError::Disconnected) => return Err(Lost),
                 _ if cancelled.is_some_and(|since| since.elapsed() > WINDING_UP) => {
                     break Err(Error::interrupted());
                 }
-                _ if start.max(*lock(&self.last_done)).elapsed() > task.patience => {
+                _ if heard.max(*lock(&self.last_done)).elapsed() > task.patience => {
                     self.give_up(Error::failed(format!(
-                        "it finished nothing in {}",
+                        "it has made no progress in {}",
                         humantime::format_duration(task.patience)
                     )));
                 }

@@ -114,7 +114,7 @@ fn a_compiler_may_print_what_is_not_utf_8() {
     sandbox.tune(&format!("{MACROS_ONLY} --param N=2,3")).ok().prints("1 did not build").prints("closed");
 }
 
-fn monitored() -> Sandbox {
+pub fn monitored() -> Sandbox {
     let sandbox = Sandbox::with_fake_gpu(7, 5, 13000);
     sandbox.write("driver/nvml.c", include_str!("../fixtures/fake_nvml.c"));
     sandbox.run("gcc", "-shared -fPIC driver/nvml.c -o driver/libnvidia-ml.so.1").ok();

@@ -278,6 +278,22 @@ fn the_lead_is_replaced_in_the_search_and_in_the_confirmation() {
 }
 
 #[test]
+fn a_lead_that_hangs_in_the_driver_is_replaced_and_one_with_a_slow_program_is_not() {
+    let mut sandbox = crate::real_programs::monitored();
+    let slow = sandbox.path("slow").display().to_string();
+    sandbox.set("HANG", sandbox.path("hang"));
+    sandbox
+        .write("hang", "")
+        .write("app.cu", host_program(&format!(r#"ms /= N; if (!mkdir("{slow}", 0700)) sleep(15);"#)));
+    let tune = "app.cu --param N=1,2 --controls none --timing whole --nvcc-options '-include sys/stat.h'";
+    let run = sandbox.tune(&format!("{tune} --remote exec:env --worker-timeout 3 --run-dir run --json")).ok();
+    assert_eq!(run.stderr.matches("is lost: it has made no progress in 12s").count(), 1, "{}", run.stderr);
+    assert_eq!([&run.json()["params"]["N"], &run.json()["trials"]], [2, 2]);
+    assert!(!sandbox.path("hang").exists());
+    wait_until(|| sandbox.processes().is_empty());
+}
+
+#[test]
 fn an_interrupt_keeps_the_best_so_far_and_a_kill_leaves_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("app.cu", host_program("ms /= N; if (N == 3) pause();"));

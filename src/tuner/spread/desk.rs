@@ -19,6 +19,8 @@ use crate::tuner::tune::{Run, tune};
 use crate::tuner::{Event, Outcome, Tuner, in_place};
 use crate::turns::lock;
 
+const TELL_EVERY: Duration = Duration::from_secs(1);
+
 type Request = (Order, CancelToken, mpsc::Sender<Result<Value>>);
 
 #[derive(Default)]
@@ -44,13 +46,13 @@ impl Desk {
             Event::Warning(text) => caller.tell(News::Warning(text.into())),
             _ => {}
         };
-        match &duty.stage {
+        showing_progress(caller, || match &duty.stage {
             _ if is_benchmark => settings.benchmark(observe),
             None => tune(settings, &observe, |_, _| {}, Some((self, caller))),
             Some(stage) => {
                 self.follow(&Session::open(settings, &observe)?, stage, caller).and(Err(Error::interrupted()))
             }
-        }
+        })
     }
 
     pub fn score(&self, order: Value, cancel: &CancelToken) -> Result<Value> {
@@ -100,4 +102,17 @@ impl Desk {
             _ => serve(&run.whole()),
         }
     }
+}
+
+/// Tells the client that `work` goes on, unless it is stuck where no time limit reaches, as in a call to the driver.
+fn showing_progress<T>(caller: &Caller<'_>, work: impl FnOnce() -> T) -> T {
+    thread::scope(|scope| {
+        let (_until_done, done) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            while done.recv_timeout(TELL_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+                caller.cancel.is_heeded().then(|| caller.tell(News::Busy));
+            }
+        });
+        work()
+    })
 }

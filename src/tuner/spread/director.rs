@@ -27,6 +27,8 @@ const MOST_LEADS: usize = 4;
 const WHOLE_RUNS_PER_WORKER: usize = 3;
 /// A worker has stalled if it finishes no candidate in the time of so many builds and runs.
 const STALL_FACTOR: u32 = 10;
+/// So has one whose duty stands still for so many times the longest silence. Making a job's arrays can take a while.
+const STANDSTILL_FACTOR: u32 = 4;
 
 pub(crate) struct Director<'a> {
     settings: &'a Tuner,
@@ -38,7 +40,7 @@ pub(crate) struct Director<'a> {
     compiler: Option<String>,
     /// A new lead is told how these ended.
     concluded: Vec<(Stage, Conclusion)>,
-    /// The best of the latest search.
+    /// The best of the latest search, until a lead has saved that itself.
     leader: Option<Blob>,
     warned: Mutex<HashSet<String>>,
 }
@@ -67,11 +69,7 @@ impl<'a> Director<'a> {
     /// Gives what the lead does.
     pub fn run(&mut self) -> Result<Value> {
         self.find_lead().map_err(|error| {
-            let saved = self
-                .leader
-                .as_ref()
-                .zip(self.destination.as_ref())
-                .filter(|_| !error.to_string().contains(UNCONFIRMED));
+            let saved = self.leader.as_ref().zip(self.destination.as_ref());
             match saved.map(|(blob, destination)| destination.save(Some(UNCONFIRMED), blob)) {
                 Some(Ok(path)) => {
                     error.note(format!("the best so far, unconfirmed, is in {}", path.display()))
@@ -115,10 +113,12 @@ impl<'a> Director<'a> {
     }
 
     fn duty(&self, stage: Option<Stage>) -> Task {
-        Task::new(
-            TUNE,
-            Duty { words: self.words.clone(), command_line: self.settings.command_line.clone(), stage },
-        )
+        let duty =
+            Duty { words: self.words.clone(), command_line: self.settings.command_line.clone(), stage };
+        Task {
+            patience: self.pool.longest_silence().saturating_mul(STANDSTILL_FACTOR),
+            ..Task::new(TUNE, duty)
+        }
     }
 
     fn warn(&self, text: String) {
@@ -132,7 +132,7 @@ impl<'a> Director<'a> {
         match news {
             News::Note(text) => (self.observe)(Event::Note(&text)),
             News::Warning(text) => self.warn(text),
-            News::Ready(_) => {}
+            News::Busy | News::Ready(_) => {}
             News::Plan { stem, origin, method } => {
                 check_name(&stem)?;
                 if let Err(why) =
@@ -151,13 +151,9 @@ impl<'a> Director<'a> {
                     return Err(Error::failed(format!("a worker asked to save {}", excerpt(name))));
                 }
                 let blob = Blob::from_bytes(&hex::decode(hex).unwrap_or_default())?;
-                return Ok(encode(
-                    self.destination
-                        .as_ref()
-                        .ok_or_else(unplanned)?
-                        .save(name.as_deref(), &blob)?
-                        .to_string_lossy(),
-                ));
+                let path = self.destination.as_ref().ok_or_else(unplanned)?.save(name.as_deref(), &blob)?;
+                self.leader.take_if(|_| name.as_deref() == Some(UNCONFIRMED));
+                return Ok(encode(path.to_string_lossy()));
             }
             News::Search { stage, brief, space, slots } => {
                 if let Some((_, conclusion)) = self.concluded.iter().find(|(known, _)| *known == stage) {

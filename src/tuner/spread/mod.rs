@@ -60,6 +60,8 @@ struct Stage {
 enum News {
     Note(String),
     Warning(String),
+    /// The duty is not stuck, which a worker's own heartbeat does not show.
+    Busy,
     /// It can take so many candidates at once.
     Ready(usize),
     /// The rest are the lead's questions.
