@@ -72,7 +72,11 @@ fn an_unchanged_kernel_is_cached_and_any_change_is_noticed() {
         "#define HEADER \"scale.h\"\n#include HEADER\n__global__ void k(int* out) { *out = kScale; }",
     )
     .unwrap();
-    assert!((0..2).all(|_| !self::jit().compile().unwrap().was_cached()));
+    let mut jit = self::jit();
+    let before = jit.reload().unwrap().unwrap();
+    assert!(!jit.compile().unwrap().was_cached() && jit.reload().is_none());
+    fs::write("scale.h", "constexpr int kScale = 9;").unwrap();
+    assert_ne!(jit.reload().unwrap().unwrap().bytes(), before.bytes());
 }
 
 #[test]
