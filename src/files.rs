@@ -138,16 +138,15 @@ impl Drop for Lock<'_> {
     }
 }
 
-/// Waits for the lock, calling `on_wait` once if another process has it.
-pub(crate) fn lock<'a>(file: &'a File, cancel: &CancelToken, on_wait: impl FnOnce()) -> Result<Lock<'a>> {
-    let mut on_wait = Some(on_wait);
+/// Waits for the lock, calling `on_wait` each time that another process has it.
+pub(crate) fn lock<'a>(file: &'a File, cancel: &CancelToken, on_wait: impl Fn()) -> Result<Lock<'a>> {
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(Lock(file)),
             Err(TryLockError::Error(cause)) => {
                 return Err(Error::failed(format!("cannot lock a file: {cause}")));
             }
-            Err(TryLockError::WouldBlock) => on_wait.take().into_iter().for_each(|call| call()),
+            Err(TryLockError::WouldBlock) => on_wait(),
         }
         cancel.check()?;
         thread::sleep(Duration::from_millis(5));
