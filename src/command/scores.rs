@@ -1,9 +1,7 @@
 //! Reading the scores from the last line that a command printed.
 
-use regex::Regex;
-
 use crate::search::Invalid;
-use crate::text::{count, excerpt, list};
+use crate::text::{count, excerpt, list, regex};
 
 /// A score for each of `names`: bare numbers in that order, or each as `name=number` or `name: number`.
 /// A JSON list or object does too.
@@ -38,12 +36,19 @@ fn named(line: &str, name: &str) -> Option<f64> {
     if let Ok(object) = serde_json::from_str::<serde_json::Value>(line) {
         return object[name].as_f64();
     }
+    let starts_word = |start: usize| {
+        line[..start]
+            .chars()
+            .next_back()
+            .is_none_or(|before| before.is_whitespace() || ",;{\"'".contains(before))
+    };
     // A comma and then a digit may be a decimal comma, so that is no end of a number.
-    let pattern =
-        format!(r#"(?:^|[\s,;{{"']){}["']?\s*[=:]\s*([-+.\w]+)(?:$|[\s;}}]|,\D|,$)"#, regex::escape(name));
-    let pattern = Regex::new(&pattern).ok()?;
-    let number = pattern.captures(line)?.get(1)?;
-    number.as_str().parse().ok().filter(|_| !pattern.is_match(&line[number.end()..]))
+    let value = regex!(r#"^["']?\s*[=:]\s*([-+.\w]+)(?:$|[\s;}]|,\D|,$)"#);
+    let mut numbers = line
+        .match_indices(name)
+        .filter(|(start, _)| starts_word(*start))
+        .filter_map(|(start, _)| value.captures(&line[start + name.len()..]));
+    numbers.next()?[1].parse().ok().filter(|_| numbers.next().is_none())
 }
 
 #[cfg(test)]
