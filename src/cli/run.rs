@@ -50,6 +50,9 @@ pub(super) struct Options {
     /// This is the worker that the other options ask for
     #[arg(long, hide = true)]
     on_worker: bool,
+    /// Where that worker looks for a copy of each program that is built
+    #[arg(long, hide = true, requires = "on_worker")]
+    copy_to: Option<PathBuf>,
     #[command(flatten)]
     compiler: CompilerOptions,
     #[command(flatten)]
@@ -87,24 +90,21 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let progress = Progress::new(&settings);
     let observe = |event: Event<'_>| progress.show(event);
 
-    let execution =
-        Execution { settings: settings.cancel_token(super::cancel_on_signals()?), gpu, compile_only };
+    let settings = settings.cancel_token(super::cancel_on_signals()?);
+    let execution = Execution { settings, gpu, compile_only, copy: options.copy_to };
     let wanted = GpuName::asked_for(execution.gpu.as_ref(), execution.settings.arch)?;
     let elsewhere = |remote: Remote| {
-        check_gpu_is_named(&remote)?;
-        let remote = for_cuda(remote, &execution.settings, Some("see that the launcher asks for one"));
-        if compile_only || options.workers.workers.is_some_and(|workers| workers > 1) {
-            return Err(Error::input(
-                "--compile-only and --workers do not go with running a program on a worker",
-            ));
-        } else if execution.settings.output.is_some() {
-            observe(Event::Warning(
-                "the program is built on the worker, so it is not kept; --compile-only builds it here",
-            ));
+        (!compile_only).then(|| check_gpu_is_named(&remote)).transpose()?;
+        let advice = Some("see that the launcher asks for one").filter(|_| !compile_only);
+        if options.workers.workers.is_some_and(|workers| workers > 1) {
+            return Err(Error::input("a program runs on one worker, so --workers cannot be more"));
         }
-        super::run_elsewhere::run(&execution.settings, remote, options.watch).map(ExitCode::from)
+        let remote = for_cuda(remote, &execution.settings, advice);
+        super::run_elsewhere::run(&execution, remote, options.watch, &observe).map(ExitCode::from)
     };
-    if let Some(remote) = options.workers.asked(wanted.as_ref())?.filter(|_| !options.on_worker) {
+    if let Some(remote) =
+        options.workers.asked(wanted.as_ref().filter(|_| !compile_only))?.filter(|_| !options.on_worker)
+    {
         return elsewhere(remote);
     }
     let placement = match execution.place()? {

@@ -5,6 +5,7 @@ use std::num::NonZero;
 use std::process::ExitCode;
 use std::{fs, thread};
 
+use super::run_elsewhere::{Host, INPUT, RUN};
 use super::tune;
 use crate::command::Invocation;
 use crate::error::{Error, Result};
@@ -61,12 +62,13 @@ pub(super) fn run(options: &Options) -> Result<ExitCode> {
             .map(|toolkit| toolkit.build().into()),
         cores,
     };
-    let (folder, desk) = (scratch_folder()?, Desk::default());
+    let (folder, desk, host) = (scratch_folder()?, Desk::default(), Host::default());
     serve(hello, folder.path(), &super::cancel_on_signals()?, |kind, task, caller| match kind {
         Invocation::KIND => decode::<Invocation>(task)?.run(&caller.cancel).map(encode),
         TUNE => tune::attend(&desk, decode(task)?, cores.div_ceil(gpus.max(1)), caller),
         SCORE => desk.score(task, &caller.cancel),
-        super::run_elsewhere::KIND => super::run_elsewhere::attend(&decode::<Vec<String>>(task)?, caller),
+        RUN => host.run(&decode(task)?, caller),
+        INPUT => host.feed(decode::<Option<String>>(task)?.as_deref()),
         _ => Err(Error::input(format!("a worker has no call of the kind {}", crate::text::excerpt(kind)))),
     })?;
     Ok(ExitCode::SUCCESS)

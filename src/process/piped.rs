@@ -34,12 +34,12 @@ impl Piped {
         }
     }
 
-    /// For one that gets no input, and of which nothing is to be left.
-    pub fn start_guarded(command: &mut Command) -> Result<(Self, ChildStdout, ChildStderr)> {
+    /// For one of which nothing is to be left.
+    pub fn start_guarded(command: &mut Command) -> Result<(Self, ChildStdin, ChildStdout, ChildStderr)> {
         let guarded = Guarded::new(command);
-        let (mut piped, _, stdout, stderr) = Self::start(command, Duration::from_secs(1))?;
+        let (mut piped, stdin, stdout, stderr) = Self::start(command, Duration::from_secs(1))?;
         piped.guarded = Some(guarded);
-        Ok((piped, stdout, stderr))
+        Ok((piped, stdin, stdout, stderr))
     }
 
     pub fn wait(&mut self, time: Duration) -> Option<End> {

@@ -28,6 +28,8 @@ pub(crate) struct Execution {
     pub settings: Tuner,
     pub gpu: Option<GpuName>,
     pub compile_only: bool,
+    /// Where each program that is built is put as well, for a worker to send on.
+    pub copy: Option<PathBuf>,
 }
 
 /// The GPUs that the program is shown.
@@ -93,9 +95,7 @@ impl Execution {
         let is_sound = setup
             .toolkit()
             .and_then(|toolkit| placement.arch.map_or(Ok(()), |arch| toolkit.check_arch(arch)));
-        if let Err(error) =
-            is_sound.and_then(|()| self.settings.output.as_deref().map_or(Ok(()), check_replaceable))
-        {
+        if let Err(error) = is_sound.and_then(|()| self.check_output()) {
             return error;
         }
         loop {
@@ -151,7 +151,7 @@ impl Execution {
 
     fn build(&self, placement: &Placement, observe: Observer<'_>) -> Result<Built> {
         let settings = Tuner { arch: placement.arch, goals: vec![Goal::Spills], ..self.settings.clone() };
-        settings.output.as_deref().map_or(Ok(()), check_replaceable)?;
+        self.check_output()?;
         let session = Session::open(&settings, observe)?;
         let build = match &session.blob {
             Some(blob) => session.rebuild(blob, &session.user_files()?, Product::Program)?,
@@ -165,17 +165,29 @@ impl Execution {
         };
         Some(build.warnings()).filter(|text| !text.is_empty()).inspect(|text| session.note(text));
 
-        let (program, _folder) = match &settings.output {
-            Some(path) => (Path::new(".").join(path), None),
-            None => {
-                let folder = crate::toolchain::scratch_folder()?;
-                (folder.path().join(session.subject.stem()?), Some(folder))
-            }
-        };
-        let runnable = Permissions::from_mode(0o777);
-        files::replace(&program, &files::read_up_to(&build.executable(), u64::MAX - 1)?, runnable)?;
-        settings.output.as_ref().inspect(|path| session.note(format!("The program is {}", path.display())));
-        Ok(Built { program, _folder })
+        let bytes = files::read_up_to(&build.executable(), u64::MAX - 1)?;
+        self.copy.iter().try_for_each(|copy| files::write_atomically(copy, &bytes))?;
+        if let Some(path) = &settings.output {
+            return self
+                .keep(&bytes, observe)
+                .map(|()| Built { program: Path::new(".").join(path), _folder: None });
+        }
+        let folder = crate::toolchain::scratch_folder()?;
+        let program = folder.path().join(session.subject.stem()?);
+        write_program(&program, &bytes).map(|()| Built { program, _folder: Some(folder) })
+    }
+
+    /// Fails if the program could not be kept where that is asked for.
+    pub fn check_output(&self) -> Result<()> {
+        self.settings.output.as_deref().map_or(Ok(()), check_replaceable)
+    }
+
+    /// Saves a program that was built, here or elsewhere, if it is to be kept.
+    pub fn keep(&self, program: &[u8], observe: Observer<'_>) -> Result<()> {
+        let Some(path) = &self.settings.output else { return Ok(()) };
+        check_replaceable(path).and_then(|()| write_program(path, program))?;
+        observe(Event::Note(&format!("The program is {}", path.display())));
+        Ok(())
     }
 
     fn start(&self, built: &Built, placement: &Placement) -> Result<Option<Attached>> {
@@ -185,6 +197,10 @@ impl Execution {
             .envs(placement.visible.iter().map(|value| (VISIBLE_DEVICES, value)));
         (!self.compile_only).then(|| Attached::start(&mut command)).transpose()
     }
+}
+
+fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
+    files::replace(path, bytes, Permissions::from_mode(0o777))
 }
 
 /// Only an earlier program may be replaced, so that a slip such as `-o kernel.cu` loses nothing.
@@ -197,9 +213,9 @@ fn check_replaceable(path: &Path) -> Result<()> {
                     || file.section_by_name(".interp").is_some())
         })
     };
-    if path.exists() && !(path.is_file() && files::read_up_to(path, u64::MAX - 1).is_ok_and(is_program)) {
-        return Err(Error::input(format!("{} is there already, and is not a program", path.display()))
-            .note("name another file with -o"));
-    }
-    Ok(())
+    crate::run_folder::check_output(path, None, || {
+        let is_foreign =
+            path.exists() && !(path.is_file() && files::read_up_to(path, u64::MAX - 1).is_ok_and(is_program));
+        Ok(is_foreign.then_some("that would replace a file that is not a program"))
+    })
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use crate::support::{Ran, Sandbox, TUNE, blob, host_program, wait_until};
+use crate::support::{Ran, Sandbox, TOOLKIT, TUNE, blob, host_program, wait_until};
 
 const PROGRAM: &str = r#"#include <cstdio>
 #include <cstdlib>
@@ -100,8 +100,50 @@ fn a_watch_starts_again_when_a_header_changes_and_outlives_an_error() {
     wait_for("new.h: No such file");
     sandbox.write("my inc/new.h", "#define WORD \"again\"\n");
     wait_for("again on");
+    sandbox.write("my inc/word.h", "#define NEXT <last.h>\n#include NEXT\n");
+    wait_for("last.h: No such file");
+    sandbox.write("my inc/last.h", "#define WORD \"last\"\n");
+    wait_for("last on");
     assert_eq!(sandbox.processes().iter().filter(|line| line.ends_with("/app\0wait\0")).count(), 1);
     kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
     wait_until(|| sandbox.processes().is_empty());
+}
+
+#[test]
+fn on_a_worker_it_gets_its_input_and_the_program_comes_back() {
+    let sandbox = machine();
+    let run = "run app.cu -I 'my inc' --remote exec:env";
+    let piped =
+        |input: &str, more: &str| sandbox.run("sh", &format!(r#"-c "{input} | {TUNE} {run} {more}""#));
+    // The rest of this input is never read, and has no end.
+    piped("yes 7", "--keep-binary -- read").exits(7).says("The program is app");
+    sandbox.run(sandbox.path("app"), "x").ok().prints("hello on [] <x>");
+    sandbox.tune(&format!("{run} -- read")).exits(256 - 1 - i32::from(b'0'));
+
+    let bytes: Vec<u8> = (0..3_000_000_u32).map(|number| (number % 251) as u8).collect();
+    sandbox.write("in", &bytes).write("app.cu", "#define ECHO \"echo.h\"\n#include ECHO");
+    sandbox.write(
+        "echo.h",
+        "#include <cstdio>\nint main() { for (int c; (c = getchar()) != EOF;) putchar(c); }",
+    );
+    piped("cat in", "> out").ok();
+    assert!(sandbox.bytes("out") == bytes);
+
+    for (output, cause) in [("app.cu", "is not a program"), ("gone/app", "cannot be saved as gone/app")] {
+        assert!(!sandbox.tune(&format!("{run} -o {output}")).refuses(cause).stderr.contains("Started"));
+    }
+    wait_until(|| sandbox.processes().is_empty());
+}
+
+#[test]
+fn a_worker_with_no_gpu_compiles_for_a_client_with_no_toolkit() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set("CUDACXX", "/nowhere/nvcc");
+    let remote = format!("--remote 'exec:env CUDACXX={}'", TOOLKIT.path().display());
+    sandbox
+        .write("app.cu", host_program(""))
+        .tune(&format!("run app.cu --compile-only --arch 90 {remote}"))
+        .ok();
+    sandbox.run(sandbox.path("app"), "").ok().prints("Time = 0.008");
 }

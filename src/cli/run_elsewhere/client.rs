@@ -1,0 +1,113 @@
+//! The user's side of a run on a worker.
+
+use std::io::{self, Write};
+use std::thread;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::getpgrp;
+use rustix::termios::tcgetpgrp;
+use serde_json::Value;
+
+use super::{INPUT, News, Order, PART_BYTES, RUN};
+use crate::cancel::CancelToken;
+use crate::cli::progress::say;
+use crate::cli::workers::own_words;
+use crate::error::{Error, Result};
+use crate::remote::{Bundle, Lost, Pool, Remote, Task, Worker, decode, from_base64, to_base64};
+use crate::tuner::{Execution, Observer, Tuner, spread};
+
+const LOOK_EVERY: Duration = Duration::from_millis(300);
+const TICK: Duration = Duration::from_millis(50);
+
+/// Gives the exit status. With `watch`, files are sent again as they change, and the worker's own watch does the rest.
+pub(in crate::cli) fn run(
+    execution: &Execution,
+    remote: Remote,
+    watch: bool,
+    observe: Observer<'_>,
+) -> Result<u8> {
+    execution.check_output()?;
+    let settings = &execution.settings;
+    let bundle = spread::bundle(settings, &remote)?;
+    let words = bundle.translate(&own_words()?).split_off(1);
+    let task = Task::new(RUN, Order { words, wants_program: settings.output.is_some() });
+    let pool = Pool::start(&remote.clone().workers(1), bundle.clone(), 0, Box::new(say))?;
+    let (worker, over) = (&*pool.first(&settings.cancel)?, &settings.cancel.child());
+    // A program may have done half its work, so it is never started a second time.
+    pool.start_no_more();
+    let (mut program, mut fault) = (Vec::new(), None);
+    let ended = thread::scope(|scope| {
+        watch.then(|| scope.spawn(|| send_changes(worker, settings, &remote, bundle, over)));
+        let mut hear = |news: Value| -> Result<()> {
+            match decode(news)? {
+                News::Started if execution.compile_only => {}
+                News::Started => drop(scope.spawn(|| send_input(worker, over))),
+                News::Output { base64, is_error } => {
+                    let stream: &mut dyn Write = if is_error { &mut io::stderr() } else { &mut io::stdout() };
+                    // As when the reader was `head`.
+                    if stream.write_all(&from_base64(&base64)?).and_then(|()| stream.flush()).is_err() {
+                        over.cancel();
+                    }
+                }
+                News::Program { base64, is_last } => {
+                    program.extend(from_base64(&base64)?);
+                    if is_last {
+                        execution.keep(&std::mem::take(&mut program), observe)?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        let ended = worker.call(&task, over, |news| {
+            if let Err(error) = hear(news) {
+                fault.get_or_insert(error);
+                over.cancel();
+            }
+            Ok(Value::Null)
+        });
+        over.cancel();
+        ended
+    });
+    match (fault, ended) {
+        (Some(fault), _) => Err(fault),
+        (None, Ok(status)) => decode(status?),
+        (None, Err(Lost)) => {
+            Err(pool.first(&settings.cancel).err().unwrap_or_else(|| Error::failed("the worker is lost")))
+        }
+    }
+}
+
+fn send_changes(worker: &Worker, settings: &Tuner, remote: &Remote, mut sent: Bundle, over: &CancelToken) {
+    while !over.is_cancelled() {
+        thread::sleep(LOOK_EVERY);
+        if let Some(now) = spread::bundle(settings, remote).ok().filter(|now| *now != sent) {
+            worker.place(&now);
+            sent = now;
+        }
+    }
+}
+
+fn send_input(worker: &Worker, over: &CancelToken) {
+    let (stdin, mut part) = (io::stdin(), vec![0; PART_BYTES]);
+    while !over.is_cancelled() {
+        let tick = Timespec::try_from(TICK).ok();
+        if poll(&mut [PollFd::new(&stdin, PollFlags::IN)], tick.as_ref()).unwrap_or(0) == 0 {
+            continue;
+        }
+        // A job in the background would be stopped for reading its terminal.
+        if tcgetpgrp(&stdin).is_ok_and(|group| group != getpgrp()) {
+            thread::sleep(TICK);
+            continue;
+        }
+        let next = match rustix::io::read(&stdin, &mut part[..]) {
+            Err(Errno::INTR | Errno::AGAIN) => continue,
+            Ok(0) | Err(_) => None,
+            Ok(length) => Some(to_base64(&part[..length])),
+        };
+        if !matches!(worker.call(&Task::new(INPUT, next), over, Ok), Ok(Ok(Value::Bool(true)))) {
+            return;
+        }
+    }
+}
