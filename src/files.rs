@@ -1,7 +1,7 @@
 //! Reading files that people saved, and writing files that must never be left half-done.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,6 +9,7 @@ use std::{env, thread};
 
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
+use crate::text::regex;
 
 /// The most that is read of a source, or of a file that a compiler made.
 const MAX_INPUT_BYTES: u64 = 256 << 20;
@@ -19,10 +20,12 @@ pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
 
 pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
-        .map_err(|cause| Error::unreadable(path, &cause))?;
-    if bytes.len() as u64 > limit {
+    // A pipe has no length until it is read.
+    let read = |file: File| match file.metadata()?.len() {
+        length if length > limit => Ok(length),
+        _ => file.take(limit + 1).read_to_end(&mut bytes).map(|length| length as u64),
+    };
+    if File::open(path).and_then(read).map_err(|cause| Error::unreadable(path, &cause))? > limit {
         return Err(Error::input(format!(
             "{} is larger than the limit of {} MiB",
             path.display(),
@@ -32,19 +35,18 @@ pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads text, with no byte-order mark, `\n` for any line end, and bytes that are not UTF-8 replaced.
+/// Reads a file and [decodes](decode) it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     read_text_up_to(path, MAX_INPUT_BYTES)
 }
 
 pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
-    let bytes = read_up_to(path, limit)?;
-    if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
-        return Err(Error::input(format!("{} is saved as UTF-16", path.display())).note("save it as UTF-8"));
-    }
-    let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    let text = String::from_utf8_lossy(bytes);
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text.into_owned() })
+    read_up_to(path, limit).map(|bytes| decode(&bytes))
+}
+
+/// The text in a file's bytes, with `\n` for any line end. It is UTF-8 unless a byte-order mark says otherwise.
+pub(crate) fn decode(bytes: &[u8]) -> String {
+    regex!(r"\r\n?").replace_all(&encoding_rs::UTF_8.decode(bytes).0, "\n").into_owned()
 }
 
 /// Of a file of any size.
@@ -79,9 +81,10 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     replace(path, bytes, Permissions::from_mode(0o666))
 }
 
-/// The same, with these permissions less the user's mask.
+/// The same, with these permissions less the user's mask. A symbolic link stays, and its target is written.
 pub(crate) fn replace(path: &Path, bytes: &[u8], permissions: Permissions) -> Result<()> {
     let attempt = || {
+        let path = &link_target(path)?;
         let mut file = tempfile::Builder::new()
             .prefix(".warptune-")
             .permissions(permissions)
@@ -92,6 +95,18 @@ pub(crate) fn replace(path: &Path, bytes: &[u8], permissions: Permissions) -> Re
         Ok(())
     };
     attempt().map_err(|cause| Error::unwritable(path, &cause))
+}
+
+/// The file that writing to `path` reaches, which need not exist.
+pub(crate) fn link_target(path: &Path) -> io::Result<PathBuf> {
+    // As many links as Linux follows.
+    const MOST_LINKS: usize = 40;
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let Ok(target) = fs::read_link(&path) else { return Ok(path) };
+        path = folder_of(&path).join(target);
+    }
+    Err(rustix::io::Errno::LOOP.into())
 }
 
 pub(crate) fn create_folder(path: &Path) -> Result<()> {

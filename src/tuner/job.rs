@@ -85,10 +85,8 @@ impl Setup<'_> {
         let all = Arguments::parse(Tool::Nvcc, job.options.iter().chain(&given));
         let project = Project::of_kernels(&job.source, &job.includes, &[], all, arch)?;
         let sources = Sources::read(&job.source, &project.arguments().expanded())?;
-        let texts: Vec<_> = sources
-            .contents()
-            .map(|(path, bytes)| (path, String::from_utf8_lossy(bytes).replace('\r', "")))
-            .collect();
+        let texts: Vec<_> =
+            sources.contents().map(|(path, bytes)| (path, crate::files::decode(bytes))).collect();
         // With no GPU nothing is launched, so any count will do.
         let multiprocessors = gpu.map_or(128, |gpu| gpu.multiprocessors);
         let plan = Plan::new(

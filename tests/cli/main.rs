@@ -1,5 +1,6 @@
 //! The `tune` command as its users meet it, with the real nvcc.
 
+mod applied;
 mod bad_input;
 mod clusters;
 mod compiler;
@@ -9,7 +10,9 @@ mod gpu;
 mod in_place;
 mod jit;
 mod jobs;
+mod kept;
 mod limits;
+mod output;
 mod project;
 mod real_programs;
 mod reports;
@@ -19,6 +22,7 @@ mod search;
 mod shipping;
 mod support;
 mod timed;
+mod typed;
 mod untimed;
 mod workers;
 mod wrapper;

@@ -1,0 +1,1 @@
+//! A winner is applied, or `tune` says that it was not.

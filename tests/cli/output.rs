@@ -1,0 +1,1 @@
+//! Reading the times, scores and verdicts that programs print.

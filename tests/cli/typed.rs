@@ -1,0 +1,1 @@
+//! Parameters, constraints and files as people type and save them.
