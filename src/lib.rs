@@ -36,6 +36,7 @@ mod error;
 mod cancel;
 
 mod files;
+mod manifest;
 mod run_folder;
 mod turns;
 

@@ -32,6 +32,7 @@ struct Searching {
     bar: ProgressBar,
     goal: Goal,
     baseline: f64,
+    is_total: bool,
     best: f64,
     candidates: Option<usize>,
     done: usize,
@@ -52,12 +53,13 @@ impl Progress {
         match event {
             Event::Note(text) => say(&search, text),
             Event::Warning(text) => say(&search, &format!("warning: {text}")),
-            Event::SearchStarted { goal, baseline, candidates, budget } => {
+            Event::SearchStarted { goal, baseline, is_total, candidates, budget } => {
                 let bar = bar(candidates, budget.unwrap_or(Duration::MAX));
                 let started = search.insert(Searching {
                     bar,
                     goal,
                     baseline,
+                    is_total,
                     best: baseline,
                     candidates,
                     done: 0,
@@ -96,7 +98,9 @@ impl Progress {
         });
         let best = match search.goal {
             Goal::Time => {
-                format!("{} ms (baseline {})", significant(search.best), significant(search.baseline))
+                let [best, baseline] = [search.best, search.baseline].map(significant);
+                let total = if search.is_total { " over all launches" } else { "" };
+                format!("{best} ms{total} (baseline {baseline}), unconfirmed")
             }
             goal => format!("{} {} (baseline {})", goal.name(), search.best.floor(), search.baseline.floor()),
         };

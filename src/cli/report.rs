@@ -14,6 +14,10 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
-    super::print(&folder::write_again(&options.folder)?.display().to_string())?;
+    super::print(
+        &folder::write_again(&options.folder, &|text| super::progress::say(true, text))?
+            .display()
+            .to_string(),
+    )?;
     Ok(ExitCode::SUCCESS)
 }

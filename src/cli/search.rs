@@ -200,7 +200,8 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let findings = job.run(|trial, so_far| progress.show(trial, so_far), || progress.end())?;
     findings.doubt.iter().for_each(|why| warn(format!("no gain is confirmed: {why}")));
     let result = report::findings::json(&findings, &super::command_line());
-    report::folder::write(&findings.run_dir, &result).unwrap_or_else(|error| warn(error.to_string()));
+    findings.replaced().into_iter().for_each(warn);
+    report::folder::write(&findings.run_dir, &result, &|text| warn(text.into()));
     super::print(&match options.json {
         true => format!("{result:#}"),
         false => report::findings::render(&findings),

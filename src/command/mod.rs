@@ -14,7 +14,7 @@ use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
 use crate::remote::{Lost, Worker};
-use crate::run_folder::{JOURNALS, NO_RETRY, PAGE, RESULT, RESUME, RunFolder, TRIALS, check_output};
+use crate::run_folder::{JOURNALS, NO_RETRY, RESUME, RunFolder, Saved, check_output};
 use crate::search::{Direction, Failures, Search, SearchResult, StopReason, Trial};
 use crate::space::Config;
 use crate::stats::{self, Comparison, Side};
@@ -51,7 +51,7 @@ pub(crate) struct Findings {
     pub duration: Duration,
     pub run_dir: PathBuf,
     /// The file with the best config, and the line that runs it.
-    pub saved: Option<(PathBuf, String)>,
+    pub saved: Option<(Saved, String)>,
 }
 
 impl Job {
@@ -64,14 +64,17 @@ impl Job {
         if let Some(output) = &self.output {
             check_output(output, Some(self.run_folder.path()), || self.objection(output))?;
         }
+        self.run_folder.check_free(BEST_CONFIG)?;
         let (run_dir, start) = (self.run_folder.open()?.to_owned(), Instant::now());
         let search = self.search.clone().journal(run_dir.join(JOURNALS[0])).cancel_token(self.cancel.clone());
         let study =
             search.resumed(self.is_resumed).subject(json!({"command": self.runner.words})).prepare()?;
+        self.run_folder.hold(&run_dir.join(JOURNALS[0]));
         let (before, result) = (study.elapsed(), self.runner.search(study, observe));
         let duration = before + start.elapsed();
         on_end();
-        let record = |error: &Error| (self.on_failure)(&run_dir, error);
+        let record =
+            |error: &Error| drop(self.run_folder.restore().map(|()| (self.on_failure)(&run_dir, error)));
         let advise =
             |error: Error| if error.kind() == ErrorKind::Failed { error.note(RESUME) } else { error };
         let result = result.map_err(advise).inspect_err(record)?;
@@ -96,10 +99,6 @@ impl Job {
 
     /// What a result saved as `output` would harm.
     fn objection(&self, output: &Path) -> Result<Option<&'static str>> {
-        let is_in_run = files::folder_of(output) == self.run_folder.path();
-        if is_in_run && [JOURNALS[0], RESULT, TRIALS, PAGE].iter().any(|name| output.ends_with(name)) {
-            return Ok(Some("the run has a file of that name"));
-        }
         let is_ours = |config: Config| config.iter().all(|(name, _)| self.runner.space.has_parameter(name));
         let is_foreign = output.exists()
             && !(output.is_file() && serde_json::from_slice(&files::read(output)?).is_ok_and(is_ours));
@@ -107,13 +106,11 @@ impl Job {
     }
 
     /// An interrupted run replaces no earlier result.
-    fn save(&self, config: &Config, is_interrupted: bool) -> Result<PathBuf> {
+    fn save(&self, config: &Config, is_interrupted: bool) -> Result<Saved> {
         let text = format!("{:#}\n", json!(config));
-        match &self.output {
-            _ if is_interrupted => self.run_folder.save(UNCONFIRMED, text.as_bytes()),
-            Some(output) => self.run_folder.save_result(BEST_CONFIG, text.as_bytes(), output),
-            None => self.run_folder.save(BEST_CONFIG, text.as_bytes()),
-        }
+        let (name, output) =
+            if is_interrupted { (UNCONFIRMED, None) } else { (BEST_CONFIG, self.output.as_deref()) };
+        self.run_folder.save(name, text.as_bytes(), output, |_| true)
     }
 
     fn nothing_worked(&self, result: &SearchResult) -> Error {

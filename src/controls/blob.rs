@@ -49,10 +49,8 @@ pub(crate) enum ControlsFile {
 impl ControlsFile {
     pub fn read(path: &Path) -> Result<Self> {
         let mut bytes = files::read_up_to(path, MOST_BYTES).map_err(|error| point_to_untimed(error, path))?;
-        let hex_magic = hex::encode(MAGIC);
-        if bytes.get(..hex_magic.len()).is_some_and(|start| start.eq_ignore_ascii_case(hex_magic.as_bytes()))
-        {
-            bytes = hex::decode(bytes.trim_ascii())
+        if let Some(digits) = hex_digits(&bytes) {
+            bytes = hex::decode(digits)
                 .map_err(|cause| damaged(&format!("its hex does not decode ({cause})")).at(path.display()))?;
         }
         if bytes.is_empty() {
@@ -157,6 +155,13 @@ impl fmt::Display for Blob {
         };
         f.write_str(&self.controls().iter().map(line).collect::<Vec<_>>().join("\n"))
     }
+}
+
+/// The digits of a blob that is written as hex, in any number of lines.
+fn hex_digits(bytes: &[u8]) -> Option<String> {
+    let digits: String = files::decode(bytes).split_whitespace().collect();
+    let magic = hex::encode(MAGIC);
+    digits.get(..magic.len())?.eq_ignore_ascii_case(&magic).then_some(digits)
 }
 
 /// The default name of the blob that is saved for a source with this stem.

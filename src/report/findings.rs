@@ -23,6 +23,11 @@ impl Findings {
         }
     }
 
+    /// The warning that an earlier config was replaced, if one was.
+    pub fn replaced(&self) -> Option<String> {
+        self.saved.as_ref()?.0.warning()
+    }
+
     /// The baseline's and the best's scores in the confirmation.
     fn confirmed(&self) -> Option<[f64; 2]> {
         let [first, second] = self.comparison.as_ref().map(|pairs| [pairs.baseline(), pairs.challenger()])?;
@@ -50,13 +55,14 @@ pub(crate) fn json(findings: &Findings, command_line: &str) -> Value {
         "speedup": if is_baseline { Some(1.0) } else { comparison.as_ref().map(Comparison::speedup) },
         "interval": if is_baseline { Some([1.0; 2]) } else { comparison.as_ref().and_then(Comparison::interval) },
         "params": findings.winner.as_ref().map_or(json!({}), |winner| json!(winner.config())),
-        "config_path": findings.saved.as_ref().map(|(path, _)| path.to_string_lossy()),
+        "config_path": findings.saved.as_ref().map(|(saved, _)| saved.path.to_string_lossy()),
+        "earlier_config_path": findings.saved.as_ref().and_then(|(saved, _)| Some(saved.earlier.as_ref()?.to_string_lossy())),
         "trials": result.trials().len(),
         "invalid": failures.iter().map(|group| group.count).sum::<usize>(),
         "invalid_by_cause": causes(&failures),
         "search_seconds": findings.duration.as_secs_f64(),
         "run_dir": findings.run_dir.to_string_lossy(),
-        "warnings": Vec::from_iter(&findings.doubt),
+        "warnings": Vec::from_iter(findings.doubt.clone().into_iter().chain(findings.replaced())),
         "commands": {"tune": command_line, "replay": findings.saved.as_ref().map(|(_, line)| line)},
         "stop_reason": result.stop_reason(),
         "objectives": objectives.collect::<Vec<_>>(),
@@ -134,8 +140,8 @@ pub(crate) fn render(findings: &Findings) -> String {
         Failures::group(result.trials()).iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
     );
     table.row("report", findings.run_dir.join(crate::run_folder::PAGE).display());
-    if let Some((path, line)) = &findings.saved {
-        table.row("saved", path.display());
+    if let Some((saved, line)) = &findings.saved {
+        table.row("saved", saved.path.display());
         table.0 += &format!("\nTo run it again:\n  {line}\n");
     }
     let headline = match (findings.verdict(), &findings.comparison) {

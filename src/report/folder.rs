@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{page, trials};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
-use crate::run_folder::{JOURNALS, PAGE, RESULT, TRIALS, holds_run};
+use crate::run_folder::{JOURNALS, PAGE, RESULT, TRIALS, holds_run, manifest};
 use crate::search::SearchResult;
 use crate::tuner::{Event, Outcome, Tuner};
 
@@ -22,30 +22,30 @@ impl Tuner {
     /// journal and the report.
     pub fn run(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
         let outcome = crate::tuner::tune(self, &observe, write_failure, None)?;
-        let written = outcome
-            .search
-            .iter()
-            .try_for_each(|search| write(&search.run_dir, &super::json::outcome(&outcome)));
-        written.unwrap_or_else(|error| observe(Event::Warning(&error.to_string())));
+        if let Some(search) = &outcome.search {
+            write(&search.run_dir, &super::json::outcome(&outcome), &|text| observe(Event::Warning(text)));
+        }
         Ok(outcome)
     }
 }
 
-/// Writes all three. `result` is what `--json` prints.
-pub(crate) fn write(folder: &Path, result: &Value) -> Result<()> {
-    files::write_atomically(&folder.join(RESULT), format!("{result:#}\n").as_bytes())?;
-    write_again(folder).map(drop)
+/// Writes all three. `result` is what `--json` prints. That is safe by now, so a failure is only a warning.
+pub(crate) fn write(folder: &Path, result: &Value, warn: &dyn Fn(&str)) {
+    let write = || manifest(folder)?.write(RESULT, format!("{result:#}\n").as_bytes(), warn);
+    if let Err(error) = write().and_then(|()| write_again(folder, warn)) {
+        warn(&error.to_string());
+    }
 }
 
 /// The same for a run that ended in an error, as far as that can be done.
 pub(crate) fn write_failure(folder: &Path, error: &Error) {
     if error.kind() != ErrorKind::Interrupted && holds_run(folder) {
-        let _ = write(folder, &serde_json::json!({"verdict": "failed", "error": error.to_string()}));
+        write(folder, &serde_json::json!({"verdict": "failed", "error": error.to_string()}), &|_| {});
     }
 }
 
 /// Writes the table and the page from what is in the folder, and gives the page's path.
-pub(crate) fn write_again(folder: &Path) -> Result<PathBuf> {
+pub(crate) fn write_again(folder: &Path, warn: &dyn Fn(&str)) -> Result<PathBuf> {
     let mut searches = Vec::new();
     // The macros go first, and whole runs last, since they may be what timing in place fell back to.
     for journal in JOURNALS.iter().cycle().skip(1).take(JOURNALS.len()) {
@@ -58,7 +58,8 @@ pub(crate) fn write_again(folder: &Path) -> Result<PathBuf> {
         return Err(Error::input(format!("{} holds no run", folder.display()))
             .note("name the folder of one run, such as one of those inside warptune-runs"));
     }
-    files::write_atomically(&folder.join(TRIALS), &trials::table(&searches)?)?;
+    let mut manifest = manifest(folder)?;
+    manifest.write(TRIALS, &trials::table(&searches)?, warn)?;
     let path = folder.join(RESULT);
     let damaged = |cause: String| {
         Error::input(format!("{} is not as warptune writes it: {cause}", path.display()))
@@ -70,6 +71,6 @@ pub(crate) fn write_again(folder: &Path) -> Result<PathBuf> {
     };
     let page = page::render(&result, &searches)
         .map_err(|cause| damaged(cause.detail().unwrap_or("a field is amiss").into()))?;
-    files::write_atomically(&folder.join(PAGE), page.as_bytes())?;
+    manifest.write(PAGE, page.as_bytes(), warn)?;
     Ok(folder.join(PAGE))
 }

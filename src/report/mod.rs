@@ -5,6 +5,7 @@ pub(crate) mod findings;
 pub(crate) mod folder;
 pub(crate) mod json;
 mod page;
+mod shortfall;
 pub(crate) mod terminal;
 mod trials;
 

@@ -20,10 +20,9 @@ pub(crate) fn render(outcome: &Outcome) -> String {
             measures(outcome.best_ms(), figures),
         );
     }
-    match (&outcome.timing, outcome.verdict) {
-        (Timing::Compared(comparison), Verdict::NoGain) => table
-            .row("closest", format!("{} ms: {}", significant(comparison.challenger()), speedup(comparison))),
-        (Timing::Compared(comparison), _) => table.row("speedup", speedup(comparison)),
+    match (&outcome.shortfall, &outcome.timing) {
+        (Some(shortfall), _) => table.row("closest", super::shortfall::describe(shortfall)),
+        (None, Timing::Compared(comparison)) => table.row("speedup", speedup(comparison)),
         _ => {}
     }
     if let Timing::Compared(comparison) = &outcome.timing {

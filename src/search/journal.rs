@@ -16,6 +16,7 @@ use crate::text::excerpt;
 
 const FORMAT: &str = "warptune-journal";
 const FORMAT_VERSION: u64 = 1;
+const NOT_A_JOURNAL: &str = "this is not a warptune journal";
 const MOST_BYTES: u64 = 1 << 30;
 
 #[derive(Serialize, Deserialize)]
@@ -118,7 +119,12 @@ fn read(path: &Path) -> Result<Vec<u8>> {
 /// What the whole lines of a journal hold, if it has any, and how many bytes they are.
 fn read_whole_lines(path: &Path) -> Result<(Option<SearchResult>, usize)> {
     let bytes = if path.exists() { read(path)? } else { Vec::new() };
-    let Some(end) = memchr::memrchr(b'\n', &bytes) else { return Ok((None, 0)) };
+    let Some(end) = memchr::memrchr(b'\n', &bytes) else {
+        // Only the start of a header may be written over.
+        let is_ours =
+            bytes.iter().zip(format!(r#"{{"format":"{FORMAT}""#).bytes()).all(|(held, ours)| *held == ours);
+        return if is_ours { Ok((None, 0)) } else { Err(Error::input(NOT_A_JOURNAL).at(path.display())) };
+    };
     Ok((Some(SearchResult::parse(path, &String::from_utf8_lossy(&bytes[..=end]))?), end + 1))
 }
 
@@ -155,7 +161,7 @@ impl SearchResult {
 fn read_header(line: &str) -> Result<SearchResult, String> {
     let header: Value = serde_json::from_str(line).unwrap_or_default();
     if header["format"] != FORMAT {
-        return Err("this is not a warptune journal".into());
+        return Err(NOT_A_JOURNAL.into());
     }
     if header["version"] != FORMAT_VERSION {
         return Err(format!("the journal has version {}, which needs a later warptune", header["version"]));

@@ -1,6 +1,6 @@
 //! A finished build, and what can be learnt from its files.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -26,8 +26,8 @@ pub(crate) struct Build {
     /// The fingerprint of the device code alone.
     pub device_code: Fingerprint,
     pub figures: Figures,
-    /// For each kernel, the largest block that it can be launched with.
-    pub largest_blocks: BTreeMap<String, u64>,
+    /// For each kernel's mangled name, the largest block that it can be launched with.
+    largest_blocks: BTreeMap<String, u64>,
     /// How long the compilers worked on it.
     pub duration: Duration,
     pub(super) notes: Notes,
@@ -92,7 +92,7 @@ impl Build {
         for (kernel, registers) in figures::registers_by_kernel(&notes.log) {
             let threads = largest_block(registers).min(bounds.get(kernel).copied().unwrap_or(u64::MAX));
             largest_blocks
-                .entry(kernel_name(kernel))
+                .entry(kernel.to_owned())
                 .and_modify(|least: &mut u64| *least = threads.min(*least))
                 .or_insert(threads);
         }
@@ -108,6 +108,20 @@ impl Build {
             notes,
             modules: OnceLock::new(),
         })
+    }
+
+    /// Each kernel that takes smaller blocks than it did in `base`, with its largest then and now.
+    pub fn smaller_blocks_than(&self, base: &Self) -> BTreeSet<(String, u64, u64)> {
+        let smaller = |(mangled, &threads): (&String, &u64)| {
+            let name = kernel_name(mangled);
+            // A macro can change a template's arguments, and so its mangled name.
+            let gone =
+                base.largest_blocks.iter().filter(|(other, _)| !self.largest_blocks.contains_key(*other));
+            let alike = || gone.filter(|(other, _)| kernel_name(other) == name).map(|(_, most)| most).max();
+            let before = *base.largest_blocks.get(mangled).or_else(alike)?;
+            (before > threads).then_some((name, before, threads))
+        };
+        self.largest_blocks.iter().filter_map(smaller).collect()
     }
 
     /// The program, if that is what was built.

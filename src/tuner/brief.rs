@@ -30,6 +30,8 @@ pub(super) struct Brief {
     pub goal: String,
     /// The score to beat.
     pub baseline: f64,
+    /// Whether each score is a total over the launches of one run.
+    pub is_total: bool,
     /// What the journal says was searched.
     pub subject: serde_json::Value,
     /// By the run's earlier searches.
@@ -66,8 +68,10 @@ impl Brief {
     ) -> Result<(T, Spent)> {
         let goal = Goal::named(&self.goal).unwrap_or(Goal::Time);
         let (search, candidates, budget) = self.configure(settings, goal, space);
-        let search = adjust(search).journal(destination.open(self.level)?).subject(self.subject.clone());
+        let journal = destination.open(self.level)?;
+        let search = adjust(search).journal(&journal).subject(self.subject.clone());
         let study = search.resumed(settings.is_resumed).prepare()?;
+        destination.run_folder().hold(&journal);
         let done = study.result().trials().len();
         if done > 0 {
             observe(Event::Note(&format!(
@@ -79,10 +83,17 @@ impl Brief {
         let (earlier, start) = (study.elapsed(), Instant::now());
         let candidates = candidates.map(|candidates| candidates.saturating_sub(done));
         let budget = budget.map(|budget| budget.saturating_sub(earlier));
-        observe(Event::SearchStarted { goal, baseline: self.baseline, candidates, budget });
+        observe(Event::SearchStarted {
+            goal,
+            baseline: self.baseline,
+            is_total: self.is_total,
+            candidates,
+            budget,
+        });
         let result = run(study, &|trial| observe(Event::Trial(trial)));
         let in_all = earlier + start.elapsed();
         observe(Event::SearchEnded);
+        destination.run_folder().restore()?;
         Ok((result, Spent { earlier, in_all }))
     }
 

@@ -3,7 +3,6 @@
 //! The best of many noisy samples is always too good. So the leaders race on fresh runs, and the
 //! one that wins is pruned and then measured again, against the baseline, with no compiler running.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -14,7 +13,7 @@ use super::outcome::InPlaceSummary;
 use super::prune::{Pruned, prune};
 use super::session::Session;
 use super::stopwatch::Stopwatch;
-use super::{Timing, Verdict};
+use super::{Shortfall, Stage, Timing, Verdict};
 use crate::error::{Error, Result};
 use crate::search::Invalid;
 use crate::stats::{self, Comparison, Side, median};
@@ -32,23 +31,31 @@ pub(super) struct Finding {
     pub verdict: Verdict,
     pub winner: Pruned,
     pub timing: Timing,
+    /// Why there is no gain, if that is the verdict.
+    pub shortfall: Option<Shortfall>,
     pub in_place: Option<InPlaceSummary>,
     /// With several goals, the other programs that may be on the front.
     pub rivals: Vec<Rival>,
 }
 
+/// A winner and its comparison with the base, or else why no candidate got that far.
+pub(super) type Confirmed = Result<(Pruned, Comparison), Shortfall>;
+
 impl Finding {
-    /// `baseline_ms` is reported if nothing was compared.
-    pub fn of(confirmed: Option<(Pruned, Comparison)>, baseline: &Arc<Build>, baseline_ms: Vec<f64>) -> Self {
-        let as_written = Pruned { build: Arc::clone(baseline), slowdowns: BTreeMap::new() };
-        let (verdict, winner, timing) = match confirmed {
-            Some((winner, comparison)) if comparison.proves_gain() => {
-                (Verdict::Improved, winner, Timing::Compared(comparison))
+    /// The times are those of `watch`, and `baseline_ms` is reported if nothing was compared.
+    pub fn of(confirmed: Confirmed, watch: &dyn Stopwatch, baseline_ms: Vec<f64>) -> Self {
+        let as_written = Pruned::unweighed(Arc::clone(watch.base()));
+        let (verdict, winner, timing, shortfall) = match confirmed {
+            Ok((winner, comparison)) if comparison.proves_gain() => {
+                (Verdict::Improved, winner, Timing::Compared(comparison), None)
             }
-            Some((_, comparison)) => (Verdict::NoGain, as_written, Timing::Compared(comparison)),
-            None => (Verdict::NoGain, as_written, Timing::Baseline(baseline_ms)),
+            Ok((_, comparison)) => {
+                let shortfall = Shortfall::of(comparison.clone(), watch.is_total());
+                (Verdict::NoGain, as_written, Timing::Compared(comparison), Some(shortfall))
+            }
+            Err(shortfall) => (Verdict::NoGain, as_written, Timing::Baseline(baseline_ms), Some(shortfall)),
         };
-        Self { verdict, winner, timing, in_place: None, rivals: Vec::new() }
+        Self { verdict, winner, timing, shortfall, in_place: None, rivals: Vec::new() }
     }
 
     /// The measurement that proved a gain, if one did.
@@ -61,23 +68,33 @@ impl Finding {
 }
 
 /// The winner among `contenders`, which are sorted best first, and its comparison with the
-/// base. There is none if nothing came near the base, or nothing passed again. One that proves a
-/// gain must also get past `approve`.
+/// base. One that proves a gain must also get past `approve`.
 pub(super) fn confirm(
     session: &Session<'_>,
     watch: &dyn Stopwatch,
     contenders: &[Contender],
     mut approve: impl FnMut((&Build, &Comparison)) -> Result<Result<(), Invalid>>,
-) -> Result<Option<(Pruned, Comparison)>> {
+) -> Result<Confirmed> {
     let cancel = &session.settings.cancel;
     let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
     let baseline_ms =
         contenders.iter().find(|contender| contender.is_base).map_or(f64::NAN, Contender::score);
     let mut waiting: Vec<&Contender> = contenders.iter().filter(|contender| !contender.is_base).collect();
 
+    let mut shortfall = Shortfall {
+        stage: Stage::Search,
+        baseline_ms,
+        closest_ms: waiting.first().map(|leader| leader.score()),
+        comparison: None,
+        is_total: watch.is_total(),
+    };
+
     for _ in 0..MOST_HEATS {
         let scores: Vec<f64> = waiting.iter().map(|contender| contender.score()).collect();
         let close = stats::finalists(&scores, baseline_ms, noise);
+        if close > 0 {
+            shortfall.stage = Stage::Race;
+        }
         let lists: Vec<_> = waiting.drain(..close).map(|finalist| finalist.controls.clone()).collect();
         let builds = watch.build_all(&lists, cancel)?;
         let builds: Vec<Arc<Build>> =
@@ -92,7 +109,14 @@ pub(super) fn confirm(
         for runner in order {
             let winner = prune(session, watch, Arc::clone(&builds[runner.index]), noise)?;
             if winner.build.fingerprint == watch.base().fingerprint {
-                return Ok(None);
+                let [closest_ms, baseline_ms] =
+                    winner.before_and_after.unwrap_or([median(&runner.times_ms), baseline_ms]);
+                return Ok(Err(Shortfall {
+                    stage: Stage::Pruning,
+                    baseline_ms,
+                    closest_ms: Some(closest_ms),
+                    ..shortfall
+                }));
             }
             let pairs = stats::pairs_needed(baseline_ms / median(&runner.times_ms), noise);
             session.note(format!(
@@ -105,11 +129,11 @@ pub(super) fn confirm(
             if !comparison.proves_gain()
                 || unless_failed(session, approve((&winner.build, &comparison))?).is_some()
             {
-                return Ok(Some((winner, comparison)));
+                return Ok(Ok((winner, comparison)));
             }
         }
     }
-    Ok(None)
+    Ok(Err(shortfall))
 }
 
 /// Times `build` against the base.

@@ -8,7 +8,7 @@ use super::Tuner;
 use crate::controls::{Blob, Origin, default_file_name};
 use crate::error::{Error, Result};
 use crate::files;
-use crate::run_folder::{JOURNALS, RunFolder, check_output};
+use crate::run_folder::{JOURNALS, RunFolder, Saved, check_output};
 use crate::search::SearchResult;
 use crate::text::excerpt;
 
@@ -81,16 +81,22 @@ impl Destination {
         Ok(self.run_folder.open()?.join(JOURNALS[level as usize]))
     }
 
+    pub fn run_folder(&mut self) -> &mut RunFolder {
+        &mut self.run_folder
+    }
+
     pub fn run_dir(&self) -> &Path {
         self.run_folder.path()
     }
 
     /// With no name it is the result, of which the run folder keeps a copy that no other run replaces.
-    pub fn save(&self, name: Option<&str>, blob: &Blob) -> Result<PathBuf> {
-        match name {
-            Some(name) => self.run_folder.save(name, &blob.to_bytes()),
-            None => self.run_folder.save_result(&self.copy, &blob.to_bytes(), &self.winner),
-        }
+    pub fn save(&self, name: Option<&str>, blob: &Blob) -> Result<Saved> {
+        let has_other_controls = |bytes: &[u8]| match Blob::from_bytes(bytes) {
+            Ok(earlier) => !earlier.controls().is_empty() && earlier.controls() != blob.controls(),
+            Err(_) => !bytes.is_empty(),
+        };
+        let output = name.is_none().then_some(&*self.winner);
+        self.run_folder.save(name.unwrap_or(&self.copy), &blob.to_bytes(), output, has_other_controls)
     }
 }
 

@@ -90,7 +90,7 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
         code.push(folder.join(&name));
         contents.push((name, files::read(&file)?));
     }
-    write_export(folder, &contents)?;
+    write_export(folder, &contents, &warn)?;
 
     let options_file = folder.join(OPTIONS_FILE);
     let project = session.as_ref().and_then(|session| session.subject.project());

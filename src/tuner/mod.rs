@@ -20,6 +20,7 @@ mod replay;
 mod searches;
 mod session;
 mod settings;
+mod shortfall;
 mod space;
 pub(crate) mod spread;
 mod stopwatch;
@@ -37,6 +38,7 @@ pub(crate) use outcome::{InPlaceSummary, Timing};
 pub use outcome::{Outcome, Verdict};
 pub(crate) use settings::Fetch;
 pub use settings::{TimingMode, Tuner};
+pub(crate) use shortfall::{Shortfall, Stage};
 pub(crate) use tune::tune;
 
 /// News from a running [`Tuner`]. It may come from any thread.
@@ -54,6 +56,8 @@ pub enum Event<'a> {
         goal: crate::Goal,
         /// The score to beat: a time in ms, or the goal's figure.
         baseline: f64,
+        /// Whether each time is the total over the kernels' launches in one run, and not the time that the program prints.
+        is_total: bool,
         /// The most candidates that it tries, if it counts them.
         candidates: Option<usize>,
         /// The longest that it takes, if it has a limit.

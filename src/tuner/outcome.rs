@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::TradeOff;
 use super::baseline::Baseline;
+use super::{Shortfall, TradeOff};
 use crate::controls::{Blob, Origin};
 use crate::measure::in_place::Tolerance;
 use crate::search::Failures;
@@ -49,6 +49,7 @@ pub(crate) enum Timing {
 pub struct Outcome {
     pub(crate) verdict: Verdict,
     pub(crate) timing: Timing,
+    pub(crate) shortfall: Option<Shortfall>,
     pub(crate) blob: Blob,
     pub(crate) origin: Origin,
     /// Whether something vouches for the result: the program's own check, or comparison in place.
@@ -79,6 +80,8 @@ pub(crate) struct SearchSummary {
     pub tune_command: Option<String>,
     pub seed: u64,
     pub run_dir: PathBuf,
+    /// Where the blob that the winner replaced is kept.
+    pub earlier_config: Option<PathBuf>,
     pub replay_command: String,
     pub build_command: String,
     pub export_command: String,
@@ -128,6 +131,7 @@ impl Outcome {
         Self {
             verdict,
             timing,
+            shortfall: None,
             blob: Blob::default(),
             origin,
             is_checked: baseline.rules.has_verdict(),

@@ -26,6 +26,14 @@ pub(super) struct Pruned {
     pub build: Arc<Build>,
     /// For each control's name, the time without it over the time with it.
     pub slowdowns: BTreeMap<String, f64>,
+    /// If a control that changed the code was dropped, the scores with all and with those that are left, from the same rounds.
+    pub before_and_after: Option<[f64; 2]>,
+}
+
+impl Pruned {
+    pub fn unweighed(build: Arc<Build>) -> Self {
+        Self { build, slowdowns: BTreeMap::new(), before_and_after: None }
+    }
 }
 
 /// `run_noise` is the relative noise of one run, as far as it is known.
@@ -38,7 +46,7 @@ pub(super) fn prune(
     let pruner = Pruner { session, watch, run_noise };
     let (unpruned, variants) = pruner.without_inert(winner)?;
     if variants.is_empty() {
-        return Ok(Pruned { build: unpruned, slowdowns: BTreeMap::new() });
+        return Ok(Pruned::unweighed(unpruned));
     }
     session.note("Removing the controls that do nothing");
     let mut kept = pruner.weigh(&unpruned, Arc::clone(&unpruned), variants)?;
@@ -154,7 +162,8 @@ impl Pruner<'_> {
         let is_as_good = scores[0]
             .is_some_and(|score| scores[1].is_none_or(|unpruned| score <= unpruned * within(AS_GOOD_WITHIN)));
         let slowdowns = ratios.into_iter().filter(|_| self.session.is_timed()).collect();
-        Ok(Weighed { pruned: Pruned { build, slowdowns }, idle, is_as_good })
+        let before_and_after = scores[1].zip(scores[0]).map(Into::into);
+        Ok(Weighed { pruned: Pruned { build, slowdowns, before_and_after }, idle, is_as_good })
     }
 
     /// The scores of each build. One that is absent or fails has none.

@@ -68,8 +68,15 @@ impl<'a> Searches<'a> {
         let (mut subject, baseline) = (json!(self.origin), objective.best_score());
         subject["method"] = session.method();
         subject["baseline_score"] = baseline.into();
-        let brief =
-            Brief { level, goal: session.goal.name().into(), baseline, subject, spent: self.duration };
+        subject["is_total"] = watch.is_total().into();
+        let brief = Brief {
+            level,
+            goal: session.goal.name().into(),
+            baseline,
+            is_total: watch.is_total(),
+            subject,
+            spent: self.duration,
+        };
         self.first_start.get_or_insert_with(Instant::now);
         let (result, spent) = self.destination.search(session, brief, space, &objective)?;
         self.duration += spent.in_all;

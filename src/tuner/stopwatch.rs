@@ -41,6 +41,11 @@ pub(super) trait Stopwatch: Sync {
         self.time(build, cancel)
     }
 
+    /// Whether each time is a total over the launches of one run.
+    fn is_total(&self) -> bool {
+        false
+    }
+
     /// A time of the base that is known already.
     fn known_base_time(&self) -> Option<f64> {
         None
@@ -118,6 +123,10 @@ impl Stopwatch for Whole<'_> {
     fn time_base_each(&self) -> Result<Vec<f64>> {
         self.time_each(self.base(), &self.session.settings.cancel)?
             .map_err(|invalid| super::baseline::failed_again(&invalid))
+    }
+
+    fn is_total(&self) -> bool {
+        !self.baseline.rules.has_timer()
     }
 
     fn known_base_time(&self) -> Option<f64> {

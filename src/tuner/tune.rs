@@ -20,6 +20,7 @@ use crate::controls::{Blob, ControlSpace, Origin, SourceFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::Goal;
 use crate::remote::Caller;
+use crate::run_folder::Saved;
 use crate::search::Failures;
 use crate::stats::{self, Comparison};
 
@@ -44,11 +45,14 @@ pub(crate) fn tune(
     let mut searches = Searches::new(&session, &origin, destination);
     let run = Run { session: &session, baseline: &baseline, origin: &origin, user_files: &user_files };
     let found = run.find(&mut searches).and_then(|finding| run.conclude(finding, &searches.destination));
-    let (path, outcome) = match (found, &searches.leader) {
+    let (saved, outcome) = match (found, &searches.leader) {
         (Ok(outcome), _) => (searches.destination.save_winner(&outcome.blob)?, outcome),
         (Err(error), Some(leader)) if error.kind() == ErrorKind::Interrupted => {
             let outcome = run.unconfirmed(leader);
-            (searches.destination.save_aside(UNCONFIRMED, &outcome.blob)?, outcome)
+            (
+                Saved { path: searches.destination.save_aside(UNCONFIRMED, &outcome.blob)?, earlier: None },
+                outcome,
+            )
         }
         (Err(error), _) => {
             let error = run.salvage(error, &searches);
@@ -56,7 +60,10 @@ pub(crate) fn tune(
             return Err(error);
         }
     };
+    saved.warning().into_iter().for_each(|warning| session.warn(warning));
+    let Saved { path, earlier } = saved;
     let search = SearchSummary {
+        earlier_config: earlier,
         trials: searches.trials.len(),
         distinct: searches.distinct,
         failures: Failures::group(&searches.trials),
@@ -136,18 +143,24 @@ impl Run<'_> {
                 Ok(workloads::check(&self.baseline.workloads, pairs))
             })?;
             let as_written = contenders.into_iter().find(|contender| contender.is_base);
-            let finding =
-                Finding::of(confirmed, watch.base(), as_written.map_or(Vec::new(), |base| base.scores));
+            let finding = Finding::of(confirmed, watch, as_written.map_or(Vec::new(), |base| base.scores));
             return Ok(Finding { rivals, ..finding });
         }
         let best =
             watch.build(&contenders[0].controls, 0, cancel)?.map_err(|invalid| failed_with_blob(&invalid))?;
         let winner = prune(session, watch, Arc::new(best), 0.0)?;
-        Ok(Finding { verdict: Verdict::Untimed, winner, timing: Timing::None, in_place: None, rivals })
+        Ok(Finding {
+            verdict: Verdict::Untimed,
+            winner,
+            timing: Timing::None,
+            shortfall: None,
+            in_place: None,
+            rivals,
+        })
     }
 
     fn conclude(&self, finding: Finding, destination: &Home<'_>) -> Result<Outcome> {
-        let (gain, Finding { verdict, winner, timing, in_place, rivals }) =
+        let (gain, Finding { verdict, winner, timing, shortfall, in_place, rivals }) =
             (finding.gain().cloned(), finding);
         self.session.warn_of_outside_load()?;
         // After the last build: an edit would have set a new program against the old baseline.
@@ -162,12 +175,10 @@ impl Run<'_> {
             ))
             .note("tune again"));
         }
-        for (kernel, threads) in &winner.build.largest_blocks {
-            if let Some(before) =
-                self.baseline.build.largest_blocks.get(kernel).filter(|before| *before > threads)
-            {
-                self.session.warn(format!("the kernel {kernel} can now launch with at most {threads} threads a block, where it could with {before}"));
-            }
+        for (kernel, before, threads) in winner.build.smaller_blocks_than(&self.baseline.build) {
+            self.session.warn(format!(
+                "the kernel {kernel} can now launch with at most {threads} threads a block, where it could with {before}"
+            ));
         }
         let outcome = self.outcome(verdict, timing);
         let is_verified_in_place = in_place.as_ref().is_some_and(|summary| summary.is_verified());
@@ -179,6 +190,7 @@ impl Run<'_> {
             best_figures: Some(winner.build.figures),
             is_checked: outcome.is_checked || is_verified_in_place && self.session.settings.check,
             in_place,
+            shortfall,
             ..outcome
         })
     }
@@ -197,8 +209,7 @@ impl Run<'_> {
             Rival { build: Arc::clone(&self.baseline.build), comparison: None, is_verified: true };
         let save = |(Rival { build, comparison, is_verified }, number): (Rival, usize)| {
             let time = comparison.as_ref().map(Comparison::challenger).or(outcome.baseline_ms());
-            let (figures, blob) =
-                (build.figures, self.blob(&Pruned { build, slowdowns: Default::default() }));
+            let (figures, blob) = (build.figures, self.blob(&Pruned::unweighed(build)));
             Ok(TradeOff {
                 path: destination.save_aside(&format!("front_{number}_config.bin"), &blob)?,
                 scores: Goal::scores(&goals, time.unwrap_or(f64::NAN), figures),
@@ -215,7 +226,7 @@ impl Run<'_> {
             .collect()
     }
 
-    pub fn blob(&self, Pruned { build, slowdowns }: &Pruned) -> Blob {
+    pub fn blob(&self, Pruned { build, slowdowns, .. }: &Pruned) -> Blob {
         let origin = Origin { device_code: Some(build.device_code.to_string()), ..self.origin.clone() };
         Blob::new(build.controls.clone(), Some(origin)).with_slowdowns(slowdowns.clone())
     }

@@ -99,8 +99,7 @@ pub(super) fn on_workers(tuner: &Tuner, remote: &Remote, progress: &Arc<Progress
     let result = director.run().and_then(decode::<Rendered>);
     match (director.run_dir(), &result) {
         (Some(folder), Ok(rendered)) => {
-            report::folder::write(folder, &rendered.json)
-                .unwrap_or_else(|error| observe(Event::Warning(&error.to_string())));
+            report::folder::write(folder, &rendered.json, &|text| observe(Event::Warning(text)));
         }
         (Some(folder), Err(error)) => report::folder::write_failure(folder, error),
         (None, _) => {}

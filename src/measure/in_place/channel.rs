@@ -16,6 +16,7 @@
 //! | `allocate SIZE`, `free ADDRESS` | gives an address, or nothing if there is no room |
 //! | `copy TO FROM SIZE`, `clear ADDRESS SIZE`, `helper ARGUMENTS NAME` | queues that on the launch's stream |
 //! | `load SIDE NAME PATH` | takes that kernel of that cubin. Side 1 is the candidate, and 0 the baseline |
+//! | `wait CYCLES` | keeps the stream busy for so long |
 //! | `launch SIDE`, `times` | queues a timed launch; waits, and gives the nanoseconds of each |
 //!
 //! With no program, there is no `go`, and these set up the launch:

@@ -21,6 +21,13 @@ const HANG_FACTOR: u32 = 10;
 /// A first launch this much slower than the baseline is the only one. The margin covers a host that was held up.
 const CLEAR_LOSER: f64 = 5.0;
 const FIRST_LAUNCH_MS: f64 = 10.0;
+/// A batch has as many launches as fit this time, up to this number. A thorough trial has several.
+const BATCH_MS: f64 = 2.0;
+const BATCH_LAUNCHES: usize = 5;
+const THOROUGH_MS: f64 = 10.0;
+const THOROUGH_LAUNCHES: usize = 15;
+/// In the GPU's cycles, what the host needs to queue one launch with its restores.
+const CYCLES_TO_QUEUE: usize = 120_000;
 /// After poison has killed the program this often, no more is tried.
 const MOST_SPOILERS: usize = 2;
 
@@ -258,20 +265,20 @@ impl Paused {
         self.memory.load(code)?;
         self.is_pristine = false;
         self.memory.launch(Side::Candidate, Restore::Poison);
-        let first_ms = self.time()?;
+        let first_ms = median(&self.times()?);
         self.memory.check(Side::Candidate, false)?;
 
-        let (budget_ms, most) = if effort == Effort::Quick { (2.0, 5) } else { (10.0, 15) };
         let mut ms = first_ms;
         if first_ms < CLEAR_LOSER * self.baseline_ms + FIRST_LAUNCH_MS {
-            for _ in 0..((budget_ms / first_ms) as usize).clamp(1, most) {
-                self.memory.restore(Side::Candidate, Restore::Changes);
-                if let Some((address, size)) = self.flusher {
-                    self.memory.flush_with(address, size);
-                }
-                self.memory.channel.queue("launch 1".into());
-            }
-            ms = self.time()?;
+            let fitting = |budget_ms: f64, most| ((budget_ms / first_ms) as usize).clamp(1, most);
+            let launches = fitting(BATCH_MS, BATCH_LAUNCHES);
+            let batches = match effort {
+                Effort::Quick => 1,
+                Effort::Thorough => fitting(THOROUGH_MS, THOROUGH_LAUNCHES) / launches,
+            };
+            let times: Vec<Vec<f64>> =
+                (0..batches).map(|_| self.batch(launches)).collect::<Result<_, _>>()?;
+            ms = median(&times.concat());
         }
         if effort == Effort::Thorough {
             self.memory.check(Side::Candidate, true)?;
@@ -280,16 +287,30 @@ impl Paused {
         Ok(ms)
     }
 
-    /// The median of the launches since the last call.
-    fn time(&mut self) -> Result<f64, Trouble> {
-        Ok(median(&self.memory.channel.ask("times")?.into_iter().map(as_ms).collect::<Vec<_>>()))
+    /// A launch that runs while the host is queueing others takes about half a microsecond longer. So the GPU waits
+    /// until a batch is queued, and a quick trial has batches of the same size as a thorough one.
+    fn batch(&mut self, launches: usize) -> Result<Vec<f64>, Trouble> {
+        self.memory.channel.queue(format!("wait {}", (launches - 1) * CYCLES_TO_QUEUE));
+        for _ in 0..launches {
+            self.memory.restore(Side::Candidate, Restore::Changes);
+            if let Some((address, size)) = self.flusher {
+                self.memory.flush_with(address, size);
+            }
+            self.memory.channel.queue("launch 1".into());
+        }
+        self.times()
+    }
+
+    /// Those of the launches since the last call.
+    fn times(&mut self) -> Result<Vec<f64>, Trouble> {
+        Ok(self.memory.channel.ask("times")?.into_iter().map(as_ms).collect())
     }
 
     /// Puts all memory back, and checks that the program's own kernel passes. A stray write may have hit the copies.
     fn mend(&mut self) -> Result<(), Trouble> {
         self.memory.restore(Side::Own, Restore::Everything);
         self.memory.launch(Side::Own, Restore::Poison);
-        self.time()?;
+        self.times()?;
         self.memory.check(Side::Own, true)?;
         self.is_pristine = true;
         Ok(())

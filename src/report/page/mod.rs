@@ -90,6 +90,7 @@ fn search(Searched { name, result }: &Searched) -> Value {
     json!({
         "name": name,
         "objective": objective,
+    "is_total": result.subject["is_total"],
         "objectives": result.objectives().iter().map(|(name, _)| name).collect::<Vec<_>>(),
         "trials": result.trials().len(),
         "chart": charts::progress(&points, sign, baseline.filter(|score| score.is_finite())),

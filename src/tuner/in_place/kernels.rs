@@ -21,7 +21,7 @@ use crate::tuner::prune::Pruned;
 use crate::tuner::searches::Searches;
 use crate::tuner::stopwatch::{Stopwatch, Whole};
 use crate::tuner::tune::Run;
-use crate::tuner::{InPlaceSummary, space};
+use crate::tuner::{InPlaceSummary, Shortfall, space};
 
 /// Where a winner is kept whose kernels are faster, though the program's own timer does not show it.
 const FASTER_KERNELS: &str = "faster_kernels_config.bin";
@@ -52,7 +52,10 @@ fn search_with(
     let space = space::assemble(session, run.user_files, macros, &census.build.controls, |kernel| {
         census.is_tuned(kernel)
     })?;
-    session.note(format!("Timing in place, at {}", count(watch.kernels.len(), "launch")));
+    session.note(format!(
+        "Timing in place, at {}; each time in the search is a total over all the launches that those stand for",
+        count(watch.kernels.len(), "launch")
+    ));
     let contenders = searches.run(Level::InPlace, &space, watch)?;
 
     let mut proven = None;
@@ -74,10 +77,14 @@ fn search_with(
     let conclude = |program, summary| Finding {
         in_place: Some(summary),
         rivals,
-        ..Finding::of(program, whole.base(), whole.known_base_time().into_iter().collect())
+        ..Finding::of(program, &whole, whole.known_base_time().into_iter().collect())
     };
-    let Some(((Pruned { slowdowns, .. }, _), (build, coverage, program))) = confirmed.zip(proven) else {
-        return Ok(conclude(None, Coverage::of(watch).summary(census)));
+    let confirmed = confirmed.and_then(|(winner, kernels)| {
+        proven.map(|proof| (winner, proof)).ok_or_else(|| Shortfall::of(kernels, watch.is_total()))
+    });
+    let (winner, (build, coverage, program)) = match confirmed {
+        Ok(proved) => proved,
+        Err(shortfall) => return Ok(conclude(Err(shortfall), Coverage::of(watch).summary(census))),
     };
 
     let mut summary =
@@ -88,12 +95,12 @@ fn search_with(
         ));
         summary.unverified = None;
     }
-    let winner = Pruned { build: Arc::new(build), slowdowns };
+    let winner = Pruned { build: Arc::new(build), ..winner };
     if !program.proves_gain() && summary.comparison.as_ref().is_some_and(Comparison::proves_gain) {
         let path = searches.destination.save_aside(FASTER_KERNELS, &run.blob(&winner))?;
         session.warn(format!("the kernels became faster, but the program's own time does not show it; their controls are in {}", path.display()));
     }
-    Ok(conclude(Some((winner, program)), summary))
+    Ok(conclude(Ok((winner, program)), summary))
 }
 
 /// A line of the baseline's that `program` does not print, where nothing else checks the program as a whole.

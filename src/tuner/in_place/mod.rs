@@ -133,7 +133,7 @@ fn search_levels(
     let whole = run.whole();
     let contenders = searches.run(Level::Macros, &space::of_macros(session, macros.clone())?, &whole)?;
     let confirmed = confirm(session, &whole, &contenders, |_| Ok(Ok(())))?;
-    let finding = Finding::of(confirmed, whole.base(), whole.known_base_time().into_iter().collect());
+    let finding = Finding::of(confirmed, &whole, whole.known_base_time().into_iter().collect());
 
     let (mut summary, has_controls) =
         (InPlaceSummary::new(census.shares.clone()), session.settings.controls != ControlSet::None);

@@ -184,6 +184,10 @@ impl Stopwatch for InPlace<'_> {
         })
     }
 
+    fn is_total(&self) -> bool {
+        true
+    }
+
     fn glance(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
         self.measure(build, Effort::Quick, cancel)
     }

@@ -14,7 +14,7 @@ use crate::controls::{Blob, ControlSpace};
 use crate::error::{Error, ErrorKind, Result};
 use crate::files;
 use crate::remote::{Lost, Pool, Task, Worker, decode, encode};
-use crate::run_folder::RESUME;
+use crate::run_folder::{RESUME, Saved};
 use crate::search::{Candidate, DEFAULT_POOL_SIZE, Evaluation, Invalid, SearchResult, Study, Trial};
 use crate::text::{excerpt, regex};
 use crate::tuner::brief::Brief;
@@ -71,7 +71,7 @@ impl<'a> Director<'a> {
         self.find_lead().map_err(|error| {
             let saved = self.leader.as_ref().zip(self.destination.as_ref());
             match saved.map(|(blob, destination)| destination.save(Some(UNCONFIRMED), blob)) {
-                Some(Ok(path)) => {
+                Some(Ok(Saved { path, .. })) => {
                     error.note(format!("the best so far, unconfirmed, is in {}", path.display()))
                 }
                 _ => error,
@@ -151,9 +151,9 @@ impl<'a> Director<'a> {
                     return Err(Error::failed(format!("a worker asked to save {}", excerpt(name))));
                 }
                 let blob = Blob::from_bytes(&hex::decode(hex).unwrap_or_default())?;
-                let path = self.destination.as_ref().ok_or_else(unplanned)?.save(name.as_deref(), &blob)?;
+                let saved = self.destination.as_ref().ok_or_else(unplanned)?.save(name.as_deref(), &blob)?;
                 self.leader.take_if(|_| name.as_deref() == Some(UNCONFIRMED));
-                return Ok(encode(path.to_string_lossy()));
+                return Ok(encode(saved));
             }
             News::Search { stage, brief, space, slots } => {
                 if let Some((_, conclusion)) = self.concluded.iter().find(|(known, _)| *known == stage) {

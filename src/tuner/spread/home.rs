@@ -6,6 +6,7 @@ use super::{Conclusion, Desk, News, Stage};
 use crate::controls::{Blob, ControlSpace, Origin};
 use crate::error::Result;
 use crate::remote::{Caller, decode};
+use crate::run_folder::Saved;
 use crate::search::SearchResult;
 use crate::tuner::brief::{Brief, Spent};
 use crate::tuner::destination::Destination;
@@ -79,16 +80,16 @@ impl<'a> Home<'a> {
         }
     }
 
-    pub fn save_winner(&self, blob: &Blob) -> Result<PathBuf> {
+    pub fn save_winner(&self, blob: &Blob) -> Result<Saved> {
         self.save(None, blob)
     }
 
     /// Saves a blob that must not take the place of an earlier result.
     pub fn save_aside(&self, name: &str, blob: &Blob) -> Result<PathBuf> {
-        self.save(Some(name), blob)
+        self.save(Some(name), blob).map(|saved| saved.path)
     }
 
-    fn save(&self, name: Option<&str>, blob: &Blob) -> Result<PathBuf> {
+    fn save(&self, name: Option<&str>, blob: &Blob) -> Result<Saved> {
         match self {
             Self::Here(destination) => destination.save(name, blob),
             Self::Client { caller, .. } => decode(

@@ -96,6 +96,8 @@ public:
             helper(name.c_str(), 1024, 256, n);
         } else if (verb == "load") {
             load(n[0], name, command.path);
+        } else if (verb == "wait") {
+            helper("spin", 1, 1, n);
         } else if (verb == "launch") {
             timed(false, [&] { DRIVER(cuLaunchKernelEx, &configs[n[0]], functions[n[0]], arguments, nullptr); });
         } else if (verb == "times") {
