@@ -1,9 +1,10 @@
-//! Builds the helper programs that the library carries. They need no part of CUDA until they run.
+//! Builds the helpers that the library carries. They need no part of CUDA until they run.
 
 use std::error::Error;
 use std::path::PathBuf;
 
-const PROGRAMS: [(&str, &str, &str); 2] = [
+const PROGRAMS: [(&str, &str, &str); 3] = [
+    ("warptune-hook.so", "src/toolchain/own_build", "hook.cpp"),
     ("warptune-nvrtc", "src/toolchain/nvrtc", "worker.cpp"),
     ("warptune-launcher", "src/measure/in_place/probe", "launcher.cpp"),
 ];
@@ -15,6 +16,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         println!("cargo::rerun-if-changed={folder}");
         let mut command = compiler.to_command();
         command.arg(format!("{folder}/{source}")).args(["-s", "-ldl", "-o"]).arg(out.join(name));
+        if name.ends_with(".so") {
+            command.args(["-shared", "-Wl,--as-needed"]);
+        }
         let status = command.status().map_err(|cause| format!("warptune needs a C++ compiler: {cause}"))?;
         if !status.success() {
             return Err(format!("{command:?} failed").into());

@@ -1,5 +1,6 @@
 //! The `tune` command: arguments in, a library call, an exit status out.
 
+mod build;
 mod compiler;
 mod doctor;
 mod export;
@@ -55,6 +56,8 @@ enum Command {
     Nvcc,
     /// Run ptxas, with a blob from --apply-controls FILE expanded
     Ptxas,
+    /// Run a build, or a program that compiles as it runs, with a blob applied
+    Build(build::Options),
     /// Write a blob out as files for stock nvcc
     Export(Box<export::Options>),
     /// Explain a blob in words
@@ -105,6 +108,7 @@ fn run() -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Cli::command(), "tune", &mut script);
             print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
         }
+        Some(Command::Build(options)) => build::run(&options),
         Some(Command::Export(options)) => export::run(*options),
         Some(Command::Nvcc | Command::Ptxas) => Err(Error::input("nvcc or ptxas must be the first argument")),
     }

@@ -12,8 +12,7 @@ use crate::files::path_from_env;
 use crate::gpu::Survey;
 use crate::process::{self, End, Limits};
 use crate::toolchain::{
-    Arguments, CONTROLS_VARIABLE, Invocation, RECORD_VARIABLE, Toolkit, Wrapped, Wrapper,
-    ignores_missing_sites,
+    Arguments, CONTROLS_VARIABLE, Records, Toolkit, Wrapped, Wrapper, ignores_missing_sites,
 };
 
 /// A command line that is meant for a wrapped tool.
@@ -21,12 +20,12 @@ pub(super) struct Call<'a> {
     tool: Tool,
     /// The real nvcc, when a build system put us in front of it.
     launched: Option<PathBuf>,
-    words: &'a [OsString],
+    words: Vec<&'a OsString>,
 }
 
 impl<'a> Call<'a> {
     /// Recognises a link named `nvcc ...`, `tune nvcc ...`, and as a launcher `tune /path/nvcc ...`
-    /// or `tune nvcc /path/nvcc ...`. Every word after those is the tool's, `--help` too.
+    /// or `tune nvcc [--apply-controls=FILE] /path/nvcc ...`. Every other word is the tool's, `--help` too.
     pub fn recognise(words: &'a [OsString]) -> Option<Self> {
         let tool_of = |word: &OsString| {
             [Tool::Nvcc, Tool::Ptxas].into_iter().find(|tool| Path::new(word).ends_with(tool.name()))
@@ -35,14 +34,17 @@ impl<'a> Call<'a> {
             tool_of(word) == Some(Tool::Nvcc) && *word != "nvcc" && Path::new(word).is_file()
         };
         if let Some(tool) = tool_of(words.first()?) {
-            return Some(Self { tool, launched: None, words: &words[1..] });
+            return Some(Self { tool, launched: None, words: words[1..].iter().collect() });
         }
         let tool = tool_of(words.get(1)?)?;
-        let skipped = if words.get(2).filter(is_compiler).is_some() { 2 } else { 1 };
+        let is_blob = |word: &&OsString| word.to_string_lossy().starts_with("--apply-controls=");
+        let launched = words[2..].iter().find(|word| !is_blob(word)).filter(is_compiler);
+        let rest =
+            words[2..].iter().filter(|word| launched.is_none_or(|launched| !std::ptr::eq(*word, launched)));
         Some(Self {
             tool,
-            launched: words.get(skipped).filter(is_compiler).map(PathBuf::from),
-            words: &words[skipped + 1..],
+            launched: launched.or(words.get(1).filter(is_compiler)).map(PathBuf::from),
+            words: rest.collect(),
         })
     }
 
@@ -52,20 +54,18 @@ impl<'a> Call<'a> {
         });
         let arguments = Arguments::parse(self.tool, words.collect::<Result<Vec<_>>>()?);
         let toolkit = Toolkit::behind(self.launched.as_deref(), Survey::driver_release)?;
-        let records = path_from_env(RECORD_VARIABLE);
-        records.iter().try_for_each(|records| Invocation::record(records, &toolkit, &arguments))?;
 
         let wrapper = Wrapper {
             toolkit: &toolkit,
             arguments,
             default_controls: path_from_env(CONTROLS_VARIABLE),
             ignore_missing_sites: ignores_missing_sites(),
-            use_cache: records.is_some(),
+            records: Records::from_environment(),
         };
         let limits = || Ok(Limits::new(Duration::MAX, &super::cancel_on_signals()?));
         match wrapper.run(limits, |warning| drop(writeln!(io::stderr(), "tune: warning: {warning}")))? {
             Wrapped::Real(mut command) => Err(process::replace_with(&mut command)),
-            Wrapped::Staged(output) => {
+            Wrapped::Ran(output) => {
                 let _ = (
                     io::stdout().write_all(output.stdout.as_bytes()),
                     io::stderr().write_all(output.stderr.as_bytes()),

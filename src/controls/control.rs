@@ -59,6 +59,12 @@ impl Control {
         Some((*setting, site, value))
     }
 
+    /// The long names of the options that it would replace or defeat.
+    pub fn overrides(&self) -> Vec<&'static str> {
+        let of_site = || self.site().map_or(Vec::new(), |(setting, ..)| setting.overrides().into());
+        self.option().map_or_else(of_site, |(option, _)| option.overrides())
+    }
+
     pub fn is_macro(&self) -> bool {
         matches!(self, Self::Macro { .. })
     }

@@ -50,6 +50,11 @@ pub(crate) struct FileOption {
     meaning: &'static str,
 }
 
+/// The options of each group decide the same thing.
+pub(super) const REGISTER_OPTIONS: [&str; 2] = ["maxrregcount", "minnctapersm"];
+pub(super) const LOAD_OPTIONS: [&str; 2] = ["def-load-cache", "force-load-cache"];
+pub(super) const STORE_OPTIONS: [&str; 2] = ["def-store-cache", "force-store-cache"];
+
 const NVCC: &[Tool] = &[Tool::Nvcc];
 const PTXAS: &[Tool] = &[Tool::Ptxas];
 const BOTH: &[Tool] = &[Tool::Nvcc, Tool::Ptxas];
@@ -113,6 +118,14 @@ impl FileOption {
 
     pub fn all() -> &'static [Self] {
         OPTIONS
+    }
+
+    /// The long names of the options that it would replace or defeat, itself among them.
+    pub fn overrides(&self) -> Vec<&'static str> {
+        let group = [REGISTER_OPTIONS, LOAD_OPTIONS, STORE_OPTIONS]
+            .into_iter()
+            .find(|group| group.contains(&self.name));
+        [self.name].into_iter().chain(group.into_iter().flatten().filter(|name| *name != self.name)).collect()
     }
 
     pub fn takes_value(&self) -> bool {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::options::{LOAD_OPTIONS, REGISTER_OPTIONS, STORE_OPTIONS};
 use crate::space::Value;
 use crate::target::Arch;
 
@@ -33,6 +34,16 @@ const EVICTION_PRIORITIES: &[&str] = &["evict_first", "evict_last", "no_allocate
 impl Setting {
     /// Those whose sites are groups of loads or stores.
     pub const OF_ACCESSES: [Self; 4] = [Self::Prefetch, Self::LoadCache, Self::StoreCache, Self::Lookahead];
+
+    /// The long names of the options that it would defeat at its site.
+    pub fn overrides(self) -> &'static [&'static str] {
+        match self {
+            Self::Registers | Self::MinBlocks => &REGISTER_OPTIONS,
+            Self::LoadCache => &LOAD_OPTIONS,
+            Self::StoreCache => &STORE_OPTIONS,
+            _ => &[],
+        }
+    }
 
     pub fn accepts(self, value: &Value) -> bool {
         let is_in = |low, high| value.as_i64().is_some_and(|number| (low..=high).contains(&number));

@@ -8,13 +8,15 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+use crate::error::Result;
+use crate::files;
 use crate::turns::lock;
 
 /// `$0` is the mark. If no child was running, what is left is a daemon that a build meant to leave.
@@ -23,6 +25,10 @@ trap '' HUP INT TERM
 while IFS= read -r line; do
     case $line in /*) set -- "$@" "$line" ;; *) state=$line ;; esac
 done
+remove_listed() {
+    for folder; do [ ! -f "$folder/remove-if-killed" ] || xargs -0 rm -f -- < "$folder/remove-if-killed"; done
+}
+remove_listed "$@"
 for round in 1 2 3 4 5 6 7 8 9 10; do
     [ "$state" = busy ] || break
     found=$(grep -lsz "^$0=" /proc/[0-9]*/environ)
@@ -33,6 +39,7 @@ for round in 1 2 3 4 5 6 7 8 9 10; do
     done
     sleep 0.05
 done
+remove_listed "$@"
 rm -rf -- "$@"
 "#;
 
@@ -115,4 +122,13 @@ pub(crate) fn remove_if_killed(folder: &Path) {
     if folder.is_absolute() && !name.contains(&b'\n') {
         lock(&GUARDIAN).tell(name);
     }
+}
+
+/// Has these files removed with `scratch`, which is such a folder. The list replaces any earlier one.
+pub(crate) fn remove_files_if_killed<'a>(
+    scratch: &Path,
+    paths: impl Iterator<Item = &'a PathBuf>,
+) -> Result<()> {
+    let list: Vec<&[u8]> = paths.flat_map(|path| [path.as_os_str().as_bytes(), b"\0"]).collect();
+    files::write_atomically(&scratch.join("remove-if-killed"), &list.concat())
 }

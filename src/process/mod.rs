@@ -22,7 +22,7 @@ use crate::error::{Error, Result};
 pub(crate) use attached::Attached;
 pub(crate) use conversation::Conversation;
 pub(crate) use embedded::{Embedded, embedded};
-pub(crate) use guardian::remove_if_killed;
+pub(crate) use guardian::{remove_files_if_killed, remove_if_killed};
 pub(crate) use piped::Piped;
 use running::Running;
 

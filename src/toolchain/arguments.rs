@@ -2,25 +2,13 @@
 
 use std::path::Path;
 
+use super::unit::is_source;
+use super::valued_options::takes_value;
 use crate::controls::{Control, FileOption, Tool};
 use crate::files;
 use crate::target::Arch;
 use crate::text::regex;
 
-/// Options whose value may be the next word, which must not be taken for an option or an input.
-#[rustfmt::skip]
-const TAKE_VALUES: &[&str] = &[
-    "o", "output-file", "MF", "dependency-output", "MT", "dependency-target-name", "include", "pre-include", "l", "library",
-    "D", "define-macro", "U", "undefine-macro", "I", "include-path", "isystem", "system-include", "L", "library-path",
-    "odir", "output-directory", "ccbin", "compiler-bindir", "arbin", "archiver-binary", "cudart", "cudadevrt",
-    "ldir", "libdevice-directory", "target-dir", "target-directory", "O", "optimize", "dopt", "x", "std", "m", "machine",
-    "ftemplate-backtrace-limit", "ftemplate-depth", "Xcompiler", "compiler-options", "Xlinker", "linker-options",
-    "Xarchive", "archive-options", "Xptxas", "ptxas-options", "Xnvlink", "nvlink-options", "Xfatbin", "Xcudafe",
-    "t", "threads", "split-compile", "split-compile-extended", "keep-dir", "time", "run-args", "arch", "gpu-architecture",
-    "gpu-name", "code", "gpu-code", "gencode", "generate-code", "rdc", "relocatable-device-code", "e", "entries", "entry",
-    "default-stream", "Werror", "diag-error", "diag-suppress", "diag-warn", "compress-mode", "frandom-seed",
-    "optf", "options-file", "apply-controls", "maxntid", "static-global-template-stub", "device-entity-has-hidden-visibility",
-];
 pub(super) const ARCH_OPTIONS: &[&str] =
     &["arch", "gpu-architecture", "gpu-name", "code", "gpu-code", "gencode", "generate-code"];
 /// Options that say where things are written.
@@ -38,6 +26,7 @@ pub(super) const MODE_OPTIONS: &[&str] = &[
 ];
 /// nvcc adds these variables to its command line.
 pub(super) const HIDDEN_FLAGS: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
+pub(super) const LTO_OPTIONS: &[&str] = &["dlto", "dlink-time-opt", "lto"];
 const PTXAS_LISTS: &[&str] = &["Xptxas", "ptxas-options"];
 
 /// An input file, or an option with its value.
@@ -74,7 +63,7 @@ impl Arguments {
         while let Some(word) = words.next() {
             let (name, mut value) = self.split(&word);
             let mut written = vec![word];
-            if value.is_none() && name.as_deref().is_some_and(|name| self.takes_value(name)) {
+            if value.is_none() && name.as_deref().is_some_and(|name| takes_value(self.tool, name)) {
                 value = words.next();
                 written.extend(value.clone());
             }
@@ -97,14 +86,6 @@ impl Arguments {
             return (Some(option[..1].into()), Some(option[1..].into()));
         }
         (Some(name.into()), value.map(Into::into))
-    }
-
-    fn takes_value(&self, name: &str) -> bool {
-        let is_switch = self.tool == Tool::Ptxas && name == "Werror";
-        !is_switch && TAKE_VALUES.contains(&name)
-            || FileOption::all()
-                .iter()
-                .any(|option| option.takes_value() && [option.name, option.short].contains(&name))
     }
 
     /// With the flags from nvcc's environment and from options files written out, so that they can
@@ -151,6 +132,12 @@ impl Arguments {
             .iter()
             .filter(|argument| argument.name.is_none())
             .filter_map(|argument| argument.value.as_deref())
+    }
+
+    /// The inputs that are compiled, and not only linked.
+    pub fn sources(&self) -> impl Iterator<Item = &str> {
+        let has_language = self.tool == Tool::Ptxas || self.find(&["x"]).is_some();
+        self.inputs().filter(move |input| has_language || is_source(input))
     }
 
     /// The first word of the first option that has one of these names.
@@ -256,8 +243,19 @@ impl Arguments {
     /// The architectures that machine code is asked for.
     pub fn architectures(&self) -> impl Iterator<Item = Arch> {
         self.values(ARCH_OPTIONS)
-            .flat_map(|value| regex!(r"sm_\w+").find_iter(value))
-            .filter_map(|name| name.as_str().parse().ok())
+            .flat_map(|value| regex!(r"(?:sm|lto)_(\w+)").captures_iter(value))
+            .filter_map(|found| found[1].parse().ok())
+    }
+
+    /// Whether a program or an object is to hold PTX and no machine code.
+    pub fn leaves_code_to_driver(&self) -> bool {
+        let is_virtual = self.values(ARCH_OPTIONS).any(|value| value.contains("compute_"));
+        is_virtual && self.architectures().next().is_none() && self.find(&["ptx"]).is_none()
+    }
+
+    /// Whether machine code is made only by the link, with link-time optimisation.
+    pub fn has_lto(&self) -> bool {
+        self.find(LTO_OPTIONS).is_some() || self.values(ARCH_OPTIONS).any(|value| value.contains("lto_"))
     }
 
     /// Whether more architectures may be asked for than can be seen here.
@@ -268,7 +266,7 @@ impl Arguments {
     /// Asks for the newest of the architectures alone.
     pub fn keep_newest_architecture(&mut self) {
         let newest = self.architectures().max();
-        self.take(ARCH_OPTIONS);
+        self.take(&[ARCH_OPTIONS, LTO_OPTIONS].concat());
         self.extend(newest.map(Arch::gencode));
     }
 
@@ -277,15 +275,39 @@ impl Arguments {
         [self.take(&["apply-controls"]), self.take_from_ptxas(&["apply-controls"])].concat()
     }
 
-    /// Removes every setting of `option`, and says whether there was one.
-    fn unset(&mut self, option: &FileOption) -> bool {
+    /// Removes every setting of `option`, and gives their values.
+    fn unset(&mut self, option: &FileOption) -> Vec<Option<String>> {
         let names = [option.name, option.short];
-        let direct = option.tools.contains(&self.tool) && !self.take(&names).is_empty();
-        direct | (option.tools.contains(&Tool::Ptxas) && !self.take_from_ptxas(&names).is_empty())
+        let mut values = if option.tools.contains(&self.tool) { self.take(&names) } else { Vec::new() };
+        values.extend(
+            option.tools.contains(&Tool::Ptxas).then(|| self.take_from_ptxas(&names)).into_iter().flatten(),
+        );
+        values
     }
 
-    pub fn sets(&self, option: &FileOption) -> bool {
-        self.clone().unset(option)
+    /// The first of the options with these long names that is set here, and its value.
+    pub fn setting_of(&self, names: &[&'static str]) -> Option<(&'static str, Option<String>)> {
+        names.iter().find_map(|name| Some((*name, self.clone().unset(FileOption::named(name)?).pop()?)))
+    }
+
+    /// The controls that leave the options here standing, and a warning for each of the others that makes a difference.
+    pub fn sift(&self, controls: &[Control]) -> (Vec<Control>, Vec<String>) {
+        let (mut allowed, mut warnings) = (Vec::new(), Vec::new());
+        for control in controls {
+            let Some((name, value)) = self.setting_of(&control.overrides()) else {
+                allowed.push(control.clone());
+                continue;
+            };
+            let is_same = control.option().is_some_and(|(option, wanted)| {
+                option.name == name && value.is_none_or(|value| value == wanted.to_string())
+            });
+            warnings.extend(
+                (!is_same).then(|| {
+                    format!("{} is not applied, since the build sets --{name} itself", control.name())
+                }),
+            );
+        }
+        (allowed, warnings)
     }
 
     /// Adds the controls that are flags, in place of any other setting of the same things.

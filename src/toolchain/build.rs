@@ -42,6 +42,8 @@ pub(super) struct Notes {
     pub units: Vec<(usize, PathBuf)>,
     pub log: String,
     pub found: HashSet<String>,
+    /// Why each control that would have overruled the author was left out.
+    pub withheld: BTreeSet<String>,
     pub ran: Vec<&'static str>,
     pub is_whole_program: HashMap<usize, bool>,
     /// The arguments that nvcc gives ptxas for each unit.
@@ -143,6 +145,11 @@ impl Build {
     /// The names of the controls whose sites are in this build.
     pub fn found_sites(&self) -> &HashSet<String> {
         &self.notes.found
+    }
+
+    /// A warning for each control that was left out, since it would have overruled the author.
+    pub fn withheld(&self) -> &BTreeSet<String> {
+        &self.notes.withheld
     }
 
     /// The controls whose sites are not in this build.

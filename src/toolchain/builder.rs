@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use indexmap::IndexMap;
 use tempfile::TempDir;
 
+use super::arguments::{ARCH_OPTIONS, LTO_OPTIONS};
 use super::build::{Notes, executable_in, files_ending};
 use super::kernels::FrontEnd;
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
@@ -148,13 +149,20 @@ impl Builder {
             // A folder each, since two sources may have one name.
             let work = folder.path().join(index.to_string());
             files::create_folder(&work)?;
-            let mut unit = unit.clone();
+            // The unit may be one that was made from the user's, and has earlier controls among its options.
+            let (allowed, withheld) = self.units[index].options.sift(controls);
+            notes.withheld.extend(withheld);
+            notes
+                .found
+                .extend(controls.iter().filter(|control| !allowed.contains(control)).map(Control::name));
+            let (controls, mut unit) = (&allowed[..], unit.clone());
             if let Some(front_end) = self.front_end.as_ref().filter(|_| !unit.is_ptx() && !needs_nvcc) {
                 unit.options.extend(extra.iter().copied());
                 let made = front_end.make_ptx(&unit, controls, caches.lasting, &work, limits, &mut notes)?;
                 unit = made.map_err(|output| self.failure(&output))?;
             }
-            let is_cubin = unit.options.tool() == Tool::Ptxas || self.link.is_some() && link.is_none();
+            let is_cubin = unit.options.tool() == Tool::Ptxas
+                || self.link.is_some() && link.is_none() && !unit.options.has_lto();
             let output = work
                 .join(format!("unit{index}.{}", if is_cubin { "cubin" } else { "o" }))
                 .display()
@@ -182,12 +190,41 @@ impl Builder {
             notes.objects.push(output);
         }
 
+        if matches!(product, Product::DeviceCode | Product::Program) {
+            self.link_device_code(controls, limits, &mut notes)?;
+        }
         if link.is_some() {
             self.link(&notes.objects, controls, &executable_in(folder.path()), limits)?;
         }
         let mut build = Build::inspect(folder, controls, notes, product == Product::Program)?;
         build.duration = start.elapsed();
         Ok(build)
+    }
+
+    /// With link-time optimisation, only a link makes the machine code that a build's figures are of.
+    fn link_device_code(&self, controls: &[Control], limits: &Limits, notes: &mut Notes) -> Result<(), Stop> {
+        let units = notes
+            .units
+            .iter()
+            .zip(&notes.objects)
+            .map(|((index, work), object)| (&self.units[*index], work, object));
+        let units: Vec<_> = units.filter(|(unit, ..)| unit.is_cuda() && unit.options.has_lto()).collect();
+        let Some((first, work, _)) = units.first() else { return Ok(()) };
+        self.toolkit.check_lto()?;
+        let mut arguments = Arguments::parse(Tool::Nvcc, units.iter().map(|(.., object)| *object));
+        arguments.extend(self.link.as_ref().unwrap_or(&first.options).words());
+        arguments.take(&["x"]);
+        let newest = arguments.architectures().max();
+        arguments.take(&[ARCH_OPTIONS, LTO_OPTIONS].concat());
+        arguments.extend(newest.map(|arch| format!("-arch={arch}")));
+        arguments.apply(&arguments.sift(controls).0);
+        arguments.extend(["-dlto", "-dlink", "-cubin", "-Xptxas=-v"]);
+        match self.make(arguments, &work.join("linked.cubin"), limits) {
+            // A project's own link may have libraries that are not known here.
+            Err(Stop::Invalid(_)) if self.link.is_none() => {}
+            made => notes.log += &made?.text(),
+        }
+        Ok(())
     }
 
     fn link(
@@ -200,14 +237,14 @@ impl Builder {
         // Libraries among the options must follow the objects that need them.
         let mut arguments = Arguments::parse(Tool::Nvcc, inputs);
         arguments.extend(self.link.iter().flat_map(Arguments::words));
-        arguments.apply(controls);
-        self.make(arguments, program, limits)
+        arguments.apply(&arguments.sift(controls).0);
+        self.make(arguments, program, limits).map(drop)
     }
 
-    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Result<(), Stop> {
+    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Result<Output, Stop> {
         arguments.extend(["-o".into(), output.display().to_string()]);
         let mut command = self.toolkit.command(&arguments);
-        self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?).map(drop)
+        self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?)
     }
 
     /// Links the program of `build` again as `program`, with `more` objects and options.
@@ -235,7 +272,7 @@ impl Builder {
     ) -> Result<Result<(), Invalid>> {
         let mut arguments = Arguments::parse(Tool::Nvcc, words.iter().copied());
         arguments.extend(self.link.iter().flat_map(Arguments::choice_of_machine));
-        judge(self.make(arguments, output, &self.limits(cancel)))
+        judge(self.make(arguments, output, &self.limits(cancel)).map(drop))
     }
 
     /// Compiles one unit in stages, or with plain nvcc where its steps are not understood.
@@ -249,6 +286,7 @@ impl Builder {
         let output = match compilation.run(&arguments, |_| Ok(()))? {
             Staging::Done(compiled) => {
                 notes.found.extend(compiled.found);
+                notes.withheld.extend(compiled.withheld);
                 notes.ran.extend(compiled.ran);
                 notes.is_whole_program.insert(index, compiled.is_whole_program);
                 notes.assembling.extend(compiled.assembling.map(|arguments| (index, arguments)));

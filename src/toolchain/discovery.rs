@@ -54,6 +54,7 @@ impl Builder {
                     }
                 }
                 found.extend(module.sites(build.notes.is_whole_program.get(index) == Some(&true)));
+                found.retain(|site| unit.options.setting_of(site.setting.overrides()).is_none());
                 // One name covers each instance of a template, and each architecture.
                 for site in found {
                     let (known, holders) = sites

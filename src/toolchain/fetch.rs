@@ -47,7 +47,7 @@ impl Toolkit {
         if let Some((_, nvcc)) =
             fetched().into_iter().find(|(release, nvcc)| (oldest..below).contains(release) && has_nvrtc(nvcc))
         {
-            return Self::at(nvcc);
+            return Self::at(nvcc).inspect(link_nvvm);
         }
 
         announce(&home);
@@ -65,7 +65,15 @@ impl Toolkit {
         // Whatever is there lacks nvcc or NVRTC, or it would have been found above.
         let _ = fs::remove_dir_all(&target);
         fs::rename(staging.path(), &target).map_err(|cause| Error::unwritable(&target, &cause))?;
-        Self::at(target.join(nvcc.strip_prefix(staging.path()).unwrap_or(&nvcc)))
+        Self::at(target.join(nvcc.strip_prefix(staging.path()).unwrap_or(&nvcc))).inspect(link_nvvm)
+    }
+}
+
+/// Makes -dlto work. If this fails, a build that needs it says how to mend it.
+fn link_nvvm(toolkit: &Toolkit) {
+    if let Some([_, wanted]) = toolkit.misplaced_nvvm() {
+        let link = |()| std::os::unix::fs::symlink("../../lib/libnvvm.so.4", &wanted);
+        let _ = fs::create_dir_all(files::folder_of(&wanted)).and_then(link);
     }
 }
 

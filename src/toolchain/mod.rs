@@ -13,17 +13,17 @@ mod kernels;
 mod macros;
 mod modules;
 pub(crate) mod nvrtc;
+mod own_build;
 mod preprocessed;
 mod project;
-mod recording;
 mod shell;
 mod sources;
 mod staged;
 #[cfg(test)]
 mod tests;
 mod toolkit;
-mod tree;
 mod unit;
+mod valued_options;
 mod wrapper;
 
 pub(crate) use arguments::Arguments;
@@ -36,11 +36,11 @@ pub(crate) use find::likely_roots;
 pub(crate) use macros::check_macros;
 pub(crate) use modules::DeviceModule;
 pub(crate) use project::Project;
-pub(crate) use recording::{Invocation, RECORD_VARIABLE};
+
+pub(crate) use own_build::{Records, Tree, build_with_blob};
 pub(crate) use shell::scratch_folder;
 pub(crate) use sources::Sources;
 pub(crate) use staged::Cache;
 pub use toolkit::Toolkit;
-pub(crate) use tree::Tree;
 pub(crate) use unit::Unit;
 pub(crate) use wrapper::{CONTROLS_VARIABLE, Wrapped, Wrapper, check_missing_sites, ignores_missing_sites};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::arguments::{ARCH_OPTIONS, MODE_OPTIONS, OUTPUT_OPTIONS};
-use super::unit::{file_name, is_source};
+use super::unit::{file_name, is_known_to_nvcc, is_source};
 use super::{Arguments, Unit, shell};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
@@ -59,11 +59,11 @@ impl Project {
         options: Arguments,
         arch: Arch,
     ) -> Result<Self> {
-        if source.extension().is_none_or(|ending| ending != "cu") {
+        if source.extension().is_none_or(|ending| !ending.eq_ignore_ascii_case("cu")) {
             return Err(Error::input(format!("{} is not a .cu file", source.display())));
         }
         let is_relocatable = options.values(&["rdc", "relocatable-device-code"]).last() == Some("true");
-        if is_relocatable || options.find(&["dlto", "dlink-time-opt"]).is_some() {
+        if is_relocatable || options.has_lto() {
             return Err(Error::input(
                 "-rdc and -dlto need a link, and a file of kernels is loaded by itself",
             ));
@@ -129,7 +129,15 @@ impl Project {
         let defaults =
             defaults.into_iter().filter(|(_, names)| !self.is_ptx() && self.options.find(names).is_none());
         let mut arguments = Arguments::parse(Tool::Nvcc, defaults.map(|(default, _)| default));
-        arguments.extend([self.arch.gencode()]);
+        // nvcc refuses -dlto beside -gencode.
+        arguments.extend([if self.options.has_lto() {
+            format!("-arch={}", self.arch)
+        } else {
+            self.arch.gencode()
+        }]);
+        // And it knows the endings only in small letters.
+        let has_capitals = self.sources.iter().any(|source| !is_known_to_nvcc(source));
+        arguments.extend((has_capitals && self.options.find(&["x"]).is_none()).then_some("-x=cu"));
         arguments.extend(self.options.words());
         arguments
     }

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::arguments::HIDDEN_FLAGS;
+use super::own_build::HOOK_VARIABLE;
 use super::{Arguments, shell};
 use crate::controls::{Catalog, Control, Tool};
 use crate::error::{Error, Result};
 use crate::process::{self, Limits};
 use crate::target::{Arch, ToolkitVersion};
-use crate::text::{list, regex, tail};
+use crate::text::{list, regex, shell_line, tail};
 
 /// An nvcc that runs, and its release.
 ///
@@ -86,7 +87,7 @@ impl Toolkit {
     /// The tool with these arguments, and what this installation needs in order to link.
     pub(super) fn command_as_given(&self, arguments: &Arguments) -> Command {
         let mut command = Command::new(self.path_of(arguments.tool()));
-        command.args(arguments.words());
+        command.args(arguments.words()).env_remove(HOOK_VARIABLE);
         // The PyPI packages keep their libraries in `lib`, and some have nvcc look in `lib64`.
         let libraries = self.root().join("lib");
         if arguments.tool() == Tool::Nvcc
@@ -106,6 +107,41 @@ impl Toolkit {
             listing.stdout.split_whitespace().filter_map(|name| name.parse().ok()).collect();
         known.sort();
         Ok(known)
+    }
+
+    /// The architectures that a command line builds for, as nvcc itself reads it if it does not name them.
+    pub(super) fn targets_of(&self, arguments: &Arguments) -> Vec<Arch> {
+        let mut targets: Vec<Arch> = arguments.architectures().collect();
+        if arguments.tool() == Tool::Nvcc && (targets.is_empty() || arguments.leaves_architecture_open()) {
+            let listing = process::run(self.command(arguments).arg("--dryrun"), &Limits::brief());
+            let steps = listing.map(|output| output.stderr).unwrap_or_default();
+            targets.extend(
+                regex!(r"-arch[= ](?:sm|compute)_(\w+)")
+                    .captures_iter(&steps)
+                    .flat_map(|found| found[1].parse::<Arch>()),
+            );
+        }
+        targets.sort();
+        targets.dedup();
+        targets
+    }
+
+    /// Where PyPI's packages put the library for link-time optimisation, and where nvlink wants it, if it is not there.
+    pub(super) fn misplaced_nvvm(&self) -> Option<[PathBuf; 2]> {
+        let places = ["lib/libnvvm.so.4", "nvvm/lib64/libnvvm.so"].map(|place| self.root().join(place));
+        (places[0].exists() && !places[1].exists()).then_some(places)
+    }
+
+    pub(super) fn check_lto(&self) -> Result<()> {
+        let Some([library, wanted]) = self.misplaced_nvvm() else { return Ok(()) };
+        Err(Error::input(
+            "-dlto needs libnvvm.so, which this toolkit does not have where nvlink looks for it",
+        )
+        .note(format!(
+            "to mend that: mkdir -p {} && ln -s {}",
+            shell_line([crate::files::folder_of(&wanted)]),
+            shell_line([&library, &wanted])
+        )))
     }
 
     /// Refuses an architecture that this compiler cannot build for, naming those that it can.

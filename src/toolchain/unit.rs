@@ -41,5 +41,9 @@ pub(super) fn file_name(path: impl AsRef<Path>) -> String {
 }
 
 pub(super) fn is_source(path: &str) -> bool {
+    is_known_to_nvcc(path) || !path.to_lowercase().ends_with(".ptx") && is_known_to_nvcc(&path.to_lowercase())
+}
+
+pub(super) fn is_known_to_nvcc(path: &str) -> bool {
     [".cu", ".cpp", ".cc", ".cxx", ".c", ".ptx"].iter().any(|ending| path.ends_with(ending))
 }

@@ -1,12 +1,12 @@
 //! The commands that put a saved blob to use, ready to paste into a shell.
 
+use std::env;
 use std::path::Path;
 
 use super::session::Session;
 use super::subject::Subject;
 use super::{Fetch, TimingMode, Tuner};
 use crate::text::shell_line;
-use crate::toolchain::CONTROLS_VARIABLE;
 
 /// The command that measures `blob` under the conditions of this run.
 pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
@@ -59,17 +59,19 @@ pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
                 + &shell_line([&start[..], project.sources(), &project.arguments().words(), &output].concat())
         }
         Subject::Job(_) => String::new(),
-        Subject::Commands(tree) => {
-            let blob = std::path::absolute(blob).unwrap_or_else(|_| blob.into());
-            let wrapping =
-                tree.lasting_environment().into_iter().map(|(name, value)| match value.split_once(':') {
-                    Some((links, _)) if name == "PATH" => format!("PATH={}:\"$PATH\" ", shell_line([links])),
-                    _ => assign(&name, &value),
-                });
+        Subject::Commands(_) => {
+            let text = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
+            // That of a worker is of no use here.
+            let tune = env::current_exe().ok().filter(|_| session.settings.whereabouts.is_empty());
             let command = session.settings.build_command.as_ref().or(session.settings.run_command.as_ref());
-            assign(CONTROLS_VARIABLE, &blob.to_string_lossy())
-                + &wrapping.collect::<String>()
-                + &shell_line(["sh", "-c", command.map_or("", String::as_str)])
+            let start = [
+                tune.as_deref().map_or("tune".into(), text),
+                "build".into(),
+                "--apply-controls".into(),
+                text(blob),
+            ];
+            let end = ["--", "sh", "-c", command.map_or("", String::as_str)].map(String::from);
+            shell_line([&start[..], &given([("--nvcc", named_nvcc(session))]), &end].concat())
         }
     }
 }

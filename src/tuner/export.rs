@@ -64,7 +64,8 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
 
     let mut contents: Vec<(String, Vec<u8>)> = Vec::new();
     let mut flags = Arguments::parse(Tool::Nvcc, [""; 0]);
-    flags.apply(blob.controls());
+    let own = session.as_ref().and_then(|session| session.builder.units().first());
+    flags.apply(&own.map_or(blob.controls().into(), |unit| unit.options.sift(blob.controls()).0));
     for control in blob.controls() {
         if let Control::Acf { stage, bytes, .. } = control {
             let through = if *stage == Tool::Ptxas { "-Xptxas=" } else { "" };

@@ -237,6 +237,7 @@ impl<'a> Session<'a> {
         check_missing_sites(&build.missing_sites(), self.settings.ignore_missing_sites, |warning| {
             self.warn(warning)
         })?;
+        build.withheld().iter().for_each(|warning| self.warn(warning));
         let tuned_code = blob.origin().and_then(|origin| origin.device_code.as_ref());
         if differences.is_empty() && tuned_code.is_some_and(|code| *code != build.device_code.to_string()) {
             self.warn("the device code is not the one that was tuned, though the sources and the compiler seem to be");
@@ -290,6 +291,7 @@ impl<'a> Session<'a> {
         }
         let arguments = vec!["-c".into(), settings.run_command.clone().unwrap_or_default()];
         let sample = request("/bin/sh".into(), arguments, tree.environment()).run(cancel)?;
+        tree.check_build()?;
         tree.check_run().or_else(|error| if sample.is_ok() { Err(error) } else { Ok(()) }).map(|()| sample)
     }
 }

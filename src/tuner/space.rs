@@ -53,7 +53,7 @@ pub(super) fn assemble(
     let is_ptx = units.iter().all(Unit::is_ptx);
     // An option that the user set stays as they set it.
     let is_free = |option: &&FileOption| {
-        !units.iter().any(|unit| unit.options.sets(option))
+        units.iter().all(|unit| unit.options.setting_of(&option.overrides()).is_none())
             && (!is_ptx || option.tools.contains(&Tool::Ptxas))
     };
     let catalog = Catalog::for_release(session.builder.toolkit().version())?;
@@ -140,7 +140,7 @@ fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
     };
     let counts = [
         (sites(&[Setting::Unroll]), "loop", String::new()),
-        (sites(&[Setting::Registers]), "kernel", String::new()),
+        (sites(&[Setting::Registers, Setting::SmemSpilling]), "kernel", String::new()),
         (sites(&Setting::OF_ACCESSES), "group", " of loads or stores".into()),
         (
             space.choices().flatten().filter(|control| matches!(control, Control::Acf { .. })).count(),

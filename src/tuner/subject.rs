@@ -90,8 +90,12 @@ impl Setup<'_> {
             return Err(Error::input("--build needs --run in order to time the program")
                 .note("or add --objective spills to go by the compiler's figures"));
         }
+        let on_wait =
+            || (self.observe)(Event::Note("Waiting for another tune, which is building in this folder"));
+        let tree =
+            Tree::new(toolkit, settings.build_command.clone(), settings.compile_timeout, cancel, on_wait)?;
         (self.observe)(Event::Note("Building the project as it is, to see what it compiles"));
-        let tree = Tree::new(toolkit, settings.build_command.clone(), settings.compile_timeout)?;
+
         let mut invocations = tree.first_build(cancel)?;
         if let Some(command) = settings
             .run_command
@@ -105,7 +109,7 @@ impl Setup<'_> {
                 || tree.first_run(command, &Limits::new(settings.run_timeout, cancel)),
             )?);
         }
-        let (toolkit, units) = Tree::survey(&invocations)?;
+        let (toolkit, units) = tree.survey(&invocations)?;
 
         let built_for: Vec<Arch> = units.iter().flat_map(|unit| unit.options.architectures()).collect();
         let gpu = self.survey.gpu.as_ref().ok();

@@ -101,7 +101,20 @@ fn a_launch_that_changes_nothing_is_verified_at_the_first_or_called_unverified()
 fn a_winner_that_breaks_a_kernel_too_small_to_score_is_dropped() {
     let (run, causes) = try_variants(&planted(Sandbox::with_simulator()), "10", "");
     assert_eq!(causes, ["ok"]);
-    assert_eq!(run.says("in tiny, the output differs").json()["verdict"], "no_gain");
+    let result = run.says("in tiny, the output differs").json();
+    assert_eq!([&result["verdict"], &result["shortfall"]["stage"]], ["no_gain", "race"]);
+}
+
+#[test]
+fn the_baseline_is_timed_as_candidates_are_and_a_total_is_called_one() {
+    let mut sandbox = planted(Sandbox::with_simulator());
+    let line = "app.cu --controls none --param VARIANT=1 --generations 1 --pool-size 1 --run-dir";
+    sandbox.set("SIMULATED_CROWDING", "1");
+    sandbox.tune(&format!("{line} run")).ok().says("ms over all launches (baseline");
+    // A quick trial, and then thorough ones, as the baseline has.
+    let times = &sandbox.journal("run/in-place.jsonl")[0]["details"]["times_ms"];
+    assert!((times[0].as_f64().unwrap() / times[1].as_f64().unwrap() - 1.0).abs() < 1e-3, "{times}");
+    assert!(sandbox.read("run/report.html").contains("total time over all launches"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The `tune` command as its users meet it, with the real nvcc.
 
 mod applied;
+mod authors;
 mod bad_input;
 mod clusters;
 mod compiler;
@@ -12,7 +13,9 @@ mod jit;
 mod jobs;
 mod kept;
 mod limits;
+mod options;
 mod output;
+mod progress;
 mod project;
 mod real_programs;
 mod reports;

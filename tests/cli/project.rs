@@ -19,7 +19,7 @@ pub fn write_cmake_example(sandbox: &Sandbox) {
 }
 
 /// Some PyPI toolkits cannot link unless they are told of their own `lib`.
-fn cmake_sandbox() -> Sandbox {
+pub fn cmake_sandbox() -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox.set("LIBRARY_PATH", TOOLKIT.path().ancestors().nth(2).unwrap().join("lib"));
     sandbox.set("CUDAARCHS", "90");
@@ -39,6 +39,7 @@ fn a_project_is_tuned_through_its_own_build_and_left_with_no_stale_object() {
     assert!(!sandbox.path("app.o").exists() && !sandbox.path("app").exists());
 
     let build = run.stdout.split_once("To build with it:\n").unwrap().1.lines().next().unwrap();
+    std::fs::remove_dir_all(sandbox.path("cache")).unwrap();
     sandbox.write("ship.sh", build).run("sh", "ship.sh").ok();
     sandbox.run(sandbox.path("app"), "").prints("Time = 0.00200000 s");
     sandbox.tune(COMMANDS).refuses("no CUDA compile went through").says("clean it first");
@@ -49,7 +50,7 @@ fn a_build_that_goes_around_the_wrappers_is_an_error() {
     let sandbox = Sandbox::new();
     sandbox.write("app.cu", host_program("// tune: N = 2\nms /= N;"));
     sandbox
-        .write("build.sh", "\"$CUDACXX\" -arch=sm_90 -c app.cu")
+        .write("build.sh", "env -i PATH=/usr/bin:/bin \"$CUDACXX\" -arch=sm_90 -c app.cu")
         .tune("--build 'sh build.sh'")
         .refuses("no CUDA compile went through");
     sandbox
@@ -89,34 +90,39 @@ fn a_winner_builds_in_a_project_with_two_sources_of_one_name() {
 #[test]
 fn ptx_that_a_program_compiles_as_it_runs_is_tuned() {
     let sandbox = Sandbox::new();
-    sandbox.write("k.cu", crate::support::SPILLS).tune("nvcc -arch=sm_90 -ptx k.cu").ok();
+    let source = crate::support::SPILLS.replace("(kBlock, MIN_BLOCKS)", "(kBlock)");
+    sandbox.write("k.cu", source).tune("nvcc -arch=sm_90 -ptx k.cu").ok();
     let jit = r#"set -e; ptx=$(mktemp --suffix=.ptx); cp k.ptx "$ptx"; echo "$TRITON_CACHE_DIR" > cache-used
-        spills=$("$TRITON_PTXAS_PATH" -lineinfo -v --gpu-name=sm_90 "$ptx" -o "$ptx.o" 2>&1 | grep -o '[0-9]* bytes spill stores')
-        rm "$ptx" "$ptx.o"; echo "Time = $((${spills%% *} + 1000)) us"; echo Test passed"#;
+        used=$("$TRITON_PTXAS_PATH" -lineinfo -v --gpu-name=sm_90 "$ptx" -o "$ptx.o" 2>&1 | grep -o '[0-9]* registers')
+        rm "$ptx" "$ptx.o"; echo "Time = $((${used%% *} > 40 ? 2000 : 1000)) us"; echo Test passed"#;
     let result = sandbox
         .write("jit.sh", jit)
         .tune("--run 'sh jit.sh' --objective time --generations 1 --pool-size 12 --json")
         .ok()
         .json();
-    assert_eq!(
-        (&result["verdict"], &result["best"], &result["figures"]["best"]["spill_bytes"]),
-        (&json!("improved"), &json!(1.0), &json!(0))
-    );
-    assert!(result["params"]["min-blocks:filter_columns"].as_i64() < Some(8), "{result}");
+    assert_eq!((&result["verdict"], &result["best"]), (&json!("improved"), &json!(1.0)));
+    let [before, after] =
+        ["baseline", "best"].map(|side| result["figures"][side]["registers"].as_u64().unwrap());
+    assert!(before > 40 && after <= 40, "{result}");
     assert!(sandbox.read("cache-used").contains("/tmp/warptune-"));
 }
 
 #[test]
 #[ignore = "needs CMake; .ci/run installs it"]
 fn cmake_with_the_launcher_gives_the_timed_code() {
-    let mut sandbox = cmake_sandbox();
+    let sandbox = cmake_sandbox();
     let timed = timed_code(&sandbox, &all_controls());
     let project = "cmake_minimum_required(VERSION 3.24)\nproject(app CUDA)\nset(CMAKE_CUDA_STANDARD 17)\nadd_executable(app app.cu)\ntarget_include_directories(app PRIVATE \"my inc\")";
     sandbox
         .write("CMakeLists.txt", project)
-        .run("cmake", &format!("-B build -DCMAKE_CUDA_COMPILER_LAUNCHER={TUNE}"))
+        .run(
+            "cmake",
+            &format!(
+                "-B build '-DCMAKE_CUDA_COMPILER_LAUNCHER={TUNE};nvcc;--apply-controls={}'",
+                sandbox.path("b.bin").display()
+            ),
+        )
         .ok();
-    sandbox.set("TUNE_CONTROLS", sandbox.path("b.bin"));
     sandbox.run("cmake", "--build build").ok();
     assert_eq!(sandbox.machine_code("build/app"), timed);
 

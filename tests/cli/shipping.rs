@@ -89,7 +89,7 @@ fn tune_nvcc_gives_the_timed_code_however_it_is_called() {
     check(&sandbox, "nvcc", "--apply-controls=b.bin", "-c --threads 2");
     sandbox.set("TUNE_CONTROLS", sandbox.path("b.bin"));
     check(&sandbox, TUNE, &format!("{:?}", TOOLKIT.path()), "-cubin");
-    sandbox.set("NVCC_APPEND_FLAGS", "-DREAL=double -Xptxas=-dscm=wt");
+    sandbox.set("NVCC_APPEND_FLAGS", "-DREAL=double -Xptxas=-dscm=cs");
     check(&sandbox, TUNE, &format!("nvcc {:?}", TOOLKIT.path()), "-cubin");
 }
 
@@ -118,9 +118,10 @@ fn tune_ptxas_applies_what_is_left_once_there_is_ptx() {
 }
 
 #[test]
-fn diagnostics_status_and_dependency_files_stay_nvccs_own() {
+fn diagnostics_status_and_dependency_files_stay_nvccs_own_but_for_the_blob() {
     // ptxas names a temporary file, and a line of it that unrolling moves.
     let ptx_line = regex::Regex::new(r"ptxas .*, line \d+").unwrap();
+    let blob_line = regex::Regex::new(r" \\\n    /.*/b\.bin|\n/.*/b\.bin:\n").unwrap();
     for toolkit in toolkits() {
         let mut sandbox = Sandbox::new();
         sandbox.set("CUDACXX", toolkit.path());
@@ -143,7 +144,9 @@ fn diagnostics_status_and_dependency_files_stay_nvccs_own() {
                 sandbox.write("app.d", "").write("obj/app.d", "");
                 let run = sandbox.run(program, &format!("{start} -arch=sm_90 '-Imy inc' {line}"));
                 let stderr = ptx_line.replace_all(&run.stderr, "").into_owned();
-                (run.status, run.stdout, stderr, sandbox.read("app.d"), sandbox.read("obj/app.d"))
+                let rules = ["app.d", "obj/app.d"]
+                    .map(|file| blob_line.replace_all(&sandbox.read(file), "").into_owned());
+                (run.status, run.stdout, stderr, rules)
             };
             assert_eq!(
                 outcome(std::path::Path::new(TUNE), "nvcc --apply-controls b.bin"),

@@ -58,7 +58,11 @@ pub fn toolkits() -> Vec<Toolkit> {
 
 /// A blob made from docs/formats.md alone.
 pub fn blob(controls: &[Value]) -> Vec<u8> {
-    let bytes = [&b"WARPTUNE\x01\0\0\0"[..], json!({"controls": controls}).to_string().as_bytes()].concat();
+    sealed(&json!({"controls": controls}))
+}
+
+pub fn sealed(contents: &Value) -> Vec<u8> {
+    let bytes = [&b"WARPTUNE\x01\0\0\0"[..], contents.to_string().as_bytes()].concat();
     [&bytes[..], blake3::hash(&bytes).as_bytes()].concat()
 }
 

@@ -25,7 +25,8 @@ impl Module<'_> {
                 continue;
             }
             let site = |setting, name: &str, weight| Site { weight, ..Site::new(setting, name, arch) };
-            for (setting, ceiling) in self.kernel_settings(function, whole_program) {
+            let settings = self.kernel_settings(function, whole_program).into_iter();
+            for (setting, ceiling) in settings.filter(|(setting, _)| !self.is_authors(function, *setting)) {
                 sites.push(Site { ceiling, ..site(setting, &function.name, weight) });
             }
             for setting in Setting::OF_ACCESSES {
@@ -44,6 +45,29 @@ impl Module<'_> {
             }
         }
         sites
+    }
+
+    /// Whether the kernel has a register cap or a count of blocks of its own, which `setting` would defeat.
+    fn is_authors(&self, function: &Function, setting: Setting) -> bool {
+        matches!(setting, Setting::Registers | Setting::MinBlocks)
+            && regex!(r"\.(?:maxnreg|minnctapersm)\b").is_match(&self.code[function.directives.clone()])
+    }
+
+    /// A warning for each control that [`apply`](Self::apply) leaves out for that reason.
+    pub fn withheld(&self, controls: &[Control]) -> Vec<String> {
+        let is_withheld = |control: &&Control| {
+            control.site().is_some_and(|(setting, site, _)| {
+                self.functions
+                    .iter()
+                    .any(|function| function.name == site && self.is_authors(function, setting))
+            })
+        };
+        let why = "since the kernel has a register cap or a count of blocks of its own";
+        controls
+            .iter()
+            .filter(is_withheld)
+            .map(|control| format!("{} is not applied, {why}", control.name()))
+            .collect()
     }
 
     /// What can be set on a kernel, each with the largest value that its launch bounds allow.
@@ -93,6 +117,7 @@ impl Module<'_> {
                 };
                 edits.extend(
                     lookup(setting, &function.name)
+                        .filter(|_| !self.is_authors(function, setting))
                         .map(|value| self.kernel_edit(function, setting, &within_bounds(value))),
                 );
             }
@@ -128,21 +153,12 @@ impl Module<'_> {
     }
 
     fn kernel_edit(&self, function: &Function, setting: Setting, value: &Value) -> (Range<usize>, String) {
-        let (directive, existing) = match setting {
-            Setting::Registers => (".maxnreg", regex!(r"\.maxnreg\s+\w+")),
-            Setting::MinBlocks => (".minnctapersm", regex!(r"\.minnctapersm\s+\w+")),
-            _ => {
-                return (
-                    function.body.start..function.body.start,
-                    r#" .pragma "enable_smem_spilling";"#.into(),
-                );
-            }
+        let (place, text) = match setting {
+            Setting::Registers => (function.directives.end, format!(" .maxnreg {value} ")),
+            Setting::MinBlocks => (function.directives.end, format!(" .minnctapersm {value} ")),
+            _ => (function.body.start, r#" .pragma "enable_smem_spilling";"#.into()),
         };
-        let Range { start, end } = function.directives;
-        match existing.find(&self.code[start..end]) {
-            Some(found) => (start + found.start()..start + found.end(), format!("{directive} {value}")),
-            None => (end..end, format!(" {directive} {value} ")),
-        }
+        (place..place, text)
     }
 }
 
@@ -159,7 +175,6 @@ mod tests {
 // .entry ghost() { ld.global.f32 %f1, [%rd1]; }
 .visible .entry _Z1k4PairPfm(.param .align 8 .b8 pair[16], .param .u64 out, .param .u64 size)
 .maxntid 512, 1, 1
-.minnctapersm 2
 {
     ld.param.v2.u64 {%a, %b}, [pair];
     ld.param.u64 %c, [out];
@@ -246,7 +261,7 @@ $L1:
     }
 
     #[test]
-    fn directives_are_replaced_or_added_within_the_launch_bounds() {
+    fn directives_are_added_within_the_launch_bounds() {
         let controls = [
             control(Setting::Registers, "k", 255),
             control(Setting::MinBlocks, "k", 3),
@@ -255,8 +270,13 @@ $L1:
         ];
         assert_eq!(
             changes(PTX, &controls),
-            (vec![".minnctapersm 3".into(), r#".maxnreg 128 { .pragma "enable_smem_spilling";"#.into()], 3)
+            (vec![r#".maxnreg 128  .minnctapersm 3 { .pragma "enable_smem_spilling";"#.into()], 3)
         );
+        for own in [".minnctapersm 2", ".maxnreg 40"] {
+            let ptx = PTX.replace("512, 1, 1", &format!("512, 1, 1 {own}"));
+            assert_eq!(changes(&ptx, &controls[..2]), (vec![], 2));
+            assert_eq!(Module::parse(ptx.as_bytes()).withheld(&controls).len(), 2);
+        }
     }
 
     #[test]

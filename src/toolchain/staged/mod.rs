@@ -61,6 +61,8 @@ pub(super) struct Compiled {
     pub output: Output,
     /// The names of the controls that found their sites.
     pub found: HashSet<String>,
+    /// A warning for each of those that would have overruled the kernel's author.
+    pub withheld: Vec<String>,
     /// The steps that were really run.
     pub ran: Vec<&'static str>,
     /// The arguments of ptxas, where the plan has that.
@@ -110,6 +112,7 @@ impl Compilation<'_> {
         let mut compiled = Compiled {
             output,
             found: HashSet::new(),
+            withheld: Vec::new(),
             ran: Vec::new(),
             assembling: plan
                 .steps
@@ -239,13 +242,12 @@ impl Runner<'_> {
         let Compilation { controls, caches, .. } = *self.compilation;
         let is_wanted = controls.iter().any(Control::edits_ptx) || from != to && caches.snapshot.is_some();
         if is_wanted {
+            let text = files::read(from)?;
+            let module = Module::parse(&text);
+            self.compiled.withheld.extend(module.withheld(controls));
             files::write(
                 to,
-                Module::parse(&files::read(from)?).apply(
-                    controls,
-                    self.compiled.is_whole_program,
-                    &mut self.compiled.found,
-                ),
+                module.apply(controls, self.compiled.is_whole_program, &mut self.compiled.found),
             )?;
         }
         Ok(is_wanted)

@@ -174,9 +174,9 @@ fn step(line: &str) -> Option<Step> {
         "cudafe++" => (Kind::Split, &["--gen_c_file_name", module_id]),
         // With link-time optimisation the code comes from NVVM's own form, not from the PTX.
         "cicc"
-            if !words
-                .iter()
-                .any(|word| word.starts_with('-') && word.contains("lto") || word.contains("optix")) =>
+            if !words.iter().any(|word| {
+                regex!(r"^--?(?:[a-z]+-)*(?:o?lto(?:ir)?|optix)(?:-[a-z]+)*$").is_match(word)
+            }) =>
         {
             (
                 Kind::FrontEnd,

@@ -1,20 +1,26 @@
 //! nvcc and ptxas with our `--apply-controls`.
 
-use std::collections::HashSet;
+mod caches;
+mod fit;
+
+use std::collections::{BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use super::build::files_ending;
+use super::own_build::{Records, is_cmake_probe};
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
-use super::unit::{file_name, is_source};
+use super::unit::file_name;
 use super::{Arguments, Toolkit, shell};
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, Catalog, Control, ControlsFile, Tool};
 use crate::error::{Error, Result};
 use crate::process::{self, Limits, Output};
 use crate::text::{list, regex, tail};
+use caches::Mention;
+use fit::Fit;
 
 /// Names a controls file for every command line that names none itself.
 pub(crate) const CONTROLS_VARIABLE: &str = "TUNE_CONTROLS";
@@ -31,91 +37,164 @@ pub(crate) struct Wrapper<'a> {
     /// The file that applies if the arguments name none.
     pub default_controls: Option<PathBuf>,
     pub ignore_missing_sites: bool,
-    /// Whether to share the tuner's cache. An ordinary build does not, so it always has the tools'
-    /// own side effects.
-    pub use_cache: bool,
+    /// Where to say what was compiled, under `tune build` or a tuner.
+    pub records: Option<Records>,
 }
 
 pub(crate) enum Wrapped {
     /// The real tool can do it all, with this command.
     Real(Command),
-    /// The steps were run here, with edits between them.
-    Staged(Output),
+    /// It was run here, with edits between its steps or after them.
+    Ran(Output),
+}
+
+impl Wrapped {
+    fn finish(self, limits: &Limits) -> Result<Output> {
+        match self {
+            Self::Real(mut command) => process::run(&mut command, limits),
+            Self::Ran(output) => Ok(output),
+        }
+    }
 }
 
 impl Wrapper<'_> {
-    /// `limits` is asked for only if steps are to be run, and `warn` hears of what is not applied.
-    pub fn run(mut self, limits: impl FnOnce() -> Result<Limits>, warn: impl Fn(&str)) -> Result<Wrapped> {
-        let (toolkit, tool) = (self.toolkit, self.arguments.tool());
-        let as_given = self.arguments.clone();
+    /// `limits` is asked for only if the tool is to be run here, and `warn` hears of what is not as it was tuned.
+    pub fn run(mut self, limits: impl Fn() -> Result<Limits>, warn: impl Fn(&str)) -> Result<Wrapped> {
+        let (toolkit, as_given) = (self.toolkit, self.arguments.clone());
         self.arguments = self.arguments.expanded();
         let expanded = self.arguments.words();
         self.ignore_missing_sites |= !self.arguments.take(&["ignore-missing-sites"]).is_empty();
-        if let Some(file) =
-            self.default_controls.as_ref().filter(|_| self.arguments.clone().take_controls_files().is_empty())
-        {
+        let named = self.arguments.clone().take_controls_files().into_iter().next();
+        if let Some(file) = self.default_controls.as_ref().filter(|_| named.is_none()) {
             self.arguments.extend([format!("--apply-controls={}", file.display())]);
         }
-        let blob = toolkit.take_blob(&mut self.arguments)?.unwrap_or_default();
-        if tool == Tool::Nvcc {
+        let file = named.map_or(self.default_controls.clone(), |named| named.map(Into::into));
+
+        // Triton takes its own ptxas, and says nothing, if ours fails to give its version.
+        let asks_version = self.arguments.find(&["V", "version"]).is_some();
+        let is_passed_on = asks_version || is_cmake_probe(&self.arguments);
+        if is_passed_on {
+            self.arguments.take_controls_files();
+        }
+        let blob = toolkit.take_blob(&mut self.arguments)?;
+        if self.arguments.tool() == Tool::Nvcc {
             shell::check_paths_in(&self.arguments)?;
         }
-        let has_input = self.arguments.inputs().next().is_some();
-        if blob.controls().is_empty() && !self.use_cache || !has_input {
-            let is_untouched = self.arguments.words() == expanded;
-            return Ok(Wrapped::Real(if is_untouched {
-                toolkit.command_as_given(&as_given)
-            } else {
-                toolkit.command(&self.arguments)
-            }));
+        let untouched = (self.arguments.words() == expanded).then(|| toolkit.command_as_given(&as_given));
+        let mut real = untouched.unwrap_or_else(|| toolkit.command(&self.arguments));
+        if let Some(file) = file.as_ref().filter(|_| asks_version && self.arguments.tool() == Tool::Ptxas) {
+            // That text is part of the key of Triton's cache.
+            let mut output = process::run(&mut real, &limits()?)?;
+            output.stdout += &format!("{}\n", caches::identity(file));
+            return Ok(Wrapped::Ran(output));
+        }
+        if is_passed_on || self.arguments.inputs().next().is_none() {
+            return Ok(Wrapped::Real(real));
         }
 
-        let (controls, skipped): (Vec<Control>, Vec<Control>) = blob
-            .controls()
-            .iter()
-            .cloned()
-            .partition(|control| tool == Tool::Nvcc || control.applies_to_ptx());
-        if !skipped.is_empty() {
-            warn(&format!(
-                "ptxas cannot apply {}; make the PTX with `tune nvcc -ptx`",
-                list(skipped.iter().map(Control::name))
-            ));
+        self.records.iter().try_for_each(|records| records.add(toolkit, &self.arguments))?;
+        let is_lasting = self.arguments.tool() == Tool::Nvcc && !self.is_tuning() && !self.is_dry_run();
+        let mention = is_lasting.then(|| Mention::wanted_by(&self.arguments, file.as_deref())).flatten();
+        let wrapped = match blob.zip(file).filter(|(blob, _)| !blob.controls().is_empty() || self.is_tuning())
+        {
+            Some((blob, file)) => self.apply(&blob, &file, &limits, warn)?,
+            None => Wrapped::Real(real),
+        };
+        let Some(mention) = mention else { return Ok(wrapped) };
+        let mut output = wrapped.finish(&limits()?)?;
+        if output.succeeded() {
+            mention.add_to(&mut output)?;
         }
+        Ok(Wrapped::Ran(output))
+    }
+
+    /// Only a tuner's builds share its cache, so that any other has the tools' own side effects.
+    fn is_tuning(&self) -> bool {
+        self.records.as_ref().is_some_and(Records::are_for_tuning)
+    }
+
+    fn is_dry_run(&self) -> bool {
+        self.arguments.find(&["dryrun"]).is_some()
+    }
+
+    fn apply(
+        &mut self,
+        blob: &Blob,
+        file: &Path,
+        limits: impl Fn() -> Result<Limits>,
+        warn: impl Fn(&str),
+    ) -> Result<Wrapped> {
+        let (toolkit, tool) = (self.toolkit, self.arguments.tool());
+        let fit = Fit::of(blob.controls(), blob.origin(), file, &self.arguments, toolkit);
+        let (controls, withheld) = self.arguments.sift(&fit.controls);
+        let (controls, skipped): (Vec<Control>, Vec<Control>) =
+            controls.into_iter().partition(|control| tool == Tool::Nvcc || control.applies_to_ptx());
+        let mut warnings: BTreeSet<String> = fit.warnings.iter().cloned().collect();
+        warnings.extend(withheld.into_iter().filter(|_| self.arguments.sources().next().is_some()));
+        if !skipped.is_empty() {
+            let names = list(skipped.iter().map(Control::name));
+            warnings.insert(format!("ptxas cannot apply {names}; make the PTX with `tune nvcc -ptx`"));
+        }
+        // Another step of the same build will say it all.
+        let is_quiet = self.arguments.find(&["E", "preprocess", "M", "MM"]).is_some() && tool == Tool::Nvcc;
+        let warn = |text: &str| {
+            if !is_quiet {
+                warn(text)
+            }
+        };
+        warnings.iter().for_each(|warning| warn(warning));
 
         self.arguments.apply(&controls);
-        let real = || Wrapped::Real(toolkit.command(&self.arguments));
+        let (wrapped, found) = self.compile(&controls, limits, warn)?;
+        let is_alone = self.arguments.builds_program() && self.records.is_none() && fit.read.is_empty();
+        if !fit.unknown.is_empty()
+            && (is_alone || fit.has_lost_its_files || fit.read.is_empty() && !found.is_empty())
+        {
+            warn(&format!("the blob was not tuned for {}", list(&fit.unknown)));
+        }
+        self.records.iter().try_for_each(|records| records.add_reached(fit.read.iter().chain(&found)))?;
+        Ok(wrapped)
+    }
+
+    /// Also gives the names of the controls that found their sites.
+    fn compile(
+        &self,
+        controls: &[Control],
+        limits: impl Fn() -> Result<Limits>,
+        warn: impl Fn(&str),
+    ) -> Result<(Wrapped, HashSet<String>)> {
+        let real = || Ok((Wrapped::Real(self.toolkit.command(&self.arguments)), HashSet::new()));
         let needs_stages =
             controls.iter().any(|control| control.needs_stages() || matches!(control, Control::Acf { .. }));
-        if !needs_stages && !self.use_cache || self.arguments.find(&["dryrun"]).is_some() {
-            return Ok(real());
+        if !needs_stages && !self.is_tuning() || self.is_dry_run() {
+            return real();
         }
 
         let (work, limits) = (shell::scratch_folder()?, limits()?);
-        let cache = if self.use_cache { Cache::lasting(Cache::limit()?) } else { None };
-        let folder = &crate::files::current_folder()?;
-        let caches = Caches { lasting: cache.as_ref(), snapshot: None };
+        let cache = if self.is_tuning() { Cache::lasting(Cache::limit()?) } else { None };
         let compilation = Compilation {
-            toolkit,
-            folder,
+            toolkit: self.toolkit,
+            folder: &crate::files::current_folder()?,
             work: work.path(),
-            controls: &controls,
+            controls,
             limits: &limits,
-            caches,
+            caches: Caches { lasting: cache.as_ref(), snapshot: None },
             until: Until::Done,
         };
-        match compilation.run(&self.arguments, |found| self.check_sites(&controls, found, &warn))? {
+        match compilation.run(&self.arguments, |found| self.check_sites(controls, found, &warn))? {
             Staging::Done(compiled) => {
+                BTreeSet::from_iter(compiled.withheld).iter().for_each(|warning| warn(warning));
                 self.keep_intermediates(work.path())?;
-                Ok(Wrapped::Staged(compiled.output))
+                Ok((Wrapped::Ran(compiled.output), compiled.found))
             }
-            Staging::NotUnderstood(why) if needs_stages && self.arguments.inputs().any(is_source) => {
+            Staging::NotUnderstood(why) if needs_stages && self.arguments.sources().next().is_some() => {
                 Err(Error::failed(
                     "the blob's controls for single loops, kernels and loads cannot be applied to this build",
                 )
                 .note(why)
-                .note("compile in a step of its own, or tune without -dlto"))
+                .note("compile in a step of its own, or tune with the options of this build"))
             }
-            _ => Ok(real()),
+            _ => real(),
         }
     }
 
@@ -185,12 +264,9 @@ impl Toolkit {
             arguments,
             default_controls: None,
             ignore_missing_sites: false,
-            use_cache: false,
+            records: None,
         };
-        let output = match wrapper.run(|| Ok(limits.clone()), |_| {})? {
-            Wrapped::Real(mut command) => process::run(&mut command, &limits)?,
-            Wrapped::Staged(output) => output,
-        };
+        let output = wrapper.run(|| Ok(limits.clone()), |_| {})?.finish(&limits)?;
         if output.succeeded() {
             Ok(())
         } else {

@@ -1,0 +1,45 @@
+//! `tune build`
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use signal_hook::consts::{SIGHUP, SIGTERM};
+
+use crate::error::{Error, Result};
+use crate::gpu::Survey;
+use crate::process::End;
+use crate::toolchain::{Toolkit, build_with_blob};
+
+#[derive(clap::Args)]
+pub(super) struct Options {
+    /// The blob to apply to all that the command compiles
+    #[arg(long, value_name = "FILE")]
+    apply_controls: PathBuf,
+    /// The compiler to use where the command names none
+    #[arg(long, value_name = "PATH")]
+    nvcc: Option<PathBuf>,
+    /// The command, such as make or python3 app.py
+    #[arg(trailing_var_arg = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub(super) fn run(options: &Options) -> Result<ExitCode> {
+    let toolkit =
+        options.nvcc.as_deref().map_or_else(|| Toolkit::search(Survey::driver_release)?, Toolkit::named)?;
+    let mut command = Command::new(&options.command[0]);
+    // Ctrl-C is the command's own business.
+    let (_, stop) = (super::cancel_on_signals()?, super::cancel_on(&[SIGTERM, SIGHUP])?);
+    let warn = |text: &str| super::progress::say(true, text);
+    match build_with_blob(
+        &toolkit,
+        &options.apply_controls,
+        command.args(&options.command[1..]),
+        &stop,
+        warn,
+    )? {
+        End::Exited(status) => Ok(u8::try_from(status).unwrap_or(super::FAILED).into()),
+        End::Signalled(signal) => Ok(u8::try_from(128 + signal).unwrap_or(super::FAILED).into()),
+        end => Err(Error::failed(format!("the command {end}"))),
+    }
+}
