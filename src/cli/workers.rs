@@ -68,6 +68,7 @@ impl WorkerOptions {
 pub(super) fn for_cuda(remote: Remote, settings: &Tuner, advice: Option<&'static str>) -> Remote {
     Remote {
         needs_gpu: advice,
+        compiles: true,
         needs_toolkit: settings.nvcc.is_none() && settings.fetch == Fetch::Never,
         ..remote
     }

@@ -6,6 +6,7 @@ use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::{Remote, slurm};
 use crate::error::{Error, Result};
 use crate::files::path_from_env;
 use crate::process::{self, Limits};
@@ -18,6 +19,8 @@ const MODAL: &str = include_str!("relays/modal_relay.py");
 const LOADER: &str =
     "import sys; sys.path[:] = filter(None, sys.path); exec(compile(sys.argv.pop(1), 'relay', 'exec'))";
 const MODAL_IMAGE: &str = "nvidia/cuda:13.0.1-devel-ubuntu24.04";
+/// Modal asks for CUDA 13.1 or later with this card.
+const MODAL_B300_IMAGE: &str = "nvidia/cuda:13.1.0-devel-ubuntu24.04";
 /// Our names and Modal's, the cheapest of each architecture first. It may serve a plain H100 with an H200.
 #[rustfmt::skip]
 const MODAL_GPUS: [(&str, &str); 13] = [
@@ -38,8 +41,9 @@ pub(crate) enum Launcher {
     Ray {
         address: String,
     },
+    /// With the user's image, if there is one.
     Modal {
-        image: String,
+        image: Option<String>,
     },
     Exec(Vec<String>),
 }
@@ -65,7 +69,7 @@ impl FromStr for Launcher {
             ("slurm", _) => Self::Slurm(words()?),
             ("ray", _) if rest.starts_with("//") => Self::Ray { address: text.into() },
             ("ray", _) => Self::Ray { address: or("auto") },
-            ("modal", _) => Self::Modal { image: or(MODAL_IMAGE) },
+            ("modal", _) => Self::Modal { image: (!rest.is_empty()).then(|| rest.into()) },
             ("exec", _) if !words()?.is_empty() => Self::Exec(words()?),
             _ => {
                 return Err(Error::input(format!("{} is not a place for workers", excerpt(text)))
@@ -90,7 +94,7 @@ impl fmt::Display for Launcher {
 
 impl Launcher {
     pub fn modal() -> Self {
-        Self::Modal { image: MODAL_IMAGE.into() }
+        Self::Modal { image: None }
     }
 
     /// Whether each start reaches the same machine, and costs nothing.
@@ -114,8 +118,8 @@ impl Launcher {
         Duration::from_secs(if let Self::Modal { .. } = self { 60 } else { 3 })
     }
 
-    /// The command whose standard streams are those of a `sh` there. A sandbox lives for `limit` at most.
-    pub(super) fn command(&self, gpu: Option<&GpuName>, limit: Duration) -> Result<Command> {
+    /// The command whose standard streams are those of a `sh` there.
+    pub(super) fn command(&self, remote: &Remote) -> Result<Command> {
         let program = |name: &str, words: &[&str]| {
             let mut command = Command::new(name);
             command.args(words);
@@ -125,8 +129,9 @@ impl Launcher {
             Self::Local => return Ok(program("/bin/sh", &[])),
             Self::Ray { address } => return Ok(relay(RAY, &[address])),
             Self::Modal { image } => {
-                let gpu = gpu.map(modal_name).transpose()?.unwrap_or_default();
-                return Ok(relay(MODAL, &["serve", image, gpu, &limit.as_secs().to_string()]));
+                let gpu = remote.gpu.as_ref().map(modal_name).transpose()?.unwrap_or_default();
+                let (image, seconds) = (modal_image(image.as_deref(), gpu)?, remote.sandbox_limit.as_secs());
+                return Ok(relay(MODAL, &["serve", image, gpu, &seconds.to_string()]));
             }
             Self::Ssh { host, port } => {
                 // The child has no terminal to ask for a password on.
@@ -135,11 +140,10 @@ impl Launcher {
                 ssh
             }
             Self::Slurm(options) => {
-                let mut srun =
-                    program("srun", &["--ntasks=1", "--nodes=1", "--unbuffered", "--job-name=warptune"]);
-                let names_gpus = options.iter().any(|word| regex!("^(?:--gres|--gpus|-G)").is_match(word));
-                srun.args((!names_gpus).then_some("--gres=gpu:1")).args(options);
-                srun
+                let all = remote.workers.unwrap_or(remote.launchers.len());
+                let places = remote.launchers.iter().cycle().take(all);
+                let workers = places.filter(|place| matches!(place, Self::Slurm(_))).count();
+                slurm::srun(options, workers, remote.compiles)
             }
             Self::Exec(words) => {
                 program(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>())
@@ -154,6 +158,18 @@ fn relay(source: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(path_from_env("WARPTUNE_PYTHON").unwrap_or(PathBuf::from("python3")));
     command.args(["-c", LOADER, source]).args(arguments);
     command
+}
+
+fn modal_image<'a>(own: Option<&'a str>, gpu: &str) -> Result<&'a str> {
+    match (own, gpu) {
+        (Some(own), "B300") if regex!(r"nvidia/cuda:(?:1[0-2]\.|13\.0\b)").is_match(own) => {
+            Err(Error::input(format!("Modal's B300 needs CUDA 13.1 or later, which {} lacks", excerpt(own)))
+                .note(format!("use --remote modal={MODAL_B300_IMAGE}")))
+        }
+        (Some(own), _) => Ok(own),
+        (None, "B300") => Ok(MODAL_B300_IMAGE),
+        (None, _) => Ok(MODAL_IMAGE),
+    }
 }
 
 fn modal_name(gpu: &GpuName) -> Result<&'static str> {
@@ -184,7 +200,7 @@ mod tests {
     use super::*;
 
     fn line(text: &str) -> String {
-        let command = text.parse::<Launcher>().unwrap().command(None, Duration::ZERO).unwrap();
+        let command = text.parse::<Launcher>().unwrap().command(&Remote::of(Vec::new(), None)).unwrap();
         crate::text::shell_line([command.get_program()].into_iter().chain(command.get_args()))
     }
 
@@ -192,8 +208,8 @@ mod tests {
     fn each_place_gives_its_command() {
         assert!(line("ssh://me@gpu-1.lab:2222").ends_with(" -p 2222 -- me@gpu-1.lab sh"));
         assert!(line("ssh://[::1]").ends_with(" -- ::1 sh"));
-        assert!(line("slurm=-p 'a b'").ends_with(" --gres=gpu:1 -p 'a b' sh"));
-        assert!(line("slurm:--gpus=h100:1").ends_with("warptune --gpus=h100:1 sh"));
+        assert!(line("slurm=-p 'a b'").ends_with(" -p 'a b' --gres=gpu:1 sh"));
+        assert!(line("slurm:--gpus=h100:1").ends_with(" --gpus=h100:1 sh"));
         assert_eq!(line("exec:kubectl exec -i pod --"), "kubectl exec -i pod -- sh");
         assert_eq!(line("exec:docker run -i image /opt/tune worker"), "docker run -i image /opt/tune worker");
         assert!(

@@ -9,6 +9,7 @@ mod protocol;
 mod roster;
 mod seat;
 mod serve;
+mod slurm;
 mod store;
 mod worker;
 
@@ -54,6 +55,8 @@ pub struct Remote {
     /// If a worker with no GPU is of no use, what to tell the user.
     pub(crate) needs_gpu: Option<&'static str>,
     pub(crate) needs_toolkit: bool,
+    /// Whether the workers build CUDA programs, and so need several cores.
+    pub(crate) compiles: bool,
     /// The `tune` to send along.
     pub(crate) binary: Option<PathBuf>,
 }
@@ -79,6 +82,7 @@ impl Remote {
             launchers,
             needs_gpu: None,
             needs_toolkit: false,
+            compiles: false,
             workers: None,
             gpu: None,
             sent: Vec::new(),
@@ -135,8 +139,6 @@ impl Remote {
         if !(Duration::from_secs(10)..=LONGEST_SANDBOX).contains(&self.sandbox_limit) {
             return Err(Error::input("a sandbox can live from 10 s to 24 h"));
         }
-        self.launchers
-            .iter()
-            .try_for_each(|launcher| launcher.command(self.gpu.as_ref(), self.sandbox_limit).map(drop))
+        self.launchers.iter().try_for_each(|launcher| launcher.command(self).map(drop))
     }
 }

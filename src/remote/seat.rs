@@ -90,7 +90,7 @@ impl Seat {
         // What Modal calls an A10 may be an A10G.
         let wanted = remote.gpu.as_ref().filter(|_| !matches!(self.launcher, Launcher::Modal { .. }));
         arguments.extend(wanted.into_iter().flat_map(|gpu| ["--gpu".into(), gpu.as_option()]));
-        let command = self.launcher.command(remote.gpu.as_ref(), remote.sandbox_limit)?;
+        let command = self.launcher.command(remote)?;
         let mut connection = Connection::open(&self.launcher, command, &arguments, shared.binary.as_ref())?;
 
         let fill = |places: usize| {

@@ -104,6 +104,41 @@ fn slurm_survives_a_kill_and_a_job_that_never_starts() {
 }
 
 #[test]
+#[ignore = "needs root, and Slurm"]
+fn slurm_gives_each_worker_a_gpu_its_cores_and_the_environment() {
+    let Some(mut sandbox) = isolated() else { return };
+    sandbox.set("SLURM_CONF", "/run/slurm/slurm.conf");
+    start(&sandbox, include_str!("../fixtures/clusters/slurm.sh"));
+    // As in a batch job with `--export=NONE`.
+    sandbox.set("SLURM_EXPORT_ENV", "NONE");
+    sandbox.set("MINE", "7");
+    sandbox.write("has.sh", "set -u; echo $MINE $SLURM_GPUS_ON_NODE $SLURM_CPUS_ON_NODE");
+    let has = "--objective mine,gpus,cpus --json -- sh has.sh";
+    for (own, cpus) in
+        [("--gres=tmp:2", 1.0), ("--gres tmp:2 -c 3", 3.0), ("--gres-flags=disable-binding", 1.0)]
+    {
+        let result = sandbox.tune(&format!("search --param N=1 --remote 'slurm={own}' {has}")).ok().json();
+        assert_eq!(result["front"][0]["scores"], json!([7.0, 1.0, cpus]), "{own}");
+    }
+
+    // Each run waits for the other, so both workers must be there at once.
+    sandbox
+        .write("meet.sh", "touch here$1; until [ -e here1 ] && [ -e here2 ]; do sleep 0.1; done; sh has.sh");
+    for gpus in ["--gres=gpu:2", "--gpus=2", "--gpus-per-node=2"] {
+        let search = "search --param N=1,2 --remote slurm --workers 2 --shared-folder --run-timeout 20";
+        let line =
+            format!("{gpus} -n 1 -c 6 --mem=500 '{TUNE}' {search} {}", has.replace("has.sh", "meet.sh {N}"));
+        let result = sandbox.run("salloc", &line).ok().json();
+        let found = [&result["invalid"], &result["front"][0]["scores"]];
+        assert_eq!(found, [&json!(0), &json!([7.0, 1.0, 3.0])], "{gpus}");
+        sandbox.run("rm", "here1 here2").ok();
+    }
+
+    sandbox.write("app.cu", host_program(r#"ms = atoi(getenv("SLURM_CPUS_ON_NODE"));"#));
+    sandbox.tune("app.cu --objective time --benchmark-only --remote slurm").ok().prints("4.000 ms");
+}
+
+#[test]
 #[ignore = "needs root, and Ray"]
 fn ray_uses_every_gpu_and_survives_a_kill() {
     let Some(mut sandbox) = isolated() else { return };
@@ -156,6 +191,18 @@ fn modal_is_paid_only_when_asked_and_every_sandbox_is_ended() {
 
     let search = "search --param N=1..999 --remote modal=ubuntu --sandbox-timeout 5m --workers 2";
     sandbox.tune(&format!("{search} --evaluations 4 -- echo {{N}}")).ok();
+    for (place, image, python) in [
+        ("modal", "nvidia/cuda:13.0.1-devel-ubuntu24.04", json!("3.12")),
+        ("modal --gpu B300", "nvidia/cuda:13.1.0-devel-ubuntu24.04", json!("3.12")),
+        ("modal=ubuntu", "ubuntu", json!("3.12")),
+        ("modal=python:3.13", "python:3.13", Value::Null),
+    ] {
+        sandbox.tune(&format!("search --param N=1 --remote {place} -- echo 1")).ok();
+        let created = modal_calls(&sandbox).into_iter().rfind(|call| call["call"] == "create").unwrap();
+        assert_eq!([&created["image"], &created["add_python"]], [&json!(image), &python]);
+    }
+    let old = "--remote modal=nvidia/cuda:12.8.1-devel-ubuntu24.04 --gpu B300";
+    sandbox.tune(&format!("search --param N=1 {old} -- echo 1")).refuses("needs CUDA 13.1");
     for (signal, name) in [(Signal::INT, "interrupted"), (Signal::KILL, "killed")] {
         let line = format!("{search} -- sh -c 'touch \"$0\"; sleep 600' '{}'", sandbox.path(name).display());
         let mut child =

@@ -8,7 +8,10 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterable
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    import modal
 
 # Modal buffers 2 MiB of input at most.
 CHUNK = 1 << 19
@@ -33,13 +36,27 @@ def copy(chunks: Iterable[bytes], output: BinaryIO) -> None:
         output.flush()
 
 
+def build_image(tag: str, app: "modal.App") -> "modal.Image":
+    """Adds Python only to an image that has none. Added to another, it would hide that one's packages."""
+    import modal
+
+    if "nvidia/cuda:" not in tag:
+        try:
+            own = modal.Image.from_registry(tag).entrypoint([])
+            return own.run_commands("command -v python3 || command -v python").build(app)
+        except modal.exception.RemoteError:
+            # If the build failed for another reason, the next one says why.
+            pass
+    return modal.Image.from_registry(tag, add_python="3.12").entrypoint([]).build(app)
+
+
 def serve(tag: str, gpu: str, seconds: int) -> None:
     import modal
 
     output = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     app = modal.App.lookup("warptune", create_if_missing=True)
-    image = modal.Image.from_registry(tag, add_python="3.12").entrypoint([]).build(app)
+    image = build_image(tag, app)
 
     # From here a signal must not end this before it has ended the sandbox.
     is_over = threading.Event()
