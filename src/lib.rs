@@ -37,6 +37,8 @@ mod cancel;
 
 mod files;
 mod manifest;
+
+mod disk;
 mod run_folder;
 mod turns;
 
@@ -49,6 +51,8 @@ mod stats;
 mod space;
 
 mod search;
+
+mod output;
 
 mod remote;
 

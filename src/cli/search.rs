@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::progress::SearchProgress;
 use super::values::{StrategyName, at_least_one, duration, parameters};
 use super::workers::WorkerOptions;
-use crate::command::{Job, Runner};
+use crate::command::{Job, Runner, Scale};
 use crate::error::{Error, Result};
 use crate::run_folder::{JOURNALS, RunFolder};
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Search, SearchResult};
@@ -144,8 +144,14 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     // A bad setting is met here, before it can leave a folder behind.
     let taken = search.start()?.result().trials().len();
     let objectives = options.objective.into_iter().map(|(name, _)| name).collect();
-    let mut runner =
-        Runner { words: options.command, space, objectives, timeout: options.run_timeout, pool: None };
+    let mut runner = Runner {
+        words: options.command,
+        space,
+        objectives,
+        timeout: options.run_timeout,
+        pool: None,
+        scale: Scale::default(),
+    };
     let say = |text: String| drop(writeln!(io::stderr(), "{text}"));
     let warn = |text: String| say(format!("warning: {text}"));
     runner.warnings().into_iter().for_each(warn);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::scores;
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
+use crate::output::{Score, plain, read_scores};
 use crate::process::{self, End, Limits};
 use crate::search::Invalid;
 use crate::text::tail;
@@ -28,7 +28,7 @@ impl Invocation {
     /// The kind of a call that holds one.
     pub const KIND: &str = "command";
 
-    pub fn run(&self, cancel: &CancelToken) -> Result<Result<Vec<f64>, Invalid>> {
+    pub fn run(&self, cancel: &CancelToken) -> Result<Result<Vec<Score>, Invalid>> {
         let Some((program, arguments)) = self.words.split_first() else {
             return Ok(Err(Invalid::Crash("nothing is left of the command".into())));
         };
@@ -40,12 +40,12 @@ impl Invocation {
             output => output.map_err(|error| Error::input(error.to_string()))?,
         };
         let scores = match output.end {
-            End::Exited(0) => scores::read(&output.stdout, &self.objectives),
+            End::Exited(0) => read_scores(&plain(&output.stdout), &self.objectives).map_err(Invalid::NoScore),
             End::TimedOut(_) => {
                 Err(Invalid::Timeout(format!("it {}; --run-timeout allows longer", output.end)))
             }
             end => {
-                let detail = format!("it {end}\n{}", tail(&output.text(), LINES_OF_A_FAILURE));
+                let detail = format!("it {end}\n{}", tail(&plain(&output.text()), LINES_OF_A_FAILURE));
                 Err(Invalid::Crash(detail.trim_end().into()))
             }
         };

@@ -2,7 +2,7 @@
 
 mod invocation;
 mod runner;
-mod scores;
+mod scale;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use crate::space::Config;
 use crate::stats::{self, Comparison, Side};
 pub(crate) use invocation::Invocation;
 pub(crate) use runner::Runner;
+pub(crate) use scale::Scale;
 
 const BEST_CONFIG: &str = "best_config.json";
 const MOST_CONFIRMATIONS: usize = 3;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use regex::Captures;
 
-use super::Invocation;
+use super::{Invocation, Scale};
 use crate::cancel::CancelToken;
 use crate::error::Result;
+use crate::output::Score;
 use crate::remote::{Lost, Pool, Remote, Say, Task, Worker, decode};
 use crate::search::{Candidate, Evaluation, Invalid, Objective, SearchResult, Study, Trial};
 use crate::space::{Config, Space};
@@ -24,6 +25,7 @@ pub(crate) struct Runner {
     pub timeout: Duration,
     /// With none, the command runs here.
     pub pool: Option<Pool>,
+    pub scale: Scale,
 }
 
 /// `${NAME}` is the shell's.
@@ -93,6 +95,7 @@ impl Runner {
     }
 
     pub fn search(&self, study: Study, observe: impl FnMut(&Trial, &SearchResult)) -> Result<SearchResult> {
+        self.scale.recall(study.result().trials());
         study.run_within(self, || self.pool.as_ref().map_or(usize::MAX, |pool| pool.capacity()[1]), observe)
     }
 
@@ -104,12 +107,13 @@ impl Runner {
         cancel: &CancelToken,
     ) -> Result<Result<Result<Vec<f64>, Invalid>>, Lost> {
         let invocation = |slot| self.invocation(trial.config(), trial.index(), slot);
-        match worker {
+        let scores = match worker {
             Some(worker) => {
-                Ok(worker.call(&self.task(invocation(worker.number - 1)), cancel, Ok)?.and_then(decode))
+                worker.call(&self.task(invocation(worker.number - 1)), cancel, Ok)?.and_then(decode)
             }
-            None => Ok(invocation(0).run(cancel)),
-        }
+            None => invocation(0).run(cancel),
+        };
+        Ok(scores.and_then(|scores| self.scale.place(trial.index()).measure(scores)))
     }
 
     fn invocation(&self, config: &Config, trial: usize, slot: usize) -> Invocation {
@@ -139,7 +143,11 @@ impl Runner {
     fn try_evaluate(&self, candidate: &Candidate) -> Result<Evaluation> {
         let (index, cancel) = (candidate.index(), candidate.cancel_token());
         let invocation = |slot| self.invocation(candidate.config(), index, slot);
-        let Some(pool) = &self.pool else { return invocation(candidate.slot).run(cancel).map(Into::into) };
+        let place = self.scale.place(index);
+        let evaluation = |scores: Result<Vec<Score>, Invalid>| {
+            place.measure(scores).map(|scores| self.scale.noted(scores.into()))
+        };
+        let Some(pool) = &self.pool else { return evaluation(invocation(candidate.slot).run(cancel)?) };
         Ok(
             match pool.run(
                 index,
@@ -147,8 +155,7 @@ impl Runner {
                 |worker| self.task(invocation(worker.number - 1)),
                 |scores| scores.get("Err").is_some(),
             )? {
-                Ok((scores, worker)) => Evaluation::from(decode::<Result<Vec<f64>, Invalid>>(scores)?)
-                    .with("worker", worker.number),
+                Ok((scores, worker)) => evaluation(decode(scores)?)?.with("worker", worker.number),
                 Err(invalid) => invalid.into(),
             },
         )

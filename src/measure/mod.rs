@@ -3,10 +3,8 @@
 mod goal;
 pub(crate) mod in_place;
 mod output_file;
-mod pattern;
 mod program;
-mod time;
-mod verdict;
 
+use crate::output as verdict;
 pub use goal::Goal;
 pub(crate) use program::{Request, Rules, Sample};

@@ -7,14 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::output_file::{Mark, OutputFile};
-use super::pattern::Pattern;
-use super::time::{Reading, TimeRule};
-use super::verdict::{self, Check};
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
+use crate::output::{Check, Pattern, Reading, TimeRule, ending, failures, plain};
 use crate::process::{self, End, Limits, Output};
 use crate::search::Invalid;
-use crate::text::regex;
 
 /// One run of a built program. It and its answer are plain values, so the run can happen anywhere.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -113,17 +110,14 @@ impl Rules {
 
     /// Reads a finished run. `kernels_ms` is the total time of its kernels, if that was measured.
     pub fn judge(&self, output: &Output, kernels_ms: Option<f64>) -> Result<Sample, Invalid> {
-        let text = regex!(r"\x1b\[[0-9;?]*[A-Za-z]")
-            .replace_all(&output.text(), "")
-            .replace("\r\n", "\n")
-            .replace('\r', "\n");
-        match (output.end, verdict::failures(&output.stdout).next()) {
-            (End::Exited(0), _) => self.read(&text, kernels_ms),
-            (End::TimedOut(_), _) => Err(Invalid::Timeout(format!("it {}", output.end))),
-            (End::Exited(_), Some(_)) => {
-                Err(Invalid::WrongResult(format!("it {}; {}", output.end, verdict::ending(&text))))
+        let text = plain(&output.text());
+        match output.end {
+            End::Exited(0) => self.read(&text, kernels_ms),
+            End::TimedOut(_) => Err(Invalid::Timeout(format!("it {}", output.end))),
+            End::Exited(_) if failures(&plain(&output.stdout)).next().is_some() => {
+                Err(Invalid::WrongResult(format!("it {}; {}", output.end, ending(&text))))
             }
-            _ => Err(Invalid::Crash(format!("it {}; {}", output.end, verdict::ending(&text)))),
+            _ => Err(Invalid::Crash(format!("it {}; {}", output.end, ending(&text)))),
         }
     }
 

@@ -122,12 +122,7 @@ impl Invalid {
 
     /// A full disk is no fault of the candidate, and would fail all the others too.
     pub(crate) fn unless_disk_is_full(self) -> Result<Self, Error> {
-        let is_full =
-            |line: &&str| line.contains("No space left on device") || line.contains("Disk quota exceeded");
-        match self.parts().1.lines().find(is_full) {
-            Some(line) => Err(Error::failed("a disk is full").note(line.trim())),
-            None => Ok(self),
-        }
+        crate::disk::check_complaint(self.parts().1, None).map(|()| self)
     }
 
     /// The kind of failure in words, and the detail.

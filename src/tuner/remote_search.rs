@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 
 use super::Event;
-use crate::command::Runner;
+use crate::command::{Runner, Scale};
 use crate::error::{Error, Result};
 use crate::remote::Remote;
 use crate::search::{Search, SearchResult};
@@ -39,6 +39,7 @@ impl Remote {
                 objectives,
                 timeout: self.run_timeout,
                 pool: None,
+                scale: Scale::default(),
             };
             let say = move |is_warning, text: &str| drop(sender.send((is_warning, text.into())));
             runner.move_to(self, 1, Box::new(say), &search.cancel)?;

@@ -103,14 +103,41 @@ fn a_search_in_place_is_resumed_and_its_paused_program_does_not_outlive_a_kill()
 }
 
 #[test]
+#[ignore = "needs root, to mount a small disk"]
 fn a_full_disk_stops_the_run_and_blames_no_candidate() {
     let sandbox = Sandbox::new();
-    let body = r#"if (N == 3 && access("room", F_OK)) { puts("out.bin: No space left on device"); return 1; } ms /= N;"#;
+    let body = r#"if (N == 3 && system("head -c 9999 /dev/zero | dd status=none of='small disk/out'")) return 1; ms /= N;"#;
+    sandbox.write("app.cu", host_program(body)).write("small disk/.keep", "");
+    let mount =
+        "mount -t tmpfs -o size=64k none 'small disk'; cat /dev/zero > 'small disk/filler' 2> /dev/null";
+    sandbox.script("cramped", &format!("{mount}; exec \"$@\""));
+    let cramped = |line: &str| sandbox.run("unshare", &format!("-m ./cramped '{TUNE}' {line}"));
+    let program = "app.cu --objective time --controls none --param N=2,3 --run-dir run --resume --json";
+    let command =
+        r#"search --param N=3 --run-dir other --resume --json -- sh -c 'cp app.cu "small disk" && echo 1'"#;
+    for line in [program, command] {
+        cramped(line).exits(1).says("a disk is full").says("holds small disk").says("--resume");
+        let result = sandbox.tune(line).ok().json();
+        assert_eq!([&result["params"], &result["invalid"]], [&json!({"N": 3}), &json!(0)]);
+    }
+}
+
+#[test]
+fn a_candidate_that_only_says_that_a_disk_is_full_is_invalid() {
+    let sandbox = Sandbox::new();
+    let body = r#"if (N == 3) { puts("./out.bin: No space left on device"); return 1; } ms /= N;"#;
     sandbox.write("app.cu", host_program(body));
-    let line = "app.cu --objective time --controls none --param N=2,3 --run-dir run --resume --json";
-    sandbox.tune(line).exits(1).says("a disk is full").says("--resume");
-    let result = sandbox.write("room", "").tune(line).ok().json();
-    assert_eq!([&result["params"], &result["invalid"]], [&json!({"N": 3}), &json!(0)]);
+    sandbox.script(
+        "try",
+        "case $1 in 1) /bin/echo > /dev/full;; 3) echo Disk quota exceeded;; *) echo 1;; esac",
+    );
+    for line in [
+        "app.cu --objective time --controls none --param N=2,3 --json",
+        "search --param N=1..3 --json -- ./try {N}",
+    ] {
+        let result = sandbox.tune(line).ok().json();
+        assert_eq!([&result["params"], &result["invalid_by_cause"]["crash"]], [&json!({"N": 2}), &json!(1)]);
+    }
 }
 
 #[test]
@@ -163,5 +190,4 @@ fn a_timeout_ends_a_child_that_left_its_group_and_a_failed_run_has_a_report() {
     sandbox.tune(line).exits(1).says("tries no failure again");
     wait_until(|| sandbox.processes().is_empty());
     assert!(sandbox.read("run/report.html").contains("<h1>Failed"));
-    sandbox.tune("search --param N=1 -- sh -c '/bin/echo > /dev/full'").exits(1).says("a disk is full");
 }

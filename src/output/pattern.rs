@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 /// `^` and `$` match at each line. It is stored as its text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub(super) struct Pattern(pub Regex);
+pub(crate) struct Pattern(pub Regex);
 
 impl Pattern {
     pub fn new(option: &str, text: &str) -> Result<Self> {

@@ -1,41 +1,54 @@
 //! Finding out from what a program printed whether its result was right.
 
+use std::collections::BTreeSet;
+
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
-use super::time::wording;
+use super::quantity::wording;
+use super::tally::Tally;
 use crate::text::{excerpt, regex, tail};
 
 /// What a run must print in order to pass.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Check {
+pub(crate) struct Check {
     /// The user's own pattern.
     pass: Option<Pattern>,
     /// As many as the baseline printed.
     passes: usize,
+    /// How often the baseline said such as `0 failed`. One more is rather about an item with the number 0.
+    denials: usize,
     /// Lines that look like failures, but that the user's own pattern accepted in the baseline.
-    harmless: Vec<String>,
+    harmless: BTreeSet<String>,
     /// The wording of the baseline's lines about errors, such as `max error: 1e-7`.
-    usual_errors: Vec<String>,
+    usual_errors: BTreeSet<String>,
 }
 
 impl Check {
     /// Learns from the baseline's output what a pass looks like. The error is what was wrong with it.
     pub fn learn(pattern: Option<&Regex>, output: &str) -> Result<Self, String> {
         let harmless =
-            if pattern.is_some() { failures(output).map(Into::into).collect() } else { Vec::new() };
-        let usual_errors = about_errors(output).map(wording).collect();
-        let mut check = Self { pass: pattern.cloned().map(Pattern), passes: 0, harmless, usual_errors };
+            if pattern.is_some() { failures(output).map(Into::into).collect() } else { BTreeSet::new() };
+        let mut check = Self { pass: pattern.cloned().map(Pattern), harmless, ..Self::lenient(output) };
         check.passes = check.count_passes(output).max(1);
         check.judge(output).map(|()| check)
     }
 
     /// The same for a program that prints no verdict, and so can only show that it failed.
     pub fn learn_silence(output: &str) -> Result<Self, String> {
-        let usual_errors = about_errors(output).map(wording).collect();
-        let check = Self { pass: None, passes: 0, harmless: Vec::new(), usual_errors };
+        let check = Self::lenient(output);
         check.judge(output).map(|()| check)
+    }
+
+    fn lenient(output: &str) -> Self {
+        Self {
+            pass: None,
+            passes: 0,
+            denials: denials(output).count(),
+            harmless: BTreeSet::new(),
+            usual_errors: about_errors(output).map(wording).collect(),
+        }
     }
 
     pub fn needs_pass(&self) -> bool {
@@ -43,9 +56,9 @@ impl Check {
     }
 
     pub fn judge(&self, output: &str) -> Result<(), String> {
-        let failures = failures(output).filter(|line| !self.harmless.iter().any(|harmless| harmless == line));
+        let failures = failures(output).filter(|line| !self.harmless.contains(*line));
         let new_errors = about_errors(output).filter(|line| !self.usual_errors.contains(&wording(line)));
-        if let Some(line) = failures.chain(new_errors).next() {
+        if let Some(line) = failures.chain(new_errors).chain(denials(output).skip(self.denials)).next() {
             return Err(format!("it printed \"{}\"", excerpt(line.trim())));
         }
         match self.count_passes(output) {
@@ -59,41 +72,22 @@ impl Check {
         if let Some(Pattern(pattern)) = &self.pass {
             return pattern.find_iter(output).count();
         }
-        let usual = regex!(
-            r"(?i:\b(time|s|ms|us|seconds)\W+passed\b|(?:\b([0-9]+)(?:(?:/| of | out of )[0-9]+)? +(?:tests? +|checks? +)?)?\bpassed\b|\b(?:test|result|check|verification)s?\W+(?:pass|ok|success(?:ful)?)\b)|\b(?:PASS|OK|SUCCESS)\b"
-        );
-        let verdicts = usual.captures_iter(output).filter(|found| found.get(1).is_none());
-        // `3 passed` counts as three, and `Test 3 passed` as one.
-        let is_a_label = |found: &regex::Captures<'_>| {
-            output[..found.get_match().start()].trim_end_matches(' ').ends_with(char::is_alphabetic)
-        };
-        let weight = |found: regex::Captures<'_>| {
-            found
-                .get(2)
-                .filter(|_| !is_a_label(&found))
-                .and_then(|number| number.as_str().parse().ok())
-                .unwrap_or(1)
-        };
-        verdicts.map(weight).fold(0, usize::saturating_add)
+        tallies(output).map(|(_, tally)| tally.passes).fold(0, usize::saturating_add)
     }
 }
 
+fn tallies(output: &str) -> impl Iterator<Item = (&str, Tally)> {
+    let earlier = std::iter::once("").chain(output.lines());
+    output.lines().zip(earlier).map(|(line, earlier)| (line, Tally::of(line, earlier)))
+}
+
 /// The lines that report a failure. A count of none, as in `0 failed`, does not.
-pub(super) fn failures(output: &str) -> impl Iterator<Item = &str> {
-    let failure = regex!(
-        r"(?i)\b(?:fail(?:s|ed|ures?)?|mismatch(?:es|ed)?|incorrect|not\s+(?:pass(?:ed)?|ok))\b|(?:^|[^\w.])[1-9][0-9]*\s+errors?\b|\berrors\s*[:=]\s*[1-9][0-9]*(?:$|[^\w.])"
-    );
-    let none = regex!(
-        r"(?i)(?:(?:^|[,;:(]|\b(?:with|and|found))\s*0|\bno)\s+(?:(?:tests?|checks?)\s+)?(?:fail|mismatch|incorrect)\w*|(?:fail|mismatch|incorrect)\w*\s*[:=]\s*0(?:$|[^\w.])"
-    );
-    let is_partial = |line: &str| {
-        regex!(r"(?i)\b([0-9]+)(?:/| of | out of )([0-9]+) +(?:tests|checks) +passed")
-            .captures(line)
-            .is_some_and(|found| found[1] != found[2])
-    };
-    output.lines().filter(move |line| {
-        failure.is_match(line) && failure.is_match(&none.replace_all(line, " ")) || is_partial(line)
-    })
+pub(crate) fn failures(output: &str) -> impl Iterator<Item = &str> {
+    tallies(output).filter(|(_, tally)| tally.has_failure).map(|(line, _)| line)
+}
+
+fn denials(output: &str) -> impl Iterator<Item = &str> {
+    tallies(output).flat_map(|(line, tally)| std::iter::repeat_n(line, tally.denials))
 }
 
 fn about_errors(output: &str) -> impl Iterator<Item = &str> {
@@ -101,7 +95,7 @@ fn about_errors(output: &str) -> impl Iterator<Item = &str> {
 }
 
 /// How the output ends, for a message.
-pub(super) fn ending(output: &str) -> String {
+pub(crate) fn ending(output: &str) -> String {
     match tail(output, 1) {
         last if last.is_empty() => "it printed nothing".into(),
         last => format!("its output ends: \"{}\"", last.trim()),
@@ -123,6 +117,22 @@ mod tests {
             "SUCCESS",
             "3 passed, 0 failed",
             "PASS, mismatches: 0",
+            "PASS 0 mismatches",
+            "PASSED: 0 errors",
+            "PASS with no failures",
+            "Mismatches: 0 of 1024\nPASS",
+            "max error: 0 PASSED",
+            "max error 0 PASSED",
+            "mismatches: 0 PASS",
+            "PASS, failed = 0 in 3 runs",
+            "Test 0 passed",
+            "Test 1/3 passed",
+            "GPU 0 PASSED",
+            "Result:\n  ok",
+            "Time: 3 ms, passed",
+            "Total 2 Passed 2 Failed 0",
+            "# TOTAL: 2\n# PASS:  2\n# FAIL:  0\n# ERROR: 0",
+            r#"{"passed": true, "failed": false}"#,
         ] {
             assert!(Check::learn(None, output).is_ok(), "{output}");
         }
@@ -135,6 +145,20 @@ mod tests {
             "bypass",
             "pass 1 of 3",
             "2 passed, 10 failed",
+            "2 passed, 1,000 failed",
+            "2 passed 1 failed 0 flaky",
+            "no tests passed",
+            "Test passed: 0",
+            "0/2 OK",
+            "not all tests passed",
+            "passed 2 of 3",
+            "Passed: 2/3",
+            "3 seconds passed",
+            "PASS\nnum_failed=2",
+            "PASS\nerror count: 2",
+            "PASS\nFAILED: 0 != 5",
+            "PASS\n2 failed: 0, 1",
+            r#"{"passed": false}"#,
         ] {
             assert!(Check::learn(None, output).is_err(), "{output}");
         }
@@ -151,6 +175,11 @@ mod tests {
         for (baseline, candidate) in [
             ("3/3 tests passed", "0/3 tests passed"),
             ("3 passed", "2 passed"),
+            ("Passed: 3", "Passed: 2"),
+            ("2/2 OK", "1/2 OK"),
+            ("[  PASSED  ] 3 tests.", "[  PASSED  ] 2 tests."),
+            ("wrong: 0\nPASS", "wrong: 3\nPASS"),
+            ("PASS", "Test failed: 0\nPASS"),
             ("max error: 0.001\nPASS", "max error: 0.001\nERROR: wrong result\nPASS"),
             ("0 errors\nPASS", "512 errors\nPASS"),
             ("PASS", "GPU 0 FAILED\nPASS"),
@@ -166,6 +195,16 @@ mod tests {
                 .judge("max error: 0.000002\nBlock 64 passed")
                 .is_ok()
         );
+    }
+
+    #[test]
+    fn a_number_beside_a_pass_need_not_be_a_count() {
+        for form in
+            ["N=# PASSED", "size: # PASSED", "PASS #", "Test passed: #", "0.# PASSED", "PASSED # runs"]
+        {
+            let check = Check::learn(None, &form.replace('#', "256")).unwrap();
+            assert_eq!(check.judge(&form.replace('#', "64")), Ok(()), "{form}");
+        }
     }
 
     #[test]

@@ -1,0 +1,123 @@
+//! Keeping a search's scores comparable: each is given in the unit of the first, and must have its label.
+
+use std::collections::BTreeSet;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::output::{Score, Unit};
+use crate::search::{Evaluation, Invalid, Trial};
+
+/// The detail of a trial that has its scale, for a later run to go on with.
+const DETAIL: &str = "printed_as";
+
+#[derive(Default)]
+pub(crate) struct Scale {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// One for each objective, or none before the first score.
+    forms: Vec<Form>,
+    running: BTreeSet<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Form {
+    unit: String,
+    label: String,
+}
+
+/// A trial that is under way.
+pub(super) struct Place<'a>(&'a Scale, usize);
+
+impl Form {
+    fn of(score: &Score) -> Self {
+        Self { unit: score.unit.name.clone(), label: score.label.clone() }
+    }
+
+    fn is_plain(&self) -> bool {
+        self.unit.is_empty() && self.label.is_empty()
+    }
+}
+
+impl Scale {
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes over the scale of earlier trials.
+    pub(super) fn recall(&self, trials: &[Trial]) {
+        let forms = trials.iter().find_map(|trial| {
+            Vec::deserialize(trial.details.get(DETAIL)?).ok().filter(|all| all.len() == trial.scores().len())
+        });
+        self.state().forms = forms.unwrap_or_default();
+    }
+
+    pub(super) fn noted(&self, evaluation: Evaluation) -> Evaluation {
+        let forms = &self.state().forms;
+        if forms.iter().all(Form::is_plain) { evaluation } else { evaluation.with(DETAIL, forms) }
+    }
+
+    pub(super) fn place(&self, trial: usize) -> Place<'_> {
+        self.state().running.insert(trial);
+        Place(self, trial)
+    }
+}
+
+impl Place<'_> {
+    /// The scores on the search's scale. The outer error says that the first trial's was no score at all.
+    pub fn measure(self, scores: Result<Vec<Score>, Invalid>) -> Result<Result<Vec<f64>, Invalid>> {
+        let Self(scale, trial) = self;
+        let scores = match scores {
+            Ok(scores) => scores,
+            Err(invalid) => return Ok(Err(invalid)),
+        };
+        // The earliest trial sets the scale, and not the quickest, so that it does not depend on the jobs.
+        let own: Vec<Form> = scores.iter().map(Form::of).collect();
+        let is_plain = own.iter().all(Form::is_plain);
+        let must_wait = |state: &mut State| {
+            !is_plain && state.forms.is_empty() && state.running.first().is_some_and(|first| *first < trial)
+        };
+        let mut state =
+            scale.changed.wait_while(scale.state(), must_wait).unwrap_or_else(PoisonError::into_inner);
+        if state.forms.is_empty() {
+            state.forms = own;
+        }
+        let pairs = || scores.iter().zip(&state.forms);
+        if let Some((_, first)) =
+            pairs().find(|(score, first)| score.label.is_empty() && !first.label.is_empty())
+        {
+            return Err(Error::input(format!(
+                "the first score was a number called \"{}\", and trial {trial} printed its score in another way",
+                first.label
+            ))
+            .note("give --objective the score's own name, or any name for a bare number, so that no other number is taken for it"));
+        }
+        Ok(pairs().map(|(score, first)| convert(score, first).map_err(Invalid::NoScore)).collect())
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.state().running.remove(&self.1);
+        self.0.changed.notify_all();
+    }
+}
+
+fn convert(score: &Score, first: &Form) -> Result<f64, String> {
+    if score.label != first.label {
+        return Err(format!(
+            "its last line has a number called \"{}\", which the first score was not; name the score with --objective",
+            score.label
+        ));
+    }
+    let unit = |name: &str| if name.is_empty() { "no unit".into() } else { format!("the unit {name}") };
+    score.unit.convert(score.value, &Unit::named(&first.unit)).ok_or_else(|| {
+        let (own, first) = (unit(&score.unit.name), unit(&first.unit));
+        format!("its score has {own}, and the first had {first}; print all in one unit")
+    })
+}

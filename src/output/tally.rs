@@ -1,0 +1,234 @@
+//! What one line says of passes and failures, with the counts that it gives.
+
+use std::ops::Range;
+
+use super::just_before;
+use crate::text::regex;
+
+const COUNT: &str = r"[0-9]+(?:[,'_][0-9]{3})*";
+const OUT_OF: &str = r"\s*/\s*|\s+(?:out\s+)?of\s+";
+/// What may be counted.
+const THINGS: &str =
+    r"(?:test\s?cases?|tests?|checks?|cases?|assertions?|suites?|elements?|values?|results?|items?)";
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub passes: usize,
+    pub has_failure: bool,
+    /// How often it says that there was no failure, as `0 failed` does.
+    pub denials: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Pass,
+    Failure,
+    /// A failure only with a count, since `error` alone is often a measure.
+    Error,
+    /// Such as `skipped`, which matters only for the number that it takes.
+    Other,
+}
+
+struct Word<'a> {
+    kind: Kind,
+    text: &'a str,
+    span: Range<usize>,
+    count: Option<Count>,
+}
+
+#[derive(Clone, Copy)]
+struct Count {
+    number: usize,
+    /// The total of `2/3`, or the 100 of a percentage.
+    of: Option<usize>,
+    /// Where its number starts.
+    at: usize,
+    /// Whether it counts for certain. `Test 3 passed` and `PASS 256` count only among other counts.
+    is_certain: bool,
+}
+
+impl Tally {
+    /// `earlier` is the line before, which may end with the `Result:` of this one's `ok`.
+    pub fn of(line: &str, earlier: &str) -> Self {
+        let words = counted_words(line);
+        let is_list = words.iter().filter(|word| word.count.is_some()).count() > 1;
+        let (mut tally, mut has_no_pass) = (Self::default(), false);
+        for word in &words {
+            let (before, after) = (just_before(line, word.span.start), &line[word.span.end..]);
+            let count = word.count.filter(|count| count.is_certain || is_list);
+            let is_denied = regex!(&format!(
+                r"(?i)\b(?:no|none|zero|without|nothing)\s+(?:(?:any|of\s+the)\s+)?(?:{THINGS}\s+)?$"
+            ))
+            .is_match(before);
+            let is_false = regex!(r#"(?i)^["']?\s*[:=?]\s*["']?(?:false|no|none)["']?\s*(?:$|[,;.|)}])"#)
+                .is_match(after);
+            match word.kind {
+                Kind::Pass if is_negated(before) || is_false => tally.has_failure = true,
+                Kind::Pass if is_denied => has_no_pass = true,
+                Kind::Pass => {
+                    let is_pass = is_pass(word.text, before, after, earlier);
+                    match count.filter(|_| is_pass || is_list) {
+                        Some(Count { number, of: Some(all), .. }) if number < all => tally.has_failure = true,
+                        Some(Count { number: 0, .. }) => has_no_pass = true,
+                        Some(Count { number, .. }) => tally.passes = tally.passes.saturating_add(number),
+                        None if is_pass => {
+                            // `1/2 OK` may only show progress, but must not weigh as `2/2 OK` does.
+                            let share = word.count.filter(|count| count.of.is_some());
+                            tally.passes = tally.passes.saturating_add(share.map_or(1, |count| count.number));
+                        }
+                        None => {}
+                    }
+                }
+                Kind::Failure if is_denied || is_false || count.is_some_and(|count| count.number == 0) => {
+                    tally.denials += 1;
+                }
+                Kind::Failure => {
+                    tally.has_failure |= !(word.text == "failures" && before.ends_with("expected "))
+                }
+                Kind::Error => tally.has_failure |= count.is_some_and(|count| count.number > 0),
+                Kind::Other => {}
+            }
+        }
+        // `ok. 0 passed` vouches for nothing.
+        if has_no_pass {
+            tally.passes = 0;
+        }
+        tally.has_failure |= line.starts_with("Ran 0 tests");
+        tally
+    }
+}
+
+fn is_negated(before: &str) -> bool {
+    regex!(&format!(r"(?i)(?:\bnot|n['’]t|\bnever)\s+(?:all\s+)?(?:{THINGS}\s+)?$")).is_match(before)
+}
+
+/// Whether a word for a pass is one here, and not as in `pass 1 of 3` or `Time passed: 2 ms`.
+fn is_pass(word: &str, before: &str, after: &str, earlier: &str) -> bool {
+    if word.eq_ignore_ascii_case("passed") {
+        let is_of_time = regex!(r"(?i)\btime[ _]+$").is_match(before)
+            || word == "passed"
+                && regex!(r"(?i)\b(?:[mun]?s|seconds|secs?)(?: ha(?:ve|s))? +$").is_match(before)
+            || regex!(r"(?i)^ time\s*[:=]").is_match(after) && before.trim().is_empty() && word != "PASSED";
+        return !is_of_time;
+    }
+    let before = if before.contains(char::is_alphanumeric) { before } else { earlier };
+    let is_result = || regex!(r"(?i)\b(?:test|result|check|verification)s?\W*$").is_match(before);
+    ["PASS", "OK", "SUCCESS"].contains(&word)
+        || regex!(r"(?i)^(?:pass|ok|success|successful)$").is_match(word) && is_result()
+}
+
+/// The words of a verdict, each with its count. No number counts for two, so the `0` of `Passed: 0 Failed: 2`
+/// is not read as `0 Failed`.
+fn counted_words(line: &str) -> Vec<Word<'_>> {
+    let pattern = regex!(
+        r"(?ix-u)(?:\b|_)(?: (pass(?:ed|es|ing)?|ok|success(?:ful|es)?|succeeded)
+        | (fail(?:s|ed|ing|ures?)?|mismatch(?:es|ed)?|incorrect|unsuccessful) | (errors?|wrong)
+        | (total|skip(?:ped)?|ignored|x(?:fail|pass)(?:ed)?|warnings?) )\b"
+    );
+    let kinds = [Kind::Pass, Kind::Failure, Kind::Error, Kind::Other];
+    let mut words: Vec<Word<'_>> = pattern
+        .captures_iter(line)
+        .filter_map(|found| {
+            let (kind, word) =
+                kinds.into_iter().zip(1..).find_map(|(kind, at)| Some((kind, found.get(at)?)))?;
+            Some(Word { kind, text: word.as_str(), span: word.range(), count: None })
+        })
+        .collect();
+    // From the right, since the end of `passed 2 failed 0` or of `2 passed 0 failed` shows which way it goes.
+    let (mut taken, mut next_start) = (None, None);
+    for place in (0..words.len()).rev() {
+        let last_end = place.checked_sub(1).map(|last| words[last].span.end);
+        let is_spoken_for = place > 0 && takes_next_number(line, &words[place - 1], &words[place]);
+        let word = &mut words[place];
+        let after = count_after(line, word, next_start).filter(|count| Some(count.at) != taken);
+        let before = count_before(line, word, last_end).filter(|_| !is_spoken_for);
+        let is_own =
+            |count: &Count| !regex!(r"[\w:=#]\s*$").is_match(just_before(line, count.at)) && count.is_certain;
+        word.count = before.filter(is_own).or(after).or(before);
+        (taken, next_start) = (word.count.map(|count| count.at), Some(word.span.start));
+        // `num_failed=2` is a count, and `test_failed` a name.
+        if line[..word.span.start].ends_with('_') && !after.is_some_and(|count| count.is_certain) {
+            (word.kind, word.count) = (Kind::Other, None);
+        }
+    }
+    words
+}
+
+/// Whether the number between two words is the first one's, as in `errors: 0 PASSED`.
+fn takes_next_number(line: &str, word: &Word<'_>, next: &Word<'_>) -> bool {
+    regex!(r"(?i)^(?:errors?|failures|mismatches)$").is_match(word.text)
+        && regex!(r"^[\s:=]+[0-9]+\s+$").is_match(&line[word.span.end..next.span.start])
+        && count_before(line, word, None).is_none()
+}
+
+fn count(found: &regex::Captures<'_>, offset: usize, is_certain: bool) -> Option<Count> {
+    let value = |text: &str| match text.replace([',', '\'', '_'], "").parse().unwrap_or(usize::MAX) {
+        // The end of `1 000`.
+        0 if text.len() == 3 => 1000,
+        number => number,
+    };
+    let number = found.name("number")?;
+    let of = found.name("of").map(|all| value(all.as_str())).or(found.name("percent").map(|_| 100));
+    Some(Count { number: value(number.as_str()), of, at: offset + number.start(), is_certain })
+}
+
+/// The count of `2 failed`, `2/3 tests passed` or `100% tests passed`.
+fn count_before(line: &str, word: &Word<'_>, last_end: Option<usize>) -> Option<Count> {
+    let before = just_before(line, word.span.start);
+    let found = regex!(&format!(
+        r"(?i)(?:^|[^\w.+-]|--)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.[0-9]+)?(?<percent>%)(?: of)?)?\s+(?<things>{THINGS}\s+(?:have\s+)?)?$"
+    ))
+    .captures(before)?;
+    let (offset, start) = (word.span.start - before.len(), found.name("number")?.start());
+    let lead = before[..start].trim_end();
+    let is_labelled = regex!(r"(?:\pL|#|\w\s*=)$").is_match(lead)
+        && last_end != Some(offset + lead.len())
+        && !regex!(r"(?i)\b(?:with|and|but|found|got|had|has|all|only|tests|checks|cases)$").is_match(lead);
+    let is_plural = word.text.ends_with(['s', 'S']) && word.kind != Kind::Pass;
+    let is_certain = match word.kind {
+        // `GPU 1 error: 1e-7` is a measure.
+        Kind::Error => !regex!(r"^\s*[:=]\s*[-.0-9]").is_match(&line[word.span.end..]),
+        Kind::Pass if found.name("things").is_none() => {
+            let is_value = lead.ends_with(':') && word.text == "PASSED" && found.name("of").is_none();
+            !is_labelled && !is_value && word.text.eq_ignore_ascii_case("passed")
+        }
+        _ => !is_labelled || is_plural,
+    };
+    // `GPU 0 FAILED` is a failure, whatever else is counted.
+    count(&found, offset, is_certain).filter(|_| is_certain || !is_labelled && word.kind != Kind::Error)
+}
+
+/// The count of `Failed: 2`, `passed 2 of 3` or `[  PASSED  ] 2 tests`.
+fn count_after(line: &str, word: &Word<'_>, next_start: Option<usize>) -> Option<Count> {
+    let after = &line[word.span.end..];
+    let found = regex!(&format!(
+        r#"(?i)^(?:(?<colon>(?:[ _](?:{THINGS}|count|found|detected))?["']?\s*[:=]\s*["']?)|\s*\]?\s+)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.[0-9]+)?(?<percent>%))?(?<things>\s+{THINGS}\b)?"#
+    ))
+    .captures(after)?;
+    let rest = &after[found[0].len()..];
+    let is_last = regex!(r#"^["']?\s*(?:$|[,;|)\]}(]|\.(?:\s|$)|[\w "']{1,40}[:=])"#).is_match(rest)
+        || next_start == Some(line.len() - rest.trim_start().len());
+    let (has_colon, is_plural) = (found.name("colon").is_some(), word.text.ends_with(['s', 'S']));
+    // `FAILED: 0 != 5` gives a value.
+    let is_value = regex!(r"(?i)^(?:\w|[.,][0-9]|\s*(?:[!=]=|[<>≠])|[\s,(]*(?:expected|want|should|vs|instead|is|are|were|correct|right|match)\b)").is_match(rest);
+    if is_value || !(is_last || has_colon && word.kind != Kind::Pass) {
+        return None;
+    }
+    let is_certain = match word.kind {
+        Kind::Pass => {
+            let is_of_one = regex!(r"(?i)\b(?:test|check|result|verification)\W+$")
+                .is_match(just_before(line, word.span.start));
+            let is_total = has_colon && (!is_of_one || &found["number"] == "0")
+                || found.name("things").or(found.name("of")).is_some();
+            is_total && word.text.eq_ignore_ascii_case("passed")
+        }
+        Kind::Error if word.text.eq_ignore_ascii_case("error") && !after.starts_with([' ', '_']) => {
+            return None;
+        }
+        Kind::Error if word.text.eq_ignore_ascii_case("error") => {
+            return count(&found, word.span.end, true).filter(|_| found[0].to_lowercase().contains("count"));
+        }
+        _ => has_colon || is_plural,
+    };
+    count(&found, word.span.end, is_certain)
+}
