@@ -5,6 +5,5 @@ pub(crate) mod in_place;
 mod output_file;
 mod program;
 
-use crate::output as verdict;
 pub use goal::Goal;
 pub(crate) use program::{Request, Rules, Sample};

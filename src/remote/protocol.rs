@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::error::{Error, ErrorKind, Result};
 
 /// Tasks carry a release's own options and results, so both ends have to be of one release.
-pub(crate) const IDENTITY: &str = concat!("warptune worker, protocol 1, release ", env!("CARGO_PKG_VERSION"));
+pub(crate) const IDENTITY: &str = concat!("warptune worker, protocol 2, release ", env!("CARGO_PKG_VERSION"));
 /// How often each end shows that it is alive.
 pub(super) const BEAT: Duration = Duration::from_secs(1);
 /// A whole journal is the longest.

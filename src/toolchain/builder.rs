@@ -385,10 +385,8 @@ impl Builder {
     fn failure(&self, output: &Output) -> Stop {
         match output.end {
             End::TimedOut(_) => Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))),
-            _ if output.stderr.contains("No space left on device") => {
-                Error::failed(format!("the disk that holds {} is full", self.scratch.path().display())).into()
-            }
-            _ => Stop::Invalid(Invalid::Build(complaint(output))),
+            _ => crate::disk::check_complaint(&output.stderr, Some(self.scratch.path()))
+                .map_or_else(Stop::Error, |()| Stop::Invalid(Invalid::Build(complaint(output)))),
         }
     }
 }

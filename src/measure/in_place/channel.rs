@@ -34,7 +34,7 @@ use std::time::Duration;
 use super::memory::Side;
 use super::{Code, Launch, Target, Trouble};
 use crate::cancel::CancelToken;
-use crate::measure::verdict::ending;
+use crate::output::ending;
 use crate::process::{Conversation, End, Limits, Output};
 use crate::search::Invalid;
 use crate::text::excerpt;
