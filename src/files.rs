@@ -7,9 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, thread};
 
+use encoding_rs::{Encoding, UTF_8};
+use serde::de::DeserializeOwned;
+
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::text::regex;
+use crate::text::{excerpt, regex};
 
 /// The most that is read of a source, or of a file that a compiler made.
 const MAX_INPUT_BYTES: u64 = 256 << 20;
@@ -25,14 +28,67 @@ pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
         length if length > limit => Ok(length),
         _ => file.take(limit + 1).read_to_end(&mut bytes).map(|length| length as u64),
     };
-    if File::open(path).and_then(read).map_err(|cause| Error::unreadable(path, &cause))? > limit {
+    check_length(
+        path,
+        File::open(path).and_then(read).map_err(|cause| Error::unreadable(path, &cause))?,
+        limit,
+    )?;
+    Ok(bytes)
+}
+
+fn check_length(path: &Path, length: u64, limit: u64) -> Result<()> {
+    if length > limit {
         return Err(Error::input(format!(
             "{} is larger than the limit of {} MiB",
             path.display(),
             limit >> 20
         )));
     }
+    Ok(())
+}
+
+/// Fails if a source or a header is too large, without reading it.
+pub(crate) fn check_source_size(path: &Path) -> Result<()> {
+    let about = path.metadata().map_err(|cause| Error::unreadable(path, &cause))?;
+    check_length(path, about.len(), MAX_INPUT_BYTES)
+}
+
+/// Fails if a source or a header is too large, or is saved in a way that no CUDA compiler reads.
+pub(crate) fn check_source(path: &Path) -> Result<()> {
+    check_source_size(path)?;
+    let mut start = Vec::new();
+    // What is read of a pipe would be lost to the compiler.
+    if path.is_file() {
+        let read = File::open(path).and_then(|file| file.take(4).read_to_end(&mut start));
+        read.map_err(|cause| Error::unreadable(path, &cause))?;
+    }
+    if start.contains(&0) || Encoding::for_bom(&start).is_some_and(|(encoding, _)| encoding != UTF_8) {
+        return Err(Error::input(format!(
+            "{} seems to be saved as UTF-16, which the compiler cannot read",
+            path.display()
+        ))
+        .note("save it as UTF-8"));
+    }
+    Ok(())
+}
+
+/// The bytes that a compiler would read, whatever its strings are encoded in, less any byte-order mark.
+pub(crate) fn read_source(path: &Path) -> Result<Vec<u8>> {
+    let mut bytes = check_source(path).and_then(|()| read(path))?;
+    bytes.drain(..Encoding::for_bom(&bytes).map_or(0, |(_, length)| length));
+    feed_lone_returns(&mut bytes);
     Ok(bytes)
+}
+
+/// Puts `\n` for each `\r` that ends a line by itself, as the host's preprocessor does. No byte moves.
+pub(crate) fn feed_lone_returns(bytes: &mut [u8]) {
+    let mut start = 0;
+    while let Some(found) = memchr::memchr(b'\r', &bytes[start..]) {
+        start += found + 1;
+        if bytes.get(start) != Some(&b'\n') {
+            bytes[start - 1] = b'\n';
+        }
+    }
 }
 
 /// Reads a file and [decodes](decode) it.
@@ -46,7 +102,17 @@ pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
 
 /// The text in a file's bytes, with `\n` for any line end. It is UTF-8 unless a byte-order mark says otherwise.
 pub(crate) fn decode(bytes: &[u8]) -> String {
-    regex!(r"\r\n?").replace_all(&encoding_rs::UTF_8.decode(bytes).0, "\n").into_owned()
+    regex!(r"\r\n?").replace_all(&UTF_8.decode(bytes).0, "\n").into_owned()
+}
+
+/// Reads JSON that a person wrote, which may have comments and trailing commas.
+pub(crate) fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
+    serde_json_lenient::from_str(text).map_err(|cause| {
+        let said =
+            cause.to_string().replace("recursion limit exceeded", "it nests deeper than the limit of 127");
+        let line = text.lines().nth(cause.line().saturating_sub(1)).filter(|_| cause.is_syntax());
+        Error::input(excerpt(&said)).note(excerpt(line.unwrap_or("").trim()))
+    })
 }
 
 /// Of a file of any size.

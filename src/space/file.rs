@@ -8,9 +8,8 @@ use serde::de::{DeserializeOwned, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{Parameter, SpaceBuilder, Value};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::files;
-use crate::text::excerpt;
 
 const MOST_BYTES: u64 = 4 << 20;
 
@@ -177,11 +176,8 @@ impl Members {
 
 /// Reads a file of this `kind` that a person wrote.
 pub(crate) fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
-    serde_json::from_str(&files::read_text_up_to(path, MOST_BYTES)?).map_err(|cause| {
-        let cause =
-            cause.to_string().replace("recursion limit exceeded", "it nests deeper than the limit of 127");
-        Error::input(format!("{} is not a valid {kind} file: {}", path.display(), excerpt(&cause)))
-    })
+    let what = format!("{} is not a valid {kind} file", path.display());
+    files::parse_json(&files::read_text_up_to(path, MOST_BYTES)?).map_err(|error| error.at(what))
 }
 
 #[cfg(test)]
@@ -207,7 +203,7 @@ mod tests {
     fn a_bad_space_file_is_named_with_the_cause() {
         for (json, cause) in [
             ("", "EOF"),
-            ("{\"parameters\": {\n\"A\": [1,]}}", "trailing comma at line 2"),
+            ("{\"parameters\": {\n\"A\": /* a\nb */ [1 2]}}", "at line 3"),
             (r#"{"params": {}}"#, "unknown field `params`"),
             (r#"{"parameters": {"A": 4}}"#, "expected a list of values"),
             (r#"{"parameters": {"A": [null]}}"#, "a number, a string"),

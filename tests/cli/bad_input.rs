@@ -16,7 +16,7 @@ fn bad_arguments_are_refused_and_an_earlier_result_stays() {
     sandbox
         .write("broken.cu", "__global__ void k() { undeclared(); }")
         .write("notes.txt", "")
-        .write("bad.json", "{\"parameters\": {\"N\": [1,]}}")
+        .write("bad.json", "{\"parameters\": {\"N\": [1 2]}}")
         .write("host.cu", "int main() {}");
     for (line, cause) in [
         ("missing.cu", "cannot read missing.cu"),
@@ -27,7 +27,7 @@ fn bad_arguments_are_refused_and_an_earlier_result_stays() {
         ("k.cu --arch hopper", "is not an architecture"),
         ("k.cu --arch sm_37", "it supports sm_"),
         ("k.cu --arch sm_80a", "cannot build for sm_80a"),
-        ("k.cu --space bad.json", "bad.json is not a valid space file: trailing comma at line 1"),
+        ("k.cu --space bad.json", "bad.json is not a valid space file: expected `,` or `]` at line 1"),
         ("k.cu --param N", "declares no values"),
         ("k.cu --controls none", "nothing to search"),
         ("k.cu --generations 0", "1 or more"),
