@@ -1,7 +1,7 @@
 //! The least and the most that an expression can be, while its parameters are still undecided.
 
-use super::evaluate::{are_close, number};
-use super::grammar::{Expression, Operator};
+use super::evaluate::{are_close, floor_divide, number};
+use super::grammar::{Expression, Function, Operator};
 
 /// Beyond this a float no longer holds every whole number, so nothing is claimed.
 const LARGEST: f64 = (1_u64 << 53) as f64;
@@ -36,6 +36,26 @@ fn bounds(expression: &Expression, of: &impl Fn(usize) -> Bounds) -> Bounds {
                 let right = bounds(right, of);
                 compare(*operator, std::mem::replace(&mut left, right)?, right?)
             })))
+        }
+        Expression::Call(Function::Abs, arguments) => {
+            bounds(&arguments[0], of).map(|[low, high]| [low.max(-high).max(0.0), high.max(-low)])
+        }
+        Expression::Call(Function::Choose, arguments) => match truth(&arguments[0], of) {
+            Some(truth) => bounds(&arguments[if truth { 1 } else { 2 }], of),
+            None => {
+                let ([a, b], [c, d]) = (bounds(&arguments[1], of)?, bounds(&arguments[2], of)?);
+                Some([a.min(c), b.max(d)])
+            }
+        },
+        Expression::Call(Function::InList, arguments) => {
+            let item = bounds(&arguments[0], of);
+            let differs = |member| compare(Operator::Unequal, item?, bounds(member, of)?);
+            of_truth(all(arguments[1..].iter().map(differs)).map(|is_absent| !is_absent))
+        }
+        Expression::Call(Function::InRange, arguments) => {
+            let ends = [0, 1, 2].map(|place| bounds(&arguments[place], of));
+            let is_outside = matches!(ends, [Some([low, high]), Some([a, b]), Some([c, d])] if high < a.min(c) || low > b.max(d));
+            of_truth(is_outside.then_some(false))
         }
     };
     found.filter(|ends| ends.iter().all(|end| end.abs() < LARGEST))
@@ -72,7 +92,7 @@ fn calculate(operator: Operator, [a, b]: [f64; 2], [c, d]: [f64; 2]) -> Bounds {
     let spread = |corners: [f64; 4]| {
         [corners.into_iter().fold(f64::MAX, f64::min), corners.into_iter().fold(f64::MIN, f64::max)]
     };
-    let is_one_pair = a == b && c == d;
+    let (is_one_pair, corners) = (a == b && c == d, [(a, c), (a, d), (b, c), (b, d)]);
     Some(match operator {
         Operator::Add => [a + c, b + d],
         Operator::Subtract => [a - d, b - c],
@@ -82,6 +102,9 @@ fn calculate(operator: Operator, [a, b]: [f64; 2], [c, d]: [f64; 2]) -> Bounds {
             let [low, high] = spread([a / c, a / d, b / c, b / d]);
             [low.floor(), high.ceil()]
         }
+        Operator::FloorDivide if c > 0.0 || d < 0.0 => spread(corners.map(|(x, y)| floor_divide(x, y))),
+        Operator::Power if is_one_pair => [a.powf(c); 2],
+        Operator::Power if a > 0.0 || a == 0.0 && c >= 0.0 => spread(corners.map(|(x, y)| x.powf(y))),
         Operator::Remainder if is_one_pair && c != 0.0 => [a % c; 2],
         Operator::Remainder if a >= 0.0 && b < c => [a, b],
         Operator::Remainder if a >= 0.0 && c == d && b - a < c / 2.0 && a % c <= b % c => [a % c, b % c],

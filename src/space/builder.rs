@@ -30,7 +30,7 @@ impl SpaceBuilder {
         self
     }
 
-    /// Adds a condition that every config must meet, as a C expression over the parameters' names.
+    /// Adds a condition that every config must meet, as a C or Python expression over the parameters' names.
     /// It does not apply to a config that leaves one of them out, unless it tests that one with `defined(NAME)`.
     pub fn constraint(mut self, expression: impl Into<String>) -> Self {
         self.constraints.push(Written::new(expression));
@@ -156,8 +156,9 @@ impl SpaceBuilder {
         Ok(())
     }
 
-    pub(crate) fn constraint_at(mut self, expression: &str, place: impl ToString) -> Self {
-        self.constraints.push(Written::new(expression).at(place));
+    /// Adds a constraint from a line of C++, which may end in a `//` comment.
+    pub(crate) fn commented_constraint(mut self, line: &str, place: impl ToString) -> Self {
+        self.constraints.push(Written::commented(line).at(place));
         self
     }
 

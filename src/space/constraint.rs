@@ -7,7 +7,7 @@ use super::config::{Columns, columns};
 use super::descent::Domain;
 use super::evaluate::{is_text, is_true, number};
 use super::grammar::{self, Expression};
-use super::{Config, Gene, Parameter, Value, bounds};
+use super::{Config, Gene, Parameter, Value, bounds, comment};
 use crate::error::{Error, Result};
 use crate::text::{excerpt, list};
 
@@ -34,6 +34,8 @@ pub(super) struct Written {
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 enum Form {
     Text(String),
+    /// From a C++ source, where `//` may divide or start a comment.
+    Commented(String),
     #[serde(skip)]
     Closure(Vec<String>, Test),
 }
@@ -41,6 +43,10 @@ enum Form {
 impl Written {
     pub fn new(text: impl Into<String>) -> Self {
         Self { form: Form::Text(text.into()), groups: Vec::new(), place: None, constants: Default::default() }
+    }
+
+    pub fn commented(text: impl Into<String>) -> Self {
+        Self { form: Form::Commented(text.into()), ..Self::new("") }
     }
 
     pub fn closure(names: Vec<String>, test: Test) -> Self {
@@ -58,6 +64,17 @@ impl Written {
 
     fn fault(&self, cause: String) -> Error {
         self.place.iter().fold(Error::input(format!("in {self}: {cause}")), Error::at)
+    }
+
+    /// The same, with any comment at its end cut off.
+    fn without_comment(&self, parameters: &[Parameter]) -> Result<Self> {
+        let Form::Commented(text) = &self.form else { return Ok(self.clone()) };
+        let with = |text: &str| Self { form: Form::Text(text.into()), ..self.clone() };
+        let read = |text: &str| {
+            let meaning = Meaning::of(&with(text), parameters, &mut Vec::new());
+            meaning.map(|it| matches!(it, Meaning::Expression(expression, _) if expression.ends_in_test()))
+        };
+        comment::cut_off(text, read).map(with).map_err(|cause| self.fault(cause))
     }
 
     /// The place of the parameter that `name` means here: the one in the nearest group.
@@ -80,7 +97,7 @@ impl Written {
 impl fmt::Display for Written {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.form {
-            Form::Text(text) => write!(f, "`{}`", excerpt(text)),
+            Form::Text(text) | Form::Commented(text) => write!(f, "`{}`", excerpt(text)),
             Form::Closure(names, _) => write!(f, "the closure over {}", excerpt(&list(names))),
         }
     }
@@ -105,13 +122,13 @@ enum Meaning {
 
 impl Constraint {
     pub fn parse(written: &Written, parameters: &[Parameter]) -> Result<Self> {
-        let mut reads = Vec::new();
-        let meaning = Meaning::of(written, parameters, &mut reads).map_err(|cause| written.fault(cause))?;
+        let (written, mut reads) = (written.without_comment(parameters)?, Vec::new());
+        let meaning = Meaning::of(&written, parameters, &mut reads).map_err(|cause| written.fault(cause))?;
         let mut needs = reads.clone();
         meaning.walk(|part| {
             needs.retain(|place| !matches!(part, Expression::Defined(tested) if tested == place))
         });
-        Ok(Self { written: written.clone(), reads, needs, meaning })
+        Ok(Self { written, reads, needs, meaning })
     }
 
     /// Also fails on a word that no parameter has, since that would silently keep one out of the search.
@@ -195,7 +212,7 @@ impl Meaning {
     fn of(written: &Written, parameters: &[Parameter], reads: &mut Vec<usize>) -> Result<Self, String> {
         let mut read = |place: usize| reads.extend((!reads.contains(&place)).then_some(place));
         let meaning = match &written.form {
-            Form::Text(text) => {
+            Form::Text(text) | Form::Commented(text) => {
                 let expression = grammar::parse(text, |name| match written.resolve(name, parameters) {
                     Err(_) if written.constants.contains_key(name) => {
                         Ok(Expression::Literal(written.constants[name].clone()))
@@ -273,6 +290,12 @@ mod tests {
             "A < 1e+3",
             "gone > A",
             "!defined(gone) && defined(A)",
+            "-A // 100 == -3 and A // -100 == -3 and -A / 100 == -2 and (Z + 1) // 0.1 == 9",
+            "-A ** 2 == -65536 and 2 ** 3 ** 2 == 2 * A and A ** -1 * A == 1 and A ** 0.5 == 16",
+            "A in [1, 256] and A not in (1,) and T in {float4, 'x'} and not Z + 1 in [] and H in [16.0]",
+            "A in range(257) and A not in range(1, 256) and A in range(260, 0, -4) and A not in range(1, 999, 2)",
+            "min(A, 5, 6) == 5 and max([Z, A, 1]) == A and abs(Z - A) == +A",
+            "(1 / Z if Z else 2 if A else 3) == 2 and T == ('float4' if A > 1 else 'int')",
             "A * 0.1 + 0.2 == 25.8 && 0.1 + 0.2 <= 0.3",
         ] {
             assert!(check(text).unwrap(), "{text}");
@@ -296,6 +319,13 @@ mod tests {
             ("T != A", "compares text with a number"),
             ("defined(A + 1)", "takes the name"),
             ("sizeof(T) > 1", "not a function"),
+            ("A in 4", "needs a list"),
+            ("1 < A in [2]", "join it to others"),
+            ("A in [2] == 1", "join it to others"),
+            ("A in ['x']", "compares text with a number"),
+            ("(A, Z) in [(1, 2)]", "a tuple can only"),
+            ("A if Z", "needs its `else`"),
+            ("min(A)", "two numbers or more"),
             ("1 < 2", "reads no parameter"),
             (&deep, "nests deeper"),
             (&long, "more than 1000"),
@@ -307,7 +337,7 @@ mod tests {
 
     proptest! {
         #[test]
-        fn any_text_is_a_constraint_or_a_quoted_error(text in r#"(A|Z|T|[0-9]{1,20}|min|not|é|[-+*/%<>=!&|(),.'" ]){0,24}"#) {
+        fn any_text_is_a_constraint_or_a_quoted_error(text in r#"(A|Z|T|[0-9]{1,20}|min|not| in | if | else |range|é|[-+*/%<>=!&|(),.'" \[\]]){0,24}"#) {
             if let Err(error) = check(&text) {
                 prop_assert!(error.to_string().starts_with("in `"));
             }

@@ -113,10 +113,17 @@ mod tests {
 
     fn expression() -> impl Strategy<Value = String> {
         r"A|B|C|D|T|[0-7]|2\.5|0\.1|defined\(D\)".prop_recursive(4, 24, 2, |inner| {
-            let operator = r"[-+*/%<>&|]|==|!=|<=|>=|&&|\|\||<<|>>";
+            let operator = r"[-+*/%<>&|]|==|!=|<=|>=|&&|\|\||<<|>>|//|\*\*";
             prop_oneof![
                 6 => (inner.clone(), operator, inner.clone()).prop_map(|(a, operator, b)| format!("({a} {operator} {b})")),
                 1 => (inner.clone(), "min|max", inner.clone()).prop_map(|(a, name, b)| format!("{name}({a}, {b})")),
+                2 => (inner.clone(), inner.clone(), inner.clone(), 0..5).prop_map(|(a, b, c, form)| match form {
+                    0 => format!("({a} in [{b}, {c}])"),
+                    1 => format!("({a} not in range({b}, {c}))"),
+                    2 => format!("({a} in range({b}, {c}, -2))"),
+                    3 => format!("({a} if {b} else {c})"),
+                    _ => format!("abs({a})"),
+                }),
                 1 => ("[-!]", inner).prop_map(|(sign, a)| format!("{sign}{a}")),
             ]
         })

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::grammar::{self, Expression, Operator};
+use super::grammar::{self, Expression, Function, Operator};
 use super::{Gene, Parameter, Value};
 
 /// An expression has no truth if it divides by zero, overflows, or needs a parameter that is left out.
@@ -32,12 +32,32 @@ pub(super) fn are_close(a: f64, b: f64) -> bool {
     (a - b).abs() <= 1e-14 * a.abs().max(b.abs())
 }
 
+/// Python's `//`, which rounds the exact quotient down.
+pub(super) fn floor_divide(a: f64, b: f64) -> f64 {
+    let rest = a % b;
+    ((a - rest) / b).round() - f64::from(rest != 0.0 && (rest < 0.0) != (b < 0.0))
+}
+
 /// Whether the expression is always text. Fails where text is used as a number.
 pub(super) fn is_text(expression: &Expression, parameters: &[Parameter]) -> Result<bool, String> {
     let textual = |value: &Value| matches!(Operand::of(value), Operand::Text(_));
     let numeric = |operand: &Expression| match is_text(operand, parameters)? {
-        true => Err("text can only be compared with `==` and `!=`".to_owned()),
+        true => Err("text can only be compared, with `==`, `!=` and `in`".to_owned()),
         false => Ok(false),
+    };
+    let comparable = |operands: Vec<&Expression>| {
+        let (mut has_text, mut has_number) = (false, false);
+        for operand in operands {
+            let is_text = is_text(operand, parameters)?;
+            let is_mixed = matches!(operand, Expression::Parameter(index) if parameters[*index].all_values().any(textual));
+            (has_text, has_number) = (has_text || is_text, has_number || !is_text && !is_mixed);
+        }
+        if has_text && has_number {
+            return Err(
+                "it compares text with a number; quote a word that is also a parameter's name".to_owned()
+            );
+        }
+        Ok(false)
     };
     match expression {
         Expression::Literal(value) => Ok(textual(value)),
@@ -48,19 +68,27 @@ pub(super) fn is_text(expression: &Expression, parameters: &[Parameter]) -> Resu
         Expression::Chain(first, links) => {
             let ordered =
                 links.iter().any(|(operator, _)| !matches!(operator, Operator::Equal | Operator::Unequal));
-            let (mut has_text, mut has_number) = (false, false);
-            for operand in links.iter().map(|(_, operand)| operand).chain([&**first]) {
-                let is_text = if ordered { numeric(operand) } else { is_text(operand, parameters) }?;
-                let is_mixed = matches!(operand, Expression::Parameter(index) if parameters[*index].all_values().any(textual));
-                (has_text, has_number) = (has_text || is_text, has_number || !is_text && !is_mixed);
+            let mut operands = links.iter().map(|(_, operand)| operand).chain([&**first]);
+            if ordered {
+                operands.try_fold(false, |_, it| numeric(it))
+            } else {
+                comparable(operands.collect())
             }
-            if has_text && has_number {
-                return Err(
-                    "it compares text with a number; quote a word that is also a parameter's name".into()
-                );
-            }
-            Ok(false)
         }
+        Expression::Call(Function::InList, arguments) => match &arguments[0] {
+            // One that has values of both kinds can be looked for among both.
+            Expression::Parameter(index)
+                if parameters[*index].all_values().any(textual) && !is_text(&arguments[0], parameters)? =>
+            {
+                arguments.iter().try_for_each(|it| is_text(it, parameters).map(drop)).map(|()| false)
+            }
+            _ => comparable(arguments.iter().collect()),
+        },
+        Expression::Call(Function::Choose, arguments) => {
+            numeric(&arguments[0])?;
+            Ok(is_text(&arguments[1], parameters)? & is_text(&arguments[2], parameters)?)
+        }
+        Expression::Call(_, arguments) => arguments.iter().try_fold(false, |_, it| numeric(it)),
     }
 }
 
@@ -90,6 +118,14 @@ impl<'a> Operand<'a> {
             Self::Int(number) => Some(number as f64),
             Self::Float(number) => Some(number),
             Self::Text(_) => None,
+        }
+    }
+
+    /// Wide enough for any sum of two.
+    fn whole(self) -> Option<i128> {
+        match self {
+            Self::Int(number) => Some(number.into()),
+            _ => self.float().filter(|it| it.fract() == 0.0 && it.abs() < 1e19).map(|it| it as i128),
         }
     }
 
@@ -151,18 +187,44 @@ fn evaluate<'a>(
             }
             Some(true.into())
         }
+        Expression::Call(function, arguments) => {
+            let argument = |place: usize| evaluate(&arguments[place], value_of);
+            let first = argument(0)?;
+            match (function, first) {
+                (Function::Abs, Operand::Int(number)) => number.checked_abs().map(Operand::Int),
+                (Function::Abs, _) => Some(Operand::Float(first.float()?.abs())),
+                (Function::Choose, _) => argument(if first.truth()? { 1 } else { 2 }),
+                (Function::InList, _) => (1..arguments.len())
+                    .try_fold(false, |is_found, place| {
+                        Some(is_found | (first.compare(argument(place)?) == Some(Ordering::Equal)))
+                    })
+                    .map(Operand::from),
+                (Function::InRange, _) => {
+                    let [start, stop, step] = [1, 2, 3].map(|place| argument(place)?.whole());
+                    let (start, stop, step) = (start?, stop?, step.filter(|step| *step != 0)?);
+                    let span = if step > 0 { start..stop } else { stop + 1..start + 1 };
+                    Some(
+                        first.whole().is_some_and(|it| span.contains(&it) && (it - start) % step == 0).into(),
+                    )
+                }
+            }
+        }
     }
 }
 
 fn calculate<'a>(operator: Operator, left: Operand<'a>, right: Operand<'a>) -> Option<Operand<'a>> {
-    if let (Operand::Int(a), Operand::Int(b)) = (left, right) {
+    if let (Operand::Int(a), Operand::Int(b)) = (left, right)
+        && (operator != Operator::Power || b >= 0)
+    {
         return Some(Operand::Int(match operator {
             Operator::Add => a.checked_add(b)?,
             Operator::Subtract => a.checked_sub(b)?,
             Operator::Multiply => a.checked_mul(b)?,
             Operator::Divide => a.checked_div(b)?,
             Operator::CeilDivide => a.checked_div(b)? + i64::from(a % b != 0 && (a < 0) == (b < 0)),
+            Operator::FloorDivide => a.checked_div(b)? - i64::from(a % b != 0 && (a < 0) != (b < 0)),
             Operator::Remainder => a.checked_rem(b)?,
+            Operator::Power => a.checked_pow(b.try_into().ok()?)?,
             Operator::BitAnd => a & b,
             Operator::BitOr => a | b,
             Operator::ShiftLeft => a.checked_mul(2_i64.checked_pow(b.try_into().ok()?)?)?,
@@ -179,7 +241,9 @@ fn calculate<'a>(operator: Operator, left: Operand<'a>, right: Operand<'a>) -> O
         Operator::Multiply => a * b,
         Operator::Divide => a / b,
         Operator::CeilDivide => (a / b).ceil(),
+        Operator::FloorDivide => floor_divide(a, b),
         Operator::Remainder => a % b,
+        Operator::Power => a.powf(b),
         Operator::Min => a.min(b),
         Operator::Max => a.max(b),
         _ => return None,

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod builder;
+mod comment;
 mod config;
 mod constraint;
 mod declaration;
