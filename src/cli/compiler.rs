@@ -22,7 +22,7 @@ pub(super) struct CompilerOptions {
     /// A macro to define in every build (repeatable)
     #[arg(short = 'D', value_name = "NAME[=VALUE]")]
     defines: Vec<String>,
-    /// More arguments for nvcc, split as a shell would (repeatable)
+    /// More arguments for nvcc, split as a shell would (repeatable). The usual ones, such as -O3, can also stand alone
     #[arg(long, visible_alias = "nvcc-flags", value_name = "OPTIONS", allow_hyphen_values = true)]
     nvcc_options: Vec<String>,
     /// The compiler to use

@@ -13,11 +13,13 @@ mod show;
 mod timing;
 mod tune;
 mod values;
+mod words;
 mod worker;
 mod workers;
 mod wrap;
 
 use std::env;
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -79,6 +81,7 @@ enum Command {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    give_back_large_blocks();
     run().unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "error: {error}");
         ExitCode::from(match error.kind() {
@@ -89,12 +92,22 @@ pub fn main() -> ExitCode {
     })
 }
 
+/// Left to itself, glibc keeps freed blocks of up to 32 MB for each thread, and so many copies of a large source.
+fn give_back_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+        // SAFETY: it takes two numbers, and no other thread has been started.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
+}
+
 fn run() -> Result<ExitCode> {
     let words: Vec<_> = env::args_os().collect();
     if let Some(call) = wrap::Call::recognise(&words) {
         return call.run();
     }
-    let cli = Cli::parse();
+    let cli = Cli::try_parse_from(plain_words()?)
+        .unwrap_or_else(|error| words::with_advice(error, &Cli::command(), &words).exit());
     match cli.command {
         None => tune::run(cli.tune),
         Some(Command::Run(options)) => run::run(*options),
@@ -112,6 +125,11 @@ fn run() -> Result<ExitCode> {
         Some(Command::Export(options)) => export::run(*options),
         Some(Command::Nvcc | Command::Ptxas) => Err(Error::input("nvcc or ptxas must be the first argument")),
     }
+}
+
+/// This process's arguments, with any of nvcc's among them under our own options.
+fn plain_words() -> Result<Vec<OsString>> {
+    words::normalise(Cli::command(), &Vec::from_iter(env::args_os()))
 }
 
 /// This process's arguments, as they would be typed.
