@@ -1,5 +1,7 @@
 //! Every trial of a run as CSV.
 
+use std::collections::HashSet;
+
 use indexmap::IndexSet;
 
 use super::folder::Searched;
@@ -20,6 +22,20 @@ fn cell(value: Option<&Value>) -> String {
     value.map_or(String::new(), |value| value.as_str().map_or_else(|| value.to_string(), text))
 }
 
+/// Adds a column for each parameter. One whose name is taken gets `param:` before it.
+fn with_parameters(mut header: Vec<String>, parameters: &IndexSet<&str>) -> Vec<String> {
+    let mut taken: HashSet<String> = header.iter().cloned().collect();
+    for parameter in parameters {
+        let mut name = text(parameter);
+        while taken.contains(&name) || name != *parameter && parameters.contains(name.as_str()) {
+            name = format!("param:{name}");
+        }
+        taken.insert(name.clone());
+        header.push(name);
+    }
+    header
+}
+
 pub(super) fn table(searches: &[Searched]) -> Result<Vec<u8>> {
     let trials =
         || searches.iter().flat_map(|search| search.result.trials().iter().map(|trial| (search.name, trial)));
@@ -31,7 +47,8 @@ pub(super) fn table(searches: &[Searched]) -> Result<Vec<u8>> {
 
     let mut header = Vec::from(["search", "trial", "at", "seconds"].map(String::from));
     header.extend(objectives.iter().map(|(name, _)| format!("score:{name}")));
-    header.extend(["invalid", "detail"].iter().chain(figures).chain(&parameters).map(|name| text(name)));
+    header.extend(["invalid", "detail"].iter().chain(figures).map(|name| text(name)));
+    let header = with_parameters(header, &parameters);
     let row = |(search, trial): (&str, &Trial)| {
         let mut row = vec![search.to_owned(), trial.index().to_string()];
         row.extend([trial.at, trial.duration()].map(|time| format!("{:.3}", time.as_secs_f64())));
