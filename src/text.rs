@@ -60,9 +60,15 @@ pub(crate) fn ascii_only(bytes: &[u8]) -> String {
     bytes.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '_' }).collect()
 }
 
-/// Puts a space in place of each byte that `pattern` matches.
+/// Puts a space in place of each byte that `pattern` matches, with no copy of the text.
 pub(crate) fn blank(text: &mut String, pattern: &regex::Regex) {
-    *text = pattern.replace_all(text, |found: &regex::Captures<'_>| " ".repeat(found[0].len())).into_owned();
+    let mut start = 0;
+    while let Some(found) =
+        pattern.find_at(text, start).map(|found| found.range()).filter(|it| !it.is_empty())
+    {
+        start = found.end;
+        text.replace_range(found.clone(), &" ".repeat(found.len()));
+    }
 }
 
 /// A number with four significant digits, and no exponent.

@@ -49,7 +49,7 @@ pub(crate) fn match_loops(loops: Vec<Loop>, controls: &[Control]) -> Vec<(Loop, 
 /// of an `assert`, stays as it was when the program was timed.
 pub(crate) fn unrolled_source(source: &[u8], mut factors: Vec<(Loop, Value)>) -> Vec<u8> {
     let existing = regex::bytes::Regex::new(
-        r"(?-u)\n[ \t]*(#[ \t]*pragma[ \t]+unroll\b[^\r\n/\\]*?)[ \t]*(?://[^\r\n]*)?\r?\n\s*\z",
+        r"(?-u)[\r\n][ \t]*(#[ \t]*pragma[ \t]+unroll\b[^\r\n/\\]*?)[ \t]*(?://[^\r\n]*)?[\r\n]\s*\z",
     )
     .expect("a fixed pattern is valid");
     factors.sort_by_key(|(found, _)| Reverse(found.offset));

@@ -31,6 +31,7 @@ pub(crate) fn check_macros(
 ) -> Result<Vec<String>> {
     let sources: Vec<String> = user_files
         .iter()
+        .filter(|_| !space.parameters().is_empty())
         .map(|path| Ok(code_only(&files::read_text(path)?).into_owned()))
         .collect::<Result<_>>()?;
     let check = |parameter: &Parameter| {

@@ -26,13 +26,16 @@ pub(super) fn marker(text: &str) -> Option<(&str, usize, bool)> {
 }
 
 /// Every line, markers too, that is from neither the system nor the toolkit. A marker has no text.
-pub(super) fn user_lines<'a>(output: &'a str, folder: &Path, toolkit: &Toolkit) -> Vec<Line<'a>> {
+pub(super) fn user_lines<'a>(
+    output: &'a str,
+    folder: &Path,
+    toolkit: &Toolkit,
+) -> impl Iterator<Item = Line<'a>> {
     let headers = [toolkit.root().join("include"), toolkit.root().join("targets")];
     // A file's first marker decides: later ones flag the user's file while a system macro expands.
     let mut is_users: HashMap<&str, bool> = HashMap::new();
     let mut place = None;
-    let mut lines = Vec::new();
-    for text in output.lines() {
+    output.lines().filter_map(move |text| {
         if let Some((file, number, is_system)) = marker(text) {
             let judge = || {
                 !is_system
@@ -41,18 +44,17 @@ pub(super) fn user_lines<'a>(output: &'a str, folder: &Path, toolkit: &Toolkit) 
                     })
             };
             place = is_users.entry(file).or_insert_with(judge).then_some((file, number));
-            lines.extend(place.map(|(file, number)| Line { file, number, text: "" }));
-        } else if let Some((file, number)) = &mut place {
-            lines.push(Line { file, number: *number, text });
-            *number += 1;
+            return place.map(|(file, number)| Line { file, number, text: "" });
         }
-    }
-    lines
+        let (file, number) = place?;
+        place = Some((file, number + 1));
+        Some(Line { file, number, text })
+    })
 }
 
 /// The user's files, in the order in which they were first read.
 pub(super) fn user_files(output: &str, folder: &Path, toolkit: &Toolkit) -> IndexSet<PathBuf> {
-    let names: IndexSet<&str> = user_lines(output, folder, toolkit).iter().map(|line| line.file).collect();
+    let names: IndexSet<&str> = user_lines(output, folder, toolkit).map(|line| line.file).collect();
     names.into_iter().map(|name| folder.join(name)).collect()
 }
 

@@ -1,6 +1,6 @@
 //! Input past the stated limits is refused, with little memory to do it in.
 
-use crate::support::{Ran, Sandbox, TUNE, host_program};
+use crate::support::{Ran, Sandbox, TUNE, blob, host_program, site};
 
 fn capped(sandbox: &Sandbox, line: &str) -> Ran {
     sandbox.script("capped", "ulimit -v 1000000; exec \"$@\"");
@@ -47,4 +47,26 @@ fn a_stuck_compile_is_ended_and_recorded() {
     let result = sandbox.write("app.cu", source).tune(line).ok().json();
     assert_eq!(result["invalid_by_cause"], serde_json::json!({"build_timeout": 1}));
     crate::support::wait_until(|| sandbox.processes().is_empty());
+}
+
+#[test]
+fn a_source_or_header_past_the_limit_is_refused_before_it_is_compiled() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app.cu", "#include \"huge.cu\"\n").write("huge.cu", "// a start\n");
+    std::fs::File::options().write(true).open(sandbox.path("huge.cu")).unwrap().set_len(2 << 30).unwrap();
+    for line in ["huge.cu", "app.cu", "run --compile-only huge.cu", "run --compile-only app.cu"] {
+        capped(&sandbox, &format!("{line} --arch 90")).refuses("huge.cu is larger than the limit of 256 MiB");
+    }
+}
+
+#[test]
+fn the_loops_of_a_large_source_are_found_in_little_memory() {
+    let sandbox = Sandbox::new();
+    // A tree of all this would take more than the cap. The compiler skips it.
+    let unused = format!("#if 0\nint table[] = {{{}}};\n#endif\n", "1,2,3,4,5,6,7,8,\n".repeat(400_000));
+    sandbox
+        .write("k.cu", unused + "__global__ void k(int* out, int n) { while (n--) out[n] += out[n + 1]; }");
+    sandbox.write("k.bin", blob(&[site("unroll", "k.cu:k:while(n--)", "k.cu", 2)]));
+    sandbox.script("capped", "ulimit -d 400000; exec \"$@\"");
+    sandbox.run(sandbox.path("capped"), &format!("'{TUNE}' nvcc -ptx k.cu --apply-controls k.bin")).ok();
 }

@@ -1,22 +1,13 @@
-//! Hiding the uses of macros that no C++ grammar can read before they are expanded.
+//! Finding the uses of macros that no C++ grammar can read before they are expanded.
 
 use std::ops::Range;
 
-use crate::controls::annotations::comments_and_literals;
-use crate::text::{ascii_only, blank, regex};
+use crate::text::regex;
 
-/// `source` with spaces in place of those uses, byte for byte. Otherwise the parser would lose the
-/// loop after one, and could misread every function that follows.
-pub(super) fn without_macro_statements(source: &[u8]) -> Vec<u8> {
-    let mut code = ascii_only(source);
-    blank(&mut code, comments_and_literals());
-    blank(&mut code, regex!(r"(?m)^[ \t]*#(?:\\\r?\n|.)*"));
-
-    let mut hidden = source.to_vec();
-    for range in around_statements(&code).into_iter().chain(before_loops(&code)) {
-        hidden[range].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
-    }
-    hidden
+/// Where those uses are. With them the parser would lose the loop after one, and could misread every function that
+/// follows. `code` has no comments, literals or directives.
+pub(super) fn macro_statements(code: &str) -> Vec<Range<usize>> {
+    [around_statements(code), before_loops(code)].concat()
 }
 
 /// What stands between the start of a statement and a loop's keyword, as `UNROLL(4)` does.

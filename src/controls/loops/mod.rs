@@ -1,18 +1,28 @@
 //! The loops in one source file, by names that survive edits elsewhere in it.
 
 mod macros;
+mod pieces;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, Parser, Tree};
 
-use super::code_only;
+use super::annotations::{code_only, comments_and_literals};
 use crate::error::{Error, Result};
-use crate::text::regex;
+use crate::files;
+use crate::text::{ascii_only, blank, regex};
+use pieces::Piece;
 
 /// A longer header is cut to this many characters in a name, and followed by its hash.
 const MAX_HEADER_CHARS: usize = 80;
+
+/// The most bytes, less spaces, that are parsed as they are, and about how many make a piece of a larger source.
+#[derive(Clone, Copy)]
+struct Sizes {
+    whole: usize,
+    piece: usize,
+}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Loop {
@@ -40,56 +50,95 @@ impl Loop {
 
 /// Every loop that is written out in `source`, outer ones first. Those in macros are not.
 pub(crate) fn find_loops(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
-    let (written, source) = (source, &macros::without_macro_statements(source)[..]);
+    find_in_pieces(file_name, source, Sizes { whole: 1 << 20, piece: 1 << 14 })
+}
+
+fn find_in_pieces(file_name: &str, source: &[u8], sizes: Sizes) -> Result<Vec<Loop>> {
+    let (written, (source, pieces)) = (source, prepare(source, sizes));
+    let unreadable = || Error::failed(format!("the C++ parser could not read {file_name}"));
     let mut parser = Parser::new();
-    let tree = parser
-        .set_language(&tree_sitter_cuda::LANGUAGE.into())
-        .ok()
-        .and_then(|()| parser.parse(source, None));
-    let tree = tree.ok_or_else(|| Error::failed(format!("the C++ parser could not read {file_name}")))?;
+    parser.set_language(&tree_sitter_cuda::LANGUAGE.into()).map_err(|_| unreadable())?;
 
     let mut loops: Vec<Loop> = Vec::new();
     let mut keywords_seen: HashMap<(usize, &str), usize> = HashMap::new();
     let mut names_seen: HashMap<String, usize> = HashMap::new();
-    let mut cursor = tree.walk();
-    loop {
-        let token = cursor.node();
-        if let Some(keyword) = ["for", "while", "do"].into_iter().find(|keyword| *keyword == token.kind()) {
-            let before = count(&mut keywords_seen, (token.start_position().row, keyword));
+    let (mut first_line, mut counted) = (1, 0);
+    for Piece { before, range, after } in pieces {
+        let range = range.end - source[range.clone()].trim_ascii_start().len()..range.end;
+        first_line += memchr::memchr_iter(b'\n', &source[counted..range.start]).count();
+        counted = range.start;
+        let text = [before.as_bytes(), &source[range.clone()], after.as_bytes()].concat();
+        let tree = parser.parse(&text, None).ok_or_else(unreadable)?;
+        for (keyword, token) in keywords(&tree) {
+            let line = first_line + token.start_position().row;
+            let earlier = count(&mut keywords_seen, (line, keyword));
             let statement = token
                 .parent()
                 .filter(|parent| parent.start_byte() == token.start_byte() && !parent.is_error());
-            if let Some(statement) = statement {
-                let name = format!("{file_name}:{}:{}", scope(statement, source), header(statement, source));
-                let name = match count(&mut names_seen, name.clone()) {
-                    0 => name,
-                    earlier => format!("{name}#{}", earlier + 1),
-                };
-                let lines = statement.start_position().row + 1..=statement.end_position().row + 1;
-                let start_of_line = String::from_utf8_lossy(
-                    &written[token.start_byte() - token.start_position().column..token.start_byte()],
-                );
-                let follows_call = regex!(r"(\w+)\s*\(")
-                    .captures_iter(&start_of_line)
-                    .any(|call| !["if", "for", "while"].contains(&&call[1]));
-                loops.push(Loop {
-                    name,
-                    keyword,
-                    offset: token.start_byte(),
-                    neighbours: (before, 0),
-                    follows_call,
-                    lines,
-                });
-            }
+            let Some((statement, offset)) = statement.zip(token.start_byte().checked_sub(before.len()))
+            else {
+                continue;
+            };
+            let name = format!("{file_name}:{}:{}", scope(statement, &text), header(statement, &text));
+            let name = match count(&mut names_seen, name.clone()) {
+                0 => name,
+                earlier => format!("{name}#{}", earlier + 1),
+            };
+            let offset = range.start + offset;
+            let start_of_line = memchr::memrchr(b'\n', &source[..offset]).map_or(0, |end| end + 1);
+            let follows_call = regex!(r"(\w+)\s*\(")
+                .captures_iter(&String::from_utf8_lossy(&written[start_of_line..offset]))
+                .any(|call| !["if", "for", "while"].contains(&&call[1]));
+            let lines = line..=first_line + statement.end_position().row;
+            loops.push(Loop { name, keyword, offset, neighbours: (earlier, 0), follows_call, lines });
         }
+    }
+    for found in &mut loops {
+        found.neighbours.1 = keywords_seen[&(*found.lines.start(), found.keyword)] - found.neighbours.0;
+    }
+    Ok(loops)
+}
+
+/// The source as the parser is to see it, byte for byte, and its pieces. How the parser recovers from code that it
+/// cannot read depends on what is around that, and so may a name. So no more is done to a source than its size needs.
+fn prepare(source: &[u8], sizes: Sizes) -> (Vec<u8>, Vec<Piece>) {
+    let mut source = source.to_vec();
+    files::feed_lone_returns(&mut source);
+    let (mut code, directives) = (ascii_only(&source), regex!(r"(?m)^[ \t]*#(?:\\\r?\n|.)*"));
+    let comments = comments_and_literals().find_iter(&code).filter(|it| it.as_str().starts_with('/'));
+    let mut extras: Vec<_> = comments.map(|it| it.range()).collect();
+    blank(&mut code, comments_and_literals());
+    let is_large =
+        |source: &[u8]| source.iter().filter(|it| !it.is_ascii_whitespace()).nth(sizes.whole).is_some();
+    extras.extend(directives.find_iter(&code).map(|it| it.range()));
+    blank(&mut code, directives);
+    for range in macros::macro_statements(&code) {
+        pieces::blank(&mut source[range.clone()]);
+        code.replace_range(range.clone(), &" ".repeat(range.len()));
+    }
+    if is_large(&source) {
+        pieces::blank_tables(&mut source, &code, sizes.piece);
+    }
+    if !is_large(&source) {
+        let whole = Piece { before: String::new(), range: 0..source.len(), after: String::new() };
+        return (source, vec![whole]);
+    }
+    // Comments take room in the tree too, and an `#if` would be parted from its `#endif`.
+    extras.into_iter().for_each(|range| pieces::blank(&mut source[range]));
+    let pieces = pieces::cut(&mut source, &code, sizes.piece);
+    (source, pieces)
+}
+
+/// Each `for`, `while` and `do`, in order.
+fn keywords(tree: &Tree) -> Vec<(&'static str, Node<'_>)> {
+    let (mut cursor, mut found) = (tree.walk(), Vec::new());
+    loop {
+        let token = cursor.node();
+        found.extend(["for", "while", "do"].into_iter().find(|it| *it == token.kind()).map(|it| (it, token)));
         if !cursor.goto_first_child() {
             while !cursor.goto_next_sibling() {
                 if !cursor.goto_parent() {
-                    for found in &mut loops {
-                        found.neighbours.1 =
-                            keywords_seen[&(found.lines.start() - 1, found.keyword)] - found.neighbours.0;
-                    }
-                    return Ok(loops);
+                    return found;
                 }
             }
         }
@@ -189,6 +238,27 @@ __global__ void __launch_bounds__(256) k(float* p) {
         assert_eq!(names(SOURCE), expected);
         let inner = &find_loops("k.cu", SOURCE.as_bytes()).unwrap()[1];
         assert_eq!((inner.neighbours, inner.lines.clone()), ((1, 0), 4..=4));
+    }
+
+    #[test]
+    fn a_source_in_pieces_has_the_same_loops() {
+        let more = r#"
+#ifndef GUARD
+static const int table[] = {1, 2, 3}; // for
+extern "C" { void c(); void d() { int t[] = {1}; if (t) { c(); } else { for (;;) c(); } c(); c(); } }
+namespace a::b { class C : public D<1> { int x; int y; public: C() : x{1}, y{2} { while (x) if (y) x--; else
+    y--; } struct E { int z; void f() const { do z++; while (z); do { z--; } while (z); } } e; int w; }; }
+struct S* g() { auto h = [] { for (int i : {1, 2}) puts("};"); }; h(); h(); for (; [] { a; b; }();) {} }
+#endif"#;
+        let source = [SOURCE, more, SOURCE].concat();
+        let loops = |whole, piece| {
+            format!("{:#?}", find_in_pieces("k.cu", source.as_bytes(), Sizes { whole, piece }).unwrap())
+        };
+        let expected = loops(usize::MAX, 0);
+        assert!(expected.contains("a::b::C::E::f:do while(z)#2"));
+        for piece in [12, 40, 300, usize::MAX] {
+            assert_eq!(loops(0, piece), expected, "{piece}");
+        }
     }
 
     #[test]

@@ -81,20 +81,22 @@ impl Cache {
 
     /// Stores an entry if it can. A build does not fail for want of a cache.
     pub fn put(&self, key: blake3::Hash, parts: &[Vec<u8>]) {
-        let mut bytes = Vec::new();
-        for part in parts {
-            bytes.extend((part.len() as u64).to_le_bytes());
-            bytes.extend_from_slice(part);
-        }
-        bytes.extend(blake3::hash(&bytes).as_bytes());
         let write = || -> io::Result<()> {
             fs::create_dir_all(&self.folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(&bytes)?;
+            let (mut file, mut checksum) =
+                (tempfile::NamedTempFile::new_in(&self.folder)?, blake3::Hasher::new());
+            for part in parts {
+                for bytes in [&(part.len() as u64).to_le_bytes()[..], part] {
+                    checksum.update(bytes);
+                    file.write_all(bytes)?;
+                }
+            }
+            file.write_all(checksum.finalize().as_bytes())?;
             file.persist(self.folder.join(key.to_hex().as_str()))?;
             Ok(())
         };
-        let size = bytes.len() as u64;
+        let size =
+            (parts.iter().map(|part| size_of::<u64>() + part.len()).sum::<usize>() + blake3::OUT_LEN) as u64;
         if size <= self.limit
             && write().is_ok()
             && self.added_since_trim.fetch_add(size, Ordering::Relaxed).saturating_add(size)

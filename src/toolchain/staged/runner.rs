@@ -1,5 +1,6 @@
 //! Running one step, or taking its outputs from a cache.
 
+use std::borrow::Cow;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -53,7 +54,7 @@ impl Runner<'_> {
             cache.get(key).as_deref().filter(|parts| parts.len() == 2 + step.outputs.len())
         {
             for (path, bytes) in step.outputs.iter().zip(contents) {
-                files::write(path, rename_folder(bytes, WORK, work))?;
+                files::write(path, rename_folder(bytes.into(), WORK, work))?;
             }
             self.compiled.append(&String::from_utf8_lossy(stdout), &String::from_utf8_lossy(stderr));
             return Ok(());
@@ -62,10 +63,9 @@ impl Runner<'_> {
         self.run(step)?;
         let said = [&self.compiled.output.stdout[before[0]..], &self.compiled.output.stderr[before[1]..]]
             .map(|text| Some(text.as_bytes().to_vec()));
-        let made = step
-            .outputs
-            .iter()
-            .map(|path| fs::read(path).ok().map(|bytes| rename_folder(&bytes, work, WORK)));
+        let made = step.outputs.iter().map(|path| {
+            fs::read(path).ok().map(|bytes| rename_folder(bytes.into(), work, WORK).into_owned())
+        });
         if let Some(parts) = said.into_iter().chain(made).collect::<Option<Vec<_>>>() {
             cache.put(key, &parts);
         }
@@ -77,7 +77,7 @@ impl Runner<'_> {
         let Compilation { toolkit, folder, work, .. } = *self.compilation;
         let mut hasher = blake3::Hasher::new();
         let mut add = |bytes: &[u8]| {
-            let bytes = rename_folder(bytes, work.as_os_str().as_bytes(), WORK);
+            let bytes = rename_folder(bytes.into(), work.as_os_str().as_bytes(), WORK);
             hasher.update(&bytes.len().to_le_bytes()).update(&bytes);
         };
         let program = self.plan.program(step).and_then(|program| program.canonicalize().ok());
@@ -112,13 +112,16 @@ fn contents(file: &Path) -> Vec<u8> {
 }
 
 /// Text with one folder in place of another. Objects are left alone, since their offsets would move.
-fn rename_folder(bytes: &[u8], old: &[u8], new: &[u8]) -> Vec<u8> {
+fn rename_folder<'a>(bytes: Cow<'a, [u8]>, old: &[u8], new: &[u8]) -> Cow<'a, [u8]> {
+    if bytes.starts_with(b"\x7fELF") || memmem::find(&bytes, old).is_none() {
+        return bytes;
+    }
     let (mut renamed, mut copied) = (Vec::with_capacity(bytes.len()), 0);
-    for place in memmem::find_iter(bytes, old).filter(|_| !bytes.starts_with(b"\x7fELF")) {
+    for place in memmem::find_iter(&bytes, old) {
         renamed.extend_from_slice(&bytes[copied..place]);
         renamed.extend_from_slice(new);
         copied = place + old.len();
     }
     renamed.extend_from_slice(&bytes[copied..]);
-    renamed
+    renamed.into()
 }
