@@ -14,7 +14,7 @@ use crate::files;
 use crate::gpu::Survey;
 use crate::process::Limits;
 use crate::target::Arch;
-use crate::toolchain::nvrtc::{Nvrtc, Request};
+use crate::toolchain::nvrtc::{Clashes, Nvrtc, Request};
 use crate::toolchain::{
     Builder, Cache, Product, Project, Sources, Toolkit, complaint, likely_roots, scratch_folder,
 };
@@ -94,17 +94,22 @@ impl Load<'_> {
     /// The inner error is NVRTC's refusal, which nvcc may not share.
     fn with_nvrtc(&self, nvrtc: &Nvrtc, sources: &Sources) -> Result<Result<(Vec<u8>, About)>> {
         let Jit { blob, instances, is_ptx, timeout, .. } = self.jit;
-        let request =
-            Request::new(sources, &self.project.arguments().expanded(), blob.controls(), instances)?;
-        let limits = Limits::new(*timeout, &CancelToken::new());
-        let made = match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits)? {
-            Ok(made) => made,
-            Err(output) if matches!(output.end, crate::process::End::TimedOut(_)) => {
-                return Err(self.failure(&format!("NVRTC {}", output.end)));
+        let (options, limits) =
+            (self.project.arguments().expanded(), Limits::new(*timeout, &CancelToken::new()));
+        let (_, made) = Clashes::of(sources, &options, blob.controls()).settle(false, |hidden| {
+            let request = Request::new(sources, &options, blob.controls(), instances, hidden)?;
+            match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits)? {
+                Ok(made) => Ok(Ok((made, request.found))),
+                Err(output) if matches!(output.end, crate::process::End::TimedOut(_)) => {
+                    Err(self.failure(&format!("NVRTC {}", output.end)))
+                }
+                Err(output) => Ok(Err(complaint(&output))),
             }
-            Err(output) => return Ok(Err(self.failure(&complaint(&output)))),
+        })?;
+        let (made, mut found) = match made {
+            Ok(made) => made,
+            Err(log) => return Ok(Err(self.failure(&log))),
         };
-        let mut found = request.found;
         let ptx = ptx::Module::parse(&made.ptx).apply(blob.controls(), true, &mut found);
         let about = self.about(&ptx, made.log, &found, None);
         Ok(Ok((if *is_ptx { ptx } else { made.cubin }, about)))
@@ -118,7 +123,7 @@ impl Load<'_> {
         let mut builder =
             Builder::new(toolkit, self.project.units()?, Some(self.project.link_options()), *timeout)?;
         // If NVRTC refuses, nvcc has the last word.
-        let _ = builder.for_kernels(sources, instances, blob.controls(), &cancel)?;
+        builder.for_kernels(sources, instances, blob.controls(), &cancel)?;
         let build = builder.build(
             blob.controls(),
             if *is_ptx { Product::Ptx } else { Product::DeviceCode },

@@ -189,6 +189,21 @@ impl Plan {
         Ok(shape)
     }
 
+    /// Notes that the source does not read this parameter after all. Fails if nothing else does.
+    pub fn keep_from_source(&mut self, name: &str) -> Result<()> {
+        let arguments = self.job.kernel.split_once('<').map_or("", |(_, arguments)| arguments);
+        if regex!(r"\w+").find_iter(arguments).any(|word| word.as_str() == name) {
+            return Ok(());
+        }
+        let is_tuned = self.space.parameters().iter().any(|it| it.name == name && it.values.len() > 1);
+        if is_tuned && !self.shape.iter().any(|size| size.reads(name)) {
+            return Err(Error::input(format!("the source declares {name} itself, so it cannot be tuned"))
+                .note(format!(r#"pass it as a template argument, as in "kernel": "name<{name}>", or take its declaration out"#)));
+        }
+        self.launch_only.push(name.into());
+        Ok(())
+    }
+
     /// The controls that can change the code.
     pub fn for_compiler(&self, controls: &[Control]) -> Vec<Control> {
         controls.iter().filter(|control| !self.launch_only.contains(&control.name())).cloned().collect()

@@ -29,6 +29,8 @@ pub(super) struct Kernel {
     pub sources: Vec<PathBuf>,
     /// The compiler's options that did not come from the job.
     pub options: Vec<String>,
+    /// The parameters whose names the source or a library has another use for.
+    pub not_macros: Vec<String>,
 }
 
 impl Tuner {
@@ -97,6 +99,7 @@ impl Setup<'_> {
             settings.macros.clone(),
             multiprocessors,
         )?;
+        drop(texts);
         if self.goal == Goal::Time
             && settings.check
             && plan.data.iter().all(|datum| datum.role != Role::Output)
@@ -105,23 +108,32 @@ impl Setup<'_> {
                 .note(r#"mark an argument with "output": true, or go without a check with --no-check"#));
         }
 
-        let plan = if settings.check { plan } else { plan.without_checks() };
-        let kernel = Kernel {
-            sources: sources.paths().map(crate::files::from_here).collect(),
-            plan: Arc::new(plan),
-            options: given,
-        };
-        let (plan, cancel) = (&kernel.plan, &settings.cancel);
+        let mut plan = if settings.check { plan } else { plan.without_checks() };
+        let paths = sources.paths().map(crate::files::from_here).collect();
         let mut builder =
             Builder::new(toolkit, project.units()?, Some(project.link_options()), settings.compile_timeout)?;
         let instances = Vec::from_iter(plan.job.kernel.contains('<').then(|| plan.job.kernel.clone()));
-        let refusal = builder.for_kernels(sources, &instances, &plan.for_compiler(&plan.defaults), cancel)?;
-        (self.observe)(Event::Note(&match (builder.nvrtc(), refusal) {
+        let choice = builder.for_kernels(sources, &instances, &plan.defaults, &settings.cancel)?;
+        (self.observe)(Event::Note(&match (builder.nvrtc(), choice.refusal) {
             (Some(library), _) => format!("Compiling with NVRTC, from {}", library.display()),
-            (None, Ok(())) => "Compiling with nvcc, which is slower: this toolkit has no NVRTC".into(),
-            (None, Err(why)) => format!("Compiling with nvcc, which is slower, since NVRTC says: {why}"),
+            (None, None) => "Compiling with nvcc, which is slower: this toolkit has no NVRTC".into(),
+            (None, Some(why)) => format!("Compiling with nvcc, which is slower, since NVRTC says: {why}"),
         }));
-        Ok((kernel, builder))
+        for name in &choice.hidden.names {
+            let instead = match choice.hidden.is_unread(name) {
+                true => {
+                    plan.keep_from_source(name).map(|()| "only the launch and template arguments read it")?
+                }
+                false => "the source reads it as a constant",
+            };
+            (self.observe)(Event::Note(&format!(
+                "{name} is not made a macro, since its name may be in use: {instead}"
+            )));
+        }
+        Ok((
+            Kernel { sources: paths, plan: Arc::new(plan), options: given, not_macros: choice.hidden.names },
+            builder,
+        ))
     }
 }
 

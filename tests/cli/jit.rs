@@ -160,3 +160,24 @@ fn a_blob_applies_to_a_cubin_and_to_ptx() {
         module.warnings().iter().map(|warning| warning.text().split(' ').next().unwrap()).collect();
     assert_eq!(warnings, ["option:opt-level", "registers:gone"]);
 }
+
+#[test]
+fn a_blob_s_parameters_do_not_clash_with_the_source_s_names() {
+    if !is_inside() {
+        return;
+    }
+    fs::write("scan.cu", crate::jobs::CLASHING.replace('\n', "\r")).unwrap();
+    let macros = [("N", 8), ("block_size", 32), ("MODE", 2), ("ITEMS", 5)];
+    fs::write(
+        "best.bin",
+        blob(&macros.map(|(name, value)| json!({"kind": "macro", "name": name, "value": value}))),
+    )
+    .unwrap();
+    let jit = Jit::new("scan.cu").arch("90".parse().unwrap()).blob(Blob::read("best.bin").unwrap());
+    let module = jit.instantiate("scan<float, N>").ptx().compile().unwrap();
+    assert_eq!(module.kernel("scan<float, N>").unwrap(), "_Z4scanIfLi8EEvPT_PKf");
+    assert!(module.ptx().unwrap().contains(&format!("0f{:08X}", 8005_f32.to_bits())));
+
+    fs::write("inc/scale.h", b"\xff\xfei\0n\0t\0").unwrap();
+    assert!(self::jit().compile().unwrap_err().to_string().contains("scale.h seems to be saved as UTF-16"));
+}

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
+use crate::support::{Sandbox, blob, site};
 
 const COUNT: usize = 1000;
 
@@ -171,16 +171,84 @@ fn nvcc_takes_over_where_nvrtc_cannot_compile_and_templates_work_with_both() {
     ] {
         write_job(&sandbox, &scale(json!({"/kernel": "scale_by<T>", "/parameters/T": [1, 2]})));
         let source = format!("{header}\n#include \"planted.cuh\"\n{template}");
-        // Beside the C++ library, a macro cannot be called T.
-        let name = if compiler.starts_with("Compiling") { "T" } else { "SIZE" };
-        let job = sandbox
-            .read("jobs/job.json")
-            .replace("<T>", &format!("<{name}>"))
-            .replace("\"T\"", &format!("\"{name}\""));
-        sandbox.write("jobs/planted.cu", source).write("jobs/job.json", job);
+        sandbox.write("jobs/planted.cu", source);
         let result = sandbox.tune("jobs/job.json --controls none --json").ok().says(compiler).json();
         assert_eq!([&result["trials"], &result["distinct"], &result["invalid"]], [4, 3, 0]);
     }
+}
+
+/// Each parameter's name has another use here. Only `MODE` and `ITEMS` are read as macros would be.
+pub const CLASHING: &str = r#"
+template <int ITEMS> __device__ float last(const float* in) { return in[ITEMS]; }
+template <typename T, int N> __global__ void scan(T* out, const float* in) {
+    const int block_size = blockDim.x;
+#if MODE == 2
+    for (int i = 0; i < block_size; ++i) out[i] = in[i] * (N * 1000 + ITEMS) + last<1>(in);
+#else
+#error MODE is no macro
+#endif
+}"#;
+
+fn write_clashing(sandbox: &Sandbox, source: &str, kernel: &str) {
+    let job = json!({
+        "source": "scan.cu", "kernel": kernel, "grid": 1, "block": "block_size",
+        "arguments": [{"name": "out", "type": "f32", "count": 64, "output": true}, {"name": "in", "type": "f32", "count": 64}],
+        "parameters": {"T": ["float"], "N": [4, 8], "block_size": [32], "MODE": [2], "ITEMS": [3]},
+    });
+    sandbox.write("scan.cu", source).write("scan.json", job.to_string());
+}
+
+#[test]
+fn parameters_can_have_the_names_of_template_parameters_and_locals() {
+    for (nvrtc, compiler) in [("", "with NVRTC"), ("none", "with nvcc")] {
+        let mut sandbox = Sandbox::new();
+        sandbox.set("WARPTUNE_NVRTC", nvrtc);
+        write_clashing(&sandbox, CLASHING, "scan<T, N>");
+        let run = sandbox.tune("scan.json --arch 90 --controls none --json").ok().says(compiler);
+        let result = run.says("N is not made a macro, since its name may be in use: only the launch").json();
+        assert_eq!([&result["trials"], &result["distinct"], &result["invalid"]], [2, 1, 0]);
+
+        let macros = [("N", 8), ("block_size", 32), ("MODE", 2), ("ITEMS", 5)];
+        let mut controls =
+            Vec::from(macros.map(|(name, value)| json!({"kind": "macro", "name": name, "value": value})));
+        controls.push(json!({"kind": "macro", "name": "T", "value": "float"}));
+        controls.push(site("unroll", "scan.cu:scan:for(int i=0;i<block_size;++i)", "scan.cu", 2));
+        sandbox.write("best.bin", blob(&controls));
+        sandbox.tune("scan.json --arch 90 --benchmark-only --apply-controls best.bin").ok();
+        sandbox.tune("export best.bin scan.json --arch 90 --out-dir tuned").ok();
+        let ptx = sandbox.read("tuned/scan.ptx");
+        assert!(
+            ptx.contains("_Z4scanIfLi8EE") && ptx.contains(&format!("0f{:08X}", 8005_f32.to_bits())),
+            "{ptx}"
+        );
+        let options = sandbox.read("tuned/nvcc.options");
+        assert!(options.contains("-DMODE=2") && !options.contains("-DN="), "{options}");
+    }
+}
+
+#[test]
+fn a_parameter_is_kept_from_a_library_that_uses_its_name() {
+    let sandbox = Sandbox::new();
+    // The walk through the headers does not follow -Xcompiler, as it does not go into the toolkit's.
+    sandbox
+        .write("library/library.h", "inline __device__ int twice(int block_size) { return 2 * block_size; }");
+    let source = "#include <library.h>\ntemplate <class U, int M> __global__ void scan(U* out, float* in) { *out = twice(block_size) + MODE + ITEMS; }";
+    write_clashing(&sandbox, source, "scan<T, N>");
+    let run = sandbox.tune("scan.json --arch 90 --benchmark-only -Xcompiler -Ilibrary").ok();
+    run.says(
+        "block_size is not made a macro, since its name may be in use: the source reads it as a constant",
+    );
+}
+
+#[test]
+fn a_clash_that_cannot_be_avoided_is_named() {
+    let sandbox = Sandbox::new();
+    write_clashing(&sandbox, CLASHING, "scan<T, 4>");
+    sandbox.tune("scan.json --arch 90").refuses("the source declares N itself");
+    write_clashing(&sandbox, &format!("#define BIG (N > 4)\n#if BIG\n#endif\n{CLASHING}"), "scan<T, N>");
+    sandbox.tune("scan.json --arch 90").refuses("the preprocessor tests or sets N");
+    write_clashing(&sandbox, &CLASHING.replace("last<1>", "lost"), "scan<T, N>");
+    sandbox.tune("scan.json --arch 90").refuses("\"lost\" is undefined");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Mutex;
 
+pub(crate) use super::sources::Clashes;
 use super::{Cache, Toolkit};
 use crate::error::{Error, Result};
 use crate::files;

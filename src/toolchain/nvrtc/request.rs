@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::files;
 use crate::target::Arch;
 use crate::toolchain::arguments::ARCH_OPTIONS;
+use crate::toolchain::sources::Hidden;
 use crate::toolchain::unit::file_name;
 use crate::toolchain::{Arguments, Sources};
 
@@ -50,6 +51,7 @@ impl Request {
         options: &Arguments,
         controls: &[Control],
         instances: &[String],
+        hidden: &Hidden,
     ) -> Result<Self> {
         let mut options = options.clone();
         options.apply(controls);
@@ -66,13 +68,16 @@ impl Request {
         for (name, value) in options.take_macros() {
             macros.insert(name, value);
         }
-        let define = |(name, value): (String, Option<String>)| match value {
+        let define = |(name, value): (&String, &Option<String>)| match value {
             Some(value) => format!("#define {name} {value}\n"),
             None => format!("#undef {name}\n"),
         };
         let main = sources.paths().next().unwrap_or("".as_ref());
-        let prelude = macros.into_iter().map(define).collect::<String>()
-            + &format!("#include \"{}\"\n", main.display());
+        // NVRTC's `#pragma pop_macro` does not bring back the hidden ones for the instances.
+        let again = macros.iter().filter(|(name, _)| hidden.names.contains(name));
+        let prelude = macros.iter().map(define).collect::<String>()
+            + &hidden.around(&format!("#include \"{}\"\n", main.display()))
+            + &again.map(define).collect::<String>();
 
         let (mut inputs, mut found) = (Vec::new(), HashSet::new());
         instances.iter().for_each(|instance| inputs.extend(format!("e{instance}\0").bytes()));

@@ -1,4 +1,4 @@
-//! The `#include` and `#define` lines of one file.
+//! The `#include`, `#define` and `#if` lines of one file.
 
 use std::ops::Range;
 
@@ -21,14 +21,23 @@ pub(super) struct Directives<'a> {
 impl<'a> Directives<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
         let tokens = regex!(
-            r#"(?x) include[\ \t]*<[^>\n]*> | (//(?:\\\r?\n|.)* | /\*(?s:.*?)\*/ | R"\((?s:.*?)\)")
+            r#"(?x) include[\ \t]*<[^>\n]*> | //(?:\\\r?\n|.)* | /\*(?s:.*?)\*/ | R"\((?s:.*?)\)"
             | "(?:[^"\\\n]|\\\r?(?s:.))*" | '(?:[^'\\\n]|\\.)'"#
         );
-        let blank = |found: &regex::Captures<'_>| match found.get(1) {
-            Some(comment) => " ".repeat(comment.len()),
-            None => found[0].into(),
-        };
-        Self { bytes, code: tokens.replace_all(&ascii_only(bytes), blank).into_owned() }
+        let (mut code, mut start) = (ascii_only(bytes), 0);
+        while let Some(token) = tokens.find_at(&code, start).map(|token| token.range()) {
+            start = token.end;
+            if code[token.clone()].starts_with(['/', 'R']) {
+                code.replace_range(token.clone(), &" ".repeat(token.len()));
+            }
+        }
+        Self { bytes, code }
+    }
+
+    /// What follows each directive that expands or tests macros, but for `#define` and `#pragma`.
+    pub fn conditions(&self) -> impl Iterator<Item = String> {
+        let directive = regex!(r#"(?m)^[ \t]*#[ \t]*(?:(?:el)?if(?:n?def)?\b|undef\b|include[ \t]+\b)"#);
+        directive.find_iter(&self.code).map(|found| self.line_from(found.end()))
     }
 
     pub fn headers(&self) -> impl Iterator<Item = Header> {

@@ -2,6 +2,7 @@
 //!
 //! Conditions are ignored, so this finds every header that the preprocessor would, and perhaps more.
 
+mod clashes;
 mod directives;
 mod guess;
 
@@ -15,6 +16,8 @@ use indexmap::{IndexMap, IndexSet};
 use super::Arguments;
 use crate::error::{Error, Result};
 use crate::files;
+use crate::text::regex;
+pub(crate) use clashes::{Clashes, Hidden};
 use directives::{Directives, Header};
 use guess::Macros;
 
@@ -41,6 +44,27 @@ struct Source {
 impl Sources {
     /// Follows the `-I` among `options`, and the host compiler's variables. Headers found nowhere there count as the compiler's own.
     pub fn read(source: &Path, options: &Arguments) -> Result<Self> {
+        Self::read_with(source, options, read_source)
+    }
+
+    /// Fails if the source or a header is past the limit. Other faults are for the compiler, which may skip the header.
+    pub fn check_sizes(source: &Path, options: &Arguments) -> Result<()> {
+        let read =
+            |path: &Path| files::check_source_size(path).map(|()| read_source(path).unwrap_or_default());
+        Self::read_with(source, options, read).map(drop)
+    }
+
+    /// Fails if a compiler's `log` complains of a file that it cannot read as text. Its paths are from `folder`.
+    pub fn check_named_in(log: &str, folder: &Path) -> Result<()> {
+        let places = regex!(r"(?m)^([^\s:][^:\n]*?)(?:\(\d+\)|:\d+):").captures_iter(log);
+        let names: IndexSet<PathBuf> = places.map(|place| folder.join(&place[1])).collect();
+        names
+            .iter()
+            .filter(|path| path.is_file())
+            .try_for_each(|path| files::check_source(&files::from_here(path)))
+    }
+
+    fn read_with(source: &Path, options: &Arguments, read: fn(&Path) -> Result<Vec<u8>>) -> Result<Self> {
         let real = source.canonicalize().map_err(|cause| Error::unreadable(source, &cause))?;
         let listed = ["CPATH", "CPLUS_INCLUDE_PATH"].into_iter().filter_map(files::path_from_env);
         let listed: Vec<PathBuf> =
@@ -59,7 +83,7 @@ impl Sources {
         };
         let forced = options.values(&["include", "pre-include"]).flat_map(|list| list.split(','));
         walk.unclear.extend(forced.map(|name| (".".into(), format!("\"{name}\""))));
-        walk.read_from(0, read_source)?;
+        walk.read_from(0, read)?;
         let certain = walk.files.len();
         let is_complete = walk.unclear.is_empty() && !options.steers_host_preprocessor();
         if !is_complete {
@@ -177,12 +201,11 @@ impl Walk {
 }
 
 fn read_source(path: &Path) -> Result<Vec<u8>> {
-    let mut bytes = files::read(path)?;
+    let bytes = files::read_source(path)?;
+    // For NVRTC, the file would end there.
     if bytes.contains(&0) {
-        return Err(Error::input(format!("{} has a zero byte in it", path.display()))
-            .note("if it is saved as UTF-16, save it as UTF-8"));
+        return Err(Error::input(format!("{} has a zero byte in it, so it is not text", path.display())));
     }
-    bytes.drain(..if bytes.starts_with(b"\xef\xbb\xbf") { 3 } else { 0 });
     Ok(bytes)
 }
 
