@@ -274,12 +274,11 @@ fn configs(text: &str) -> Result<Vec<Config>> {
     } else {
         files::read_text(Path::new(text))?
     };
-    let parsed = serde_json::from_str(&json).and_then(|value: Value| match value {
-        Value::Array(_) => serde_json::from_value(value),
-        _ => serde_json::from_value(value).map(|config| vec![config]),
+    let parsed = files::parse_json(&json).and_then(|value: Value| {
+        let list = if value.is_array() { value } else { json!([value]) };
+        serde_json::from_value(list).map_err(|cause| Error::input(excerpt(&cause.to_string())))
     });
-    parsed.map_err(|cause| {
-        Error::input(format!("{} is not a config: {}", excerpt(text), excerpt(&cause.to_string())))
-            .note(r#"write one as {"BLOCK": 128}"#)
+    parsed.map_err(|error| {
+        error.at(format!("{} is not a config", excerpt(text))).note(r#"write one as {"BLOCK": 128}"#)
     })
 }

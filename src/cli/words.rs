@@ -10,7 +10,7 @@ use crate::controls::Tool;
 use crate::error::{Error, Result};
 use crate::target::Arch;
 use crate::text::{list, regex, shell_line};
-use crate::toolchain::Arguments;
+use crate::toolchain::{self, Arguments};
 
 /// The long options of nvcc that are taken as they stand. Any other may be a slip for one of ours.
 #[rustfmt::skip]
@@ -149,7 +149,7 @@ fn named_in(option: &[String]) -> Result<Vec<Arch>> {
 }
 
 fn is_source(word: &str) -> bool {
-    regex!(r"(?i)\.(?:cu|cpp|cc|cxx|c|ptx|json)$").is_match(word)
+    toolchain::is_source(word) || word.to_lowercase().ends_with(".json")
 }
 
 /// Fails if the shell has made several words of one list.

@@ -92,5 +92,5 @@ pub(super) fn own_words() -> Result<Vec<String>> {
             Error::input(format!("the argument {} is not UTF-8, so no worker can get it", word.display()))
         })
     };
-    env::args_os().skip(1).map(word).collect()
+    super::plain_words()?.into_iter().skip(1).map(word).collect()
 }

@@ -2,8 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::loops::{find_in_one_piece, find_loops};
 use super::ptx::LineUse;
 use super::{Control, Loop, Setting, Site};
+use crate::error::Result;
 use crate::space::Value;
 use crate::target::Arch;
 
@@ -35,14 +37,26 @@ pub(crate) fn unrolls_in<'a>(file_name: &str, controls: &'a [Control]) -> impl I
     })
 }
 
-/// Each of `loops` that a control names, with that control.
-pub(crate) fn match_loops(loops: Vec<Loop>, controls: &[Control]) -> Vec<(Loop, &Control)> {
+/// Each loop of a source that a control names, with that control.
+pub(crate) fn match_loops<'a>(
+    file_name: &str,
+    source: &[u8],
+    controls: &'a [Control],
+) -> Result<Vec<(Loop, &'a Control)>> {
     let control_for = |found: &Loop| {
-        controls.iter().find(|control| {
-            control.site().is_some_and(|(setting, site, _)| setting == Setting::Unroll && site == found.name)
-        })
+        unrolls_in(file_name, controls)
+            .find(|control| control.site().is_some_and(|(_, site, _)| site == found.name))
     };
-    loops.into_iter().filter_map(|found| control_for(&found).map(|control| (found, control))).collect()
+    let matched = |loops: Vec<Loop>| -> Vec<_> {
+        loops.into_iter().filter_map(|found| control_for(&found).map(|control| (found, control))).collect()
+    };
+    let usual = matched(find_loops(file_name, source)?);
+    if usual.len() == unrolls_in(file_name, controls).count() {
+        return Ok(usual);
+    }
+    // Release 0.1.0 parsed even a large source in one piece, which can give a loop another name.
+    let whole = matched(find_in_one_piece(file_name, source)?);
+    Ok(if whole.len() > usual.len() { whole } else { usual })
 }
 
 /// A source file with the factors written in. No line moves, so `__LINE__`, and with it the code
@@ -67,7 +81,6 @@ pub(crate) fn unrolled_source(source: &[u8], mut factors: Vec<(Loop, Value)>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controls::find_loops;
 
     #[test]
     fn a_factor_replaces_the_old_one_or_joins_the_line() {

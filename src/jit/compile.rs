@@ -96,8 +96,9 @@ impl Load<'_> {
         let Jit { blob, instances, is_ptx, timeout, .. } = self.jit;
         let (options, limits) =
             (self.project.arguments().expanded(), Limits::new(*timeout, &CancelToken::new()));
-        let (_, made) = Clashes::of(sources, &options, blob.controls()).settle(false, |hidden| {
-            let request = Request::new(sources, &options, blob.controls(), instances, hidden)?;
+        let (controls, mut withheld) = options.sift(blob.controls());
+        let (_, made) = Clashes::of(sources, &options, &controls).settle(false, |hidden| {
+            let request = Request::new(sources, &options, &controls, instances, hidden)?;
             match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits)? {
                 Ok(made) => Ok(Ok((made, request.found))),
                 Err(output) if matches!(output.end, crate::process::End::TimedOut(_)) => {
@@ -110,8 +111,11 @@ impl Load<'_> {
             Ok(made) => made,
             Err(log) => return Ok(Err(self.failure(&log))),
         };
-        let ptx = ptx::Module::parse(&made.ptx).apply(blob.controls(), true, &mut found);
-        let about = self.about(&ptx, made.log, &found, None);
+        let module = ptx::Module::parse(&made.ptx);
+        withheld.extend(module.withheld(&controls));
+        found.extend(blob.controls().iter().filter(|control| !controls.contains(control)).map(Control::name));
+        let ptx = module.apply(&controls, true, &mut found);
+        let about = self.about(&ptx, with_warnings(made.log, &withheld), &found, None);
         Ok(Ok((if *is_ptx { ptx } else { made.cubin }, about)))
     }
 
@@ -137,7 +141,12 @@ impl Load<'_> {
             )
         };
         let ptx = read(".ptx")?;
-        let about = self.about(&ptx, build.warnings(), build.found_sites(), Some(&nvcc));
+        let about = self.about(
+            &ptx,
+            with_warnings(build.warnings(), build.withheld()),
+            build.found_sites(),
+            Some(&nvcc),
+        );
         Ok((if *is_ptx { ptx } else { read(".cubin")? }, about))
     }
 
@@ -164,4 +173,8 @@ impl Load<'_> {
         let error = Error::input(format!("{} does not compile", self.jit.source.display())).note(log);
         error.with_diagnostics(Diagnostic::all_in(log, &self.jit.source))
     }
+}
+
+fn with_warnings<'a>(log: String, warnings: impl IntoIterator<Item = &'a String>) -> String {
+    warnings.into_iter().fold(log, |log, warning| format!("{log}\ntune: warning: {warning}"))
 }

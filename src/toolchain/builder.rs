@@ -10,7 +10,7 @@ use super::arguments::{ARCH_OPTIONS, LTO_OPTIONS};
 use super::build::{Notes, executable_in, files_ending};
 use super::kernels::FrontEnd;
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
-use super::{Arguments, Build, Toolkit, Unit, preprocessed, shell};
+use super::{Arguments, Build, Sources, Toolkit, Unit, preprocessed, shell};
 use crate::cancel::CancelToken;
 use crate::controls::{Control, Tool};
 use crate::error::{Error, Result};
@@ -386,6 +386,11 @@ impl Builder {
         match output.end {
             End::TimedOut(_) => Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))),
             _ => crate::disk::check_complaint(&output.stderr, Some(self.scratch.path()))
+                .and_then(|()| {
+                    self.units
+                        .iter()
+                        .try_for_each(|unit| Sources::check_named_in(&output.stderr, &unit.folder))
+                })
                 .map_or_else(Stop::Error, |()| Stop::Invalid(Invalid::Build(complaint(output)))),
         }
     }

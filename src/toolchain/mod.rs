@@ -42,5 +42,5 @@ pub(crate) use shell::scratch_folder;
 pub(crate) use sources::Sources;
 pub(crate) use staged::Cache;
 pub use toolkit::Toolkit;
-pub(crate) use unit::Unit;
+pub(crate) use unit::{Unit, is_source};
 pub(crate) use wrapper::{CONTROLS_VARIABLE, Wrapped, Wrapper, check_missing_sites, ignores_missing_sites};

@@ -92,6 +92,7 @@ impl Project {
                 return Err(Error::input(format!("{text} is not a .cu, .cpp, .cc, .cxx, .c or .ptx file"))
                     .note("give objects and libraries in --nvcc-options"));
             }
+            files::check_source(path)?;
             if sources
                 .iter()
                 .any(|earlier| Path::new(earlier).canonicalize().ok() == path.canonicalize().ok())

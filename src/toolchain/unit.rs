@@ -40,7 +40,7 @@ pub(super) fn file_name(path: impl AsRef<Path>) -> String {
     path.as_ref().file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-pub(super) fn is_source(path: &str) -> bool {
+pub(crate) fn is_source(path: &str) -> bool {
     is_known_to_nvcc(path) || !path.to_lowercase().ends_with(".ptx") && is_known_to_nvcc(&path.to_lowercase())
 }
 

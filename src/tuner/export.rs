@@ -6,7 +6,7 @@ use super::export_folder::write_export;
 use super::session::Session;
 use super::{Event, Observer, Tuner};
 use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
-use crate::controls::{Blob, Control, Origin, Setting, Tool, find_loops};
+use crate::controls::{Blob, Control, Origin, Setting, Tool};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::measure::Goal;
@@ -65,7 +65,10 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
     let mut contents: Vec<(String, Vec<u8>)> = Vec::new();
     let mut flags = Arguments::parse(Tool::Nvcc, [""; 0]);
     let own = session.as_ref().and_then(|session| session.builder.units().first());
-    flags.apply(&own.map_or(blob.controls().into(), |unit| unit.options.sift(blob.controls()).0));
+    let mut applied = own.map_or(blob.controls().into(), |unit| unit.options.sift(blob.controls()).0);
+    let job = session.as_ref().and_then(|session| session.subject.job());
+    applied.retain(|control| job.is_none_or(|job| !job.not_macros.contains(&control.name())));
+    flags.apply(&applied);
     for control in blob.controls() {
         if let Control::Acf { stage, bytes, .. } = control {
             let through = if *stage == Tool::Ptxas { "-Xptxas=" } else { "" };
@@ -159,7 +162,7 @@ fn patch(controls: &[Control], user_files: &[PathBuf]) -> Result<(Vec<u8>, PathB
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         if unrolls_in(&name, controls).next().is_some() {
             let source = files::read(file)?;
-            let loops = match_loops(find_loops(&name, &source)?, controls);
+            let loops = match_loops(&name, &source, controls)?;
             unrolled.extend(loops.iter().map(|(_, control)| control.name()));
             let edited = unrolled_source(
                 &source,

@@ -13,7 +13,7 @@ use crate::measure::Goal;
 use crate::process::Limits;
 use crate::target::{Arch, ToolkitVersion};
 use crate::text::list;
-use crate::toolchain::{Arguments, Builder, Project, Toolkit, Tree};
+use crate::toolchain::{Arguments, Builder, Project, Sources, Toolkit, Tree};
 
 pub(super) enum Subject {
     Sources(Project),
@@ -78,6 +78,8 @@ impl Setup<'_> {
                 .map(|(kernel, builder)| (Subject::Job(kernel), builder, arch));
         }
         let project = Project::new(&settings.sources, &settings.includes, &settings.defines, options, arch)?;
+        let options = project.arguments().expanded();
+        settings.sources.iter().try_for_each(|source| Sources::check_sizes(source, &options))?;
         let builder =
             Builder::new(toolkit, project.units()?, Some(project.link_options()), settings.compile_timeout)?;
         Ok((Subject::Sources(project), builder, arch))

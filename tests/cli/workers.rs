@@ -188,7 +188,7 @@ fn workers_that_cannot_work_say_why() {
     search("--remote exec:false --remote exec:env").ok();
     sandbox
         .script("old", r#"echo 'motd{"hello":{"identity":"warptune worker, protocol 0"}}'; cat > /dev/null"#);
-    search("--remote exec:./old").exits(1).says("protocol 0").says("protocol 1");
+    search("--remote exec:./old").exits(1).says("protocol 0").says("protocol 2");
     sandbox
         .tune("search --param N=1..4 --remote exec:env --workers 2 -- nothing {N}")
         .refuses("cannot run nothing");

@@ -53,6 +53,11 @@ pub(crate) fn find_loops(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
     find_in_pieces(file_name, source, Sizes { whole: 1 << 20, piece: 1 << 14 })
 }
 
+/// The same at any cost in memory.
+pub(super) fn find_in_one_piece(file_name: &str, source: &[u8]) -> Result<Vec<Loop>> {
+    find_in_pieces(file_name, source, Sizes { whole: usize::MAX, piece: usize::MAX })
+}
+
 fn find_in_pieces(file_name: &str, source: &[u8], sizes: Sizes) -> Result<Vec<Loop>> {
     let (written, (source, pieces)) = (source, prepare(source, sizes));
     let unreadable = || Error::failed(format!("the C++ parser could not read {file_name}"));

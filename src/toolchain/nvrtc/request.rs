@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use indexmap::IndexMap;
 
 use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
-use crate::controls::{Control, Tool, find_loops};
+use crate::controls::{Control, Tool};
 use crate::error::Result;
 use crate::files;
 use crate::target::Arch;
@@ -88,7 +88,7 @@ impl Request {
         for (place, path) in sources.paths().enumerate() {
             let (name, mut text) = (file_name(path), sources.with_real_names(place));
             if unrolls_in(&name, controls).next().is_some() {
-                let loops = match_loops(find_loops(&name, &text)?, controls);
+                let loops = match_loops(&name, &text, controls)?;
                 found.extend(loops.iter().map(|(_, control)| control.name()));
                 text = unrolled_source(
                     &text,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::controls::unroll::{match_loops, unrolls_in};
-use crate::controls::{Control, Loop, find_loops};
+use crate::controls::{Control, Loop};
 use crate::error::Result;
 use crate::files;
 use crate::text::{ascii_only, regex};
@@ -41,11 +41,7 @@ pub(super) fn unroll(
             let is_wanted = unrolls_in(&name, controls).next().is_some() && path.is_file();
             loops_of.insert(
                 file,
-                if is_wanted {
-                    match_loops(find_loops(&name, &files::read(&path)?)?, controls)
-                } else {
-                    Vec::new()
-                },
+                if is_wanted { match_loops(&name, &files::read(&path)?, controls)? } else { Vec::new() },
             );
         }
     }
