@@ -58,6 +58,8 @@ mod remote;
 
 mod command;
 
+mod ptx;
+
 mod controls;
 
 mod job;

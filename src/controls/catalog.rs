@@ -24,7 +24,7 @@ static CATALOGS: LazyLock<Vec<Catalog>> = LazyLock::new(|| {
         let added: Catalog = serde_json::from_str(json).expect("an embedded catalog is valid");
         let mut whole = Catalog { release: added.release, ..catalogs.last().unwrap_or(&added).clone() };
         whole.options.extend(added.options);
-        whole.sites.extend(added.sites);
+
         whole.control_files |= added.control_files;
         catalogs.push(whole);
     }
@@ -39,7 +39,7 @@ pub(crate) struct Catalog {
     #[serde(default)]
     options: IndexMap<String, Vec<Value>>,
     #[serde(default)]
-    sites: IndexMap<Setting, Vec<Value>>,
+    unroll: Vec<Value>,
     /// Whether the tools take NVIDIA's own controls files.
     #[serde(default)]
     control_files: bool,
@@ -59,7 +59,7 @@ impl Catalog {
         let has = |catalog: &&Self| match control {
             Control::Macro { .. } => true,
             Control::Option { name, .. } => catalog.options.contains_key(name),
-            Control::Site { setting, .. } => catalog.sites.contains_key(setting),
+            Control::Site { setting, .. } => !catalog.values(*setting).is_empty(),
             Control::Acf { .. } => catalog.control_files,
         };
         CATALOGS.iter().find(has).map(|catalog| catalog.release)
@@ -74,8 +74,12 @@ impl Catalog {
     }
 
     /// The values for a setting: none, if this release does not have it.
-    pub fn values(&self, setting: Setting) -> &[Value] {
-        self.sites.get(&setting).map_or(&[], Vec::as_slice)
+    pub fn values(&self, setting: Setting) -> Vec<Value> {
+        match setting {
+            Setting::Unroll => self.unroll.clone(),
+            Setting::Pass(pass) if pass.since() <= self.release => pass.values(),
+            Setting::Pass(_) => Vec::new(),
+        }
     }
 }
 
@@ -105,13 +109,13 @@ mod tests {
             assert!(
                 catalog.options().all(|(option, values)| values.iter().all(|value| option.accepts(value)))
             );
-            assert!(
-                catalog
-                    .sites
-                    .iter()
-                    .all(|(setting, values)| values.iter().all(|value| setting.accepts(value)))
-            );
+            assert!(catalog.unroll.iter().all(|value| Setting::Unroll.accepts(value)));
         }
+        assert!(
+            crate::ptx::PASSES
+                .iter()
+                .all(|pass| CATALOGS.iter().any(|catalog| catalog.release == pass.since()))
+        );
         assert_eq!(CATALOGS.last().unwrap().options.len(), FileOption::all().len());
     }
 }

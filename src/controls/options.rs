@@ -51,9 +51,9 @@ pub(crate) struct FileOption {
 }
 
 /// The options of each group decide the same thing.
-pub(super) const REGISTER_OPTIONS: [&str; 2] = ["maxrregcount", "minnctapersm"];
-pub(super) const LOAD_OPTIONS: [&str; 2] = ["def-load-cache", "force-load-cache"];
-pub(super) const STORE_OPTIONS: [&str; 2] = ["def-store-cache", "force-store-cache"];
+const REGISTER_OPTIONS: [&str; 2] = ["maxrregcount", "minnctapersm"];
+const LOAD_OPTIONS: [&str; 2] = ["def-load-cache", "force-load-cache"];
+const STORE_OPTIONS: [&str; 2] = ["def-store-cache", "force-store-cache"];
 
 const NVCC: &[Tool] = &[Tool::Nvcc];
 const PTXAS: &[Tool] = &[Tool::Ptxas];

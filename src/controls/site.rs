@@ -1,102 +1,91 @@
 //! Places in a program that can be controlled one by one, and what can be set at them.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use super::options::{LOAD_OPTIONS, REGISTER_OPTIONS, STORE_OPTIONS};
+use crate::ptx::{PASSES, Pass};
 use crate::space::Value;
 use crate::target::Arch;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// It is stored, and compared, by its name.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub(crate) enum Setting {
     /// `#pragma unroll` on a loop.
     Unroll,
-    /// `.maxnreg` on a kernel.
-    Registers,
-    /// `.minnctapersm` on a kernel.
-    MinBlocks,
-    /// `.pragma "enable_smem_spilling"` in a kernel.
-    SmemSpilling,
-    /// `.L2::64B` and the like on a group of loads.
-    Prefetch,
-    /// A cache operator or an eviction priority on a group of loads.
-    LoadCache,
-    /// The same on a group of stores.
-    StoreCache,
-    /// `prefetch` instructions for a group of loads in loops, so many iterations ahead.
-    Lookahead,
+    /// A rewrite of the PTX.
+    Pass(&'static dyn Pass),
 }
 
-const EVICTION_PRIORITIES: &[&str] = &["evict_first", "evict_last", "no_allocate"];
-
 impl Setting {
-    /// Those whose sites are groups of loads or stores.
-    pub const OF_ACCESSES: [Self; 4] = [Self::Prefetch, Self::LoadCache, Self::StoreCache, Self::Lookahead];
+    pub fn pass(self) -> Option<&'static dyn Pass> {
+        if let Self::Pass(pass) = self { Some(pass) } else { None }
+    }
+
+    fn name(self) -> &'static str {
+        self.pass().map_or("unroll", Pass::name)
+    }
 
     /// The long names of the options that it would defeat at its site.
     pub fn overrides(self) -> &'static [&'static str] {
-        match self {
-            Self::Registers | Self::MinBlocks => &REGISTER_OPTIONS,
-            Self::LoadCache => &LOAD_OPTIONS,
-            Self::StoreCache => &STORE_OPTIONS,
-            _ => &[],
-        }
+        self.pass().map_or(&[], Pass::overrides)
     }
 
     pub fn accepts(self, value: &Value) -> bool {
-        let is_in = |low, high| value.as_i64().is_some_and(|number| (low..=high).contains(&number));
-        let is_one_of = |words: &[&str]| value.as_str().is_some_and(|word| words.contains(&word));
-        match self {
-            Self::Unroll | Self::Lookahead => is_in(1, 1024),
-            Self::Registers => is_in(16, 255),
-            Self::MinBlocks => is_in(1, 32),
-            Self::SmemSpilling => value.as_bool() == Some(true),
-            Self::Prefetch => is_one_of(&["64B", "128B", "256B"]),
-            Self::LoadCache => is_one_of(&["ca", "cg", "cs"]) || is_eviction_priority(value),
-            Self::StoreCache => is_one_of(&["cg", "cs", "wt"]) || is_eviction_priority(value),
-        }
-    }
-
-    /// Whether the PTX ISA has this value for `arch`.
-    pub fn suits(self, value: &Value, arch: Arch) -> bool {
-        let oldest = match self {
-            Self::Prefetch if value.as_str() == Some("256B") => Arch::new(8, 0),
-            Self::Prefetch | Self::SmemSpilling => Arch::new(7, 5),
-            _ if is_eviction_priority(value) => Arch::new(7, 0),
-            _ => return true,
-        };
-        arch >= oldest
+        let is_factor = value.as_i64().is_some_and(|factor| (1..=1024).contains(&factor));
+        self.pass().map_or(is_factor, |pass| pass.accepts(value))
     }
 
     pub fn describe(self, site: &str, value: &Value) -> String {
-        let hint = if is_eviction_priority(value) { format!(".L1::{value}") } else { format!(".{value}") };
         match self {
             Self::Unroll if value.as_i64() == Some(1) => format!("do not unroll {site}"),
             Self::Unroll => format!("unroll {site} by {value}"),
-            Self::Registers => format!("give the kernel {site} at most {value} registers a thread"),
-            Self::MinBlocks => format!("fit at least {value} blocks of the kernel {site} on an SM"),
-            Self::SmemSpilling => format!("let the kernel {site} spill to shared memory"),
-            Self::Prefetch => format!("prefetch {value} into L2 at the loads of {site}"),
-            Self::LoadCache => format!("mark the loads of {site} {hint}"),
-            Self::StoreCache => format!("mark the stores of {site} {hint}"),
-            Self::Lookahead if value.as_i64() == Some(1) => {
-                format!("prefetch the loads of {site} an iteration ahead")
-            }
-            Self::Lookahead => format!("prefetch the loads of {site} {value} iterations ahead"),
+            Self::Pass(pass) => pass.describe(site, value),
         }
+    }
+}
+
+impl TryFrom<String> for Setting {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let mut all = PASSES.iter().copied().map(Self::Pass).chain([Self::Unroll]);
+        all.find(|setting| setting.name() == name).ok_or_else(|| format!("there is no setting `{name}`"))
+    }
+}
+
+impl From<Setting> for String {
+    fn from(setting: Setting) -> Self {
+        setting.name().into()
+    }
+}
+
+impl PartialEq for Setting {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Setting {}
+
+impl Hash for Setting {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
     }
 }
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+        f.write_str(self.name())
     }
 }
 
-pub(super) fn is_eviction_priority(value: &Value) -> bool {
-    value.as_str().is_some_and(|word| EVICTION_PRIORITIES.contains(&word))
+impl fmt::Debug for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
 }
 
 /// A setting that a program offers at one place.
@@ -120,7 +109,7 @@ impl Site {
     }
 
     pub fn takes(&self, value: &Value) -> bool {
-        self.setting.suits(value, self.arch)
+        self.setting.pass().is_none_or(|pass| pass.suits(value, self.arch))
             && self.ceiling.zip(value.as_i64()).is_none_or(|(ceiling, number)| number <= ceiling)
     }
 }

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 
 use super::{Blob, Catalog, Control, FileOption, Setting, Site};
 use crate::error::Result;
+use crate::ptx::Pass;
 use crate::search::Search;
 use crate::space::{Config, Parameter, Portable, Space, SpaceBuilder, Value};
 use crate::target::ToolkitVersion;
@@ -56,13 +57,7 @@ pub(crate) struct Offer {
 /// How many controls of a kind a random candidate sets, on average, however many the program has.
 /// Most controls hurt most programs, so the search starts near the baseline. `None` is the options.
 fn usual_count(kind: Option<Setting>) -> f64 {
-    match kind {
-        None | Some(Setting::Unroll) => 1.3,
-        Some(Setting::Registers) => 0.6,
-        Some(Setting::Prefetch | Setting::Lookahead) => 0.5,
-        Some(Setting::MinBlocks | Setting::LoadCache) => 0.3,
-        Some(Setting::SmemSpilling | Setting::StoreCache) => 0.12,
-    }
+    kind.and_then(Setting::pass).map_or(1.3, Pass::usual_count)
 }
 
 /// The controls of one compiler release, together with a program's macros.
@@ -226,8 +221,8 @@ mod tests {
     use super::*;
 
     fn names(release: &str, set: ControlSet) -> Vec<String> {
-        let sites = [Setting::Unroll, Setting::Registers, Setting::SmemSpilling]
-            .map(|setting| Site::new(setting, "k", crate::Arch::DEFAULT));
+        let sites = ["unroll", "registers", "smem-spilling"]
+            .map(|name| Site::new(name.to_owned().try_into().unwrap(), "k", crate::Arch::DEFAULT));
         let offer =
             Offer { options: FileOption::all().iter().collect(), sites: sites.into(), ..Offer::default() };
         let catalog = Catalog::for_release(release.parse().unwrap()).unwrap();

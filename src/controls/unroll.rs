@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 
 use super::loops::{find_in_one_piece, find_loops};
-use super::ptx::LineUse;
 use super::{Control, Loop, Setting, Site};
 use crate::error::Result;
+use crate::ptx::LineUse;
 use crate::space::Value;
 use crate::target::Arch;
 

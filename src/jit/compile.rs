@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Jit, Module};
 use crate::cancel::CancelToken;
-use crate::controls::{Control, Tool, ptx};
+use crate::controls::{Control, Tool, rewrite_ptx};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::gpu::Survey;
 use crate::process::Limits;
+use crate::ptx;
 use crate::target::Arch;
 use crate::toolchain::nvrtc::{Clashes, Nvrtc, Request};
 use crate::toolchain::{
@@ -111,10 +112,10 @@ impl Load<'_> {
             Ok(made) => made,
             Err(log) => return Ok(Err(self.failure(&log))),
         };
-        let module = ptx::Module::parse(&made.ptx);
-        withheld.extend(module.withheld(&controls));
+
         found.extend(blob.controls().iter().filter(|control| !controls.contains(control)).map(Control::name));
-        let ptx = module.apply(&controls, true, &mut found);
+        let (ptx, by_kernels) = rewrite_ptx(&made.ptx, &controls, true, &mut found);
+        withheld.extend(by_kernels);
         let about = self.about(&ptx, with_warnings(made.log, &withheld), &found, None);
         Ok(Ok((if *is_ptx { ptx } else { made.cubin }, about)))
     }

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::controls::ptx::find_kernel;
 use crate::diagnostic::Diagnostic;
 use crate::error::Result;
+use crate::ptx::find_kernel;
 
 /// What [`Jit`](super::Jit) makes: a cubin or PTX, and the names of its kernels.
 #[derive(Clone)]

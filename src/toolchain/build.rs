@@ -12,9 +12,9 @@ use super::cubin::{Fingerprint, Fingerprinter};
 use super::staged::HOST_CODE;
 use super::{Arguments, DeviceModule, Figures, figures, preprocessed};
 use crate::controls::Control;
-use crate::controls::ptx::{Module, kernel_name, largest_block};
 use crate::error::Result;
 use crate::files;
+use crate::ptx::{Module, kernel_name, largest_block};
 use crate::text::regex;
 
 /// Its files go when it is dropped.

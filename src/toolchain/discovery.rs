@@ -9,11 +9,11 @@ use super::build::{Notes, files_ending};
 use super::unit::file_name;
 use super::{Build, Builder, Product, Unit};
 use crate::cancel::CancelToken;
-use crate::controls::ptx::Module;
 use crate::controls::unroll::loop_sites;
-use crate::controls::{Control, Site, find_loops};
+use crate::controls::{Control, Site, find_loops, ptx_sites};
 use crate::error::Result;
 use crate::files;
+use crate::ptx::Module;
 
 impl Builder {
     /// The sites of the program under `macros`, or why it has none to offer. Those of a kernel are
@@ -49,11 +49,11 @@ impl Builder {
                         found.extend(loop_sites(
                             &find_loops(&file_name(&path), &files::read(&file)?)?,
                             &lines,
-                            module.arch(),
+                            module.arch,
                         ));
                     }
                 }
-                found.extend(module.sites(build.notes.is_whole_program.get(index) == Some(&true)));
+                found.extend(ptx_sites(&module, build.notes.is_whole_program.get(index) == Some(&true)));
                 found.retain(|site| unit.options.setting_of(site.setting.overrides()).is_none());
                 // One name covers each instance of a template, and each architecture.
                 for site in found {

@@ -10,9 +10,9 @@ use super::build::files_ending;
 use super::cubin::{Fingerprint, Fingerprinter, unreadable};
 use super::staged::HOST_CODE;
 use super::{Build, figures, preprocessed};
-use crate::controls::ptx::{Entry, Module, kernel_name};
 use crate::error::{Error, Result};
 use crate::files;
+use crate::ptx::{Entry, Module, kernel_name};
 use crate::text::{list, regex};
 
 /// The device code of one unit. Its files last as long as its build.

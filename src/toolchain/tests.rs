@@ -62,8 +62,13 @@ fn define(name: &str, value: i32) -> Control {
     Control::Macro { name: name.into(), value: value.into() }
 }
 
-fn site(setting: Setting, site: &str, value: impl Into<Value>) -> Control {
-    Control::Site { setting, site: site.into(), unit: None, value: value.into() }
+fn site(setting: &str, site: &str, value: impl Into<Value>) -> Control {
+    Control::Site {
+        setting: setting.to_owned().try_into().unwrap(),
+        site: site.into(),
+        unit: None,
+        value: value.into(),
+    }
 }
 
 #[test]
@@ -176,10 +181,8 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
             ["sum.h:sum:for(int r=0;r<n;++r)", "sum.h:sum:for(int i=0;i<n;++i)", "sum.h:sum:while(n--)"]
         );
 
-        let tuned = unmodified.build(
-            &[site(Setting::Unroll, loops[1], 16), site(Setting::Unroll, loops[2], 8)],
-            Product::DeviceCode,
-        );
+        let tuned = unmodified
+            .build(&[site("unroll", loops[1], 16), site("unroll", loops[2], 8)], Product::DeviceCode);
         assert_eq!(tuned.device_code, by_hand.build(&[], Product::DeviceCode).device_code);
         assert_ne!(tuned.device_code, unmodified.build(&[], Product::DeviceCode).device_code);
     }
@@ -188,12 +191,11 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
 #[test]
 fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
     let source = format!("{KERNEL}__global__ void other(int* p) {{ *p = 1; }}\nint main() {{}}");
-    let early =
-        [site(Setting::Unroll, "k.cu:k:for(int i=threadIdx.x;i<n;i+=128)", 8), option("maxrregcount", 48)];
+    let early = [site("unroll", "k.cu:k:for(int i=threadIdx.x;i<n;i+=128)", 8), option("maxrregcount", 48)];
     let late = [
         vec![],
-        vec![site(Setting::Prefetch, "k", "256B")],
-        vec![option("opt-level", 1), site(Setting::Registers, "k", 24), site(Setting::Lookahead, "k", 2)],
+        vec![site("prefetch", "k", "256B")],
+        vec![option("opt-level", 1), site("registers", "k", 24), site("lookahead", "k", 2)],
     ];
     for toolkit in Toolkit::for_tests() {
         let program = Program::new(&toolkit, &[("k.cu", &source)], "-arch=sm_90 -Xptxas=-dscm=wt");
@@ -230,8 +232,8 @@ fn only_the_steps_whose_inputs_changed_are_run() {
     assert!(steps(&[]).starts_with("preprocess cudafe++ preprocess cicc ptxas host"));
     assert_eq!(steps(&[]), "");
     assert_eq!(steps(&[option("opt-level", 1)]), "ptxas");
-    assert_eq!(steps(&[site(Setting::Prefetch, "k", "256B"), site(Setting::Registers, "k", 24)]), "ptxas");
-    assert_eq!(steps(&[site(Setting::Unroll, "k.cu:k:for(int i=threadIdx.x;i<n;i+=128)", 8)]), "cicc ptxas");
+    assert_eq!(steps(&[site("prefetch", "k", "256B"), site("registers", "k", 24)]), "ptxas");
+    assert_eq!(steps(&[site("unroll", "k.cu:k:for(int i=threadIdx.x;i<n;i+=128)", 8)]), "cicc ptxas");
     assert_eq!(steps(&[define("UNREAD", 1)]), "preprocess preprocess preprocess");
 }
 
@@ -244,10 +246,8 @@ fn steps_that_are_not_understood_fall_back_to_plain_nvcc() {
     let build = program.build(&[option("maxrregcount", 32)], Product::Program);
     assert!(build.steps_run() == ["nvcc"] && files_ending(&build.notes.units[0].1, "unit0.o").len() == 1);
     assert_ne!(build.fingerprint, program.build(&[], Product::Program).fingerprint);
-    let refused = program
-        .builder
-        .build(&[site(Setting::Registers, "k", 32)], Product::Program, &CancelToken::new())
-        .unwrap();
+    let refused =
+        program.builder.build(&[site("registers", "k", 32)], Product::Program, &CancelToken::new()).unwrap();
     assert!(refused.unwrap_err().to_string().contains("not known here"));
 }
 

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::session::Session;
 use crate::controls::{
-    Catalog, Control, ControlSet, ControlSpace, FileOption, Offer, Setting, Tool, read_annotations,
-    read_control_files,
+    Catalog, Control, ControlSet, ControlSpace, FileOption, Offer, Tool, read_annotations, read_control_files,
 };
 use crate::error::{Error, Result};
 use crate::files;
+use crate::ptx::{Pass, Target};
 use crate::space::SpaceBuilder;
 use crate::text::{count, list};
 use crate::toolchain::{Product, Unit, check_macros};
@@ -131,17 +131,16 @@ fn control_files(session: &Session<'_>, catalog: &Catalog, is_ptx: bool) -> Resu
 
 fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
     let firsts = || space.choices().filter_map(<[Control]>::first);
-    let sites = |settings: &[Setting]| {
-        let names = firsts()
-            .filter_map(Control::site)
-            .filter(|(setting, ..)| settings.contains(setting))
-            .map(|(setting, name, _)| (setting == Setting::StoreCache, name));
+    let sites = |target: Option<Target>| {
+        let all = firsts().filter_map(Control::site);
+        let names =
+            all.filter(|(setting, ..)| setting.pass().map(Pass::target) == target).map(|(_, name, _)| name);
         names.collect::<std::collections::HashSet<_>>().len()
     };
     let counts = [
-        (sites(&[Setting::Unroll]), "loop", String::new()),
-        (sites(&[Setting::Registers, Setting::SmemSpilling]), "kernel", String::new()),
-        (sites(&Setting::OF_ACCESSES), "group", " of loads or stores".into()),
+        (sites(None), "loop", String::new()),
+        (sites(Some(Target::Kernel)), "kernel", String::new()),
+        (sites(Some(Target::Loads)) + sites(Some(Target::Stores)), "group", " of loads or stores".into()),
         (
             space.choices().flatten().filter(|control| matches!(control, Control::Acf { .. })).count(),
             "use",

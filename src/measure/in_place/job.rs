@@ -12,11 +12,11 @@ use super::channel::Channel;
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side};
 use super::{Code, Target, Trouble};
 use crate::cancel::CancelToken;
-use crate::controls::ptx::Entry;
 use crate::error::Error;
 use crate::files;
 use crate::job::{Array, Datum, Fill, Plan, Role};
 use crate::process::embedded;
+use crate::ptx::Entry;
 use crate::text::{count, list};
 use crate::toolchain::{Builder, DeviceModule};
 

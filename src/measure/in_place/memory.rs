@@ -6,8 +6,8 @@ use bytesize::ByteSize;
 
 use super::channel::Channel;
 use super::{Code, Tolerance, Trouble};
-use crate::controls::ptx::Entry;
 use crate::job::{DataType, Role};
+use crate::ptx::Entry;
 use crate::search::Invalid;
 use crate::toolchain::DeviceModule;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side, Span};
 use super::tolerance::float_width;
 use super::{Tolerance, Trouble};
-use crate::controls::ptx::Entry;
+use crate::ptx::Entry;
 
 /// The baseline must agree with itself in this many launches in a row.
 const STEADY_LAUNCHES: usize = 3;

@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::{Arguments, Toolkit};
-use crate::controls::ptx::Module;
-use crate::controls::{Control, Setting, Tool};
+
+use crate::controls::{Control, Setting, Tool, rewrite_ptx};
 use crate::error::{Error, Result};
 use crate::files;
 use crate::process::{self, End, Limits, Output};
@@ -242,13 +242,10 @@ impl Runner<'_> {
         let Compilation { controls, caches, .. } = *self.compilation;
         let is_wanted = controls.iter().any(Control::edits_ptx) || from != to && caches.snapshot.is_some();
         if is_wanted {
-            let text = files::read(from)?;
-            let module = Module::parse(&text);
-            self.compiled.withheld.extend(module.withheld(controls));
-            files::write(
-                to,
-                module.apply(controls, self.compiled.is_whole_program, &mut self.compiled.found),
-            )?;
+            let Compiled { is_whole_program, found, .. } = self.compiled;
+            let (text, withheld) = rewrite_ptx(&files::read(from)?, controls, *is_whole_program, found);
+            self.compiled.withheld.extend(withheld);
+            files::write(to, text)?;
         }
         Ok(is_wanted)
     }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use crate::controls::ptx::kernel_name;
 use crate::error::Error;
 use crate::measure::in_place::{Launch, Pick, Post, Profile, Target, Trouble, picks};
+use crate::ptx::kernel_name;
 use crate::text::{count, list};
 use crate::toolchain::{Build, DeviceModule};
 use crate::tuner::outcome::KernelShare;

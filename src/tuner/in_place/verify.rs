@@ -6,9 +6,9 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::census::Census;
 use super::stopwatch::InPlace;
-use crate::controls::ptx::kernel_name;
 use crate::error::Result;
 use crate::measure::in_place::{Assurance, Tolerance, Trouble, picks, verify_in_turn};
+use crate::ptx::kernel_name;
 use crate::search::Invalid;
 use crate::text::{excerpt, list, regex};
 use crate::toolchain::Build;

@@ -1,0 +1,46 @@
+//! The passes over PTX, as sites and controls.
+
+use std::collections::HashSet;
+
+use super::{Control, Setting, Site};
+use crate::ptx::{Choice, Module};
+
+/// `is_whole_program` says that ptxas compiles the module alone, and not for a later link.
+pub(crate) fn ptx_sites(module: &Module<'_>, is_whole_program: bool) -> impl Iterator<Item = Site> {
+    module.sites(is_whole_program).into_iter().map(|site| Site {
+        weight: site.weight,
+        ceiling: site.ceiling,
+        ..Site::new(Setting::Pass(site.pass), site.name, module.arch)
+    })
+}
+
+/// The PTX with `controls` applied, and a warning for each that would have overruled the author. The name of each
+/// whose site is there goes into `found`.
+pub(crate) fn rewrite_ptx(
+    text: &[u8],
+    controls: &[Control],
+    is_whole_program: bool,
+    found: &mut HashSet<String>,
+) -> (Vec<u8>, Vec<String>) {
+    let (names, choices): (Vec<String>, Vec<Choice<'_>>) = controls
+        .iter()
+        .filter_map(|control| match control.site()? {
+            (Setting::Pass(pass), site, value) => Some((control.name(), Choice { pass, site, value })),
+            (Setting::Unroll, ..) => None,
+        })
+        .unzip();
+    if choices.is_empty() {
+        return (text.into(), Vec::new());
+    }
+    let rewritten = Module::parse(text).rewrite(&choices, is_whole_program);
+    found.extend(rewritten.found.into_iter().map(|number| names[number].clone()));
+    let why = "since the kernel has a register cap or a count of blocks of its own";
+    (
+        rewritten.text,
+        rewritten
+            .withheld
+            .into_iter()
+            .map(|number| format!("{} is not applied, {why}", names[number]))
+            .collect(),
+    )
+}

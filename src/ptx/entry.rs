@@ -1,0 +1,152 @@
+//! What a kernel's PTX says about running it again: its arguments, and what it reaches.
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexSet;
+
+use super::access::{Access, Argument};
+use super::syntax::{Function, Instruction, Module};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Entry {
+    pub argument_sizes: Vec<usize>,
+    /// Whether each is a float, where the PTX says.
+    pub float_arguments: Vec<Option<bool>>,
+    /// The pointers among its arguments that it loads through.
+    pub loads: Vec<Argument>,
+    /// Those that it stores through.
+    pub stores: Vec<Argument>,
+    /// Whether it may also store through pointers of unknown origin.
+    pub stores_elsewhere: bool,
+    /// The sizes, in bytes, of the floats that it computes with.
+    pub float_widths: Vec<u64>,
+    /// Whether its result can depend on the order of its threads.
+    pub has_float_atomics: bool,
+    /// Every word of its code that could name a variable.
+    pub names: HashSet<String>,
+    /// What it uses that a copy of memory cannot carry to another module.
+    pub obstacle: Option<&'static str>,
+}
+
+impl<'a> Module<'a> {
+    /// Leaves the kernels whose mangled names are wanted, and the functions that those call.
+    pub fn with_kernels(mut self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        if !self.kernels().all(&is_wanted) {
+            let reached = self.reached_from(self.kernels().filter(|kernel| is_wanted(kernel)));
+            self.functions.retain(|function| reached.contains(function.mangled));
+        }
+        self
+    }
+
+    pub fn entry(&self, mangled: &str) -> Option<Entry> {
+        let kernel = self.functions.iter().find(|function| function.mangled == mangled)?;
+        let reached = self.reached_from([kernel.mangled]);
+        let functions = || self.functions.iter().filter(|function| reached.contains(function.mangled));
+        let code = || functions().flat_map(Function::instructions);
+        let has_type = |name: &str| {
+            code().any(|it| it.opcode.contains(name) || it.operands.iter().any(|word| word.starts_with(name)))
+        };
+        let floats =
+            [(has_type(".f16") || has_type(".bf16"), 2), (has_type(".f32"), 4), (has_type(".f64"), 8)];
+        let (loads, stores): (Vec<_>, Vec<_>) = kernel.accesses().into_iter().partition(Access::is_load);
+        let (argument_sizes, float_arguments) =
+            kernel.parameters.iter().filter_map(|words| size_and_kind(words)).unzip();
+        Some(Entry {
+            argument_sizes,
+            float_arguments,
+            loads: loads.iter().filter_map(|access| access.origin).collect(),
+            stores: stores.iter().filter_map(|access| access.origin).collect(),
+            stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
+            float_widths: floats
+                .into_iter()
+                .filter_map(|(is_used, width)| is_used.then_some(width))
+                .collect(),
+            has_float_atomics: code().any(|it| {
+                matches!(it.operation(), "atom" | "red")
+                    && it.modifiers().any(|part| part == "add")
+                    && it.modifiers().any(|part| matches!(part, "f32" | "f64"))
+            }),
+            names: functions()
+                .flat_map(Function::words)
+                .collect::<HashSet<_>>()
+                .into_iter()
+                .map(Into::into)
+                .collect(),
+            obstacle: code().find_map(obstacle),
+        })
+    }
+
+    /// The mangled names of these functions, and of all that they call.
+    fn reached_from(&self, first: impl IntoIterator<Item = &'a str>) -> IndexSet<&'a str> {
+        let by_name: HashMap<&str, &Function<'a>> =
+            self.functions.iter().map(|it| (it.mangled, it)).collect();
+        let (mut reached, mut next) = (IndexSet::from_iter(first), 0);
+        while let Some(caller) = reached.get_index(next).map(|name| by_name[name]) {
+            reached.extend(
+                caller.words().filter(|word| by_name.get(word).is_some_and(|callee| !callee.is_kernel)),
+            );
+            next += 1;
+        }
+        reached
+    }
+}
+
+/// A parameter's bytes, and whether it is a float, where its type says.
+fn size_and_kind(words: &[&str]) -> Option<(usize, Option<bool>)> {
+    let mut parts = words.iter().filter(|word| word.starts_with('.')).flat_map(|word| word.split('.'));
+    let (kind, bits) = parts.find_map(|part| {
+        let (kind, bits) = part.split_at_checked(1).filter(|(kind, _)| "busf".contains(kind))?;
+        Some((kind, bits.parse::<usize>().ok()?))
+    })?;
+    let count = words.iter().skip_while(|word| **word != "[").nth(1).and_then(|count| count.parse().ok());
+    Some((
+        (bits / 8).saturating_mul(count.unwrap_or(1)),
+        (kind != "b" && matches!(bits, 32 | 64)).then_some(kind == "f"),
+    ))
+}
+
+fn obstacle(instruction: &Instruction<'_>) -> Option<&'static str> {
+    match instruction.operation() {
+        "" if matches!(instruction.opcode, ".callprototype" | ".calltargets") => {
+            Some("device function pointers or virtual functions")
+        }
+        "call" if instruction.operands.iter().any(|word| matches!(*word, "malloc" | "free")) => {
+            Some("the device heap")
+        }
+        "sust" | "sured" => Some("a surface"),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PTX: &str = "
+        .func helper() { call.uni (retval0),\n malloc, (param0); }
+        .entry copy(.param .u64 .ptr .align 1 out, .param .align 8 .b8 pair[24], .param .u32 n) {
+            ld.param.u64 %rd1, [out]; ld.param.u64 %rd2, [pair+16];
+            ld.global.f32 %f1, [%rd2]; st.global.f32 [%rd1+4], %f1; }
+        .entry greedy() { call.uni helper, (); }";
+
+    #[test]
+    fn arguments_and_obstacles_are_read() {
+        let module = Module::parse(PTX.as_bytes());
+        let copy = module.entry("copy").unwrap();
+        assert_eq!(
+            (copy.argument_sizes, copy.loads, copy.stores),
+            (vec![8, 24, 4], vec![(1, 16)], vec![(0, 0)])
+        );
+        assert_eq!((copy.obstacle, copy.stores_elsewhere), (None, false));
+        assert_eq!(module.entry("greedy").unwrap().obstacle, Some("the device heap"));
+    }
+
+    #[test]
+    fn a_kernel_keeps_only_what_it_calls() {
+        let names = |kernel| {
+            let module = Module::parse(PTX.as_bytes()).with_kernels(|name| name == kernel);
+            module.functions.into_iter().map(|function| function.mangled).collect::<Vec<_>>()
+        };
+        assert_eq!([names("copy"), names("greedy")], [vec!["copy"], vec!["helper", "greedy"]]);
+    }
+}

@@ -1,0 +1,29 @@
+//! PTX, parsed once into functions, blocks and instructions, and the passes that rewrite it.
+//!
+//! The parser knows the shape of a statement and no instruction set, so it reads the PTX of any release. Every part
+//! keeps its place in the text, and a rewrite only inserts, so all else prints back byte for byte.
+
+mod lexer;
+mod names;
+mod syntax;
+
+mod access;
+mod entry;
+mod lines;
+mod occupancy;
+mod parser;
+
+mod pass;
+
+mod passes;
+
+mod rewrite;
+
+pub(crate) use entry::Entry;
+pub(crate) use lines::LineUse;
+pub(crate) use names::{find_kernel, kernel_name};
+pub(crate) use occupancy::largest_block;
+pub(crate) use pass::{Pass, Target};
+pub(crate) use passes::PASSES;
+pub(crate) use rewrite::Choice;
+pub(crate) use syntax::Module;
