@@ -9,30 +9,34 @@ use serde_json::{Value, json};
 use crate::error::{Error, Result};
 use crate::files;
 
-const NAME: &str = ".warptune-files";
+/// A run and an export may share a folder, so each has its own.
+pub(crate) const OF_RUN: &str = ".warptune-run.json";
+pub(crate) const OF_EXPORT: &str = ".warptune-export.json";
 const FORMAT: &str = "warptune-files";
 const FORMAT_VERSION: u64 = 1;
 
 /// The hash of each file as it was written, by its name.
 pub(crate) struct Manifest {
     folder: PathBuf,
+    path: PathBuf,
     hashes: BTreeMap<String, String>,
 }
 
 impl Manifest {
     /// One that is missing or cannot be read lists nothing, so every file then counts as the user's.
-    pub fn of(folder: &Path) -> Self {
+    pub fn of(folder: &Path, name: &str) -> Self {
+        let path = folder.join(name);
         let read = || {
-            let mut json: Value = serde_json::from_slice(&files::read(&folder.join(NAME)).ok()?).ok()?;
+            let mut json: Value = serde_json::from_slice(&files::read(&path).ok()?).ok()?;
             (json["version"] == FORMAT_VERSION).then(|| serde_json::from_value(json["files"].take()).ok())?
         };
         let mut hashes: BTreeMap<String, String> = read().unwrap_or_default();
         hashes.retain(|name, _| !name.contains('/'));
-        Self { folder: folder.into(), hashes }
+        Self { folder: folder.into(), path, hashes }
     }
 
-    pub fn is_in(folder: &Path) -> bool {
-        folder.join(NAME).exists()
+    pub fn exists(&self) -> bool {
+        self.path.exists()
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -82,7 +86,7 @@ impl Manifest {
 
     fn save(&self) -> Result<()> {
         let json = json!({"format": FORMAT, "version": FORMAT_VERSION, "files": self.hashes});
-        files::write_atomically(&self.folder.join(NAME), format!("{json:#}\n").as_bytes())
+        files::write_atomically(&self.path, format!("{json:#}\n").as_bytes())
     }
 }
 

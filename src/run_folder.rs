@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use crate::error::{Error, Result};
 use crate::files;
-use crate::manifest::{Manifest, name_for_earlier};
+use crate::manifest::{Manifest, OF_RUN, name_for_earlier};
 use crate::text::{regex, shell_line};
 
 const RUNS_FOLDER: &str = "warptune-runs";
@@ -76,7 +76,7 @@ impl RunFolder {
     /// Fails if the run would put a file of this name in the place of the user's.
     pub fn check_free(&self, name: &str) -> Result<()> {
         let path = self.path.join(name);
-        if holds_run(&self.path) || !Manifest::of(&self.path).is_users(name) {
+        if holds_run(&self.path) || !Manifest::of(&self.path, OF_RUN).is_users(name) {
             return Ok(());
         }
         Err(Error::input(format!("the run would replace {}", path.display()))
@@ -164,8 +164,8 @@ impl RunFolder {
 
 /// Which of a run folder's files are ours. A run of release 0.1.0 has no manifest, and its report is taken as it is.
 pub(crate) fn manifest(folder: &Path) -> Result<Manifest> {
-    let mut manifest = Manifest::of(folder);
-    if !Manifest::is_in(folder) {
+    let mut manifest = Manifest::of(folder, OF_RUN);
+    if !manifest.exists() {
         manifest.adopt(if holds_run(folder) { &REPORT } else { &[] })?;
     }
     Ok(manifest)

@@ -1,5 +1,6 @@
 //! What a blob was tuned for.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,9 @@ pub(crate) struct Origin {
     pub more_exec_args: Vec<Vec<String>>,
     /// The fingerprint of the device code that was measured.
     pub device_code: Option<String>,
+    /// For each kernel that has a site at one argument, the parameters of each of its instances.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub kernel_parameters: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::access::{Access, Argument};
 use super::syntax::{Function, Instruction, Module};
+use crate::text::list;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
@@ -36,6 +37,19 @@ impl<'a> Module<'a> {
             self.functions.retain(|function| reached.contains(function.mangled));
         }
         self
+    }
+
+    /// Each kernel's name in the source, and its parameters as text that changes if one is added, moved or resized.
+    pub fn parameter_types(&self) -> impl Iterator<Item = (String, String)> {
+        let describe = |(size, is_float)| {
+            format!("{}{}", if is_float == Some(true) { "f" } else { "b" }, 8_usize.saturating_mul(size))
+        };
+        self.functions.iter().filter(|function| function.is_kernel).map(move |kernel| {
+            (
+                kernel.name.clone(),
+                list(kernel.parameters.iter().filter_map(|words| size_and_kind(words)).map(describe)),
+            )
+        })
     }
 
     pub fn entry(&self, mangled: &str) -> Option<Entry> {

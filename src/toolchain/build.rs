@@ -28,6 +28,8 @@ pub(crate) struct Build {
     pub figures: Figures,
     /// For each kernel's mangled name, the largest block that it can be launched with.
     largest_blocks: BTreeMap<String, u64>,
+    /// As [`Origin`](crate::controls::Origin) records them.
+    pub kernel_parameters: BTreeMap<String, BTreeSet<String>>,
     /// How long the compilers worked on it.
     pub duration: Duration,
     pub(super) notes: Notes,
@@ -82,13 +84,20 @@ impl Build {
             print.add(format!("{controls:?}").as_bytes());
         }
 
-        let mut bounds = HashMap::new();
+        let (mut bounds, mut kernel_parameters) = (HashMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let has_argument_site = |(kernel, _): &(String, String)| {
+            controls
+                .iter()
+                .filter_map(Control::site)
+                .any(|(_, site, _)| site.strip_prefix(kernel).is_some_and(|rest| rest.starts_with(":arg")))
+        };
         for ptx in notes.files_ending(".ptx") {
-            bounds.extend(
-                Module::parse(&files::read(&ptx)?)
-                    .launch_bounds()
-                    .map(|(kernel, threads)| (kernel.to_owned(), threads)),
-            );
+            let text = files::read(&ptx)?;
+            let module = Module::parse(&text);
+            bounds.extend(module.launch_bounds().map(|(kernel, threads)| (kernel.to_owned(), threads)));
+            for (kernel, types) in module.parameter_types().filter(has_argument_site) {
+                kernel_parameters.entry(kernel).or_default().insert(types);
+            }
         }
         let mut largest_blocks = BTreeMap::new();
         for (kernel, registers) in figures::registers_by_kernel(&notes.log) {
@@ -106,6 +115,7 @@ impl Build {
             device_code,
             figures,
             largest_blocks,
+            kernel_parameters,
             duration: Duration::ZERO,
             notes,
             modules: OnceLock::new(),

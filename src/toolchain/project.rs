@@ -10,6 +10,7 @@ use crate::controls::Tool;
 use crate::error::{Error, Result};
 use crate::files;
 use crate::target::Arch;
+use crate::text::shell_line;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Project {
@@ -136,11 +137,37 @@ impl Project {
         } else {
             self.arch.gencode()
         }]);
-        // And it knows the endings only in small letters.
-        let has_capitals = self.sources.iter().any(|source| !is_known_to_nvcc(source));
-        arguments.extend((has_capitals && self.options.find(&["x"]).is_none()).then_some("-x=cu"));
         arguments.extend(self.options.words());
         arguments
+    }
+
+    /// The option that says what a source is, if its ending has capitals, which nvcc does not know.
+    fn language_of(&self, source: &str) -> Option<String> {
+        let language = if source.to_lowercase().ends_with(".cu") { "cu" } else { "c++" };
+        (!is_known_to_nvcc(source) && self.options.find(&["x"]).is_none()).then(|| format!("-x={language}"))
+    }
+
+    /// The shell line that builds it with `compiler`, `more` options, and `output`, which says what to make.
+    pub fn command(&self, compiler: &[String], more: &[String], output: &[String]) -> String {
+        let (mut options, mut steps, mut inputs) = (self.arguments(), Vec::new(), Vec::new());
+        options.keep_only_options();
+        for source in &self.sources {
+            // `-x` holds for every input of a call, so such a source gets a call of its own.
+            let Some(language) = self.language_of(source) else {
+                inputs.push(source.clone());
+                continue;
+            };
+            steps.push([compiler, &[language, "-c".into(), source.clone()], &options.words(), more].concat());
+            inputs.extend(
+                (output != ["-c"])
+                    .then(|| Path::new(&file_name(source)).with_extension("o").display().to_string()),
+            );
+        }
+        steps.extend(
+            (!inputs.is_empty())
+                .then(|| [compiler, &inputs, &self.arguments().words(), more, output].concat()),
+        );
+        steps.into_iter().map(shell_line).collect::<Vec<_>>().join(" && ")
     }
 
     pub fn units(&self) -> Result<Vec<Unit>> {
@@ -152,7 +179,10 @@ impl Project {
             .map(|source| Unit {
                 folder: folder.clone(),
                 source: source.clone(),
-                options: options.clone(),
+                options: Arguments::parse(
+                    Tool::Nvcc,
+                    self.language_of(source).into_iter().chain(options.words()),
+                ),
                 is_generated: false,
             })
             .collect())

@@ -213,6 +213,21 @@ fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
 }
 
 #[test]
+fn a_build_knows_the_parameters_of_a_kernel_that_has_a_site_at_one() {
+    let source = "__global__ void k(float* p, float x, int n) { *p = p[n] * x; }";
+    let program = Program::new(&Toolkit::for_tests()[0], &[("k.cu", source)], "-arch=sm_90");
+    let recorded = |name| {
+        serde_json::json!(
+            program.build(&[site("prefetch", name, "64B")], Product::DeviceCode).kernel_parameters
+        )
+    };
+    assert_eq!(
+        ["k:arg0", "k"].map(recorded),
+        [serde_json::json!({"k": ["b64, f32, b32"]}), serde_json::json!({})]
+    );
+}
+
+#[test]
 fn only_the_steps_whose_inputs_changed_are_run() {
     let program = Program::new(
         &Toolkit::for_tests()[0],

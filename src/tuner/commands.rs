@@ -46,7 +46,6 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
 
 /// The command that builds the program with `blob`. A job has no program.
 pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
-    let assign = |name: &str, value: &str| format!("{name}={} ", shell_line([value]));
     match &session.subject {
         Subject::Sources(project) => {
             let start = ["tune", "nvcc", "--apply-controls", &blob.display().to_string()].map(String::from);
@@ -55,8 +54,8 @@ pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
                 (false, true) => vec!["-cubin".into()],
                 (false, false) => vec!["-c".into()],
             };
-            named_nvcc(session).map_or(String::new(), |nvcc| assign("CUDACXX", &nvcc))
-                + &shell_line([&start[..], project.sources(), &project.arguments().words(), &output].concat())
+            let named = named_nvcc(session).map(|nvcc| ["env".into(), format!("CUDACXX={nvcc}")]);
+            project.command(&Vec::from_iter(named.into_iter().flatten().chain(start)), &[], &output)
         }
         Subject::Job(_) => String::new(),
         Subject::Commands(_) => {

@@ -100,15 +100,10 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
     let project = session.as_ref().and_then(|session| session.subject.project());
     let command = project.map(|project| {
         let mode = project.is_ptx().then(|| "-cubin".to_owned());
-        shell_line(
-            [
-                &["nvcc".into()],
-                project.sources(),
-                &project.arguments().words(),
-                mode.as_slice(),
-                &["--options-file".into(), options_file.display().to_string()],
-            ]
-            .concat(),
+        project.command(
+            &["nvcc".into()],
+            &["--options-file".into(), options_file.display().to_string()],
+            mode.as_slice(),
         )
     });
     Ok(Export {

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::files;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, OF_EXPORT};
 
 /// Where release 0.1.0 listed the files of an export. It has no hashes, so any of them may have been edited.
 const LIST_OF_NAMES: &str = ".warptune-export";
@@ -13,7 +13,7 @@ const LIST_OF_NAMES: &str = ".warptune-export";
 /// Writes `contents`, by name, and removes what is left of an earlier export.
 pub(super) fn write_export(folder: &Path, contents: &[(String, Vec<u8>)], warn: &dyn Fn(&str)) -> Result<()> {
     let (mut manifest, listed) =
-        (Manifest::of(folder), files::read_text(&folder.join(LIST_OF_NAMES)).unwrap_or_default());
+        (Manifest::of(folder, OF_EXPORT), files::read_text(&folder.join(LIST_OF_NAMES)).unwrap_or_default());
     let earlier = manifest.names();
     let is_in_the_way = |(name, bytes): &&(String, Vec<u8>)| {
         manifest.is_users(name)

@@ -187,6 +187,7 @@ impl<'a> Session<'a> {
             files: SourceFile::read_all(user_files)?,
             nvcc_options,
             device_code: None,
+            kernel_parameters: Default::default(),
             exec_args: self.settings.first_workload().into(),
             more_exec_args: self.settings.workloads.iter().skip(1).cloned().collect(),
             driver: self

@@ -227,7 +227,11 @@ impl Run<'_> {
     }
 
     pub fn blob(&self, Pruned { build, slowdowns, .. }: &Pruned) -> Blob {
-        let origin = Origin { device_code: Some(build.device_code.to_string()), ..self.origin.clone() };
+        let origin = Origin {
+            device_code: Some(build.device_code.to_string()),
+            kernel_parameters: build.kernel_parameters.clone(),
+            ..self.origin.clone()
+        };
         Blob::new(build.controls.clone(), Some(origin)).with_slowdowns(slowdowns.clone())
     }
 

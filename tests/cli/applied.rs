@@ -50,7 +50,7 @@ fn a_stale_blob_is_not_applied_in_silence() {
     build("-arch=sm_90 new.cu").says("tuned for k.cu, and new.cu is taken for that file");
     assert_eq!(sandbox.machine_code("out"), code);
     let shifted = KERNEL.replace("k(const", "k(const float* bias, const").replace("* SCALE", "+ *bias");
-    sandbox.write("new.cu", &shifted);
+    sandbox.write("new.cu", "__global__ void other() {}");
     build("-arch=sm_90 new.cu").says("the blob was not tuned for new.cu");
     sandbox.write("k.cu", &shifted);
     build("-arch=sm_90 k.cu").says("k.cu has changed since the blob was tuned");
@@ -121,6 +121,46 @@ fn tune_build_reaches_both_of_tritons_variables_and_says_what_it_missed() {
 }
 
 #[test]
+fn a_blob_that_the_project_names_gives_way_to_the_tuner_and_to_tune_build() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app.cu", host_program("ms /= N;")).write("old.bin", blob(&[define(2)]));
+    let build = "TUNE_CONTROLS=old.bin nvcc --apply-controls=old.bin -arch=sm_90 app.cu -o app";
+    let line = format!(
+        "--build '{build}' --run ./app --objective time --controls none --param N=4 -o new.bin --json"
+    );
+    assert_eq!(sandbox.tune(&line).ok().json()["speedup"], 4.0);
+    sandbox
+        .tune(&format!("build --apply-controls new.bin -- sh -c '{build}'"))
+        .ok()
+        .says("in place of old.bin");
+    sandbox.run(sandbox.path("app"), "").prints("0.00200000 s");
+}
+
+#[test]
+fn new_parameters_are_noticed_in_ptx_that_is_made_at_run_time_whatever_hides_the_warning() {
+    let sandbox = Sandbox::new();
+    let write = |first: &str| {
+        let source = format!(
+            "__global__ void k({first} const float* a, const float* b, float* c) {{ *c = *a * *b; }}"
+        );
+        sandbox.write("k.cu", source).tune("nvcc -arch=sm_90 -ptx k.cu").ok();
+    };
+    write("");
+    let jit = r#""$TRITON_PTXAS_PATH" --gpu-name=sm_90 k.ptx -o k.o 2> hidden"#;
+    let hint =
+        json!({"kind": "site", "setting": "load-cache", "site": "k:arg1", "unit": null, "value": "cs"});
+    let origin = json!({
+        "compiler": "", "arch": "sm_90", "objective": "time", "sources": [], "files": [], "nvcc_options": [], "exec_args": [],
+        "kernel_parameters": {"k": ["b64, b64, b64"]},
+    });
+    sandbox.write("jit.sh", jit).write("b.bin", sealed(&json!({"controls": [hint], "tuned_for": origin})));
+    let run = || sandbox.tune("build --apply-controls b.bin -- sh jit.sh").ok();
+    assert!(!run().stderr.contains("other parameters"));
+    write("int first,");
+    run().says("k has other parameters than when it was tuned");
+}
+
+#[test]
 fn dependency_files_list_the_blob() {
     let sandbox = Sandbox::new();
     sandbox.write("k.cu", "__global__ void k() {}").write("b.bin", blob(&[define(2)])).write("obj/keep", "");
@@ -129,7 +169,11 @@ fn dependency_files_list_the_blob() {
         [("-MM -MF a.d", "a.d"), ("-MM -o b.d", "b.d"), ("-MMD -c -o obj/c.o", "obj/c.d"), ("-MMD -c", "k.d")]
     {
         sandbox.tune(&format!("nvcc --apply-controls b.bin -arch=sm_90 k.cu {options}")).ok();
-        assert!(sandbox.read(file).ends_with(&format!(" \\\n    {listed}\n")), "{}", sandbox.read(file));
+        assert!(
+            sandbox.read(file).ends_with(&format!(" \\\n    {listed}\n\n{listed}:\n")),
+            "{}",
+            sandbox.read(file)
+        );
     }
     sandbox.tune("nvcc --apply-controls b.bin -MM -MP k.cu").ok().prints(&format!("\n{listed}:\n"));
 }
@@ -158,6 +202,7 @@ fn ccache_sees_a_blob_that_is_set_changed_or_unset() {
 const OWN_LAUNCHER: &str = "cmake_minimum_required(VERSION 3.24)
 set(CMAKE_CUDA_COMPILER_LAUNCHER ccache)
 project(app CUDA)
+set(CMAKE_CUDA_FLAGS -O3)
 add_executable(app app.cu)";
 
 #[test]
@@ -166,18 +211,13 @@ fn the_cmake_recipe_lasts_and_follows_the_blob() {
     let mut sandbox = cmake_sandbox();
     sandbox.set("CCACHE_DIR", sandbox.path("ccache"));
     sandbox.write("CMakeLists.txt", OWN_LAUNCHER).write("app.cu", host_program("ms /= N;"));
-    // CMAKE_CUDA_FLAGS is split at spaces, which the sandbox's own folder has.
+    // A compiler's arguments are split at spaces, which the sandbox's own folder has.
     let blob_file = "../b.bin";
     sandbox.write("b.bin", blob(&[define(2)])).write("bin/keep", "");
     symlink(TUNE, sandbox.path("bin/nvcc")).unwrap();
     let compiler = sandbox.path("bin/nvcc").display().to_string();
     sandbox
-        .run(
-            "cmake",
-            &format!(
-                "-B build '-DCMAKE_CUDA_COMPILER={compiler}' -DCMAKE_CUDA_FLAGS=--apply-controls={blob_file}"
-            ),
-        )
+        .run("cmake", &format!("-B build '-DCMAKE_CUDA_COMPILER={compiler};--apply-controls={blob_file}'"))
         .ok();
     let prints = |time: &str| {
         sandbox.run("cmake", "--build build").ok();

@@ -64,6 +64,8 @@ fn a_run_folder_never_costs_a_file_that_tune_did_not_write() {
     search("run", "echo mine > run/report.html; echo 1").ok().says("kept as run/earlier_report.html");
     assert_eq!(sandbox.read("run/earlier_report.html"), "mine\n");
     assert_eq!(sandbox.tune("report run").ok().stderr, "");
+    sandbox.write("b.bin", define(2)).tune("export b.bin --out-dir run").ok();
+    assert!(sandbox.path("run/result.json").exists());
     sandbox.write("run/trials.csv", "annotated").tune("report run").ok().says("run/earlier_trials.csv");
     assert_eq!(sandbox.read("run/earlier_trials.csv"), "annotated");
 }
@@ -71,7 +73,7 @@ fn a_run_folder_never_costs_a_file_that_tune_did_not_write() {
 #[test]
 fn a_manifest_of_version_1_is_read() {
     let sandbox = Sandbox::new();
-    sandbox.write("out/.warptune-files", include_str!("../fixtures/manifest-1.json"));
+    sandbox.write("out/.warptune-export.json", include_str!("../fixtures/manifest-1.json"));
     sandbox.write("out/nvcc.options", "-UN\n-DN=2\n").write("b.bin", define(3));
     sandbox.tune("export b.bin --out-dir out").ok();
     assert_eq!(sandbox.read("out/nvcc.options"), "-UN\n-DN=3\n");
@@ -89,7 +91,7 @@ fn an_export_replaces_no_edited_file() {
     assert_eq!(sandbox.read("out/nvcc.options"), edited);
 
     // The first release listed an export's files by name alone.
-    fs::remove_file(sandbox.path("out/.warptune-files")).unwrap();
+    fs::remove_file(sandbox.path("out/.warptune-export.json")).unwrap();
     sandbox.write("out/.warptune-export", "nvcc.options");
     export(4).ok().says("kept as out/earlier_nvcc.options");
     assert_eq!(sandbox.read("out/earlier_nvcc.options"), edited);
@@ -155,14 +157,16 @@ fn two_runs_in_one_folder_take_turns_and_any_other_build_is_noticed() {
 fn a_killed_run_leaves_no_candidate_as_the_users_build() {
     let sandbox = Sandbox::new();
     write_project(&sandbox, "if (N > 1) fclose(fopen(\"candidate\", \"w\")), pause();");
+    sandbox.write("build.sh", sandbox.read("build.sh") + "\nar rs new.a app.o; ar rs mine.a app.o; rm app.o");
     sandbox.run("cp", "/bin/true unrelated").ok();
+    sandbox.run("ar", "rs mine.a unrelated").ok();
     let mut tune =
         sandbox.command(TUNE, &format!("{PROJECT} --param N=2")).stderr(Stdio::null()).spawn().unwrap();
     wait_until(|| sandbox.path("candidate").exists());
     tune.kill().and_then(|()| tune.wait()).unwrap();
     wait_until(|| sandbox.processes().is_empty());
     assert_eq!(
-        ["app.o", "app", "app.cu", "unrelated"].map(|name| sandbox.path(name).exists()),
+        ["new.a", "app", "mine.a", "unrelated"].map(|name| sandbox.path(name).exists()),
         [false, false, true, true]
     );
 }

@@ -3,7 +3,7 @@
 use serde_json::json;
 use warptune::{Toolkit, ToolkitVersion};
 
-use crate::support::{Sandbox, TOOLKIT, blob, host_program, site};
+use crate::support::{Sandbox, TOOLKIT, TUNE, blob, host_program, site};
 
 #[test]
 fn link_time_optimisation_is_tuned_with_or_without_a_timer() {
@@ -28,16 +28,21 @@ fn link_time_optimisation_is_tuned_with_or_without_a_timer() {
 fn values_capitals_and_words_in_a_path_are_taken_for_what_they_are() {
     let sandbox = Sandbox::new();
     let name = "optix-lto/APP.CU";
+    sandbox.write("plain.c", "int class;");
     sandbox.write(name, "__global__ void k(int* p, int n) {\nfor (int i = 0; i < n; ++i) p[i] /= i; }");
     let options =
         "--brief-diagnostics true --device-stack-protector false -Ofc 0 -hls use-lcs -opt-info inline";
     let options = if TOOLKIT.version() >= ToolkitVersion::new(12, 9) { options } else { "-opt-info inline" };
 
-    let line = format!("{name} --arch 90 --nvcc-options '{options}' --generations 1 --pool-size 2 --json");
+    let line =
+        format!("{name} plain.c --arch 90 --nvcc-options '{options}' --generations 1 --pool-size 2 --json");
     let result = sandbox.tune(&line).ok().says("1 loop, 1 kernel").json();
     assert_eq!(result["invalid"], 0);
-    let built =
-        sandbox.tune(result["commands"]["build"].as_str().unwrap().strip_prefix("tune ").unwrap()).ok();
+    let line = result["commands"]["build"].as_str().unwrap();
+    let built = sandbox
+        .write("ship.sh", line.replace("tune nvcc", &format!("{TUNE} nvcc")))
+        .run("sh", "ship.sh")
+        .ok();
     assert!(sandbox.path("APP.o").exists() && !built.stderr.contains("tune: warning"), "{built:?}");
 }
 

@@ -18,7 +18,7 @@ use crate::toolchain::{Arguments, Sources};
 /// What nvcc takes for its host compiler and linker, or for what NVRTC always allows.
 #[rustfmt::skip]
 const IGNORED: &[&str] = &[
-    "O", "optimize", "Xlinker", "linker-options", "L", "library-path", "l", "library",
+    "x", "O", "optimize", "Xlinker", "linker-options", "L", "library-path", "l", "library",
     "ccbin", "compiler-bindir", "allow-unsupported-compiler", "cudart", "extended-lambda", "expt-extended-lambda",
 ];
 

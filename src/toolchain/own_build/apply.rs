@@ -11,7 +11,7 @@ use crate::controls::{Blob, Control};
 use crate::error::{Error, Result};
 use crate::process::{Attached, End};
 use crate::text::{excerpt, list};
-use crate::toolchain::{CONTROLS_VARIABLE, Toolkit, shell};
+use crate::toolchain::{Toolkit, shell};
 
 /// The command shares our streams. `warn` hears of whatever part of the blob reached no compile.
 pub(crate) fn build_with_blob(
@@ -23,12 +23,8 @@ pub(crate) fn build_with_blob(
 ) -> Result<End> {
     let (blob, scratch) = (Blob::read(file)?, shell::scratch_folder()?);
     let file = std::path::absolute(file).map_err(|cause| Error::unreadable(file, &cause))?;
-    let records = Records::create(scratch.path(), false)?;
-    command
-        .envs(through_links(toolkit)?)
-        .envs(through_hook()?)
-        .envs([records.variable()])
-        .env(CONTROLS_VARIABLE, file);
+    let records = Records::create(scratch.path(), &file, false)?;
+    command.envs(through_links(toolkit)?).envs(through_hook()?).envs([records.variable()]);
     let mut child = Attached::start(command)?;
     let end = loop {
         match child.wait(Duration::from_millis(50)) {
@@ -36,6 +32,7 @@ pub(crate) fn build_with_blob(
             None => stop.check()?,
         }
     };
+    records.warnings()?.iter().for_each(|warning| warn(warning));
     if end != End::Exited(0) || blob.controls().is_empty() {
         return Ok(end);
     }

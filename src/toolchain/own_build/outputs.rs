@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use memchr::memmem;
-use object::{Object, ObjectSection};
+
 use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
@@ -56,25 +56,32 @@ impl Outputs {
         files::write_atomically(&self.list, lines.join("\n").as_bytes())
     }
 
-    /// Adds the programs and libraries in `folders` that the build has just made of nvcc's objects. They are
-    /// known by being no older than those, and by holding their device code.
-    pub fn add_linked(&mut self, folders: BTreeSet<PathBuf>) -> Result<()> {
-        let Some(oldest) = self.files.keys().filter_map(|path| modified(path)).min() else { return Ok(()) };
+    /// Adds the programs and libraries in `folders` that the build has just made of nvcc's device `code`. They are known
+    /// by holding that, and by being no older. An archive can also hold what the build only adds to, so it has to be
+    /// below `here`, and not among those that were there `before`.
+    pub fn add_linked(
+        &mut self,
+        code: &[(SystemTime, Vec<u8>)],
+        folders: &BTreeSet<PathBuf>,
+        (here, before): (&Path, &BTreeSet<PathBuf>),
+    ) -> Result<()> {
+        let Some(oldest) = code.iter().map(|(time, _)| *time).min() else { return Ok(()) };
         // An installed copy may have the time in whole seconds.
         let is_fresh =
             |path: &Path| modified(path).is_some_and(|time| time + Duration::from_secs(1) >= oldest);
-        let code: Vec<Vec<u8>> = self.files.keys().filter_map(|path| device_code(&binary(path)?)).collect();
-        let holds_code = |bytes: Vec<u8>| code.iter().any(|code| memmem::find(&bytes, code).is_some());
+        let is_linked = |path: &PathBuf| {
+            let is_ours = starts_with(path, b"\x7fELF")
+                || is_archive(path) && path.starts_with(here) && !before.contains(path);
+            is_ours
+                && fs::read(path)
+                    .is_ok_and(|bytes| code.iter().any(|(_, code)| memmem::find(&bytes, code).is_some()))
+        };
         let outermost =
             folders.iter().filter(|folder| !folder.ancestors().skip(1).any(|above| folders.contains(above)));
-        let entries = outermost
-            .flat_map(|folder| WalkDir::new(folder).same_file_system(true).into_iter().take(MOST_ENTRIES));
-        let candidates =
-            entries.flatten().filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path);
-        let linked = candidates.filter(|path| {
-            !self.files.contains_key(path) && is_fresh(path) && binary(path).is_some_and(holds_code)
-        });
-        self.add(linked.collect::<Vec<_>>())
+        let fresh = outermost
+            .flat_map(|folder| files_below(folder))
+            .filter(|path| !self.files.contains_key(path) && is_fresh(path));
+        self.add(fresh.filter(is_linked).collect::<Vec<_>>())
     }
 
     /// Fails if one is not as the last build left it.
@@ -104,17 +111,20 @@ fn modified(path: &Path) -> Option<SystemTime> {
     path.metadata().and_then(|about| about.modified()).ok()
 }
 
-/// The contents of an object, a program, a library or an archive.
-fn binary(path: &Path) -> Option<Vec<u8>> {
-    let mut magic = [0; 4];
-    File::open(path).and_then(|mut file| file.read_exact(&mut magic)).ok()?;
-    [b"\x7fELF", b"!<ar"].contains(&&magic).then(|| fs::read(path).ok())?
+fn files_below(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = WalkDir::new(folder).same_file_system(true).into_iter().take(MOST_ENTRIES).flatten();
+    entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
 }
 
-/// The linker copies this section as it is.
-fn device_code(object: &[u8]) -> Option<Vec<u8>> {
-    let object = object::File::parse(object).ok()?;
-    let section =
-        [".nv_fatbin", "__nv_relfatbin"].into_iter().find_map(|name| object.section_by_name(name))?;
-    section.data().ok().filter(|code| !code.is_empty()).map(Into::into)
+pub(super) fn archives_below(folder: &Path) -> BTreeSet<PathBuf> {
+    files_below(folder).filter(|path| is_archive(path)).collect()
+}
+
+fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "a")
+}
+
+fn starts_with(path: &Path, magic: &[u8; 4]) -> bool {
+    let mut start = [0; 4];
+    File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *magic
 }

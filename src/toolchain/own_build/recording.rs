@@ -1,9 +1,12 @@
 //! How the wrappers tell the tuner what a user's own build compiles.
 
-use std::collections::HashSet;
-use std::fs;
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 
 use crate::controls::Tool;
@@ -18,7 +21,11 @@ const VARIABLE: &str = "WARPTUNE_RECORD";
 /// A folder among the records that only a tuner makes. It holds copies of the sources, under their whole paths.
 const COPIES: &str = "copies";
 
+/// A link among the records to the blob, which a project's own `TUNE_CONTROLS` cannot displace.
+const BLOB: &str = "blob";
+
 /// The folder in which each wrapper says what it did.
+#[derive(Clone)]
 pub(crate) struct Records(PathBuf);
 
 /// One call of a wrapper that compiled something.
@@ -42,9 +49,16 @@ pub(crate) fn is_cmake_probe(arguments: &Arguments) -> bool {
 }
 
 impl Records {
-    pub(super) fn create(parent: &Path, is_for_tuning: bool) -> Result<Self> {
+    pub(super) fn create(parent: &Path, blob: &Path, is_for_tuning: bool) -> Result<Self> {
         let folder = parent.join("records");
-        files::create_folder(&folder.join(if is_for_tuning { COPIES } else { "" })).map(|()| Self(folder))
+        files::create_folder(&folder.join(if is_for_tuning { COPIES } else { "" }))?;
+        symlink(blob, folder.join(BLOB)).map_err(|cause| Error::unwritable(&folder, &cause))?;
+        Ok(Self(folder))
+    }
+
+    /// The blob that takes the place of any that the project names.
+    pub fn blob(&self) -> Option<PathBuf> {
+        fs::read_link(self.0.join(BLOB)).ok()
     }
 
     /// Those that a wrapper is to keep, if any.
@@ -62,7 +76,7 @@ impl Records {
     }
 
     /// Leaves a record, unless the call only asks a question or preprocesses.
-    pub fn add(&self, toolkit: &Toolkit, arguments: &Arguments) -> Result<()> {
+    pub fn add(&self, toolkit: &Toolkit, arguments: &Arguments) -> Result<Option<Invocation>> {
         let asks = [
             "E",
             "preprocess",
@@ -73,7 +87,7 @@ impl Records {
             "dryrun",
         ];
         let makes_nothing = arguments.tool() == Tool::Nvcc && arguments.find(&asks).is_some();
-        let Some(input) = arguments.inputs().next().filter(|_| !makes_nothing) else { return Ok(()) };
+        let Some(input) = arguments.inputs().next().filter(|_| !makes_nothing) else { return Ok(None) };
         let (mut ptx, mut copied) = (None, Vec::new());
         if arguments.tool() == Tool::Ptxas {
             let text = files::read(Path::new(input))?;
@@ -86,10 +100,40 @@ impl Records {
             copied.iter().try_for_each(|file| self.copy(file))?;
         }
         let (nvcc, folder) = (toolkit.path().into(), files::current_folder()?);
-        self.write(
-            "json",
-            &Invocation { tool: arguments.tool(), nvcc, folder, words: arguments.words(), ptx, copied },
-        )
+        let invocation =
+            Invocation { tool: arguments.tool(), nvcc, folder, words: arguments.words(), ptx, copied };
+        self.write("json", &invocation).map(|()| Some(invocation))
+    }
+
+    /// Keeps the device code of what nvcc has just made, which the build may link and then delete.
+    pub fn add_device_code(&self, invocation: &Invocation) -> Result<()> {
+        for output in
+            invocation.outputs().iter().filter(|output| invocation.tool == Tool::Nvcc && output.is_file())
+        {
+            let Some(code) = fs::read(output).ok().as_deref().and_then(device_code) else { continue };
+            let copy = self.0.join(format!("{}.fatbin", blake3::hash(&code)));
+            files::write(&copy, code)?;
+            let _ = output.metadata().and_then(|made| File::open(copy)?.set_modified(made.modified()?));
+        }
+        Ok(())
+    }
+
+    /// Takes that code out, each with the time of its output.
+    pub(super) fn device_code(&self) -> Vec<(SystemTime, Vec<u8>)> {
+        let take = |path: PathBuf| {
+            let found = path.metadata().and_then(|about| Ok((about.modified()?, fs::read(&path)?)));
+            fs::remove_file(path).and(found).ok()
+        };
+        files_ending(&self.0, ".fatbin").into_iter().filter_map(take).collect()
+    }
+
+    /// Keeps a warning that the caller of ptxas may never show, as Triton does not.
+    pub fn add_warning(&self, text: &str) {
+        let _ = self.write("warning", &text);
+    }
+
+    pub(super) fn warnings(&self) -> Result<BTreeSet<String>> {
+        Ok(self.take(".warning")?.into_iter().collect())
     }
 
     /// Says which of the blob's files a compile read, and which of its sites it found.
@@ -119,7 +163,7 @@ impl Records {
         Ok(invocations)
     }
 
-    pub(super) fn reached(&self) -> Result<HashSet<String>> {
+    pub(super) fn reached(&self) -> Result<BTreeSet<String>> {
         Ok(self.take::<Vec<String>>(".reached")?.into_iter().flatten().collect())
     }
 
@@ -200,4 +244,12 @@ impl Invocation {
             .unwrap_or("o");
         arguments.sources().map(|source| folder.join(file_name(source)).with_extension(ending)).collect()
     }
+}
+
+/// The linker copies this section as it is.
+fn device_code(object: &[u8]) -> Option<Vec<u8>> {
+    let object = object::File::parse(object).ok()?;
+    let section =
+        ["__nv_relfatbin", ".nv_fatbin"].into_iter().find_map(|name| object.section_by_name(name))?;
+    section.data().ok().filter(|code| !code.is_empty()).map(Into::into)
 }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::environment::{Variables, through_hook, through_links};
-use super::outputs::Outputs;
+use super::outputs::{Outputs, archives_below};
 use super::recording::{Invocation, Records};
 use crate::cancel::CancelToken;
 use crate::controls::{Blob, Control, Tool};
@@ -22,7 +22,7 @@ use crate::files;
 use crate::process::{self, End, Limits, Output};
 use crate::search::Invalid;
 use crate::text::{list, tail};
-use crate::toolchain::wrapper::{CONTROLS_VARIABLE, IGNORE_VARIABLE};
+use crate::toolchain::wrapper::IGNORE_VARIABLE;
 use crate::toolchain::{Toolkit, Unit, complaint, shell};
 use crate::turns::lock;
 
@@ -71,12 +71,10 @@ impl Tree {
             _ => {}
         }
         let scratch = shell::scratch_folder()?;
-        let (records, mut environment) = (Records::create(scratch.path(), true)?, through_links(toolkit)?);
+        let (records, mut environment) =
+            (Records::create(scratch.path(), &scratch.path().join(BLOB), true)?, through_links(toolkit)?);
         // Triton gets a cache of its own, so that no candidate is left in the user's.
-        let private = [(CONTROLS_VARIABLE, BLOB), ("TRITON_CACHE_DIR", "triton")];
-        environment.extend(
-            private.map(|(name, file)| (name.into(), scratch.path().join(file).display().to_string())),
-        );
+        environment.push(("TRITON_CACHE_DIR".into(), scratch.path().join("triton").display().to_string()));
         environment.extend([records.variable(), (IGNORE_VARIABLE.into(), "1".into())]);
         let outputs = Outputs::new(build_command.as_deref(), scratch.path())?;
         let state = State { installed: None, outputs, sources: Vec::new(), compiles_when_run: false };
@@ -100,6 +98,8 @@ impl Tree {
     /// Builds the project as it is written.
     pub fn first_build(&self, cancel: &CancelToken) -> Result<Vec<Invocation>> {
         let mut state = lock(&self.state);
+        let here = files::current_folder()?;
+        let archives = self.build_command.as_ref().map(|_| archives_below(&here)).unwrap_or_default();
         let mut invocations = self
             .build(&mut state, &[], cancel)?
             .map_err(|invalid| Error::input("the project does not build").note(invalid.parts().1))?;
@@ -114,7 +114,11 @@ impl Tree {
         }
         state.sources = invocations.iter().flat_map(Invocation::sources).collect();
         let folders = invocations.iter().map(|invocation| invocation.folder.clone());
-        state.outputs.add_linked(folders.chain([files::current_folder()?]).collect())?;
+        state.outputs.add_linked(
+            &self.records.device_code(),
+            &folders.chain([here.clone()]).collect(),
+            (&here, &archives),
+        )?;
         Ok(invocations)
     }
 
@@ -217,7 +221,8 @@ impl Tree {
             return Ok(Ok(Vec::new()));
         };
         state.outputs.remove();
-        self.records.collect()?;
+        // Those of the last build are of no more use.
+        let _ = (self.records.collect()?, self.records.device_code());
         let output = self.shell(command, through_hook()?, &Limits::new(self.timeout, cancel));
         let invocations = self.records.collect()?;
         state.outputs.add(invocations.iter().flat_map(Invocation::outputs))?;

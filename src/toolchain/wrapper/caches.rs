@@ -24,7 +24,7 @@ pub(super) fn identity(blob: &Path) -> String {
 /// What is added to the output of one call of nvcc.
 pub(super) enum Mention {
     /// In each of these dependency files, or with none, in the rules that are printed.
-    Dependency { blob: PathBuf, files: Vec<PathBuf>, has_phony_targets: bool },
+    Dependency { blob: PathBuf, files: Vec<PathBuf> },
     /// After the preprocessed code that ccache hashes.
     Preprocessed { blob: Option<PathBuf>, file: Option<PathBuf> },
 }
@@ -47,25 +47,19 @@ impl Mention {
                 arguments.sources().map(|source| folder.join(file_name(source)).with_extension("d")).collect()
             }
         };
-        let has_phony_targets = arguments.find(&["MP", "generate-dependency-targets"]).is_some();
-        Some(Self::Dependency { blob: blob?, files, has_phony_targets })
+
+        Some(Self::Dependency { blob: blob?, files })
     }
 
     pub fn add_to(&self, output: &mut Output) -> Result<()> {
         match self {
-            Self::Dependency { blob, files, has_phony_targets } => {
+            Self::Dependency { blob, files } => {
                 if files.is_empty() {
-                    output.stdout = String::from_utf8_lossy(&with_dependency(
-                        output.stdout.as_bytes(),
-                        blob,
-                        *has_phony_targets,
-                    ))
-                    .into();
+                    output.stdout =
+                        String::from_utf8_lossy(&with_dependency(output.stdout.as_bytes(), blob)).into();
                 }
                 let mut written = files.iter().filter(|file| file.is_file());
-                written.try_for_each(|file| {
-                    files::write(file, with_dependency(&files::read(file)?, blob, *has_phony_targets))
-                })
+                written.try_for_each(|file| files::write(file, with_dependency(&files::read(file)?, blob)))
             }
             Self::Preprocessed { blob, file } => {
                 let text = for_ccache(blob.as_deref());
@@ -83,13 +77,18 @@ impl Mention {
     }
 }
 
-/// Make's `rules`, with `blob` last among the prerequisites of the first.
-fn with_dependency(rules: &[u8], blob: &Path, has_phony_targets: bool) -> Vec<u8> {
+/// Make's `rules`, with `blob` last in each that has prerequisites. It gets an empty rule of its own, or make would stop once
+/// the blob is gone, whether or not the build still names it.
+fn with_dependency(rules: &[u8], blob: &Path) -> Vec<u8> {
     let name = regex!(r"[ #]").replace_all(&blob.to_string_lossy(), r"\$0").into_owned();
-    let end =
-        memchr::memchr_iter(b'\n', rules).find(|&end| !rules[..end].ends_with(b"\\")).unwrap_or(rules.len());
-    let phony = if has_phony_targets { format!("\n{name}:\n") } else { String::new() };
-    [&rules[..end], format!(" \\\n    {name}").as_bytes(), &rules[end..], phony.as_bytes()].concat()
+    let mut edited = Vec::new();
+    for line in rules.split_inclusive(|byte| *byte == b'\n') {
+        match line.trim_ascii_end() {
+            [] | [.., b'\\' | b':'] => edited.extend(line),
+            last => edited.extend([last, format!(" \\\n    {name}\n").as_bytes()].concat()),
+        }
+    }
+    [edited, format!("\n{name}:\n").into()].concat()
 }
 
 fn is_run_by_ccache() -> bool {

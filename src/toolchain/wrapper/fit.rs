@@ -3,10 +3,13 @@
 use std::path::{Component, Path, PathBuf};
 
 use crate::controls::{Control, Origin, Setting, SourceFile, Tool};
+use crate::error::Result;
 use crate::files;
+use crate::ptx::Module;
 use crate::target::Arch;
 use crate::text::{excerpt, list};
-use crate::toolchain::unit::file_name;
+use crate::toolchain::build::files_ending;
+use crate::toolchain::unit::{file_name, is_source};
 use crate::toolchain::{Arguments, Sources, Toolkit};
 
 #[derive(Default)]
@@ -18,8 +21,8 @@ pub(super) struct Fit {
     pub read: Vec<String>,
     /// The sources that the blob does not know, and of which no warning speaks yet.
     pub unknown: Vec<String>,
-    /// Whether none of the blob's files is where it was, so that an unknown source may be one of them.
-    pub has_lost_its_files: bool,
+    /// Whether one of the blob's sources is not where it was, so that an unknown source may be that one.
+    pub has_lost_a_source: bool,
 }
 
 /// The record in a blob, and the folders that its paths may start from.
@@ -47,7 +50,8 @@ impl Fit {
             // PTX is made from what was tuned, so the blob need not know it.
             fit.unknown.clear();
         }
-        fit.has_lost_its_files = origin.files.iter().all(|file| record.places(file).is_empty());
+        fit.has_lost_a_source =
+            origin.files.iter().any(|file| is_source(&file.path) && record.places(file).is_empty());
         if !fit.read.is_empty() || arguments.tool() == Tool::Ptxas {
             fit.compare_machines(origin, arguments, toolkit);
         }
@@ -131,6 +135,25 @@ impl Fit {
                 .push("this builds only PTX, which the driver compiles without the options for ptxas".into());
         }
     }
+}
+
+/// Warns of each kernel, in the PTX in `folder`, whose arguments are not those that its sites were counted among.
+pub(super) fn compare_parameters(origin: &Origin, folder: &Path, warn: impl Fn(&str)) -> Result<()> {
+    let mut changed = std::collections::BTreeSet::new();
+    for ptx in files_ending(folder, ".ptx").iter().filter(|_| !origin.kernel_parameters.is_empty()) {
+        let is_other = |(kernel, types): &(String, String)| {
+            origin.kernel_parameters.get(kernel).is_some_and(|then| !then.contains(types))
+        };
+        changed.extend(
+            Module::parse(&files::read(ptx)?).parameter_types().filter(is_other).map(|(kernel, _)| kernel),
+        );
+    }
+    for kernel in changed {
+        warn(&format!(
+            "{kernel} has other parameters than when it was tuned, so hints may land on other arguments; tune again"
+        ));
+    }
+    Ok(())
 }
 
 impl<'a> Record<'a> {

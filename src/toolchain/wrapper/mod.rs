@@ -15,7 +15,7 @@ use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::unit::file_name;
 use super::{Arguments, Toolkit, shell};
 use crate::cancel::CancelToken;
-use crate::controls::{Blob, Catalog, Control, ControlsFile, Tool};
+use crate::controls::{Blob, Catalog, Control, ControlsFile, Origin, Tool};
 use crate::error::{Error, Result};
 use crate::process::{self, Limits, Output};
 use crate::text::{list, regex, tail};
@@ -64,11 +64,12 @@ impl Wrapper<'_> {
         self.arguments = self.arguments.expanded();
         let expanded = self.arguments.words();
         self.ignore_missing_sites |= !self.arguments.take(&["ignore-missing-sites"]).is_empty();
-        let named = self.arguments.clone().take_controls_files().into_iter().next();
-        if let Some(file) = self.default_controls.as_ref().filter(|_| named.is_none()) {
-            self.arguments.extend([format!("--apply-controls={}", file.display())]);
-        }
-        let file = named.map_or(self.default_controls.clone(), |named| named.map(Into::into));
+        let records = self.records.clone();
+        let warn = |text: &str| match &records {
+            Some(records) if as_given.tool() == Tool::Ptxas => records.add_warning(text),
+            _ => warn(text),
+        };
+        let file = self.choose_file(records.as_ref().and_then(Records::blob), warn);
 
         // Triton takes its own ptxas, and says nothing, if ours fails to give its version.
         let asks_version = self.arguments.find(&["V", "version"]).is_some();
@@ -92,7 +93,8 @@ impl Wrapper<'_> {
             return Ok(Wrapped::Real(real));
         }
 
-        self.records.iter().try_for_each(|records| records.add(toolkit, &self.arguments))?;
+        let recorded =
+            records.as_ref().map(|records| records.add(toolkit, &self.arguments)).transpose()?.flatten();
         let is_lasting = self.arguments.tool() == Tool::Nvcc && !self.is_tuning() && !self.is_dry_run();
         let mention = is_lasting.then(|| Mention::wanted_by(&self.arguments, file.as_deref())).flatten();
         let wrapped = match blob.zip(file).filter(|(blob, _)| !blob.controls().is_empty() || self.is_tuning())
@@ -100,12 +102,47 @@ impl Wrapper<'_> {
             Some((blob, file)) => self.apply(&blob, &file, &limits, warn)?,
             None => Wrapped::Real(real),
         };
-        let Some(mention) = mention else { return Ok(wrapped) };
+        let recorded = records.as_ref().zip(recorded).filter(|_| self.is_tuning());
+        if mention.is_none() && recorded.is_none() {
+            return Ok(wrapped);
+        }
         let mut output = wrapped.finish(&limits()?)?;
         if output.succeeded() {
-            mention.add_to(&mut output)?;
+            mention.iter().try_for_each(|mention| mention.add_to(&mut output))?;
+            recorded.iter().try_for_each(|(records, invocation)| records.add_device_code(invocation))?;
         }
         Ok(Wrapped::Ran(output))
+    }
+
+    /// Has the arguments name the controls file that applies, and gives it. That of a tuner or of `tune build` is
+    /// `imposed` on a project, which may name an earlier winner.
+    fn choose_file(&mut self, imposed: Option<PathBuf>, warn: impl Fn(&str)) -> Option<PathBuf> {
+        let named = self.arguments.clone().take_controls_files().into_iter().next();
+        let own = named.clone().map_or(self.default_controls.clone(), |named| named.map(PathBuf::from));
+        if let Some((own, imposed)) = own.as_ref().zip(imposed.as_ref()) {
+            // One of NVIDIA's stays, and is refused beside ours.
+            if !matches!(ControlsFile::read(own), Ok(ControlsFile::Foreign)) {
+                self.arguments.take_controls_files();
+            }
+            if own.canonicalize().ok() != imposed.canonicalize().ok()
+                && self.arguments.sources().next().is_some()
+                && !self.is_tuning()
+            {
+                warn(&format!(
+                    "{} is applied in place of {}, which the build names",
+                    imposed.display(),
+                    own.display()
+                ));
+            }
+        }
+        if imposed.is_some() || named.is_none() {
+            self.default_controls = imposed.or(own);
+            self.arguments.extend(
+                self.default_controls.iter().map(|file| format!("--apply-controls={}", file.display())),
+            );
+            return self.default_controls.clone();
+        }
+        own
     }
 
     /// Only a tuner's builds share its cache, so that any other has the tools' own side effects.
@@ -145,10 +182,10 @@ impl Wrapper<'_> {
         warnings.iter().for_each(|warning| warn(warning));
 
         self.arguments.apply(&controls);
-        let (wrapped, found) = self.compile(&controls, limits, warn)?;
+        let (wrapped, found) = self.compile(&controls, blob.origin(), limits, warn)?;
         let is_alone = self.arguments.builds_program() && self.records.is_none() && fit.read.is_empty();
         if !fit.unknown.is_empty()
-            && (is_alone || fit.has_lost_its_files || fit.read.is_empty() && !found.is_empty())
+            && (is_alone || fit.has_lost_a_source || fit.read.is_empty() && !found.is_empty())
         {
             warn(&format!("the blob was not tuned for {}", list(&fit.unknown)));
         }
@@ -160,6 +197,7 @@ impl Wrapper<'_> {
     fn compile(
         &self,
         controls: &[Control],
+        origin: Option<&Origin>,
         limits: impl Fn() -> Result<Limits>,
         warn: impl Fn(&str),
     ) -> Result<(Wrapped, HashSet<String>)> {
@@ -184,6 +222,7 @@ impl Wrapper<'_> {
         match compilation.run(&self.arguments, |found| self.check_sites(controls, found, &warn))? {
             Staging::Done(compiled) => {
                 BTreeSet::from_iter(compiled.withheld).iter().for_each(|warning| warn(warning));
+                origin.iter().try_for_each(|origin| fit::compare_parameters(origin, work.path(), &warn))?;
                 self.keep_intermediates(work.path())?;
                 Ok((Wrapped::Ran(compiled.output), compiled.found))
             }
