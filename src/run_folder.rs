@@ -87,8 +87,11 @@ impl RunFolder {
     pub fn open(&mut self) -> Result<&Path> {
         if std::mem::replace(&mut self.is_settled, true) {
             self.restore()?;
-            if holds_run(&self.path) {
-                let _ = fs::rename(self.path.join(RESULT), name_for_earlier(&self.path, RESULT));
+            if holds_run(&self.path) && self.path.join(RESULT).exists() {
+                // Programs look for the latest under this name.
+                let earlier = self.path.join(format!("earlier_{RESULT}"));
+                let _ = fs::rename(&earlier, name_for_earlier(&self.path, RESULT));
+                let _ = fs::rename(self.path.join(RESULT), earlier);
             }
             return manifest(&self.path).map(|_| &*self.path);
         }

@@ -59,7 +59,7 @@ fn a_build_that_goes_around_the_wrappers_is_an_error() {
         .refuses("the project does not build")
         .says("no rule");
     sandbox
-        .write("build.sh", "[ -e saved ] || { nvcc -arch=sm_90 app.cu -o app; cp app saved; }; cp saved app");
+        .write("build.sh", "[ -e saved ] || { nvcc -arch=sm_90 app.cu -o app; gzip < app > saved; }; gunzip < saved > app; chmod +x app");
     sandbox.tune(COMMANDS).exits(1).says("app.cu again, so its object would be stale");
 }
 
