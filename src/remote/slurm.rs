@@ -10,15 +10,23 @@ const CPUS_TO_COMPILE: usize = 4;
 
 /// With our options around the user's `own`. Of two alike, the later holds.
 pub(super) fn srun(own: &[String], workers: usize, compiles: bool) -> Command {
-    let variable = |name: &str| env::var(name).ok();
+    srun_with(own, workers, compiles, |name| env::var(name).ok())
+}
+
+fn srun_with(
+    own: &[String],
+    workers: usize,
+    compiles: bool,
+    variable: impl Fn(&str) -> Option<String>,
+) -> Command {
     let has = |pattern: &regex::Regex| own.iter().any(|word| pattern.is_match(word));
     let mut srun = Command::new("srun");
     // A batch job with `--export=NONE` hands that on to its steps, which then have no PATH.
     srun.args(["--ntasks=1", "--nodes=1", "--unbuffered", "--job-name=warptune", "--export=ALL"]);
     let is_step = variable("SLURM_JOB_ID").is_some() || has(regex!("^--jobid"));
     if is_step {
-        // Or the first worker would hold all the CPUs, memory and GPUs of its node, and the others would wait.
-        srun.arg("--exact").args((!has(regex!("^--mem(?:$|=|-per-)"))).then_some("--mem=0"));
+        // Or the first worker would hold all the memory and GPUs of its node, and the others would wait.
+        srun.args((!has(regex!("^--mem(?:$|=|-per-)"))).then_some("--mem=0"));
         srun.env_remove("SLURM_GPUS").env_remove("SLURM_GPUS_PER_NODE").env_remove("SLURM_GPUS_PER_TASK");
     }
 
@@ -28,6 +36,8 @@ pub(super) fn srun(own: &[String], workers: usize, compiles: bool) -> Command {
         true => variable("SLURM_JOB_CPUS_PER_NODE").and_then(|nodes| share(&nodes, workers)),
         false => (compiles && !has(regex!("^--(?:exclusive|mincpus)"))).then_some(CPUS_TO_COMPILE),
     };
+    // The same holds for CPUs, but with no count of them `--exact` would leave a worker one.
+    srun.args((is_step && (names_cpus || cpus.is_some())).then_some("--exact"));
     srun.args(cpus.filter(|_| !names_cpus).map(|cpus| format!("--cpus-per-task={cpus}")));
     srun.args(own);
 
@@ -64,6 +74,19 @@ fn share(nodes: &str, workers: usize) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_step_is_exact_only_with_a_count_of_cpus() {
+        let options = |own: &str, cpus: Option<&str>| {
+            let own: Vec<String> = own.split(' ').map(Into::into).collect();
+            let variable = |name: &str| cpus.filter(|_| name == "SLURM_JOB_CPUS_PER_NODE").map(Into::into);
+            crate::text::shell_line(srun_with(&own, 2, true, variable).get_args())
+        };
+        assert!(!options("--jobid=7", None).contains("--exact"));
+        assert!(options("--jobid=7 -c8", None).contains("--exact"));
+        let shared = options("--jobid=7", Some("16"));
+        assert!(shared.contains("--exact") && shared.contains("--cpus-per-task=8"), "{shared}");
+    }
 
     #[test]
     fn an_allocation_is_shared_out_node_by_node() {
