@@ -38,11 +38,11 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
     let texts: Vec<String> = words.iter().map(|word| word.to_string_lossy().into()).collect();
     let (builds, mut place) = (long(command, "nvcc-options").is_some(), start.min(words.len()));
     let (mut kept, mut architectures, mut has_source) = (words[..place].to_vec(), IndexSet::new(), false);
+    let mut own_arch = None;
     while let Some(word) = texts.get(place).filter(|word| *word != "--") {
         let next = texts.get(place + 1).map(String::as_str);
         if builds && is_for_nvcc(command, word, next) {
-            let takes_next = Arguments::parse(Tool::Nvcc, [word, "value"]).inputs().next().is_none();
-            let taken = texts.get(place..=place + usize::from(takes_next));
+            let taken = texts.get(place..=place + usize::from(nvcc_takes_next(word)));
             let taken = taken.ok_or_else(|| Error::input(format!("nvcc's option {word} needs a value")))?;
             match name_of(word) {
                 name if name == "arch" || ARCH.contains(&name) => architectures.extend(named_in(taken)?),
@@ -67,9 +67,13 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
         if name_of(word) == "param" {
             check_param(texts[end - 1].trim_start_matches("--param="), texts.get(end))?;
         }
+        if name_of(word) == "arch" {
+            own_arch = texts[end - 1].trim_start_matches("--arch=").parse::<Arch>().ok();
+        }
         kept.extend_from_slice(&words[place..end]);
         place = end;
     }
+    architectures.extend(own_arch);
     if architectures.len() > 1 {
         return Err(Error::input(format!(
             "the options name several architectures: {}",
@@ -77,7 +81,9 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
         ))
         .note("tune builds for one at a time; choose it with --arch"));
     }
-    kept.extend(architectures.iter().map(|arch| format!("--arch={arch}").into()));
+    kept.extend(
+        architectures.iter().filter(|_| own_arch.is_none()).map(|arch| format!("--arch={arch}").into()),
+    );
     if subcommand.is_none() && texts.get(place).is_some_and(|word| word == "--") {
         check_after_dashes(&texts, place, has_source)?;
     }
@@ -85,7 +91,7 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
     Ok(kept)
 }
 
-/// Adds to clap's complaint of an unknown option how nvcc can be given it.
+/// Adds to clap's complaint of an unknown option how nvcc or the program can be given it.
 pub(super) fn with_advice(mut error: clap::Error, root: &Command, words: &[OsString]) -> clap::Error {
     let command = words.get(1).and_then(|word| root.find_subcommand(word)).unwrap_or(root);
     let has_nvcc = long(command, "nvcc-options").is_some();
@@ -94,7 +100,10 @@ pub(super) fn with_advice(mut error: clap::Error, root: &Command, words: &[OsStr
         && let Some(word) = words.iter().rfind(|word| word.to_string_lossy().starts_with(start))
     {
         let tip = format!("if it is for nvcc, write --nvcc-options {}", shell_line([word]));
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        let for_program = long(command, "exec-args")
+            .map(|_| "if it is for the program, put it with its value in --exec-args '...'".into());
+        let tips = [tip.into()].into_iter().chain(for_program).collect();
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(tips));
     }
     error
 }
@@ -124,6 +133,10 @@ fn takes_next(command: &Command, word: &str) -> bool {
     option.is_some_and(|option| option.get_action().takes_values() && !option.is_require_equals_set())
 }
 
+fn nvcc_takes_next(word: &str) -> bool {
+    Arguments::parse(Tool::Nvcc, [word, "value"]).inputs().next().is_none()
+}
+
 fn is_for_nvcc(command: &Command, word: &str, next: Option<&str>) -> bool {
     match name_of(word) {
         name if LONG.contains(&name) || ARCH.contains(&name) => true,
@@ -132,6 +145,8 @@ fn is_for_nvcc(command: &Command, word: &str, next: Option<&str>) -> bool {
         // Ours names a GPU, and nvcc's asks for debug information.
         "g" if word == "-g" => next.is_none_or(|next| next.starts_with('-') || is_source(next)),
         name if short(command, word).is_some() || long(command, name).is_some() => false,
+        // As the `-size=1024` of a program.
+        name if word.contains('=') && !name.starts_with(['U', 'L']) => nvcc_takes_next(&format!("-{name}")),
         // Most single letters, such as -v and -t, would be meant for us.
         name => regex!(r"^(?:[A-Za-z].|[GLOUclwx]$)").is_match(name),
     }

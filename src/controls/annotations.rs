@@ -37,6 +37,10 @@ pub(crate) fn read_annotations(mut space: SpaceBuilder, path: &Path, source: &st
             let line = line[margin.find(line).map_or(0, |margin| margin.end())..].trim_end();
             let place = || format!("{}:{number}", path.display());
             let declared = regex!(r"(?i)^tune\s*:").find(line).map(|start| &line[start.end()..]);
+            // Only `// tune:` is never the start of a sentence.
+            let is_certain = opener == "//" && line.starts_with("tune");
+            let declared =
+                declared.filter(|text| is_certain || regex!(r"^\s*(?:[\w.]+\s*=|require\b)").is_match(text));
             if let Some(text) = declared {
                 space = declare(space, text, place())?;
                 space.check_size().map_err(|error| error.at(path.display()))?;
@@ -83,6 +87,7 @@ mod tests {
             "// tune: A = 1, 2 // threads\r\n",
             "#define B 1  //tune:B=3,4;\r\n",
             "// tune: require A < B\r\n",
+            "/*\n * Tune: adjust A for your GPU.\n * tune: it by hand\n */\n// Tune: see above\n",
             "// // tune: C = 1\n/*\n// tune: D = 1\n*/\nputs(\"// tune: E = 1\");\n// we tune: nothing\n",
         ))
         .unwrap();

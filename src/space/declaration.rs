@@ -18,6 +18,11 @@ impl Parameter {
             )));
         };
         let (name, list) = (name.trim(), list.trim().trim_end_matches(','));
+        if regex!(r"^<\s*[-.\w][^<>]*(?:,|\.\.)[^<>]*>$").is_match(list) {
+            return Err(Error::input(format!("the values of the parameter {name} are between < and >"))
+                .note("write the list without them, or between [ and ]")
+                .note(AS_TEXT));
+        }
         let inside = inside_brackets(list);
         let (items, mut values) = (split(inside.unwrap_or(list), inside.is_some()), Vec::new());
         for &item in &items {
@@ -99,7 +104,7 @@ fn slip(item: &str, is_alone: bool, is_in_brackets: bool) -> Option<&'static str
     let has_other_separator = regex!(r"^[-+.\d]\S*\s|^[-+.\d]*(?:\.\.|…)|^[-+.\d]+[;|]|[，；、]")
         .is_match(item)
         || is_alone && regex!(r"^[\w.: ]+(?:;[\w.: ]+)+;?$").is_match(item);
-    if has_other_separator || is_like_range(item, is_alone) {
+    if has_other_separator || is_like_range(item, is_alone) || is_like_series(item) {
         Some("separate values with commas, and write a range as 1..8, or with a step as range(0, 65, 8)")
     } else if item.contains(',') || regex!(r"\brange\(|^[\[({][-.\d]+$|^[-.\d]+[\])}]$").is_match(item) {
         Some(
@@ -108,6 +113,21 @@ fn slip(item: &str, is_alone: bool, is_in_brackets: bool) -> Option<&'static str
     } else {
         (is_in_brackets && item.contains(['"', '\''])).then_some("put a comma between values in quotes")
     }
+}
+
+/// As `1/2/4`, `1->8` and `64K-256K` are, and a fraction or a date is not.
+fn is_like_series(item: &str) -> bool {
+    const PLAIN: &str = r"(?:0|[1-9]\d*)(?:\.\d+)?";
+    const MARKED: &str = r"(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:[kmg]i?b?|[ul]+|f))";
+    let pattern = regex!(&{
+        let any = format!("(?:{PLAIN}|{MARKED})");
+        format!(
+            r"(?ix)^(?: -?{any} (?:-+>|=>|→|to|\.\.[.=]?) -?{any} | {any} (?:[-/]{any}){{2,}}
+            | {any} [-–~:] {MARKED} | {MARKED} [-–~:] {any} )$"
+        )
+    });
+    pattern.is_match(item)
+        && !regex!(r"^(?:19|20)\d\d(?:[-/]\d\d?){2}$|^(?:\d\d?[-/]){2}(?:19|20)\d\d$").is_match(item)
 }
 
 /// As `1:8` and `64-256` are, and a date, `09:30` and `16:9` among others are not.

@@ -41,7 +41,10 @@ fn nvcc_s_options_can_be_typed_as_they_are() {
         sandbox.tune("-g k.cu -O3 -arch=sm_80 -lm -j1 --controls none --param N=2,3 -o k.bin --json").ok();
     let replay = run.json()["commands"]["replay"].as_str().unwrap().to_owned();
     assert!(replay.contains("--nvcc-options '-g -O3 -lm' --arch sm_80"), "{replay}");
-    let run = sandbox.tune("export k.bin -g -O3 -lm -arch sm_80 --out-dir tuned").ok().prints("-g -O3 -lm");
+    let run = sandbox
+        .tune("export k.bin -g -O3 -lm -arch sm_80 --arch sm_80 --out-dir tuned")
+        .ok()
+        .prints("-g -O3 -lm");
     assert!(!run.stderr.contains("other conditions"), "{run:?}");
 }
 
@@ -58,6 +61,9 @@ fn other_words_that_are_out_of_place_name_the_option_for_them() {
         ("-- gone.json", "cannot read gone.json"),
         ("k.cu -- gone.cu", "cannot read gone.cu"),
         ("k.cu --resource-usage", "--nvcc-options --resource-usage"),
+        ("k.cu -size=1024", "--exec-args"),
+        ("k.cu -n 5", "--exec-args"),
+        ("k.cu -arch=sm_80 --arch=sm_90", "several architectures: sm_80, sm_90"),
         ("run k.cu -v", "--nvcc-options -v"),
         ("k.cu --generatons 2", "--generations"),
         ("k.cu -Xcompiler", "needs a value"),
@@ -114,6 +120,10 @@ fn a_list_gives_the_values_that_were_meant() {
         "std::uint32_t",
         "2024-01-15",
         "2024-12",
+        "2024/11/15",
+        "1/2",
+        "64K",
+        "<a.h>",
         "host:80",
         "10.0.0.1:80",
         "[a-z]",
@@ -133,10 +143,16 @@ fn a_list_gives_the_values_that_were_meant() {
         "0.1-0.5",
         "1-4,8",
         "1|2",
+        "1/2/4",
+        "64K-256K",
+        "0x10-0x40",
+        "1->8",
+        "1to8",
         "32,64,...,256",
     ] {
         sample(&sandbox, list).refuses("separate values with commas");
     }
+    sample(&sandbox, "<1,2,3>").refuses("between < and >");
     for list in ["[1,2", "1,2]", "(1,2),(3,4)", "linspace(0,1,5)", "[i for i in range(3)]", "array<int,4>"] {
         sample(&sandbox, list).refuses("at most one pair of brackets");
     }
@@ -145,7 +161,7 @@ fn a_list_gives_the_values_that_were_meant() {
 #[test]
 fn a_source_declares_its_space_in_any_comment_and_with_any_line_ends() {
     let sandbox = Sandbox::new();
-    let source = "/* tune: N = [2, 4, 5, 8] */\n// tune: require N // 4 == 1 // why\n#include \"k.h\"\n";
+    let source = "/*\n * Tune: adjust N for your GPU.\n */\n/* tune: N = [2, 4, 5, 8] */\n// tune: require N // 4 == 1 // why\n#include \"k.h\"\n";
     sandbox.write("k.cu", source.replace('\n', "\r")).write("k.h", KERNEL.replace('\n', "\r"));
     let job = r#"{"source": "k.cu", "kernel": "k", "arguments": [], "grid": 1, "block": 1, /* none */}"#;
     sandbox.write("k.json", job);
