@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::output::{Score, Unit};
+use crate::output::{Score, Unit, may_differ_in_size};
 use crate::search::{Evaluation, Invalid, Trial};
 
 /// The detail of a trial that has its scale, for a later run to go on with.
@@ -29,6 +29,8 @@ struct State {
 struct Form {
     unit: String,
     label: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    word: String,
 }
 
 /// A trial that is under way.
@@ -36,11 +38,11 @@ pub(super) struct Place<'a>(&'a Scale, usize);
 
 impl Form {
     fn of(score: &Score) -> Self {
-        Self { unit: score.unit.name.clone(), label: score.label.clone() }
+        Self { unit: score.unit.name.clone(), label: score.label.clone(), word: score.word.clone() }
     }
 
     fn is_plain(&self) -> bool {
-        self.unit.is_empty() && self.label.is_empty()
+        self.unit.is_empty() && self.label.is_empty() && self.word.is_empty()
     }
 }
 
@@ -113,6 +115,12 @@ fn convert(score: &Score, first: &Form) -> Result<f64, String> {
         return Err(format!(
             "its last line has a number called \"{}\", which the first score was not; name the score with --objective",
             score.label
+        ));
+    }
+    if may_differ_in_size(&score.word, &first.word) {
+        return Err(format!(
+            "its score is followed by \"{}\", and the first by \"{}\", which may be another unit; print all in one unit",
+            score.word, first.word
         ));
     }
     let unit = |name: &str| if name.is_empty() { "no unit".into() } else { format!("the unit {name}") };

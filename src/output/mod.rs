@@ -24,7 +24,7 @@ use crate::text::regex;
 pub(crate) use pattern::Pattern;
 pub(crate) use scores::{Score, read_scores};
 pub(crate) use time::{Reading, TimeRule};
-pub(crate) use unit::Unit;
+pub(crate) use unit::{Unit, may_differ_in_size};
 pub(crate) use verdict::{Check, ending, failures};
 
 /// The text without escape codes or invisible marks, and with `\n` for each end of a line. A move of the cursor

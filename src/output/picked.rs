@@ -61,29 +61,48 @@ impl<'a> Line<'a> {
             ));
         };
 
-        // Whether the pattern matches only with the digits around its group, and so says that they are other numbers.
-        let lead = quantity.lead();
-        let needs_the_rest = || {
-            let lead = self.start + lead.start..self.start + lead.end;
-            let near = widen(output, whole.start.min(lead.start)..whole.end.max(lead.end));
-            let from = output[near.start..whole.start.min(lead.start)].rfind('\n').map_or(0, |end| end + 1);
-            let to = output[whole.end.max(lead.end)..near.end].find('\n');
-            let to = to.map_or(near.end, |end| whole.end.max(lead.end) + end);
+        // Whether the pattern matches only with the rest of `part` around its group, and so says that it is no
+        // part of the time.
+        let needs_all = |part: Range<usize>| {
+            let part = self.start + part.start..self.start + part.end;
+            let near = widen(output, whole.start.min(part.start)..whole.end.max(part.end));
+            let from = output[near.start..whole.start.min(part.start)].rfind('\n').map_or(0, |end| end + 1);
+            let to = output[whole.end.max(part.end)..near.end].find('\n');
+            let to = to.map_or(near.end, |end| whole.end.max(part.end) + end);
             let without =
-                [&output[near.start + from..lead.start], &output[group.clone()], &output[lead.end..to]];
+                [&output[near.start + from..part.start], &output[group.clone()], &output[part.end..to]];
             !pattern.is_match(&without.concat())
         };
+        let lead = quantity.lead();
         let mut quantity = quantity.clone();
         let is_inside = lead.start <= picked.start && picked.end <= lead.end;
         if picked.start <= lead.start && lead.end <= picked.end {
             quantity.doubt.take_if(|doubt| *doubt == Doubt::OneOrTwo);
+            // `time (\S+) min \d+` says that `min` names the next number.
+            let past = output.get(self.start + quantity.span.end..whole.end).unwrap_or("");
+            if quantity.doubt == Some(Doubt::Unreadable)
+                && line[picked.end.min(quantity.span.end)..quantity.span.end].trim() == "min"
+                && regex!(r"^\s+[0-9]").is_match(past)
+                && let Some(alone) = Quantity::within(line, picked.clone())
+            {
+                quantity = alone;
+            }
         } else if is_inside && is_field(&quantity, line, &picked) {
             let is_list = line[..lead.start].ends_with(',')
                 || matches!(quantity.worth(), Worth::Malformed) && line[picked.clone()].contains('.');
-            if is_list && quantity.doubt.is_none() || needs_the_rest() {
+            let is_after_comma = lead.start < picked.start && line[..picked.start].ends_with(',');
+            if is_list && quantity.doubt.is_none() || needs_all(lead.clone()) {
                 let end = if picked.end == lead.end { line.len() } else { picked.end };
                 quantity = Quantity::within(line, picked.start..end).unwrap_or(quantity);
+                quantity.follows_number |= is_after_comma;
+            } else if is_after_comma {
+                quantity.doubt = quantity.doubt.or(Some(Doubt::OneOrTwo));
             }
+        } else if lead.end < picked.start
+            && regex!(r"(?i)\s(?:[smhd]|min)[\s:,]+$").is_match(&line[lead.end..picked.start])
+            && needs_all(lead.start..picked.end)
+        {
+            quantity = Quantity::within(line, picked.start..line.len()).unwrap_or(quantity);
         }
         let is_led_to = whole.start < self.start + quantity.span.start;
         quantity.doubt.take_if(|doubt| *doubt == Doubt::First || *doubt == Doubt::Last && is_led_to);

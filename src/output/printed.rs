@@ -52,6 +52,14 @@ pub(super) fn times_on(line: &str) -> Vec<Printed<'_>> {
         let unit = unit::before(label).filter(|_| label.trim_end().ends_with([':', '=']))?;
         Some(quantity.unit.map_or(unit, |(own, _)| own))
     };
+    // The `2h` of `Time (2h): 1.5 ms` is part of the label.
+    let is_letter = |quantity: &Quantity<'_>| {
+        matches!(quantity.unit, Some((_, "m" | "h")))
+            && !just_before(line, quantity.span.start).trim_end().ends_with([':', '='])
+    };
+    if all.iter().any(|quantity| !is_letter(quantity) && own(quantity).or(labelled(quantity)).is_some()) {
+        all.retain(|quantity| !is_letter(quantity));
+    }
     let has_own = all.iter().any(|quantity| own(quantity).is_some());
     let times = all
         .into_iter()
@@ -83,10 +91,17 @@ impl Printed<'_> {
         self.fault("is not a positive number with a known unit")
     }
 
-    /// The word that stands where a unit would, if none that is known does.
+    /// Whether it is in minutes or more, or a clock with no unit. Such a time is seldom the kernel's.
+    pub fn is_coarse(&self) -> bool {
+        let has_name = self.line[self.quantity.span.clone()].ends_with(char::is_alphabetic);
+        self.unit.is_some_and(|unit| unit >= MINUTE) || self.quantity.is_clock && !has_name
+    }
+
+    /// If it has no known unit, the word after it that may be one, or else nothing.
     fn unknown_unit(&self) -> Option<String> {
-        let word = regex!(r"^\s*[(\[]?[\pL\u{fffd}]+").find(&self.line[self.quantity.span.end..]);
-        self.unit.is_none().then(|| word.map_or("", |word| word.as_str().trim()).into())
+        let word = regex!(r"^\s*[(\[]?([\pL\u{fffd}]+)").captures(&self.line[self.quantity.span.end..]);
+        let word = word.map(|found| found[1].to_owned()).filter(|word| unit::may_be_of_time(word));
+        self.unit.is_none().then(|| word.unwrap_or_default())
     }
 
     pub fn form(&self, ms: f64) -> Form {
@@ -115,7 +130,8 @@ impl Printed<'_> {
             doubt == Doubt::OneOrTwo && first.label == quantity.label(line) && !quantity.follows_number
         });
         let lead = &line[quantity.lead()];
-        match (first, lead.split([' ', ':']).collect::<Vec<_>>().as_slice()) {
+        let joints: &[char] = if lead.contains([' ', ':']) { &[' ', ':'] } else { &[','] };
+        match (first, lead.split(joints).collect::<Vec<_>>().as_slice()) {
             (Some(Form { follows_number: false, precedes_number: false, .. }), _) => Ok(self),
             (Some(Form { follows_number: true, .. }), [other, _]) if quantity.unit.is_some() => {
                 let quantity = Quantity::within(line, quantity.span.start + other.len() + 1..line.len());

@@ -8,7 +8,7 @@ use super::{just_before, last_word};
 use crate::text::regex;
 
 const PLUS_MINUS: &str = r"±|∓|plus or minus|\+\s?/\s?[-−]|\+[-−]|\\pm";
-const SPREAD: &str = r"(?i:\b(?:std\.?[ _]?(?:dev(?:iation)?|err(?:or)?)?|stdev|s\.?d|sigma|σ|sem|standard deviation|jitter)\b\.?)";
+const SPREAD: &str = r"(?i:\b(?:std\.?[ _]?(?:dev(?:iation)?|err(?:or)?)?|stdev|s\.?d|sigma|σ|sem|standard deviation|variance|jitter)\b\.?)";
 
 #[derive(Clone, Debug)]
 pub(super) struct Quantity<'a> {
@@ -24,6 +24,8 @@ pub(super) struct Quantity<'a> {
     pub is_in_word: bool,
     /// Whether it is called the spread of another.
     pub is_spread: bool,
+    /// Where the number of its own spread starts.
+    spread: Option<usize>,
     /// Whether a bare number stands right before it, and right after.
     pub follows_number: bool,
     pub precedes_number: bool,
@@ -32,7 +34,7 @@ pub(super) struct Quantity<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Doubt {
-    /// `1 100` and `1:12.5` may each be one number or two.
+    /// `1 100`, `1:12.5` and `block 32 min 2 s` may each be one number or two.
     OneOrTwo,
     /// The start of a range.
     First,
@@ -100,9 +102,17 @@ impl<'a> Quantity<'a> {
         last_word(just_before(line, self.span.start))
     }
 
-    /// Whether it comes right after such as `Time:` or `took`.
+    /// Whether it comes right after such as `Time:`, `Time (mean):` or `took`.
     pub fn is_called_time(&self, line: &str) -> bool {
-        is_time_word(self.label(line)) && !regex!(r"[0-9]\W*$").is_match(just_before(line, self.span.start))
+        let before = just_before(line, self.span.start);
+        let bare = regex!(r"\([^()0-9]*\)\s*[:=]\s*$").replace(before, "");
+        (is_time_word(last_word(before)) || is_time_word(last_word(&bare)))
+            && !regex!(r"[0-9]\W*$").is_match(&bare)
+    }
+
+    /// The spread that it took in, as a quantity of its own.
+    pub fn spread(&self, line: &'a str) -> Option<Self> {
+        Self::within(line, self.spread?..line.len())
     }
 
     /// The quantity that this part of `line` starts with, whatever stands around the part.
@@ -124,6 +134,7 @@ impl<'a> Quantity<'a> {
             is_in_word,
             is_spread: regex!(&format!(r"(?:{PLUS_MINUS}|{SPREAD})(?:\s*\(\pL+\))?[\s:=(]*$"))
                 .is_match(just_before(line, digits)),
+            spread: None,
             follows_number: false,
             precedes_number: false,
             doubt: line[start..end].contains(' ').then_some(Doubt::OneOrTwo),
@@ -171,6 +182,19 @@ impl<'a> Quantity<'a> {
     fn take_units(&mut self, line: &'a str) {
         let Some((mut unit, length)) = unit::after(&line[self.span.end..]) else { return };
         let mut end = self.span.end + length;
+        let (name, next) = (&line[self.span.end..end], self.next_part(&line[end..], unit));
+        if name == "d" && next.is_none() && number::digits(&line[end..]) == 0 {
+            return;
+        }
+        if regex!(r"^\s+(?:[smhd]|(?i:min))$").is_match(name) {
+            let is_name = match next {
+                Some((_, smaller, _)) => !self.may_join(line, unit, smaller, &line[end..]),
+                None => unit >= MINUTE && self.is_before_name(line, name.trim(), &line[end..]),
+            };
+            if is_name {
+                return;
+            }
+        }
         while let Some((number, smaller, length)) = self.next_part(&line[end..], unit) {
             self.parts.iter_mut().for_each(|(_, size)| *size *= unit / smaller);
             self.parts.push((number, 1.0));
@@ -183,6 +207,43 @@ impl<'a> Quantity<'a> {
             (self.span.end, self.doubt) =
                 (end + number::length(&line[end..], false), Some(Doubt::Unreadable));
         }
+    }
+
+    /// Whether the word in `1 min 2 s` may be a unit, and not the next number's name as in `N=256 min 900 us`.
+    /// If it may be either, that is noted.
+    fn may_join(&mut self, line: &str, unit: f64, smaller: f64, rest: &str) -> bool {
+        // Only the last part of a duration has decimals.
+        let Ok(count) = self.parts[0].0.parse::<u64>() else { return false };
+        let before = just_before(line, self.span.start).trim_end();
+        let is_next = [24.0, 60.0, 1000.0].contains(&(unit / smaller));
+        let is_set_off = count < 60 && regex!(r"(?:^|:|\b(?:in|after))$").is_match(before);
+        let is_time = is_set_off || self.is_called_time(line);
+        let may_be_time = match is_next {
+            _ if unit == SECOND => true,
+            // As in `w 64 h 32 m 128`.
+            true if regex!(r"^\s+[0-9]+\s+[mh]\s+[0-9]").is_match(rest) => false,
+            true => count < 60 || !before.ends_with('='),
+            false => is_set_off && smaller >= unit::MILLISECOND || self.is_called_time(line),
+        };
+        if may_be_time && !(is_time && is_next) {
+            self.doubt = Some(Doubt::OneOrTwo);
+        }
+        may_be_time || is_time && is_next
+    }
+
+    /// Whether the `name` after it, with the `rest` of the line after that, is a variable as in `1.5 m 1024`.
+    fn is_before_name(&self, line: &str, name: &str, rest: &str) -> bool {
+        let is_letter = name.len() == 1;
+        let is_whole = self.parts[0].0.parse::<u64>().is_ok();
+        // A duration that was not understood, as in `Time: 1 min 30` and `1 min 2.5 ± 0.4 s`.
+        let lacks_last_unit = is_whole
+            && regex!(r"^\s+[0-9][0-9.,]*").find(rest).is_some_and(|number| {
+                let rest = &rest[number.end()..];
+                !is_letter && self.is_called_time(line) && unit::after(rest).is_none()
+                    || regex!(&format!(r"^\s*(?:{PLUS_MINUS})\s*[0-9.,]+\)?\s*s")).is_match(rest)
+            });
+        regex!(r"^(?:\s+|:)\.?[0-9]").is_match(rest) && !lacks_last_unit
+            || is_letter && unit::before(just_before(line, self.span.start)).is_some()
     }
 
     /// The number at the start of `rest` that goes on with a duration, its unit, and where that ends.
@@ -213,6 +274,10 @@ impl<'a> Quantity<'a> {
                 .find(rest),
         };
         let Some(start) = opening.map(|opening| opening.end() - 1) else { return };
+        // Only a time shares its unit with its jitter; a rate of frames does not.
+        if rest[..start].to_lowercase().contains("jitter") && !self.is_called_time(line) {
+            return;
+        }
         let mut end = start + number::length(&rest[start..], true);
         if start == 1 && rest.starts_with('(') && !rest[end..].starts_with(')') {
             return;
@@ -222,21 +287,38 @@ impl<'a> Quantity<'a> {
             end += closing + length;
             self.unit = self.unit.or(Some((unit, last_word(&rest[..end]))));
         }
+        self.spread = Some(self.span.end + start);
         self.span.end += end;
     }
 
     /// Notes what two neighbours say of each other.
     fn meet(&mut self, next: &mut Self, line: &str) {
         let between = &line[self.span.end..next.span.start];
-        if self.is_in_word || between.len() > 12 {
+        let (is_bare, before) = (self.unit.is_none(), just_before(line, self.span.start));
+        let is_called_time = next.unit.is_some()
+            && (self.is_called_time(line)
+                || regex!(&format!(r"(?i:mean|avg|average|median)\W+{SPREAD}\W*$")).is_match(before));
+        if self.is_in_word {
             return;
         }
-        let is_bare = self.unit.is_none();
+        // As in `Time: 2.0 (range 0.4 ms)`, where the time is the first number.
+        if is_bare
+            && is_called_time
+            && before.trim_end().ends_with([':', '='])
+            && regex!(r"^\s*[(\[][^)\]]*$").is_match(between)
+            && !next.is_called_time(line)
+        {
+            next.doubt = next.doubt.or(Some(Doubt::Last));
+        }
+        if between.len() > 12 {
+            return;
+        }
         if is_bare && (between == ":" || !between.is_empty() && between.trim().is_empty()) {
             (self.precedes_number, next.follows_number) = (true, true);
         }
         let has_decimals = |quantity: &Self| quantity.parts[0].0.contains(['.', ',']);
-        let is_called_time = next.unit.is_some() && self.is_called_time(line);
+        let decimals =
+            |quantity: &Self| quantity.parts[0].0.rsplit_once(['.', ',']).map(|(_, end)| end.len());
         let is_range = match between.trim() {
             _ if !is_bare && next.unit.is_none() => false,
             "-" | "–" | "—" | "−" | "/" if between == between.trim() => true,
@@ -245,8 +327,12 @@ impl<'a> Quantity<'a> {
             "-" | "–" | "—" | "−" | "/" if next.unit.is_none() => {
                 has_decimals(self) && has_decimals(next)
             }
-            "-" | "–" | "—" | "−" | "/" => {
-                has_decimals(self) || is_called_time || line[..self.span.start].ends_with(": ")
+            "/" => has_decimals(self) || is_called_time || before.ends_with(": "),
+            // A dash between spaces also parts fields, as in `Size: 1024 - 3.25 ms`.
+            "-" | "–" | "—" | "−" => {
+                is_called_time
+                    || has_decimals(self) && decimals(self) == decimals(next)
+                    || before.ends_with(": ") && may_name_time(self.label(line))
             }
             ":" => between == ":" && is_bare && is_called_time,
             "," | "+" => is_bare && is_called_time,
@@ -257,9 +343,9 @@ impl<'a> Quantity<'a> {
             (next.doubt, next.is_in_word) = (next.doubt.or(Some(Doubt::Last)), false);
         }
         match self.unit {
-            // As in `1 day, 0:00:02`. Only `min` may be a label instead.
-            Some((unit, name)) if unit >= MINUTE && name != "d" && regex!(r"^[\s,]*$").is_match(between) => {
-                let doubt = if name == "min" { Doubt::Last } else { Doubt::Unreadable };
+            // As in `1 day, 0:00:02`.
+            Some((unit, _)) if unit >= MINUTE && regex!(r"^[\s,]*$").is_match(between) => {
+                let doubt = if next.is_clock { Doubt::Unreadable } else { Doubt::Last };
                 (self.doubt, next.doubt) = (Some(Doubt::Unreadable), Some(doubt));
             }
             // A mark that was not UTF-8 may have grouped digits, or stood for `±`.
@@ -273,6 +359,8 @@ impl<'a> Quantity<'a> {
             {
                 next.doubt = next.doubt.or(Some(Doubt::Last));
             }
+            // As in `Time 2d 1.5 ms`.
+            None if between.trim_end().eq_ignore_ascii_case("d") && !before.ends_with(": ") => {}
             // The minutes of a language that is not known here.
             None if is_called_time && regex!(r"^\s?[\pL--x]{1,3}\.?\s*$").is_match(between)
                 || regex!(r"(?i)^\s?minut\pL*\s*$").is_match(between) =>
@@ -286,6 +374,11 @@ impl<'a> Quantity<'a> {
 
 pub(super) fn is_time_word(word: &str) -> bool {
     regex!(r"(?i)time$|^(?:timing|elapsed|took|taken|duration|latency|real|wall|total)$").is_match(word)
+}
+
+/// Whether a number with this label is likely a time, if the line has a unit of time.
+pub(super) fn may_name_time(label: &str) -> bool {
+    is_time_word(label) || regex!(r"(?i)^(?:kernel|gpu|range|mean|avg|average|max|score)$").is_match(label)
 }
 
 pub(super) fn quantities(line: &str) -> Vec<Quantity<'_>> {

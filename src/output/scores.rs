@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::quantity::{Quantity, Worth, is_time_word, quantities};
+use super::quantity::{Doubt, Quantity, Worth, is_time_word, may_name_time, quantities};
 use super::unit::{self, Unit};
 use super::{failures, just_before};
 use crate::text::{count, excerpt, list, regex};
@@ -16,11 +16,13 @@ pub(crate) struct Score {
     pub unit: Unit,
     /// What the line calls it, in lower case, if that is not the objective's name.
     pub label: String,
+    /// The word that stands where a unit would, if it is no known one.
+    pub word: String,
 }
 
 impl Score {
     fn bare(value: f64) -> Self {
-        Self { value, unit: Unit::named(""), label: String::new() }
+        Self { value, unit: Unit::named(""), label: String::new(), word: String::new() }
     }
 }
 
@@ -49,6 +51,7 @@ pub(crate) fn read_scores(stdout: &str, names: &[String]) -> Result<Vec<Score>, 
 fn labelled(line: &str, names: &[String]) -> Result<Vec<Score>, String> {
     let json = serde_json::from_str::<serde_json::Value>(line).ok();
     let all = quantities(line);
+    let spreads: Vec<_> = all.iter().filter_map(|quantity| quantity.spread(line)).collect();
     let find = |name: &String| {
         let by_name = match &json {
             Some(json) => {
@@ -57,11 +60,11 @@ fn labelled(line: &str, names: &[String]) -> Result<Vec<Score>, String> {
                 Some(Ok(Score::bare(value.as_f64()?)))
             }
             None => the_one(
-                all.iter().collect(),
+                all.iter().chain(&spreads).collect(),
                 |quantity, is_same| is_called(line, quantity, name, is_same),
                 name,
             )
-            .map(|quantity| score(line, quantity, Unit::known)),
+            .map(|quantity| score(line, &settled(line, quantity, name), Unit::known)),
         };
         by_name.or_else(|| only(line, &all, name).filter(|_| names.len() == 1))
     };
@@ -69,6 +72,21 @@ fn labelled(line: &str, names: &[String]) -> Result<Vec<Score>, String> {
         let bare = if names.len() == 1 { "a bare number".into() } else { count(names.len(), "bare number") };
         let named = list(names.iter().map(|name| format!("{name}=NUMBER")));
         Err(format!("and not {bare} or one {named}; --objective gives the names to look for"))
+    })
+}
+
+/// The quantity, without the doubts that its `name` settles.
+fn settled<'a>(line: &'a str, quantity: &Quantity<'a>, name: &str) -> Quantity<'a> {
+    // `loss: 0.52 - 3.25s` is no range.
+    let is_before_time = quantity.doubt == Some(Doubt::First)
+        && quantity.unit.is_some()
+        && regex!(r"^\s+[-–—]\s").is_match(&line[quantity.span.end..]);
+    let is_alone = is_before_time && !may_name_time(name);
+    let alone = is_alone.then(|| Quantity::within(line, quantity.span.clone())).flatten();
+    alone.unwrap_or_else(|| {
+        let mut quantity = quantity.clone();
+        quantity.doubt.take_if(|doubt| *doubt == Doubt::Last);
+        quantity
     })
 }
 
@@ -137,11 +155,9 @@ fn score(line: &str, quantity: &Quantity<'_>, as_unit: fn(&str) -> Option<Unit>)
     }
     let word = regex!(r"^\s*[(\[]?([\pL%][\pL/]*)(\s*[:=]|[0-9_])?").captures(rest);
     let word = word.filter(|found| found.get(2).is_none()).and_then(|found| found.get(1));
-    let in_label = || {
-        let found =
-            regex!(r"[(\[]([\pL/%]+)[)\]]\s*[:=]\s*$").captures(just_before(line, quantity.span.start));
-        Unit::known(&found?[1])
-    };
+    let in_label =
+        regex!(r"[(\[]([\pL/%]+)[)\]]\s*[:=]\s*$").captures(just_before(line, quantity.span.start));
+    let in_label = in_label.and_then(|found| Some(found.get(1)?.as_str()));
     let unit = match (quantity.unit, word) {
         (Some((_, name)), _) => {
             let per = regex!(r"^/\pL+").find(rest).map_or("", |per| per.as_str());
@@ -154,7 +170,9 @@ fn score(line: &str, quantity: &Quantity<'_>, as_unit: fn(&str) -> Option<Unit>)
         },
         _ => None,
     };
-    Ok(Score { unit: unit.or_else(in_label).unwrap_or_else(|| Unit::named("")), ..Score::bare(value) })
+    let unit = unit.or_else(|| Unit::known(in_label?)).unwrap_or_else(|| Unit::named(""));
+    let word = word.map(|word| word.as_str()).or(in_label).filter(|word| Unit::known(word).is_none());
+    Ok(Score { unit, word: word.unwrap_or("").into(), ..Score::bare(value) })
 }
 
 #[cfg(test)]
@@ -178,6 +196,21 @@ mod tests {
         ] {
             assert_eq!(read(text, &names), Ok(vec![1.5, -2000.0]), "{text}");
         }
+    }
+
+    #[test]
+    fn a_named_score_is_read_whatever_stands_beside_it() {
+        for (line, names, values) in [
+            ("mean=1.5 std=0.1", "mean,std", &[1.5, 0.1][..]),
+            ("fps=60 jitter=0.3", "jitter", &[0.3]),
+            ("loss: 0.52 - 3.2s", "loss", &[0.52]),
+            ("loss: 0.52 - 3.25s", "loss", &[0.52]),
+            ("time: 2.0 (of which copy: 0.4 ms)", "copy", &[0.4]),
+        ] {
+            let names: Vec<String> = names.split(',').map(Into::into).collect();
+            assert_eq!(read(line, &names).as_deref(), Ok(values), "{line}");
+        }
+        assert_eq!(read_scores("fps=60 jitter=0.3 ms", &["fps".into()]).unwrap()[0].unit.name, "");
     }
 
     #[test]

@@ -17,6 +17,8 @@ pub(super) struct Tally {
     pub has_failure: bool,
     /// How often it says that there was no failure, as `0 failed` does.
     pub denials: usize,
+    /// The two numbers of `2/3 passed`. Only the lines around it tell a failure from progress.
+    pub share: Option<(usize, usize)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,14 +54,14 @@ impl Tally {
     pub fn of(line: &str, earlier: &str) -> Self {
         let words = counted_words(line);
         let is_list = words.iter().filter(|word| word.count.is_some()).count() > 1;
+        // `passes: 4` counts tests beside `failures: 0`, and may be a sort's beside `errors: 0`.
+        let counts_failed =
+            words.iter().any(|word| word.count.is_some() && word.text.to_lowercase().starts_with("fail"));
         let (mut tally, mut has_no_pass) = (Self::default(), false);
         for word in &words {
             let (before, after) = (just_before(line, word.span.start), &line[word.span.end..]);
             let count = word.count.filter(|count| count.is_certain || is_list);
-            let is_denied = regex!(&format!(
-                r"(?i)\b(?:no|none|zero|without|nothing)\s+(?:(?:any|of\s+the)\s+)?(?:{THINGS}\s+)?$"
-            ))
-            .is_match(before);
+            let is_denied = is_denied(word, before, after);
             let is_false = regex!(r#"(?i)^["']?\s*[:=?]\s*["']?(?:false|no|none)["']?\s*(?:$|[,;.|)}])"#)
                 .is_match(after);
             match word.kind {
@@ -67,8 +69,14 @@ impl Tally {
                 Kind::Pass if is_denied => has_no_pass = true,
                 Kind::Pass => {
                     let is_pass = is_pass(word.text, before, after, earlier);
-                    match count.filter(|_| is_pass || is_list) {
-                        Some(Count { number, of: Some(all), .. }) if number < all => tally.has_failure = true,
+                    let count = count.filter(|_| is_pass || is_list && counts_failed);
+                    if let Some(Count { number, of: Some(all), .. }) = count {
+                        // A second share on the line must not hide the first.
+                        let earlier = tally.share.replace((number, all));
+                        tally.has_failure |= earlier.is_some_and(|(number, all)| number < all);
+                    }
+                    match count {
+                        Some(Count { number, of: Some(all), .. }) if number < all => {}
                         Some(Count { number: 0, .. }) => has_no_pass = true,
                         Some(Count { number, .. }) => tally.passes = tally.passes.saturating_add(number),
                         None if is_pass => {
@@ -80,7 +88,8 @@ impl Tally {
                     }
                 }
                 Kind::Failure if is_denied || is_false || count.is_some_and(|count| count.number == 0) => {
-                    tally.denials += 1;
+                    // `0 mismatches` cannot be about an item with the number 0.
+                    tally.denials += usize::from(!word.text.to_lowercase().ends_with("es"));
                 }
                 Kind::Failure => {
                     tally.has_failure |= !(word.text == "failures" && before.ends_with("expected "))
@@ -96,6 +105,25 @@ impl Tally {
         tally.has_failure |= line.starts_with("Ran 0 tests");
         tally
     }
+}
+
+/// As in `no tests passed`, and not where a test or a setting is called `zero` or `none`.
+fn is_denied(word: &Word<'_>, before: &str, after: &str) -> bool {
+    let pattern =
+        regex!(&format!(r"(?i)\b(no|none|zero|without|nothing)\s+(?:(?:any|of\s+the)\s+)?({THINGS}\s+)?$"));
+    let Some(found) = pattern.captures(before) else { return false };
+    let (denial, lead) = (&found[1], before[..found.get_match().start()].trim_end());
+    let is_upper = |text: &str| !text.contains(char::is_lowercase);
+    let has_noun = found.get(2).is_some()
+        || word.text.to_lowercase().ends_with("es")
+        || regex!(r"(?i)^(?:no|without)$").is_match(denial)
+            && regex!(r"(?i)^(?:failure|mismatch)$").is_match(word.text)
+        || !is_upper(word.text) && regex!(&format!(r"^ {THINGS}\b")).is_match(after);
+    let is_summary = regex!(r"(?i)\b(?:results?|summary|status|tests|checks)\s*:$").is_match(lead);
+    let is_setting = lead.ends_with([':', '=']) && !is_summary;
+    // In doubt, `NONE PASSED` is no pass, and `ZERO FAILED` a failure.
+    let is_verdict = is_upper(word.text) && !(word.kind == Kind::Pass && (is_upper(denial) || is_summary));
+    has_noun || !is_setting && !is_verdict
 }
 
 fn is_negated(before: &str) -> bool {
@@ -146,8 +174,12 @@ fn counted_words(line: &str) -> Vec<Word<'_>> {
             |count: &Count| !regex!(r"[\w:=#]\s*$").is_match(just_before(line, count.at)) && count.is_certain;
         word.count = before.filter(is_own).or(after).or(before);
         (taken, next_start) = (word.count.map(|count| count.at), Some(word.span.start));
-        // `num_failed=2` is a count, and `test_failed` a name.
-        if line[..word.span.start].ends_with('_') && !after.is_some_and(|count| count.is_certain) {
+        // `num_failed=2` is a count, `test_failed` a name, and `max_errors=10` a setting.
+        let lead = just_before(line, word.span.start);
+        let is_setting =
+            regex!(r"(?i)(?:\b|_)(?:max|maximum|allowed|tolerated|expected|ignore|show|print|on)_(?:num_)?$");
+        if lead.ends_with('_') && (is_setting.is_match(lead) || !after.is_some_and(|count| count.is_certain))
+        {
             (word.kind, word.count) = (Kind::Other, None);
         }
     }
@@ -169,14 +201,21 @@ fn count(found: &regex::Captures<'_>, offset: usize, is_certain: bool) -> Option
     };
     let number = found.name("number")?;
     let of = found.name("of").map(|all| value(all.as_str())).or(found.name("percent").map(|_| 100));
-    Some(Count { number: value(number.as_str()), of, at: offset + number.start(), is_certain })
+    // `0.4%` is more than none.
+    let least = found.name("fraction").is_some_and(|digits| !digits.as_str().trim_matches('0').is_empty());
+    Some(Count {
+        number: value(number.as_str()).max(least.into()),
+        of,
+        at: offset + number.start(),
+        is_certain,
+    })
 }
 
 /// The count of `2 failed`, `2/3 tests passed` or `100% tests passed`.
 fn count_before(line: &str, word: &Word<'_>, last_end: Option<usize>) -> Option<Count> {
     let before = just_before(line, word.span.start);
     let found = regex!(&format!(
-        r"(?i)(?:^|[^\w.+-]|--)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.[0-9]+)?(?<percent>%)(?: of)?)?\s+(?<things>{THINGS}\s+(?:have\s+)?)?$"
+        r"(?i)(?:^|[^\w.+-]|--)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.(?<fraction>[0-9]+))?(?<percent>%)(?: of)?)?\s+(?<things>{THINGS}\s+(?:have\s+)?)?$"
     ))
     .captures(before)?;
     let (offset, start) = (word.span.start - before.len(), found.name("number")?.start());
@@ -186,7 +225,8 @@ fn count_before(line: &str, word: &Word<'_>, last_end: Option<usize>) -> Option<
         && !regex!(r"(?i)\b(?:with|and|but|found|got|had|has|all|only|tests|checks|cases)$").is_match(lead);
     let is_plural = word.text.ends_with(['s', 'S']) && word.kind != Kind::Pass;
     let is_certain = match word.kind {
-        // `GPU 1 error: 1e-7` is a measure.
+        // `0.4% error` and `GPU 1 error: 1e-7` are measures.
+        Kind::Error if found.name("percent").is_some() && word.text.eq_ignore_ascii_case("error") => false,
         Kind::Error => !regex!(r"^\s*[:=]\s*[-.0-9]").is_match(&line[word.span.end..]),
         Kind::Pass if found.name("things").is_none() => {
             let is_value = lead.ends_with(':') && word.text == "PASSED" && found.name("of").is_none();
@@ -202,7 +242,7 @@ fn count_before(line: &str, word: &Word<'_>, last_end: Option<usize>) -> Option<
 fn count_after(line: &str, word: &Word<'_>, next_start: Option<usize>) -> Option<Count> {
     let after = &line[word.span.end..];
     let found = regex!(&format!(
-        r#"(?i)^(?:(?<colon>(?:[ _](?:{THINGS}|count|found|detected))?["']?\s*[:=]\s*["']?)|\s*\]?\s+)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.[0-9]+)?(?<percent>%))?(?<things>\s+{THINGS}\b)?"#
+        r#"(?i)^(?:(?<colon>(?:[ _](?:{THINGS}|count|found|detected))?["']?\s*[:=]\s*["']?)|\s*\]?\s+)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.(?<fraction>[0-9]+))?(?<percent>%))?(?<things>\s+{THINGS}\b)?"#
     ))
     .captures(after)?;
     let rest = &after[found[0].len()..];
@@ -211,15 +251,16 @@ fn count_after(line: &str, word: &Word<'_>, next_start: Option<usize>) -> Option
     let (has_colon, is_plural) = (found.name("colon").is_some(), word.text.ends_with(['s', 'S']));
     // `FAILED: 0 != 5` gives a value.
     let is_value = regex!(r"(?i)^(?:\w|[.,][0-9]|\s*(?:[!=]=|[<>≠])|[\s,(]*(?:expected|want|should|vs|instead|is|are|were|correct|right|match)\b)").is_match(rest);
-    if is_value || !(is_last || has_colon && word.kind != Kind::Pass) {
+    let is_zero = has_colon && &found["number"] == "0";
+    if is_value || !(is_last || has_colon && word.kind != Kind::Pass || is_zero && found[0].contains('=')) {
         return None;
     }
     let is_certain = match word.kind {
+        Kind::Pass if is_zero => true,
         Kind::Pass => {
             let is_of_one = regex!(r"(?i)\b(?:test|check|result|verification)\W+$")
                 .is_match(just_before(line, word.span.start));
-            let is_total = has_colon && (!is_of_one || &found["number"] == "0")
-                || found.name("things").or(found.name("of")).is_some();
+            let is_total = has_colon && !is_of_one || found.name("things").or(found.name("of")).is_some();
             is_total && word.text.eq_ignore_ascii_case("passed")
         }
         Kind::Error if word.text.eq_ignore_ascii_case("error") && !after.starts_with([' ', '_']) => {

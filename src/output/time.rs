@@ -1,5 +1,7 @@
 //! Finding the time in what a program printed.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::number::{Mark, Value};
@@ -112,8 +114,8 @@ impl TimeRule {
     fn find<'a>(&self, output: &'a str) -> Result<Vec<Printed<'a>>, String> {
         let all = || output.lines().flat_map(times_on);
         Ok(match &self.place {
-            Place::Open if self.is_sum => without_the_hosts(all().collect()),
-            Place::Open => only_time(without_the_hosts(all().collect()), output)?,
+            Place::Open if self.is_sum => without_the_coarse(without_the_hosts(all().collect())),
+            Place::Open => only_time(without_the_coarse(without_the_hosts(all().collect())), output)?,
             Place::Pattern(pattern) => picked::times(&pattern.0, output)?,
             Place::Like { wording: wanted, nth, is_of_the_host: was_of_the_host } => {
                 let (alike, others): (Vec<_>, _) =
@@ -123,7 +125,10 @@ impl TimeRule {
                     self.first.iter().any(|first| first.label == time.quantity.label(time.line))
                         && is_of_the_host(time.line) == *was_of_the_host
                 };
-                if alike.is_empty() { others.into_iter().filter(is_labelled_alike).collect() } else { alike }
+                without_the_coarse(match alike.is_empty() {
+                    true => others.into_iter().filter(is_labelled_alike).collect(),
+                    false => alike,
+                })
             }
         })
     }
@@ -140,6 +145,14 @@ fn without_the_hosts(found: Vec<Printed<'_>>) -> Vec<Printed<'_>> {
         is_hosts
     });
     if others.is_empty() { hosts } else { others }
+}
+
+/// Leaves out the lines with only minutes or clocks, if there are others.
+fn without_the_coarse(mut found: Vec<Printed<'_>>) -> Vec<Printed<'_>> {
+    let fine: HashSet<_> =
+        found.iter().filter(|time| !time.is_coarse()).map(|time| time.line.as_ptr()).collect();
+    found.retain(|time| fine.is_empty() || fine.contains(&time.line.as_ptr()));
+    found
 }
 
 /// The one time among those printed. With several it lists them, and never guesses.
@@ -193,6 +206,21 @@ mod tests {
             "kernel<256> on sm_90 770 us",
             "Start time: 12:30:01\ntimeout 5 min\nKernel: 0.77 ms",
             "CPU time: 90 ms\nGPU time: 0.77 ms",
+            "block=256 min 770 us",
+            "block 32 min 770 us",
+            "N=1024 min 0.77 ms",
+            "N=1024 min 0.00077 s",
+            "w 64 h 32 m 770 us",
+            "Kernel time 3d (ms): 0.77",
+            "Kernel time 1m (ms): 0.77",
+            "time (ms): 0.77 m",
+            "Time (2d): 0.77 ms",
+            "Time (2h): 0.77 ms",
+            "Time 2d 0.77 ms",
+            "k: 0.77 ms\nElapsed: 0:00:02\nTotal time: 1.5 min",
+            "Time: 0.77 (variance 0.4 ms)",
+            "Size: 1024 - 0.77 ms",
+            "Size: 64 - 770 us",
         ] {
             assert!((time(line).unwrap() - 0.77).abs() < 1e-12, "{line}");
         }
@@ -214,6 +242,17 @@ mod tests {
             ("Time: 1 to 2 ms", r"to (\d+)", 2.0),
             ("Time: 1..2 ms", r"Time: (\d+)", 1.0),
             ("min/avg/max = 1.5/2.0/2.5 ms", r"= [0-9.]+/([0-9.]+)", 2.0),
+            ("block 32 min 0.9 s", r"min (\S+) s", 900.0),
+            ("kernel=1 min 2 s", r"=(.*) s", 62000.0),
+            ("N=4 s 850 us", r" s (\d+) us", 0.85),
+            ("Total 100 min 850 us", r"min (\d+) us", 0.85),
+            ("time 3 min 2", r"time (\d+) min \d", 3000.0),
+            ("time 1.5 m 1024 n 1024", r"time (\S+)", 1500.0),
+            ("time 1.5 min 1.2", r"time (\S+)", 1500.0),
+            ("Time (mean, std): 2.0, 0.4 ms", r": ([0-9.]+)", 2.0),
+            ("gemm mean, std: 2.0, 0.4 ms", r": ([0-9.]+)", 2.0),
+            ("Time (ms): 2.0 (interquartile 400 us)", r": ([0-9.]+)", 2.0),
+            ("Kernel: 1 - 2 ms", r"- (\d+)", 2.0),
             ("Time: 3\nms", r"Time: (\d+)", 3.0),
         ] {
             assert!(time(line).is_err(), "{line}");
@@ -233,6 +272,8 @@ mod tests {
             "Time: 1 мин 2 s",
             "Elapsed: 1:02",
             "Elapsed: 1m30",
+            "Elapsed: 1 min 30",
+            "Kernel: 1 min 2.5 ± 0.4 s",
             "Elapsed: 1 day, 0:00:02",
             "Time: 1.5ms-2.5ms",
             "Start time: 12:30:01",
@@ -258,6 +299,27 @@ mod tests {
         let rule = TimeRule::new(Some(r"Zeit: (\S+)")).unwrap().read("Zeit: 59 Sek").unwrap().1;
         assert!(rule.read("Zeit: 1.1 Minuten").unwrap_err().contains("another unit"));
         assert!(rule.read("Zeit: 900 ms").unwrap_err().contains("another unit"));
+    }
+
+    #[test]
+    fn a_name_or_a_field_beside_the_time_is_no_part_of_it() {
+        assert_eq!(time_after("block=256 min 900 us", "block=128 min 990 us"), Ok(0.99));
+        assert_eq!(time_after("Time: 2 ms\nTime: 0:00:02", "Time: 1 ms\nTime: 0:00:02"), Ok(1.0));
+        let sum = TimeRule::new(None).unwrap().summing(true).read("k1: 1.5 ms\nk2: 2.5 ms\nElapsed: 0:00:02");
+        assert_eq!(sum.unwrap().0.ms, 4.0);
+        for (pattern, baseline, candidate, ms) in [
+            (r"min (\d+) us", "N=1024 min 850 us", "N=8 min 500 us", 0.5),
+            (r"([0-9.]+) ms", "Size: 1024 - 3.25 ms", "Size: 2 - 3.25 ms", 3.25),
+            (r"time (\S+)", "time 0.004 rowmajor", "time 0.002 colmajor", 2.0),
+            (r"([0-9.]+) us", "N=256,70.5 us", "N=256,500.0 us", 0.5),
+            (r",([0-9.]+) us", "N=256,770.5 us", "N=256,500.0 us", 0.5),
+            (r"([0-9.]+) us", "Time: 950.5 us", "Time: 1,500.0 us", 1.5),
+        ] {
+            let rule = TimeRule::new(Some(pattern)).unwrap().read(baseline).unwrap().1;
+            assert_eq!(rule.read(candidate).map(|(reading, _)| reading.ms), Ok(ms), "{candidate}");
+        }
+        let cut = TimeRule::new(Some(r"([0-9.]+) us")).unwrap().read("N=256,770.5 us");
+        assert!(cut.unwrap_err().contains("one number or two"));
     }
 
     #[test]

@@ -27,6 +27,42 @@ pub(super) fn of_time(word: &str) -> Option<f64> {
     })
 }
 
+/// Whether a word that is not known may yet be a unit of time, as `Sek` and `ticks` may and `rowmajor` may not.
+pub(super) fn may_be_of_time(word: &str) -> bool {
+    !word.is_ascii()
+        || regex!(
+            r"(?ix)^(?:.|.s|min|std|sn|dk|uur|or[ae])$ | se[ckg]s?$ | se[ckg][ou]n | san[iy] | minu | milli | mi[ck]ro
+            | nano | stund | hora | heure | week | tick | cycle | clock | clk"
+        )
+        .is_match(word)
+}
+
+/// Whether two words that are not known may be units of different sizes, as `V` and `mV` may.
+pub(crate) fn may_differ_in_size(one: &str, other: &str) -> bool {
+    let is_size = |word: &str| {
+        regex!(r"(?i)^(?:hundred|thousand|(?:m|b|tr)illion|lakh|crore|dozen|[mb]l?n|mio|mrd|percent)s?$")
+            .is_match(word)
+    };
+    // As a whole, and as a prefix with the rest.
+    let readings = |word: &str| {
+        let prefix = regex!(
+            r"^(?:(?i:[kmgtp][ie]bi|kilo|mega|giga|tera|peta|centi|milli|micro|nano|pico)|[KMGTP]i?|[kcmµμunpg])"
+        );
+        [0, prefix.find(word).map_or(0, |prefix| prefix.end())].map(|at| {
+            let stem = word[at..].to_lowercase();
+            (
+                word[..at].to_owned(),
+                stem.strip_suffix('s').filter(|it| !it.is_empty()).unwrap_or(&stem).to_owned(),
+            )
+        })
+    };
+    let (ones, others) = (readings(one), readings(other));
+    (is_size(one) || is_size(other)) && ones[0] != others[0]
+        || ones.iter().any(|(prefix, stem)| {
+            !stem.is_empty() && others.iter().any(|other| *stem == other.1 && *prefix != other.0)
+        })
+}
+
 /// The unit of time that `text` starts with, and where it ends.
 pub(super) fn after(text: &str) -> Option<(f64, usize)> {
     let opened = text.trim_start();

@@ -19,6 +19,8 @@ pub(crate) struct Check {
     passes: usize,
     /// How often the baseline said such as `0 failed`. One more is rather about an item with the number 0.
     denials: usize,
+    /// The wording of those lines, which a candidate may print any number of times.
+    usual_denials: BTreeSet<String>,
     /// Lines that look like failures, but that the user's own pattern accepted in the baseline.
     harmless: BTreeSet<String>,
     /// The wording of the baseline's lines about errors, such as `max error: 1e-7`.
@@ -46,6 +48,7 @@ impl Check {
             pass: None,
             passes: 0,
             denials: denials(output).count(),
+            usual_denials: denials(output).map(wording).collect(),
             harmless: BTreeSet::new(),
             usual_errors: about_errors(output).map(wording).collect(),
         }
@@ -58,7 +61,11 @@ impl Check {
     pub fn judge(&self, output: &str) -> Result<(), String> {
         let failures = failures(output).filter(|line| !self.harmless.contains(*line));
         let new_errors = about_errors(output).filter(|line| !self.usual_errors.contains(&wording(line)));
-        if let Some(line) = failures.chain(new_errors).chain(denials(output).skip(self.denials)).next() {
+        let denials: Vec<_> = denials(output).collect();
+        let has_more = denials.len() > self.denials;
+        let new_denials =
+            denials.into_iter().filter(|line| has_more && !self.usual_denials.contains(&wording(line)));
+        if let Some(line) = failures.chain(new_errors).chain(new_denials).next() {
             return Err(format!("it printed \"{}\"", excerpt(line.trim())));
         }
         match self.count_passes(output) {
@@ -78,7 +85,25 @@ impl Check {
 
 fn tallies(output: &str) -> impl Iterator<Item = (&str, Tally)> {
     let earlier = std::iter::once("").chain(output.lines());
-    output.lines().zip(earlier).map(|(line, earlier)| (line, Tally::of(line, earlier)))
+    let all = output.lines().zip(earlier).map(|(line, earlier)| (line, Tally::of(line, earlier)));
+    let mut all: Vec<_> = all
+        .filter(|(_, tally)| {
+            tally.passes > 0 || tally.has_failure || tally.denials > 0 || tally.share.is_some()
+        })
+        .collect();
+    // A share short of the whole is a failure, unless it is a step of `1/3`, `2/3`, `3/3`.
+    let mut shares: Vec<_> =
+        all.iter_mut().filter_map(|(line, tally)| Some((tally.share?, *line, tally))).collect();
+    for steps in shares.chunk_by_mut(|(one, ..), (next, ..)| one.0 < one.1 && *next == (one.0 + 1, one.1)) {
+        let (((first, total), first_line, _), ((last, _), last_line, _)) =
+            (&steps[0], &steps[steps.len() - 1]);
+        let is_progress =
+            *first <= 1 && last == total && (*total > 2 || wording(first_line) == wording(last_line));
+        for ((number, total), _, tally) in steps {
+            tally.has_failure |= number < total && !is_progress;
+        }
+    }
+    all.into_iter()
 }
 
 /// The lines that report a failure. A count of none, as in `0 failed`, does not.
@@ -126,6 +151,14 @@ mod tests {
             "mismatches: 0 PASS",
             "PASS, failed = 0 in 3 runs",
             "Test 0 passed",
+            "PASS\nmismatches: 0.00%",
+            "PASS with 0.4% error",
+            "activation: none PASS",
+            "bias=no passed",
+            "zero PASSED",
+            "PASS\nResult: none failed\nOutput: no mismatch\nOutput: no incorrect values\nNO FAILURES",
+            "max_errors = 10\nPASS",
+            "PASSED 1/3\nPASSED 2/3\nPASSED 3/3",
             "Test 1/3 passed",
             "GPU 0 PASSED",
             "Result:\n  ok",
@@ -148,6 +181,20 @@ mod tests {
             "2 passed, 1,000 failed",
             "2 passed 1 failed 0 flaky",
             "no tests passed",
+            "PASS\nmismatches: 0.75%",
+            "PASS\nMismatch: 0.4%",
+            "PASS\n0.4% of values incorrect",
+            "PASS\nzero FAILED",
+            "PASS\ninit: zero failed",
+            "NONE PASSED",
+            "Result: none passed",
+            "PASS=0",
+            "PASS=0 in 3 ms",
+            "SUCCESS: 0",
+            "PASSED 1/3\nPASSED 2/3",
+            "PASSED 1/3\nPASSED 3/3",
+            "Passed: 2/3\nPassed: 3/3",
+            "a: passed 1/2\nb: passed 2/2",
             "Test passed: 0",
             "0/2 OK",
             "not all tests passed",
@@ -177,6 +224,8 @@ mod tests {
             ("3 passed", "2 passed"),
             ("Passed: 3", "Passed: 2"),
             ("2/2 OK", "1/2 OK"),
+            ("PASS=1", "PASS=0"),
+            ("passes: 4, failures: 0", "passes: 3, failures: 0"),
             ("[  PASSED  ] 3 tests.", "[  PASSED  ] 2 tests."),
             ("wrong: 0\nPASS", "wrong: 3\nPASS"),
             ("PASS", "Test failed: 0\nPASS"),
@@ -204,6 +253,18 @@ mod tests {
         {
             let check = Check::learn(None, &form.replace('#', "256")).unwrap();
             assert_eq!(check.judge(&form.replace('#', "64")), Ok(()), "{form}");
+        }
+    }
+
+    #[test]
+    fn a_candidate_may_do_its_work_in_other_steps() {
+        for (baseline, candidate) in [
+            ("stream 0: 0 mismatches", "stream 0: 0 mismatches\nstream 1: 0 mismatches"),
+            ("stream 0: 0 failed", "stream 0: 0 failed\nstream 1: 0 failed"),
+            ("passes: 4, errors: 0", "passes: 3, errors: 0"),
+        ] {
+            let check = Check::learn(None, &format!("{baseline}\nPASS")).unwrap();
+            assert_eq!(check.judge(&format!("{candidate}\nPASS")), Ok(()), "{candidate}");
         }
     }
 

@@ -72,6 +72,9 @@ fn a_time_is_read_whole() {
         ("Elapsed: 1:02.5", "62500"),
         ("Time: 00:01:02.5", "62500"),
         ("[12:30:01] 2D, 1M elements, 5 m apart: 3 ms", "3.000"),
+        ("block=256 min 900 us", "0.9000"),
+        ("Kernel time 3d (ms): 1.5\nElapsed: 0:00:02", "1.500"),
+        ("Size: 1024 - 3.25 ms", "3.250"),
         ("runs 10 min 2.5 s, max unknown", "2500"),
         ("\x1b]0;9 s\x07\x1b[1mTime\x1b(B\x1b[m: 1\x1b[38:5:2m.5\x1b[K ms", "1.500"),
         ("50\x1b[2K\x1b[1G1.5 ms", "1.500"),
@@ -132,6 +135,8 @@ fn counts_of_passes_and_failures_are_read_for_what_they_say() {
         "2 passed | 0 failed",
         "Passed: 2 Failed: 0",
         "passed=2 failures=0 errors=0",
+        "max_errors = 10\nactivation: none PASS",
+        "PASSED 1/3\nPASSED 2/3\nPASSED 3/3",
         "===== 3 passed, 1 skipped, 1 xfailed in 0.12s =====",
         "[       OK ] Gemm.Small (0 ms)\n[  PASSED  ] 1 test.",
         "1/1 Test #1: gemm ....   Passed    0.01 sec\n100% tests passed, 0 tests failed out of 1",
@@ -145,6 +150,9 @@ fn counts_of_passes_and_failures_are_read_for_what_they_say() {
     for verdict in [
         "Passed: 0 Failed: 2",
         "0 passed",
+        "PASS=0",
+        "PASS\nmismatches: 0.75%",
+        "PASS\nzero FAILED",
         "OK\nfailures=2",
         "[  PASSED  ] 1 test.\n[  FAILED  ] 1 test, listed below:",
         "67% tests passed",
@@ -221,6 +229,17 @@ fn scores_are_compared_in_the_unit_of_the_first() {
     assert_eq!(outcome(&["900", "1.5k"], ""), json!([0, 900.0, 0]));
     assert_eq!(outcome(&["2 s/it", "1.5 it/s", "1", "Retries: 0"], ""), json!([0, 2.0, 3]));
     assert_eq!(outcome(&["score=2 slow", "score=1 fast"], ""), json!([1, 1.0, 0]));
+    for outputs in [
+        ["score: 1.5 Gtokens", "score: 900 Mtokens"],
+        ["score: 1.5 million", "score: 900 thousand"],
+        ["score: 1.5 megabytes", "score: 900 kilobytes"],
+        ["score: 1.5 V", "score: 900 mV"],
+        ["score (V): 1.5", "score (mV): 900"],
+    ] {
+        assert_eq!(outcome(&outputs, "--maximize"), json!([0, 1.5, 1]), "{outputs:?}");
+    }
+    assert_eq!(outcome(&["score=2 Tiled", "score=1 Morton"], ""), json!([1, 1.0, 0]));
+    assert_eq!(outcome(&["mean=1.5 std=0.2", "mean=1.5 std=0.1"], "--objective std"), json!([1, 0.1, 0]));
     search(&sandbox, &["Retries: 0", "1.5"], "").refuses("retries").says("--objective");
     assert_eq!(outcome(&["Retries: 0", "1.5"], "--objective loss"), json!([1, 1.5, 1]));
 
