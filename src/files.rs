@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use encoding_rs::{Encoding, UTF_8};
+use etcetera::BaseStrategy;
 use serde::de::DeserializeOwned;
 
 use crate::cancel::CancelToken;
@@ -121,12 +122,6 @@ pub(crate) fn hash(path: &Path) -> Result<blake3::Hash> {
     hash.map_err(|cause| Error::unreadable(path, &cause))
 }
 
-/// Each place on `PATH` where a command of this name could be.
-pub(crate) fn on_path(name: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    let folders = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&folders).map(|folder| folder.join(name)).collect::<Vec<_>>().into_iter()
-}
-
 /// Text that changes when a tool is replaced, and takes no reading of it.
 pub(crate) fn stamp(tool: &Path) -> String {
     format!("{tool:?} {:?}", tool.metadata().ok().map(|about| (about.len(), about.modified().ok())))
@@ -204,8 +199,7 @@ pub(crate) fn path_from_env(name: &str) -> Option<PathBuf> {
 /// The user's cache folder for this program. It may not exist yet.
 pub(crate) fn cache_folder() -> Result<PathBuf> {
     path_from_env("WARPTUNE_CACHE")
-        .or_else(|| Some(path_from_env("XDG_CACHE_HOME")?.join("warptune")))
-        .or_else(|| Some(env::home_dir()?.join(".cache/warptune")))
+        .or_else(|| Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("warptune")))
         .and_then(|folder| std::path::absolute(folder).ok())
         .ok_or_else(|| Error::failed("there is no cache folder").note("set WARPTUNE_CACHE or HOME"))
 }

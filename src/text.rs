@@ -3,15 +3,17 @@
 use std::ffi::OsStr;
 use std::fmt::Display;
 
-/// Compiles a pattern that is part of the source, once.
-macro_rules! regex {
+pub(crate) use lazy_regex::regex;
+
+/// Like `regex!`, for a pattern that is put together from constants.
+macro_rules! composed_regex {
     ($pattern:expr) => {{
         static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("a fixed pattern is valid"));
+            std::sync::LazyLock::new(|| regex::Regex::new(&$pattern).expect("a fixed pattern is valid"));
         &*COMPILED
     }};
 }
-pub(crate) use regex;
+pub(crate) use composed_regex;
 
 pub(crate) fn list<T: Display>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")

@@ -1,12 +1,8 @@
 //! A few places, and a queue for them in which the lowest ticket goes next.
 
 use std::collections::BTreeSet;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-/// Locks a mutex whose contents a panic elsewhere cannot have left half-changed.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
+use parking_lot::{Condvar, Mutex};
 
 /// Tickets are candidates' indices: a search cannot move on until its oldest candidate is done.
 pub(crate) struct Turns {
@@ -28,11 +24,11 @@ impl Turns {
     }
 
     pub fn wait(&self, ticket: usize) -> Turn<'_> {
-        let mut queue = lock(&self.queue);
+        let mut queue = self.queue.lock();
         queue.waiting.insert(ticket);
         let must_wait =
             |queue: &mut Queue| queue.free == 0 || queue.waiting.first().is_some_and(|first| *first < ticket);
-        queue = self.moved.wait_while(queue, must_wait).unwrap_or_else(PoisonError::into_inner);
+        self.moved.wait_while(&mut queue, must_wait);
         queue.waiting.remove(&ticket);
         queue.free -= 1;
         self.moved.notify_all();
@@ -42,7 +38,7 @@ impl Turns {
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        lock(&self.0.queue).free += 1;
+        self.0.queue.lock().free += 1;
         self.0.moved.notify_all();
     }
 }
@@ -61,13 +57,13 @@ mod tests {
             for ticket in [7, 3, 5] {
                 scope.spawn(move || {
                     let _turn = turns.wait(ticket);
-                    lock(order).push(ticket);
+                    order.lock().push(ticket);
                 });
             }
-            while lock(&turns.queue).waiting.len() < 3 {
+            while turns.queue.lock().waiting.len() < 3 {
                 thread::yield_now();
             }
         });
-        assert_eq!(*lock(order), [3, 5, 7]);
+        assert_eq!(*order.lock(), [3, 5, 7]);
     }
 }

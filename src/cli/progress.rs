@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 use std::io::{self, Write};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+use parking_lot::Mutex;
 
 use crate::measure::Goal;
 use crate::remote::Say;
@@ -13,7 +13,6 @@ use crate::report::findings::scores;
 use crate::search::{DEFAULT_POOL_SIZE, SearchResult, Trial};
 use crate::text::{count, significant};
 use crate::tuner::{Event, Tuner};
-use crate::turns::lock;
 
 /// How often a search that is bounded by time prints a plain line.
 const LINE_EVERY: Duration = Duration::from_secs(5);
@@ -45,7 +44,7 @@ impl Progress {
     }
 
     pub fn show(&self, event: Event<'_>) {
-        let mut search = lock(&self.search);
+        let mut search = self.search.lock();
         let say = |search: &Option<Searching>, line: &str| {
             let write = || drop(writeln!(io::stderr(), "{line}"));
             search.as_ref().map_or_else(write, |search| search.bar.suspend(write));

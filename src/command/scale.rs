@@ -1,8 +1,8 @@
 //! Keeping a search's scores comparable: each is given in the unit of the first, and must have its label.
 
 use std::collections::BTreeSet;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -47,25 +47,21 @@ impl Form {
 }
 
 impl Scale {
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Takes over the scale of earlier trials.
     pub(super) fn recall(&self, trials: &[Trial]) {
         let forms = trials.iter().find_map(|trial| {
             Vec::deserialize(trial.details.get(DETAIL)?).ok().filter(|all| all.len() == trial.scores().len())
         });
-        self.state().forms = forms.unwrap_or_default();
+        self.state.lock().forms = forms.unwrap_or_default();
     }
 
     pub(super) fn noted(&self, evaluation: Evaluation) -> Evaluation {
-        let forms = &self.state().forms;
+        let forms = &self.state.lock().forms;
         if forms.iter().all(Form::is_plain) { evaluation } else { evaluation.with(DETAIL, forms) }
     }
 
     pub(super) fn place(&self, trial: usize) -> Place<'_> {
-        self.state().running.insert(trial);
+        self.state.lock().running.insert(trial);
         Place(self, trial)
     }
 }
@@ -84,8 +80,8 @@ impl Place<'_> {
         let must_wait = |state: &mut State| {
             !is_plain && state.forms.is_empty() && state.running.first().is_some_and(|first| *first < trial)
         };
-        let mut state =
-            scale.changed.wait_while(scale.state(), must_wait).unwrap_or_else(PoisonError::into_inner);
+        let mut state = scale.state.lock();
+        scale.changed.wait_while(&mut state, must_wait);
         if state.forms.is_empty() {
             state.forms = own;
         }
@@ -105,7 +101,7 @@ impl Place<'_> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.state().running.remove(&self.1);
+        self.0.state.lock().running.remove(&self.1);
         self.0.changed.notify_all();
     }
 }

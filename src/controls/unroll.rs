@@ -62,10 +62,9 @@ pub(crate) fn match_loops<'a>(
 /// A source file with the factors written in. No line moves, so `__LINE__`, and with it the code
 /// of an `assert`, stays as it was when the program was timed.
 pub(crate) fn unrolled_source(source: &[u8], mut factors: Vec<(Loop, Value)>) -> Vec<u8> {
-    let existing = regex::bytes::Regex::new(
-        r"(?-u)[\r\n][ \t]*(#[ \t]*pragma[ \t]+unroll\b[^\r\n/\\]*?)[ \t]*(?://[^\r\n]*)?[\r\n]\s*\z",
-    )
-    .expect("a fixed pattern is valid");
+    let existing = lazy_regex::bytes_regex!(
+        r"(?-u)[\r\n][ \t]*(#[ \t]*pragma[ \t]+unroll\b[^\r\n/\\]*?)[ \t]*(?://[^\r\n]*)?[\r\n]\s*\z"
+    );
     factors.sort_by_key(|(found, _)| Reverse(found.offset));
     let mut edited = source.to_vec();
     for (found, factor) in factors {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::number::{self, MINUS, Mark, Value};
 use super::unit::{self, DAY, HOUR, MINUTE, SECOND};
 use super::{just_before, last_word};
-use crate::text::regex;
+use crate::text::{composed_regex, regex};
 
 const PLUS_MINUS: &str = r"±|∓|plus or minus|\+\s?/\s?[-−]|\+[-−]|\\pm";
 const SPREAD: &str = r"(?i:\b(?:std\.?[ _]?(?:dev(?:iation)?|err(?:or)?)?|stdev|s\.?d|sigma|σ|sem|standard deviation|variance|jitter)\b\.?)";
@@ -132,7 +132,7 @@ impl<'a> Quantity<'a> {
             unit: None,
             is_clock: false,
             is_in_word,
-            is_spread: regex!(&format!(r"(?:{PLUS_MINUS}|{SPREAD})(?:\s*\(\pL+\))?[\s:=(]*$"))
+            is_spread: composed_regex!(format!(r"(?:{PLUS_MINUS}|{SPREAD})(?:\s*\(\pL+\))?[\s:=(]*$"))
                 .is_match(just_before(line, digits)),
             spread: None,
             follows_number: false,
@@ -240,7 +240,7 @@ impl<'a> Quantity<'a> {
             && regex!(r"^\s+[0-9][0-9.,]*").find(rest).is_some_and(|number| {
                 let rest = &rest[number.end()..];
                 !is_letter && self.is_called_time(line) && unit::after(rest).is_none()
-                    || regex!(&format!(r"^\s*(?:{PLUS_MINUS})\s*[0-9.,]+\)?\s*s")).is_match(rest)
+                    || composed_regex!(format!(r"^\s*(?:{PLUS_MINUS})\s*[0-9.,]+\)?\s*s")).is_match(rest)
             });
         regex!(r"^(?:\s+|:)\.?[0-9]").is_match(rest) && !lacks_last_unit
             || is_letter && unit::before(just_before(line, self.span.start)).is_some()
@@ -269,9 +269,11 @@ impl<'a> Quantity<'a> {
     fn take_spread(&mut self, line: &'a str) {
         let rest = &line[self.span.end..];
         let opening = match self.unit {
-            Some(_) => regex!(&format!(r"^[)\]]?\s*[(\[]?\s*(?:{PLUS_MINUS})\s*[.0-9]")).find(rest),
-            None => regex!(&format!(r"^(?:[\s,;]*[(\[]?\s*(?:{PLUS_MINUS}|{SPREAD})[\s:=]*[.0-9]|\([0-9])"))
-                .find(rest),
+            Some(_) => composed_regex!(format!(r"^[)\]]?\s*[(\[]?\s*(?:{PLUS_MINUS})\s*[.0-9]")).find(rest),
+            None => composed_regex!(format!(
+                r"^(?:[\s,;]*[(\[]?\s*(?:{PLUS_MINUS}|{SPREAD})[\s:=]*[.0-9]|\([0-9])"
+            ))
+            .find(rest),
         };
         let Some(start) = opening.map(|opening| opening.end() - 1) else { return };
         // Only a time shares its unit with its jitter; a rate of frames does not.
@@ -297,7 +299,7 @@ impl<'a> Quantity<'a> {
         let (is_bare, before) = (self.unit.is_none(), just_before(line, self.span.start));
         let is_called_time = next.unit.is_some()
             && (self.is_called_time(line)
-                || regex!(&format!(r"(?i:mean|avg|average|median)\W+{SPREAD}\W*$")).is_match(before));
+                || composed_regex!(format!(r"(?i:mean|avg|average|median)\W+{SPREAD}\W*$")).is_match(before));
         if self.is_in_word {
             return;
         }

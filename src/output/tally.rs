@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::just_before;
-use crate::text::regex;
+use crate::text::{composed_regex, regex};
 
 const COUNT: &str = r"[0-9]+(?:[,'_][0-9]{3})*";
 const OUT_OF: &str = r"\s*/\s*|\s+(?:out\s+)?of\s+";
@@ -109,8 +109,9 @@ impl Tally {
 
 /// As in `no tests passed`, and not where a test or a setting is called `zero` or `none`.
 fn is_denied(word: &Word<'_>, before: &str, after: &str) -> bool {
-    let pattern =
-        regex!(&format!(r"(?i)\b(no|none|zero|without|nothing)\s+(?:(?:any|of\s+the)\s+)?({THINGS}\s+)?$"));
+    let pattern = composed_regex!(format!(
+        r"(?i)\b(no|none|zero|without|nothing)\s+(?:(?:any|of\s+the)\s+)?({THINGS}\s+)?$"
+    ));
     let Some(found) = pattern.captures(before) else { return false };
     let (denial, lead) = (&found[1], before[..found.get_match().start()].trim_end());
     let is_upper = |text: &str| !text.contains(char::is_lowercase);
@@ -118,7 +119,7 @@ fn is_denied(word: &Word<'_>, before: &str, after: &str) -> bool {
         || word.text.to_lowercase().ends_with("es")
         || regex!(r"(?i)^(?:no|without)$").is_match(denial)
             && regex!(r"(?i)^(?:failure|mismatch)$").is_match(word.text)
-        || !is_upper(word.text) && regex!(&format!(r"^ {THINGS}\b")).is_match(after);
+        || !is_upper(word.text) && composed_regex!(format!(r"^ {THINGS}\b")).is_match(after);
     let is_summary = regex!(r"(?i)\b(?:results?|summary|status|tests|checks)\s*:$").is_match(lead);
     let is_setting = lead.ends_with([':', '=']) && !is_summary;
     // In doubt, `NONE PASSED` is no pass, and `ZERO FAILED` a failure.
@@ -127,7 +128,7 @@ fn is_denied(word: &Word<'_>, before: &str, after: &str) -> bool {
 }
 
 fn is_negated(before: &str) -> bool {
-    regex!(&format!(r"(?i)(?:\bnot|n['’]t|\bnever)\s+(?:all\s+)?(?:{THINGS}\s+)?$")).is_match(before)
+    composed_regex!(format!(r"(?i)(?:\bnot|n['’]t|\bnever)\s+(?:all\s+)?(?:{THINGS}\s+)?$")).is_match(before)
 }
 
 /// Whether a word for a pass is one here, and not as in `pass 1 of 3` or `Time passed: 2 ms`.
@@ -214,7 +215,7 @@ fn count(found: &regex::Captures<'_>, offset: usize, is_certain: bool) -> Option
 /// The count of `2 failed`, `2/3 tests passed` or `100% tests passed`.
 fn count_before(line: &str, word: &Word<'_>, last_end: Option<usize>) -> Option<Count> {
     let before = just_before(line, word.span.start);
-    let found = regex!(&format!(
+    let found = composed_regex!(format!(
         r"(?i)(?:^|[^\w.+-]|--)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.(?<fraction>[0-9]+))?(?<percent>%)(?: of)?)?\s+(?<things>{THINGS}\s+(?:have\s+)?)?$"
     ))
     .captures(before)?;
@@ -241,7 +242,7 @@ fn count_before(line: &str, word: &Word<'_>, last_end: Option<usize>) -> Option<
 /// The count of `Failed: 2`, `passed 2 of 3` or `[  PASSED  ] 2 tests`.
 fn count_after(line: &str, word: &Word<'_>, next_start: Option<usize>) -> Option<Count> {
     let after = &line[word.span.end..];
-    let found = regex!(&format!(
+    let found = composed_regex!(format!(
         r#"(?i)^(?:(?<colon>(?:[ _](?:{THINGS}|count|found|detected))?["']?\s*[:=]\s*["']?)|\s*\]?\s+)(?<number>{COUNT})(?:(?:{OUT_OF})(?<of>{COUNT})|(?:\.(?<fraction>[0-9]+))?(?<percent>%))?(?<things>\s+{THINGS}\b)?"#
     ))
     .captures(after)?;

@@ -10,14 +10,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::error::Result;
 use crate::files;
-use crate::turns::lock;
 
 /// `$0` is the mark. If no child was running, what is left is a daemon that a build meant to leave.
 const SCRIPT: &str = r#"
@@ -82,7 +82,7 @@ pub(super) struct Guarded {
 
 impl Guarded {
     pub fn new(command: &mut Command) -> Self {
-        let mut guardian = lock(&GUARDIAN);
+        let mut guardian = GUARDIAN.lock();
         guardian.started += 1;
         command.env(&*MARK, guardian.started.to_string());
         guardian.running += 1;
@@ -108,7 +108,7 @@ impl Guarded {
 
 impl Drop for Guarded {
     fn drop(&mut self) {
-        let mut guardian = lock(&GUARDIAN);
+        let mut guardian = GUARDIAN.lock();
         guardian.running -= 1;
         if guardian.running == 0 {
             guardian.tell(b"idle");
@@ -120,7 +120,7 @@ impl Drop for Guarded {
 pub(crate) fn remove_if_killed(folder: &Path) {
     let name = folder.as_os_str().as_bytes();
     if folder.is_absolute() && !name.contains(&b'\n') {
-        lock(&GUARDIAN).tell(name);
+        GUARDIAN.lock().tell(name);
     }
 }
 

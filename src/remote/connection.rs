@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{env, thread};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::Launcher;
 use super::bundle::Content;
@@ -83,7 +84,8 @@ impl Connection {
     ) -> Result<Self> {
         command.args(arguments.iter().filter(|_| launcher.takes_arguments()));
         let (process, stdin, stdout, stderr) = Piped::start(&mut command, launcher.grace())?;
-        let ((outgoing, queue), (sender, incoming)) = (mpsc::channel(), mpsc::channel());
+        let ((outgoing, queue), (sender, incoming)) =
+            (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
         let (complaints, faults) = (sender.clone(), sender.clone());
         thread::spawn(move || write_all(queue, stdin, |error| drop(faults.send(Incoming::Unsent(error)))));
         thread::spawn(move || {

@@ -13,7 +13,7 @@ mod slurm;
 mod store;
 mod worker;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
@@ -70,10 +70,7 @@ impl Remote {
             let answer = process::run(Command::new(file).args(["worker", "--identify"]), &Limits::brief());
             answer.is_ok_and(|output| output.stdout.trim() == IDENTITY)
         };
-        Ok(Self::of(
-            launchers,
-            crate::files::on_path(Path::new("tune")).filter(|file| file.is_file()).find(is_ours),
-        ))
+        Ok(Self::of(launchers, which::which_all("tune").into_iter().flatten().find(is_ours)))
     }
 
     pub(crate) fn of(launchers: Vec<Launcher>, binary: Option<PathBuf>) -> Self {

@@ -1,8 +1,9 @@
 //! The workers of one run, and the sharing out of tasks among them. Each task ends with one result.
 
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
 use serde_json::Value;
 
 use super::connection::Binary;
@@ -12,7 +13,6 @@ use super::{Bundle, Lost, Remote, Task, Worker};
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::search::Invalid;
-use crate::turns::lock;
 
 /// A task is to blame once so many workers have been lost with it.
 const MOST_LOSSES: usize = 3;
@@ -40,7 +40,7 @@ pub(super) struct Shared {
 
 impl Shared {
     pub fn change<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> T {
-        let result = change(&mut lock(&self.roster));
+        let result = change(&mut self.roster.lock());
         self.changed.notify_all();
         result
     }
@@ -78,7 +78,7 @@ impl Pool {
         let places: Vec<_> =
             remote.launchers.iter().cycle().take(remote.workers.unwrap_or(remote.launchers.len())).collect();
         // Held throughout, so that one place that fails at once is not taken for the last.
-        let mut roster = lock(&shared.roster);
+        let mut roster = shared.roster.lock();
         for (place, launcher) in places.iter().enumerate() {
             let earlier = places[..place].iter().filter(|other| *other == launcher).count();
             // The first brings a worker for each of the machine's GPUs.
@@ -100,7 +100,9 @@ impl Pool {
 
     /// Those that are there now.
     pub fn workers(&self) -> Vec<Arc<Worker>> {
-        lock(&self.0.roster)
+        self.0
+            .roster
+            .lock()
             .places
             .iter()
             .filter_map(Place::live)
@@ -119,7 +121,7 @@ impl Pool {
 
     /// How many workers can take tasks now, and how many tasks.
     pub fn capacity(&self) -> [usize; 2] {
-        let roster = lock(&self.0.roster);
+        let roster = self.0.roster.lock();
         let able = || roster.places.iter().filter_map(Place::able);
         [able().count(), able().map(|member| member.slots).fold(0, usize::saturating_add)]
     }
@@ -185,7 +187,7 @@ impl Pool {
                     return Ok(Ok((value, worker)));
                 }
                 Ok(Ok(value)) => {
-                    let mut roster = lock(&self.0.roster);
+                    let mut roster = self.0.roster.lock();
                     roster.place(worker.number).vain_starts = 0;
                     if doubted.is_some()
                         || roster.place(worker.number).is_proven
@@ -201,7 +203,7 @@ impl Pool {
                     tried.push(worker.number);
                     losses += 1;
                     // Until a place has shown that it works, its losses may be its own.
-                    let mut roster = lock(&self.0.roster);
+                    let mut roster = self.0.roster.lock();
                     let is_telling =
                         tried.iter().any(|&number| roster.place(number).is_proven || number != tried[0]);
                     if losses >= MOST_LOSSES && (is_telling || roster.open_places() <= 1) {
@@ -217,7 +219,7 @@ impl Pool {
 
     /// Success here shows up the workers that have faults, and the one where this task has `failed`.
     fn succeeded(&self, worker: &Worker, failed: Option<&Worker>) {
-        let mut roster = lock(&self.0.roster);
+        let mut roster = self.0.roster.lock();
         let place = roster.place(worker.number);
         (place.is_proven, place.vain_starts) = (true, 0);
         if let Some(place) = failed.map(|failed| roster.place(failed.number)).filter(|place| !place.is_proven)
@@ -239,14 +241,14 @@ impl Pool {
     }
 
     fn wait<T>(&self, cancel: &CancelToken, mut attempt: impl FnMut(&mut Roster) -> Option<T>) -> Result<T> {
-        let mut roster = lock(&self.0.roster);
+        let mut roster = self.0.roster.lock();
         loop {
             cancel.check()?;
             if let Some(found) = attempt(&mut roster) {
                 return Ok(found);
             }
             roster.dead_end().map_or(Ok(()), Err)?;
-            roster = self.0.changed.wait_timeout(roster, TICK).unwrap_or_else(PoisonError::into_inner).0;
+            self.0.changed.wait_for(&mut roster, TICK);
         }
     }
 }
@@ -256,7 +258,7 @@ impl Drop for Pool {
         self.0.stop.cancel();
         // A seat may add others until it ends.
         while let Some(thread) =
-            { lock(&self.0.roster).places.iter_mut().find_map(|place| place.thread.take()) }
+            { self.0.roster.lock().places.iter_mut().find_map(|place| place.thread.take()) }
         {
             let _ = thread.join();
         }

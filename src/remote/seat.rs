@@ -11,7 +11,6 @@ use super::{Hello, Launcher, Worker};
 use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::text::{count, excerpt};
-use crate::turns::lock;
 
 /// A place is given up when so many workers in a row come to nothing there.
 const MOST_VAIN_STARTS: usize = 5;
@@ -95,7 +94,7 @@ impl Seat {
 
         let fill = |places: usize| {
             if self.index == 0 && !is_again && remote.workers.is_none() {
-                let mut roster = lock(&shared.roster);
+                let mut roster = shared.roster.lock();
                 (1..places.min(super::MOST_WORKERS))
                     .for_each(|index| Self::add(shared, &mut roster, &self.launcher, index));
             }
@@ -136,7 +135,7 @@ impl Seat {
                 .note("give its path there with --nvcc, or add --fetch-toolkit"));
         }
         let gpu = hello.gpu.as_deref().map_or("no GPU".into(), excerpt);
-        match lock(&self.shared.roster).gpu.get_or_insert(gpu.clone()) {
+        match self.shared.roster.lock().gpu.get_or_insert(gpu.clone()) {
             first if *first == gpu => Ok(()),
             first => Err(Error::input(format!("it has {gpu}, and the first worker has {first}"))
                 .note("times from different models cannot be compared; choose one with --gpu")),

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::sync::Mutex;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use crossbeam_channel::RecvTimeoutError;
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +16,6 @@ use super::protocol::{self, BEAT, Fault, FromWorker, Hello, ToWorker, encode, mi
 use super::store::Store;
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::turns::lock;
 
 /// A broken network does not close the input, and the machine may be a paid one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
@@ -27,7 +26,7 @@ const LONGEST_EXIT: Duration = Duration::from_secs(10);
 pub(crate) struct Caller<'a> {
     id: u64,
     voice: &'a Voice,
-    answers: Mutex<mpsc::Receiver<Result<Value, Fault>>>,
+    answers: Mutex<crossbeam_channel::Receiver<Result<Value, Fault>>>,
     pub cancel: CancelToken,
 }
 
@@ -52,7 +51,7 @@ impl Caller<'_> {
 
     /// Waits for the answer, which comes even if the call is cancelled.
     pub fn ask(&self, question: impl Serialize) -> Result<Value> {
-        let answers = lock(&self.answers);
+        let answers = self.answers.lock();
         self.voice.say(&FromWorker::News { id: self.id, news: encode(question), is_question: true });
         answers.recv().map_err(|_| Error::interrupted())?.map_err(Fault::into_error)
     }
@@ -68,10 +67,10 @@ pub(crate) fn serve(
     let mut store = Store::new(folder)?;
     let voice = &Voice { root: encode(store.root().to_string_lossy()).to_string().trim_matches('"').into() };
     voice.say(&FromWorker::Hello(hello));
-    let (sender, lines) = mpsc::sync_channel(16);
+    let (sender, lines) = crossbeam_channel::bounded(16);
     thread::spawn(move || protocol::lines(io::stdin()).try_for_each(|line| sender.send(line)));
 
-    let calls = &Mutex::new(HashMap::<u64, (CancelToken, mpsc::Sender<_>)>::new());
+    let calls = &Mutex::new(HashMap::<u64, (CancelToken, crossbeam_channel::Sender<_>)>::new());
     let (handle, all) = (&handle, &stop.child());
     thread::scope(|scope| {
         // By itself, so that copying a large file does not look like a stall.
@@ -102,13 +101,13 @@ pub(crate) fn serve(
                     voice.say(&FromWorker::Placed {});
                 }
                 ToWorker::Call { id, kind, task } => {
-                    let ((sender, answers), cancel) = (mpsc::channel(), all.child());
-                    lock(calls).insert(id, (cancel.clone(), sender));
+                    let ((sender, answers), cancel) = (crossbeam_channel::unbounded(), all.child());
+                    calls.lock().insert(id, (cancel.clone(), sender));
                     let caller = Caller { id, voice, answers: Mutex::new(answers), cancel };
                     scope.spawn(move || {
                         let result = catch_unwind(AssertUnwindSafe(|| handle(&kind, task, &caller)));
                         let result = result.unwrap_or_else(|_| Err(Error::failed("the worker panicked")));
-                        lock(calls).remove(&id);
+                        calls.lock().remove(&id);
                         // When the worker is being ended, what its calls make of that is no news of theirs.
                         if !all.is_cancelled() {
                             voice.say(&FromWorker::Done { id, result: result.map_err(Fault::from) });
@@ -116,10 +115,10 @@ pub(crate) fn serve(
                     });
                 }
                 ToWorker::Cancel { id } => {
-                    lock(calls).get(&id).into_iter().for_each(|(cancel, _)| cancel.cancel())
+                    calls.lock().get(&id).into_iter().for_each(|(cancel, _)| cancel.cancel())
                 }
                 ToWorker::Answer { id, answer } => {
-                    drop(lock(calls).get(&id).map(|(_, answers)| answers.send(answer)))
+                    drop(calls.lock().get(&id).map(|(_, answers)| answers.send(answer)))
                 }
             }
             Ok(())
@@ -143,7 +142,7 @@ pub(crate) fn serve(
             }
         };
         all.cancel();
-        lock(calls).clear();
+        calls.lock().clear();
         thread::spawn(|| {
             thread::sleep(LONGEST_EXIT);
             std::process::exit(1)

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{RecvTimeoutError, Sender};
+use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -15,7 +16,6 @@ use super::connection::{Connection, Outgoing};
 use super::protocol::{BEAT, Fault, FromWorker, Hello, ToWorker, encode};
 use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::turns::lock;
 
 /// How long a call that is cancelled may take to wind up.
 const WINDING_UP: Duration = Duration::from_secs(2);
@@ -69,7 +69,7 @@ impl Worker {
 
     /// Sends the files that it lacks. Calls that are made after this find them in place.
     pub fn place(&self, bundle: &Bundle) {
-        let mut sent = lock(&self.sent);
+        let mut sent = self.sent.lock();
         for content in bundle.contents().filter(|content| sent.insert(content.hash.clone())) {
             let _ = self.outgoing.send(Outgoing::File(content.clone()));
         }
@@ -83,8 +83,9 @@ impl Worker {
         cancel: &CancelToken,
         mut hear: impl FnMut(Value) -> Result<Value>,
     ) -> Result<Result<Value>, Lost> {
-        let (id, (sender, replies)) = (self.next_id.fetch_add(1, Ordering::Relaxed), mpsc::channel());
-        lock(&self.calls).as_mut().ok_or(Lost)?.insert(id, sender);
+        let (id, (sender, replies)) =
+            (self.next_id.fetch_add(1, Ordering::Relaxed), crossbeam_channel::unbounded());
+        self.calls.lock().as_mut().ok_or(Lost)?.insert(id, sender);
         self.send(ToWorker::Call { id, kind: task.kind.into(), task: task.input.clone() });
         let (mut heard, mut looked, mut cancelled) = (Instant::now(), Instant::now(), None);
         let result = loop {
@@ -109,7 +110,7 @@ impl Worker {
                 _ if cancelled.is_some_and(|since| since.elapsed() > WINDING_UP) => {
                     break Err(Error::interrupted());
                 }
-                _ if heard.max(*lock(&self.last_done)).elapsed() > task.patience => {
+                _ if heard.max(*self.last_done.lock()).elapsed() > task.patience => {
                     self.give_up(Error::failed(format!(
                         "it has made no progress in {}",
                         humantime::format_duration(task.patience)
@@ -118,7 +119,7 @@ impl Worker {
                 _ => {}
             }
         };
-        lock(&self.calls).as_mut().map(|calls| calls.remove(&id));
+        self.calls.lock().as_mut().map(|calls| calls.remove(&id));
         Ok(result)
     }
 
@@ -154,10 +155,10 @@ impl Worker {
                 Ok(Some(message)) => {
                     heard = Instant::now();
                     if let FromWorker::Done { .. } = message {
-                        *lock(&self.last_done) = heard;
+                        *self.last_done.lock() = heard;
                     }
                     if let FromWorker::Done { id, .. } | FromWorker::News { id, .. } = message {
-                        lock(&self.calls).as_ref().and_then(|calls| calls.get(&id)?.send(message).ok());
+                        self.calls.lock().as_ref().and_then(|calls| calls.get(&id)?.send(message).ok());
                     }
                 }
                 Ok(None) if heard.elapsed() > longest_silence => {
@@ -169,12 +170,12 @@ impl Worker {
                 Ok(None) => {}
             }
         };
-        *lock(&self.calls) = None;
+        *self.calls.lock() = None;
         why
     }
 
     pub(super) fn is_lost(&self) -> bool {
-        lock(&self.calls).is_none()
+        self.calls.lock().is_none()
     }
 
     fn send(&self, message: ToWorker) {

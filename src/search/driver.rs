@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -38,7 +37,7 @@ impl Study {
         let workers = self.workers().min(MOST_WORKERS);
         // Each candidate has a thread, numbered with the lowest that is free.
         let mut numbers = BTreeMap::new();
-        let (sender, receiver) = mpsc::channel::<Finished>();
+        let (sender, receiver) = crossbeam_channel::unbounded::<Finished>();
         let mut fault = None;
 
         thread::scope(|scope| {

@@ -3,7 +3,7 @@
 use super::parameter::MAX_VALUES;
 use super::{Parameter, Value};
 use crate::error::{Error, Result};
-use crate::text::{excerpt, regex};
+use crate::text::{composed_regex, excerpt, regex};
 
 const AS_TEXT: &str = r#"to keep it as text, quote it in a list, as in NAME=["a,b", "1:8"]"#;
 
@@ -119,7 +119,7 @@ fn slip(item: &str, is_alone: bool, is_in_brackets: bool) -> Option<&'static str
 fn is_like_series(item: &str) -> bool {
     const PLAIN: &str = r"(?:0|[1-9]\d*)(?:\.\d+)?";
     const MARKED: &str = r"(?:0x[0-9a-f]+|\d+(?:\.\d+)?(?:[kmg]i?b?|[ul]+|f))";
-    let pattern = regex!(&{
+    let pattern = composed_regex!({
         let any = format!("(?:{PLAIN}|{MARKED})");
         format!(
             r"(?ix)^(?: -?{any} (?:-+>|=>|→|to|\.\.[.=]?) -?{any} | {any} (?:[-/]{any}){{2,}}

@@ -1,9 +1,10 @@
 //! Making cubins quickly: the front end runs once for all the candidates that differ only after it.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::build::files_ending;
@@ -13,7 +14,6 @@ use crate::controls::Control;
 use crate::error::Result;
 use crate::files;
 use crate::search::Invalid;
-use crate::turns::lock;
 
 pub(crate) struct Assembler<'a> {
     builder: &'a Builder,
@@ -53,10 +53,10 @@ impl<'a> Assembler<'a> {
         }
         let (late, early): (Vec<Control>, Vec<Control>) =
             controls.iter().cloned().partition(Control::follows_front_end);
-        let slot = Arc::clone(lock(&self.fronts).entry(format!("{early:?}")).or_default());
+        let slot = Arc::clone(self.fronts.lock().entry(format!("{early:?}")).or_default());
         let (mut ran, mut duration) = (Vec::new(), Duration::ZERO);
         let made = {
-            let mut slot = lock(&slot);
+            let mut slot = slot.lock();
             match &*slot {
                 Some(made) => made.clone(),
                 None => slot

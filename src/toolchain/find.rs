@@ -6,7 +6,7 @@ use std::{env, fs};
 
 use super::{Toolkit, fetch};
 use crate::error::{Error, Result};
-use crate::files::{on_path, path_from_env};
+use crate::files::path_from_env;
 use crate::process::{self, Limits};
 use crate::target::ToolkitVersion;
 use crate::text::regex;
@@ -65,7 +65,7 @@ impl Toolkit {
 /// Those that the environment points to.
 fn chosen() -> impl Iterator<Item = PathBuf> {
     let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(path_from_env);
-    roots.map(|root| root.join("bin/nvcc")).chain(on_path(Path::new("nvcc")))
+    roots.map(|root| root.join("bin/nvcc")).chain(which::which_all("nvcc").into_iter().flatten())
 }
 
 /// The folders that may hold a toolkit, in the order of the search, as far as they are known without running anything.
@@ -77,9 +77,10 @@ pub(crate) fn likely_roots() -> Vec<PathBuf> {
 }
 
 fn resolve(name: &Path) -> PathBuf {
-    let is_command = name.components().count() == 1;
-    on_path(name)
-        .find(|file| is_command && file.is_file() && !is_stand_in(file))
+    which::which_all(name)
+        .into_iter()
+        .flatten()
+        .find(|file| !is_stand_in(file))
         .unwrap_or_else(|| name.into())
 }
 

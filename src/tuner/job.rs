@@ -1,7 +1,9 @@
 //! Tuning a kernel that has no `main`: opening its job, and timing builds in a server.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::session::Session;
 use super::stopwatch::{DEFAULT_RUNS, Stopwatch};
@@ -20,7 +22,6 @@ use crate::text::{list, significant};
 use crate::toolchain::{
     Arguments, Assembler, Build, Builder, Fingerprint, Product, Project, Sources, Toolkit,
 };
-use crate::turns::lock;
 
 /// A job, as the subject of a run.
 pub(super) struct Kernel {
@@ -230,7 +231,7 @@ impl<'a> OnServer<'a> {
             Ok(code) => code,
             Err(invalid) => return Ok(Err(invalid)),
         };
-        match lock(&self.post).measure_code(code, effort) {
+        match self.post.lock().measure_code(code, effort) {
             Ok(ms) => Ok(Ok(ms)),
             Err(Trouble::Failed(invalid)) => Ok(Err(invalid)),
             Err(Trouble::Refused(why)) => Ok(Err(Invalid::Crash(format!("the driver refused it: {why}")))),

@@ -1,9 +1,10 @@
 //! The CUDA objective: build a blob, and measure the program unless it was seen before.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::session::Session;
@@ -15,7 +16,6 @@ use crate::measure::Goal;
 use crate::search::{Candidate, Evaluation, Invalid, Objective, Trial};
 use crate::stats::{earns_another_run, median};
 use crate::toolchain::{Build, Figures};
-use crate::turns::lock;
 
 /// A distinct program that was measured without failing.
 #[derive(Clone, Debug)]
@@ -100,7 +100,7 @@ impl<'a> CudaObjective<'a> {
 
     /// Takes in the programs that were measured before a search was resumed, or by other workers.
     pub fn recall(&self, trials: &[Trial], space: &ControlSpace, reference: Option<f64>) {
-        let (mut programs, mut best) = (lock(&self.programs), lock(&self.best));
+        let (mut programs, mut best) = (self.programs.lock(), self.best.lock());
         let mut valid: Vec<&Trial> = trials.iter().filter(|trial| trial.invalid().is_none()).collect();
         valid.sort_by_key(|trial| trial.details.get("repeat") == Some(&true.into()));
         for trial in valid {
@@ -128,12 +128,12 @@ impl<'a> CudaObjective<'a> {
     }
 
     pub fn best_score(&self) -> f64 {
-        *lock(&self.best)
+        *self.best.lock()
     }
 
     /// Every program that has a score, the baseline among them, best first.
     pub fn contenders(&self) -> Vec<Contender> {
-        let mut programs = lock(&self.programs);
+        let mut programs = self.programs.lock();
         programs.sort_by_key(|_, program| (program.controls.len(), program.trial));
         let scored = programs.values().filter_map(|program| {
             let scores = program.scores.get()?.clone().ok()?.ok()?;
@@ -168,7 +168,7 @@ impl<'a> CudaObjective<'a> {
     ) -> Result<Evaluation> {
         let scale = self.scale(shared.map(|[reference, _]| reference));
         if let Some([_, elsewhere]) = shared {
-            let mut best = lock(&self.best);
+            let mut best = self.best.lock();
             *best = best.min(elsewhere / scale);
         }
         let build = match self.watch.build(controls, index, cancel)? {
@@ -179,7 +179,7 @@ impl<'a> CudaObjective<'a> {
         let building = json!({"seconds": build.duration.as_secs_f64(), "steps": build.steps_run()});
 
         let slot = {
-            let mut programs = lock(&self.programs);
+            let mut programs = self.programs.lock();
             let new = || Program {
                 controls: controls.into(),
                 trial: Some(index),
@@ -234,7 +234,7 @@ impl<'a> CudaObjective<'a> {
                     Err(invalid) => return invalid.unless_disk_is_full().map(Err),
                 }
             }
-            let mut best = lock(&self.best);
+            let mut best = self.best.lock();
             *best = best.min(median(&times));
             Ok(Ok(times))
         })

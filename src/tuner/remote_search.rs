@@ -1,6 +1,5 @@
 //! The library's way to search with a command on workers.
 
-use std::sync::mpsc;
 use std::thread;
 
 use super::Event;
@@ -24,7 +23,7 @@ impl Remote {
         if words.is_empty() {
             return Err(Error::input("the command is empty"));
         }
-        let (sender, lines) = mpsc::channel::<(bool, String)>();
+        let (sender, lines) = crossbeam_channel::unbounded::<(bool, String)>();
         thread::scope(|scope| {
             // It ends with the runner, whose workers have the sender.
             scope.spawn(|| {

@@ -1,8 +1,9 @@
 //! What tuning and replaying share: the machine, the compiler, the program and its baseline.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Once, OnceLock};
 
+use parking_lot::Mutex;
 use rayon::prelude::*;
 
 use super::subject::{Setup, Subject};
@@ -16,7 +17,7 @@ use crate::measure::{Goal, Request, Rules, Sample};
 use crate::search::Invalid;
 use crate::target::Arch;
 use crate::toolchain::{Arguments, Build, Builder, Product, Project, check_missing_sites};
-use crate::turns::{Turn, Turns, lock};
+use crate::turns::{Turn, Turns};
 
 pub(super) struct Session<'a> {
     pub settings: &'a Tuner,
@@ -138,7 +139,7 @@ impl<'a> Session<'a> {
     }
 
     pub fn warn(&self, text: impl AsRef<str>) {
-        lock(&self.warnings).push(text.as_ref().into());
+        self.warnings.lock().push(text.as_ref().into());
         (self.observe)(Event::Warning(text.as_ref()));
     }
 
@@ -149,7 +150,7 @@ impl<'a> Session<'a> {
         let others = || self.on_gpu(0, &self.settings.cancel, || Ok(self.monitor.processes()));
         if self.monitor.is_working()
             && others()? > 0
-            && !lock(&self.warnings).iter().any(|said| said == WARNING)
+            && !self.warnings.lock().iter().any(|said| said == WARNING)
         {
             self.warn(WARNING);
         }

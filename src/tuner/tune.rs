@@ -70,7 +70,7 @@ pub(crate) fn tune(
         duration: searches.duration,
         setup: searches.first_start.unwrap_or(start) - start,
         total: start.elapsed() + searches.earlier,
-        warnings: crate::turns::lock(&session.warnings).clone(),
+        warnings: session.warnings.lock().clone(),
         tune_command: settings.command_line.clone(),
         seed: settings.seed,
         run_dir: searches.destination.run_dir().into(),

@@ -3,10 +3,10 @@
 use std::io::{Read, Write};
 use std::path::Path;
 use std::process::{ChildStdin, Command};
-use std::sync::Mutex;
 use std::time::Duration;
 use std::{env, fs, thread};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{News, Order, PART_BYTES};
@@ -15,7 +15,6 @@ use crate::files;
 use crate::process::{End, Piped};
 use crate::remote::{Caller, encode, from_base64, to_base64};
 use crate::toolchain::scratch_folder;
-use crate::turns::lock;
 
 #[derive(Default)]
 pub(in crate::cli) struct Host {
@@ -30,7 +29,7 @@ impl Host {
         command.args(["run", "--on-worker"]);
         order.wants_program.then(|| command.arg("--copy-to").arg(&copy));
         let (child, stdin, stdout, stderr) = Piped::start_guarded(command.args(&order.words))?;
-        *lock(&self.input) = Some(stdin);
+        *self.input.lock() = Some(stdin);
         caller.tell(News::Started);
         let pass_on = |mut stream: Box<dyn Read>, is_error: bool| {
             let mut chunk = [0; 1 << 16];
@@ -47,7 +46,7 @@ impl Host {
 
     /// Waits until the program has room for it, or has ended.
     pub fn feed(&self, base64: Option<&str>) -> Result<Value> {
-        let (bytes, mut input) = (base64.map(from_base64).transpose()?, lock(&self.input));
+        let (bytes, mut input) = (base64.map(from_base64).transpose()?, self.input.lock());
         input.take_if(|pipe| bytes.is_none_or(|bytes| pipe.write_all(&bytes).is_err()));
         Ok(encode(input.is_some()))
     }

@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
-use crate::files::{on_path, path_from_env};
+use crate::files::path_from_env;
 use crate::toolchain::find::{likely_roots, newest_first};
 use crate::toolchain::{Toolkit, fetch};
 
@@ -43,7 +43,7 @@ pub(super) fn library(toolkit: Option<&Toolkit>) -> Result<Option<PathBuf>> {
 
 /// The folders in which pip would put it, for the Python that is in use.
 fn in_python() -> Vec<PathBuf> {
-    let python = on_path(Path::new("python3")).find(|file| file.is_file());
+    let python = which::which("python3").ok();
     let prefix = python.and_then(|python| Some(python.parent()?.parent()?.to_owned()));
     let prefixes = prefix
         .into_iter()

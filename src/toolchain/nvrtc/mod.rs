@@ -7,7 +7,8 @@ use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 pub(crate) use super::sources::Clashes;
 use super::{Cache, Toolkit};
@@ -16,7 +17,6 @@ use crate::files;
 use crate::process::{Conversation, End, Limits, Output, embedded};
 use crate::target::ToolkitVersion;
 use crate::text::tail;
-use crate::turns::lock;
 pub(crate) use request::Request;
 
 /// Part of every key. Change it when entries or keys change their meaning.
@@ -75,7 +75,7 @@ impl Nvrtc {
         let about = format!("{KEY_VERSION} {}", files::stamp(&self.library));
         let key = blake3::Hasher::new().update(about.as_bytes()).update(&bytes).finalize();
         let turn = cache.turn_for(key);
-        let _turn = lock(&turn);
+        let _turn = turn.lock();
         if let Some([ptx, cubin, log]) = cache.get(key).and_then(|parts| <[_; 3]>::try_from(parts).ok()) {
             return Ok(Ok(Made { ptx, cubin, log: String::from_utf8_lossy(&log).into(), was_cached: true }));
         }
@@ -85,7 +85,7 @@ impl Nvrtc {
     }
 
     fn run(&self, mut request: Vec<u8>, work: &Path, limits: &Limits) -> Result<Result<Made, Output>> {
-        let idle = lock(&self.idle).pop();
+        let idle = self.idle.lock().pop();
         let mut worker = idle.map_or_else(|| self.start(limits), Ok)?;
         if worker.version >= FIRST_WITH_CACHE {
             request.extend(b"o--no-cache\0");
@@ -98,7 +98,7 @@ impl Nvrtc {
             Ok(status) => status,
             Err(ending) => return Ok(Err(ending.clone())),
         };
-        lock(&self.idle).push(worker);
+        self.idle.lock().push(worker);
         let [ptx, cubin, log] =
             ["ptx", "cubin", "log"].map(|kind| fs::read(path.with_extension(kind)).unwrap_or_default());
         let log = String::from_utf8_lossy(&log).into_owned();

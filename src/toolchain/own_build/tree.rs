@@ -7,9 +7,10 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Mutex, Once, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Once;
 use std::time::Duration;
 
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tempfile::TempDir;
 
 use super::environment::{Variables, through_hook, through_links};
@@ -24,7 +25,6 @@ use crate::search::Invalid;
 use crate::text::{list, tail};
 use crate::toolchain::wrapper::IGNORE_VARIABLE;
 use crate::toolchain::{Toolkit, Unit, complaint, shell};
-use crate::turns::lock;
 
 const BLOB: &str = "controls.bin";
 /// What Triton says, up to 3.4, of a ptxas from CUDA 13.
@@ -97,7 +97,7 @@ impl Tree {
 
     /// Builds the project as it is written.
     pub fn first_build(&self, cancel: &CancelToken) -> Result<Vec<Invocation>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         let here = files::current_folder()?;
         let archives = self.build_command.as_ref().map(|_| archives_below(&here)).unwrap_or_default();
         let mut invocations = self
@@ -140,7 +140,7 @@ impl Tree {
             return Err(Error::input("the --run command calls nvcc")
                 .note("put the building into --build, and only the running into --run"));
         }
-        lock(&self.state).compiles_when_run = !invocations.is_empty();
+        self.state.lock().compiles_when_run = !invocations.is_empty();
         Ok(invocations)
     }
 
@@ -163,16 +163,16 @@ impl Tree {
 
     /// Keeps the project from being built, while a private compile reads its files.
     pub fn hold_still(&self) -> RwLockReadGuard<'_, ()> {
-        self.files.read().unwrap_or_else(PoisonError::into_inner)
+        self.files.read()
     }
 
     /// Builds the project with `controls`, unless that is how it stands.
     pub fn install(&self, controls: &[Control], cancel: &CancelToken) -> Result<Result<(), Invalid>> {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         if state.installed.as_deref() == Some(controls) {
             return Ok(Ok(()));
         }
-        let _changing = self.files.write().unwrap_or_else(PoisonError::into_inner);
+        let _changing = self.files.write();
         let mut compiled: Vec<_> = match self.build(&mut state, controls, cancel)? {
             Ok(invocations) => invocations.iter().flat_map(Invocation::sources).collect(),
             // A build that stopped halfway may have left out what the next private compile needs.
@@ -197,12 +197,12 @@ impl Tree {
 
     /// Fails if something else has built the project since we did.
     pub fn check_build(&self) -> Result<()> {
-        lock(&self.state).outputs.check_unchanged()
+        self.state.lock().outputs.check_unchanged()
     }
 
     /// Fails if a program that compiles as it runs did not do so in the run that just passed.
     pub fn check_run(&self) -> Result<()> {
-        if self.records.collect()?.is_empty() && lock(&self.state).compiles_when_run {
+        if self.records.collect()?.is_empty() && self.state.lock().compiles_when_run {
             return Err(Error::failed("the program called ptxas in its first run, but not in a later one, so its code would be stale").note("turn off its own cache of compiled kernels"));
         }
         Ok(())

@@ -9,14 +9,14 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
 use bytesize::ByteSize;
+use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 use crate::files;
-use crate::turns::lock;
 
 const DEFAULT_LIMIT: ByteSize = ByteSize::gib(1);
 /// The folder is measured each time this process has added a tenth of the limit, and then cut back
@@ -55,7 +55,7 @@ impl Cache {
 
     /// A lock that threads with the same key share, so that only the first does the work.
     pub fn turn_for(&self, key: blake3::Hash) -> Arc<Mutex<()>> {
-        let mut busy = lock(&self.busy);
+        let mut busy = self.busy.lock();
         busy.retain(|_, turn| turn.strong_count() > 0);
         let turn = busy.get(&key).and_then(Weak::upgrade).unwrap_or_default();
         busy.insert(key, Arc::downgrade(&turn));

@@ -12,7 +12,6 @@ use super::plan::{Kind, Plan, Step};
 use super::{Cache, Compilation, Compiled, Stop};
 use crate::files;
 use crate::process;
-use crate::turns::lock;
 
 /// Part of every key. Change it when entries or keys change their meaning.
 const KEY_VERSION: &str = "warptune-step-1";
@@ -47,7 +46,7 @@ impl Runner<'_> {
         let Some(cache) = cache.filter(|_| is_private) else { return self.run(step) };
         let key = self.key(step, also_reads);
         let turn = cache.turn_for(key);
-        let _turn = lock(&turn);
+        let _turn = turn.lock();
         let work = self.compilation.work.as_os_str().as_bytes();
 
         if let Some([stdout, stderr, contents @ ..]) =

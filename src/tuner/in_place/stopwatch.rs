@@ -1,9 +1,10 @@
 //! Scoring a build at the chosen launches: the weighted sum of its kernels' times there.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexSet;
+use parking_lot::Mutex;
 
 use super::census::Census;
 use crate::cancel::CancelToken;
@@ -17,7 +18,6 @@ use crate::toolchain::{Assembler, Build, DeviceModule, Fingerprint};
 use crate::tuner::session::Session;
 use crate::tuner::stopwatch::{DEFAULT_RUNS, Stopwatch};
 use crate::tuner::tune::Run;
-use crate::turns::lock;
 
 pub(super) struct InPlace<'a> {
     session: &'a Session<'a>,
@@ -98,7 +98,7 @@ impl<'a> InPlace<'a> {
 
     /// Ends the paused programs, so that their memory is free. They start again when they are needed.
     pub fn rest(&self) {
-        lock(&self.stations).iter_mut().for_each(|station| station.post.close());
+        self.stations.lock().iter_mut().for_each(|station| station.post.close());
     }
 
     /// For each station, the module of `build` that holds its kernel, and the kernel's fingerprint.
@@ -123,7 +123,7 @@ impl<'a> InPlace<'a> {
             Err(invalid) => return Ok(Err(invalid)),
         };
         let mut total = 0.0;
-        for (station, (module, print)) in lock(&self.stations).iter_mut().zip(code) {
+        for (station, (module, print)) in self.stations.lock().iter_mut().zip(code) {
             let time = match station.seen.get(&print).filter(|_| effort == Effort::Quick) {
                 Some(time) => time.clone(),
                 None => station

@@ -1,9 +1,9 @@
 //! A worker's part in a tuning run: leading it or following, and scoring the candidates that come in.
 
-use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::{Duty, News, Order, Stage, check_compiler};
@@ -17,16 +17,15 @@ use crate::tuner::session::Session;
 use crate::tuner::stopwatch::Stopwatch;
 use crate::tuner::tune::{Run, tune};
 use crate::tuner::{Event, Outcome, Tuner, in_place};
-use crate::turns::lock;
 
 const TELL_EVERY: Duration = Duration::from_secs(1);
 
-type Request = (Order, CancelToken, mpsc::Sender<Result<Value>>);
+type Request = (Order, CancelToken, crossbeam_channel::Sender<Result<Value>>);
 
 #[derive(Default)]
 pub(crate) struct Desk {
     /// Leads to the duty in hand, while that is at a search.
-    inbox: Mutex<Option<mpsc::Sender<Request>>>,
+    inbox: Mutex<Option<crossbeam_channel::Sender<Request>>>,
     /// One duty has to be wound up before the next starts.
     duty: Mutex<()>,
 }
@@ -40,7 +39,7 @@ impl Desk {
         is_benchmark: bool,
         caller: &Caller<'_>,
     ) -> Result<Outcome> {
-        let _duty = lock(&self.duty);
+        let _duty = self.duty.lock();
         let observe = |event: Event<'_>| match event {
             Event::Note(text) if duty.stage.is_none() => caller.tell(News::Note(text.into())),
             Event::Warning(text) => caller.tell(News::Warning(text.into())),
@@ -56,17 +55,17 @@ impl Desk {
     }
 
     pub fn score(&self, order: Value, cancel: &CancelToken) -> Result<Value> {
-        let (sender, reply) = mpsc::channel();
+        let (sender, reply) = crossbeam_channel::unbounded();
         let request = (decode(order)?, cancel.clone(), sender);
-        lock(&self.inbox).as_ref().map(|inbox| inbox.send(request).ok());
+        self.inbox.lock().as_ref().map(|inbox| inbox.send(request).ok());
         // With no search in hand, the request is dropped.
         reply.recv().unwrap_or_else(|_| Err(Error::failed("it has left the search")))
     }
 
     /// Scores whatever comes in, for as long as `work` takes.
     pub(super) fn open_while<T>(&self, objective: &CudaObjective<'_>, work: impl FnOnce() -> T) -> T {
-        let (sender, inbox) = mpsc::channel::<Request>();
-        *lock(&self.inbox) = Some(sender);
+        let (sender, inbox) = crossbeam_channel::unbounded::<Request>();
+        *self.inbox.lock() = Some(sender);
         let score = |Order { index, controls, reference, best }, cancel| {
             let evaluation = objective.score(&controls, index, Some([reference, best]), &cancel)?;
             Ok(encode((evaluation.scores?, evaluation.details)))
@@ -78,7 +77,7 @@ impl Desk {
                 }
             });
             let result = work();
-            *lock(&self.inbox) = None;
+            *self.inbox.lock() = None;
             result
         })
     }
@@ -107,9 +106,9 @@ impl Desk {
 /// Tells the client that `work` goes on, unless it is stuck where no time limit reaches, as in a call to the driver.
 fn showing_progress<T>(caller: &Caller<'_>, work: impl FnOnce() -> T) -> T {
     thread::scope(|scope| {
-        let (_until_done, done) = mpsc::channel::<()>();
+        let (_until_done, done) = crossbeam_channel::unbounded::<()>();
         scope.spawn(move || {
-            while done.recv_timeout(TELL_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
+            while done.recv_timeout(TELL_EVERY) == Err(crossbeam_channel::RecvTimeoutError::Timeout) {
                 caller.cancel.is_heeded().then(|| caller.tell(News::Busy));
             }
         });

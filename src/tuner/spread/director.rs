@@ -2,10 +2,11 @@
 
 use std::collections::HashSet;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, thread};
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
 use super::{Conclusion, Duty, News, Order, SCORE, Stage, TUNE, check_compiler};
@@ -20,7 +21,6 @@ use crate::text::{excerpt, regex};
 use crate::tuner::brief::Brief;
 use crate::tuner::destination::{Destination, Level, UNCONFIRMED};
 use crate::tuner::{Event, Observer, Tuner};
-use crate::turns::lock;
 
 const MOST_LEADS: usize = 4;
 /// Whole runs are few, so each worker has only enough of them to compile one while it runs another.
@@ -122,7 +122,7 @@ impl<'a> Director<'a> {
     }
 
     fn warn(&self, text: String) {
-        if lock(&self.warned).insert(text.clone()) {
+        if self.warned.lock().insert(text.clone()) {
             (self.observe)(Event::Warning(&text));
         }
     }
@@ -269,7 +269,7 @@ impl<'a> Director<'a> {
         let patience = settings.compile_timeout.saturating_add(each).saturating_mul(STALL_FACTOR);
         let score = |candidate: &Candidate| {
             let (index, blob) = (candidate.index(), space.blob(candidate.config()));
-            let order = || Order { index, controls: blob.controls().into(), reference, best: *lock(&best) };
+            let order = || Order { index, controls: blob.controls().into(), reference, best: *best.lock() };
             let (answer, worker) = match self.pool.run(
                 index,
                 candidate.cancel_token(),
@@ -291,7 +291,7 @@ impl<'a> Director<'a> {
             &|candidate: &Candidate| score(candidate).unwrap_or_else(Evaluation::abort),
             capacity,
             |trial, _| {
-                let mut best = lock(&best);
+                let mut best = best.lock();
                 *best = best.min(trial.score());
                 drop(best);
                 on_trial(trial);
