@@ -4,8 +4,8 @@ use std::error::Error;
 use std::path::PathBuf;
 
 const PROGRAMS: [(&str, &str, &str); 3] = [
-    ("warptune-hook.so", "src/toolchain/own_build", "hook.cpp"),
-    ("warptune-nvrtc", "src/toolchain/nvrtc", "worker.cpp"),
+    ("warptune-hook.so", "src/compile/external_build", "hook.cpp"),
+    ("warptune-nvrtc", "src/compile/nvrtc", "worker.cpp"),
     ("warptune-launcher", "src/measure/in_place/probe", "launcher.cpp"),
 ];
 

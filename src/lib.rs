@@ -26,23 +26,14 @@
 //! The library prints nothing and installs no signal handler. It reports through observers, and
 //! stops through a [`CancelToken`].
 
-// Each module uses only those above it.
+// Each module uses only those above it, as tests/library/layers.rs checks.
 mod text;
 
 mod diagnostic;
 
 mod error;
 
-mod cancel;
-
-mod files;
-mod manifest;
-
-mod disk;
-mod run_folder;
-mod turns;
-
-mod process;
+mod sys;
 
 mod target;
 
@@ -52,25 +43,25 @@ mod space;
 
 mod search;
 
-mod output;
-
-mod remote;
-
-mod command;
-
 mod ptx;
 
 mod controls;
 
+mod artifact;
+
 mod job;
 
-mod toolchain;
+mod compile;
 
 mod gpu;
 
 mod jit;
 
 mod measure;
+
+mod remote;
+
+mod command;
 
 mod tuner;
 
@@ -80,7 +71,7 @@ mod report;
 #[doc(hidden)]
 pub mod cli;
 
-pub use cancel::CancelToken;
+pub use compile::Toolkit;
 pub use controls::{Blob, ControlSet, ControlSpace};
 pub use diagnostic::Diagnostic;
 pub use error::{Error, ErrorKind, Result};
@@ -93,6 +84,6 @@ pub use search::{
     Strategy, Study, Trial,
 };
 pub use space::{Config, Parameter, Space, SpaceBuilder, Value};
+pub use sys::cancel::CancelToken;
 pub use target::{Arch, ToolkitVersion};
-pub use toolchain::Toolkit;
 pub use tuner::{Event, Outcome, TimingMode, TradeOff, Tuner, Verdict};

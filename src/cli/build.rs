@@ -6,10 +6,10 @@ use std::process::{Command, ExitCode};
 
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
+use crate::compile::{Toolkit, build_with_blob};
 use crate::error::{Error, Result};
 use crate::gpu::Survey;
-use crate::process::End;
-use crate::toolchain::{Toolkit, build_with_blob};
+use crate::sys::process::End;
 
 #[derive(clap::Args)]
 pub(super) struct Options {

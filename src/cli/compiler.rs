@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::values::{duration, split};
 use crate::error::Result;
 
+use crate::compile::ignores_missing_sites;
 use crate::target::{Arch, ToolkitVersion};
-use crate::toolchain::ignores_missing_sites;
 use crate::tuner::{Fetch, Tuner};
 
 #[derive(Clone, clap::Args)]

@@ -26,8 +26,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sys::cancel::CancelToken;
 
 const FAILED: u8 = 1;
 const BAD_INPUT: u8 = 2;
@@ -140,7 +140,7 @@ fn command_line() -> String {
 /// Becomes this command again, with `more` arguments and only these GPUs in sight: the driver reads their list once.
 fn start_again(visible: &str, more: &[&str]) -> Error {
     let mut again = std::process::Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
-    crate::process::replace_with(
+    crate::sys::process::replace_with(
         again.args(env::args_os().skip(1)).args(more).env(crate::gpu::VISIBLE_DEVICES, visible),
     )
 }

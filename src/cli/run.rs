@@ -10,8 +10,8 @@ use super::progress::Progress;
 use super::values::split;
 use super::workers::{WorkerOptions, check_gpu_is_named, for_cuda};
 use crate::error::{Error, Result};
-use crate::process::End;
 use crate::remote::{Launcher, Remote, check_modal};
+use crate::sys::process::End;
 use crate::target::GpuName;
 use crate::tuner::{Event, Execution, Tuner};
 

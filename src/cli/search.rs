@@ -10,14 +10,15 @@ use serde_json::{Value, json};
 use super::progress::SearchProgress;
 use super::values::{StrategyName, at_least_one, duration, parameters};
 use super::workers::WorkerOptions;
-use crate::command::{Job, Runner, Scale};
+use crate::artifact::run_folder::{JOURNALS, RunFolder};
+use crate::command::{CommandRunner, Job, Scale};
 use crate::error::{Error, Result};
-use crate::run_folder::{JOURNALS, RunFolder};
+use crate::report;
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Search, SearchResult};
 use crate::space::{Config, Space};
+use crate::sys::files;
 use crate::target::GpuName;
 use crate::text::{count, excerpt, regex};
-use crate::{files, report};
 
 const SPACE: &str = "What is searched";
 const SEARCH: &str = "The search";
@@ -144,7 +145,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     // A bad setting is met here, before it can leave a folder behind.
     let taken = search.start()?.result().trials().len();
     let objectives = options.objective.into_iter().map(|(name, _)| name).collect();
-    let mut runner = Runner {
+    let mut runner = CommandRunner {
         words: options.command,
         space,
         objectives,

@@ -6,11 +6,11 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, Command};
 use indexmap::IndexSet;
 
+use crate::compile::{self, Arguments};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
 use crate::target::Arch;
 use crate::text::{list, regex, shell_line};
-use crate::toolchain::{self, Arguments};
 
 /// The long options of nvcc that are taken as they stand. Any other may be a slip for one of ours.
 #[rustfmt::skip]
@@ -164,7 +164,7 @@ fn named_in(option: &[String]) -> Result<Vec<Arch>> {
 }
 
 fn is_source(word: &str) -> bool {
-    toolchain::is_source(word) || word.to_lowercase().ends_with(".json")
+    compile::is_source(word) || word.to_lowercase().ends_with(".json")
 }
 
 /// Fails if the shell has made several words of one list.

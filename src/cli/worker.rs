@@ -8,12 +8,12 @@ use std::{fs, thread};
 use super::run_elsewhere::{Host, INPUT, RUN};
 use super::tune;
 use crate::command::Invocation;
+use crate::compile::{Toolkit, scratch_folder};
 use crate::error::{Error, Result};
 use crate::gpu::{Monitor, Survey};
 use crate::remote::{Hello, IDENTITY, decode, encode, serve};
 use crate::target::GpuName;
-use crate::toolchain::{Toolkit, scratch_folder};
-use crate::tuner::spread::{Desk, SCORE, TUNE};
+use crate::tuner::distributed::{SCORE, TUNE, WorkerSession};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -62,11 +62,11 @@ pub(super) fn run(options: &Options) -> Result<ExitCode> {
             .map(|toolkit| toolkit.build().into()),
         cores,
     };
-    let (folder, desk, host) = (scratch_folder()?, Desk::default(), Host::default());
+    let (folder, worker, host) = (scratch_folder()?, WorkerSession::default(), Host::default());
     serve(hello, folder.path(), &super::cancel_on_signals()?, |kind, task, caller| match kind {
         Invocation::KIND => decode::<Invocation>(task)?.run(&caller.cancel).map(encode),
-        TUNE => tune::attend(&desk, decode(task)?, cores.div_ceil(gpus.max(1)), caller),
-        SCORE => desk.score(task, &caller.cancel),
+        TUNE => tune::attend(&worker, decode(task)?, cores.div_ceil(gpus.max(1)), caller),
+        SCORE => worker.score(task, &caller.cancel),
         RUN => host.run(&decode(task)?, caller),
         INPUT => host.feed(decode::<Option<String>>(task)?.as_deref()),
         _ => Err(Error::input(format!("a worker has no call of the kind {}", crate::text::excerpt(kind)))),

@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use crate::controls::Tool;
-use crate::error::{Error, Result};
-use crate::files::path_from_env;
-use crate::gpu::Survey;
-use crate::process::{self, End, Limits};
-use crate::toolchain::{
+use crate::compile::{
     Arguments, CONTROLS_VARIABLE, Records, Toolkit, Wrapped, Wrapper, ignores_missing_sites,
 };
+use crate::controls::Tool;
+use crate::error::{Error, Result};
+use crate::gpu::Survey;
+use crate::sys::files::path_from_env;
+use crate::sys::process::{self, End, Limits};
 
 /// A command line that is meant for a wrapped tool.
 pub(super) struct Call<'a> {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
-use crate::output::{Score, plain, read_scores};
-use crate::process::{self, End, Limits};
+use crate::measure::output::{Score, plain, read_scores};
 use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
+use crate::sys::process::{self, End, Limits};
 use crate::text::tail;
 
 const LINES_OF_A_FAILURE: usize = 5;

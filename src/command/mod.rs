@@ -10,16 +10,16 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::cancel::CancelToken;
+use crate::artifact::run_folder::{JOURNALS, NO_RETRY, RESUME, RunFolder, Saved, check_output};
 use crate::error::{Error, ErrorKind, Result};
-use crate::files;
 use crate::remote::{Lost, Worker};
-use crate::run_folder::{JOURNALS, NO_RETRY, RESUME, RunFolder, Saved, check_output};
 use crate::search::{Direction, Failures, Search, SearchResult, StopReason, Trial};
 use crate::space::Config;
 use crate::stats::{self, Comparison, Side};
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
 pub(crate) use invocation::Invocation;
-pub(crate) use runner::Runner;
+pub(crate) use runner::CommandRunner;
 pub(crate) use scale::Scale;
 
 const BEST_CONFIG: &str = "best_config.json";
@@ -29,7 +29,7 @@ const UNCONFIRMED: &str = "unconfirmed_config.json";
 /// What the user asks of one run.
 pub(crate) struct Job {
     pub search: Search,
-    pub runner: Runner,
+    pub runner: CommandRunner,
     /// How many pairs of runs then compare the best with the baseline.
     pub confirm: Option<usize>,
     pub run_folder: RunFolder,

@@ -6,18 +6,18 @@ use std::time::Duration;
 use regex::Captures;
 
 use super::{Invocation, Scale};
-use crate::cancel::CancelToken;
 use crate::error::Result;
-use crate::output::Score;
+use crate::measure::output::Score;
 use crate::remote::{Lost, Pool, Remote, Say, Task, Worker, decode};
 use crate::search::{Candidate, Evaluation, Invalid, Objective, SearchResult, Study, Trial};
 use crate::space::{Config, Space};
+use crate::sys::cancel::CancelToken;
 use crate::text::{regex, shell_line};
 
 /// A worker that is this much over a run's time limit has stalled.
 const STALL_MARGIN: Duration = Duration::from_secs(60);
 
-pub(crate) struct Runner {
+pub(crate) struct CommandRunner {
     /// The program and its arguments, with their `{NAME}`s.
     pub words: Vec<String>,
     pub space: Space,
@@ -33,7 +33,7 @@ fn placeholders() -> &'static regex::Regex {
     regex!(r"(\$?)\{([^{}\s]+)\}")
 }
 
-impl Runner {
+impl CommandRunner {
     /// Likely slips in the placeholders.
     pub fn warnings(&self) -> Vec<String> {
         let found = self.words.iter().flat_map(|word| placeholders().captures_iter(word));
@@ -162,7 +162,7 @@ impl Runner {
     }
 }
 
-impl Objective for Runner {
+impl Objective for CommandRunner {
     fn evaluate(&self, candidate: &Candidate) -> Evaluation {
         self.try_evaluate(candidate).unwrap_or_else(Evaluation::abort)
     }

@@ -6,7 +6,7 @@ use parking_lot::{Condvar, Mutex};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
-use crate::output::{Score, Unit, may_differ_in_size};
+use crate::measure::output::{Score, Unit, may_differ_in_size};
 use crate::search::{Evaluation, Invalid, Trial};
 
 /// The detail of a trial that has its scale, for a later run to go on with.

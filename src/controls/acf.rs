@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Blob, Control, Tool};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::sys::files;
 
 /// A control for each file in `paths`, and in the folders among them, at each of `stages`.
 pub(crate) fn read_control_files(paths: &[PathBuf], stages: &[Tool]) -> Result<Vec<Control>> {

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Control, Origin};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::space::Config;
+use crate::sys::files;
 use crate::text::excerpt;
 
 const MAGIC: &[u8; 8] = b"WARPTUNE";

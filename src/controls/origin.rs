@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::files;
+use crate::sys::files;
 use crate::target::Arch;
 use crate::text::{excerpt, shell_line};
 

@@ -7,16 +7,16 @@ use std::thread;
 use std::time::Duration;
 
 use super::Gpu;
-use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::files;
-use crate::turns::Turns;
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+use crate::sys::queue::TicketQueue;
 
 /// A process that finds another waiting holds back for this long, in which that one looks several times.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(20);
 
 pub(crate) struct GpuLock {
-    threads: Turns,
+    threads: TicketQueue,
     /// With no GPU there is nothing to share.
     files: Option<Files>,
 }
@@ -33,7 +33,7 @@ impl GpuLock {
     pub fn new(gpu: Option<&Gpu>) -> Result<Self> {
         // Not TMPDIR, which differs between the users and jobs that share a GPU.
         let files = gpu.map(|gpu| Files::open(format!("/tmp/warptune-gpu-{}", gpu.uuid).as_ref()));
-        Ok(Self { threads: Turns::new(1), files: files.transpose()? })
+        Ok(Self { threads: TicketQueue::new(1), files: files.transpose()? })
     }
 
     /// Runs `work` with the GPU to itself. `on_wait` is called for as long as another process has it.

@@ -6,19 +6,19 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{Jit, Module};
-use crate::cancel::CancelToken;
+use crate::compile::nvrtc::{Clashes, Nvrtc, Request};
+use crate::compile::{
+    Builder, Cache, Product, Project, Sources, Toolkit, complaint, likely_roots, scratch_folder,
+};
 use crate::controls::{Control, Tool, rewrite_ptx};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, Result};
-use crate::files;
 use crate::gpu::Survey;
-use crate::process::Limits;
 use crate::ptx;
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+use crate::sys::process::Limits;
 use crate::target::Arch;
-use crate::toolchain::nvrtc::{Clashes, Nvrtc, Request};
-use crate::toolchain::{
-    Builder, Cache, Product, Project, Sources, Toolkit, complaint, likely_roots, scratch_folder,
-};
 
 /// Part of every key. Change it when entries or keys change their meaning.
 const KEY_VERSION: &str = "warptune-jit-1";
@@ -102,7 +102,7 @@ impl Load<'_> {
             let request = Request::new(sources, &options, &controls, instances, hidden)?;
             match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits)? {
                 Ok(made) => Ok(Ok((made, request.found))),
-                Err(output) if matches!(output.end, crate::process::End::TimedOut(_)) => {
+                Err(output) if matches!(output.end, crate::sys::process::End::TimedOut(_)) => {
                     Err(self.failure(&format!("NVRTC {}", output.end)))
                 }
                 Err(output) => Ok(Err(complaint(&output))),

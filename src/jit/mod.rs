@@ -6,11 +6,11 @@ mod module;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::compile::{Arguments, Project, Sources};
 use crate::controls::{Blob, Tool};
 use crate::error::{Error, Result};
 use crate::gpu::Survey;
 use crate::target::Arch;
-use crate::toolchain::{Arguments, Project, Sources};
 pub use module::Module;
 
 /// Compiles a file of kernels when it is asked to, through a cache on disk. It uses NVRTC where that is

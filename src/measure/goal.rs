@@ -1,6 +1,6 @@
 //! What is minimised, and scores for when that is not time.
 
-use crate::toolchain::Figures;
+use crate::compile::Figures;
 
 /// What tuning minimises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

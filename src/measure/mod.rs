@@ -2,6 +2,7 @@
 
 mod goal;
 pub(crate) mod in_place;
+pub(crate) mod output;
 mod output_file;
 mod program;
 

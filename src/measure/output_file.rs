@@ -51,7 +51,7 @@ impl OutputFile {
         if !self.path.is_file() || modified(&self.path) == Some(SystemTime::UNIX_EPOCH) {
             return Err(format!("it did not write the file {name}"));
         }
-        let hash = crate::files::hash(&self.path).map_err(|error| error.to_string())?.to_string();
+        let hash = crate::sys::files::hash(&self.path).map_err(|error| error.to_string())?.to_string();
         match &self.expected {
             Some(expected) if *expected != hash => Err(format!("its {name} differs from the baseline's")),
             _ => Ok(Self { path: self.path.clone(), expected: Some(hash) }),

@@ -7,11 +7,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::output_file::{Mark, OutputFile};
-use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::output::{Check, Pattern, Reading, TimeRule, ending, failures, plain};
-use crate::process::{self, End, Limits, Output};
+use crate::measure::output::{Check, Pattern, Reading, TimeRule, ending, failures, plain};
 use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
+use crate::sys::process::{self, End, Limits, Output};
 
 /// One run of a built program. It and its answer are plain values, so the run can happen anywhere.
 #[derive(Clone, Debug, Serialize, Deserialize)]

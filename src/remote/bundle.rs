@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::protocol::{Placed, ToWorker};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::sys::files;
 use crate::text::regex;
 
 /// What a folder is sent without.
@@ -96,7 +96,7 @@ impl Bundle {
                 let leads_back =
                     || self.folder.join(path).ancestors().any(|outer| outer.canonicalize().ok() == real);
                 let is_wanted = inner.is_file()
-                    || inner.is_dir() && !leads_back() && !crate::run_folder::holds_run(&inner);
+                    || inner.is_dir() && !leads_back() && !crate::artifact::run_folder::holds_run(&inner);
                 if is_wanted && !LEFT_OUT.iter().any(|name| entry.file_name() == *name) {
                     self.add(&entry.path())?;
                 }

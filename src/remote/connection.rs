@@ -12,10 +12,10 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use super::Launcher;
 use super::bundle::Content;
 use super::protocol::{self, BEAT, FromWorker, Hello, IDENTITY, ToWorker, encode, misunderstood, to_base64};
-use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
-use crate::files;
-use crate::process::Piped;
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+use crate::sys::process::Piped;
 use crate::text::{excerpt, shell_line};
 
 const LINES_KEPT: usize = 6;

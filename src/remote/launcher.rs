@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::{Remote, slurm};
 use crate::error::{Error, Result};
-use crate::files::path_from_env;
-use crate::process::{self, Limits};
+use crate::sys::files::path_from_env;
+use crate::sys::process::{self, Limits};
 use crate::target::GpuName;
 use crate::text::{excerpt, list, regex, tail};
 

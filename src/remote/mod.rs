@@ -7,10 +7,10 @@ mod launcher;
 mod pool;
 mod protocol;
 mod roster;
-mod seat;
 mod serve;
 mod slurm;
 mod store;
+mod supervisor;
 mod worker;
 
 use std::path::PathBuf;
@@ -18,7 +18,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::process::{self, Limits};
+use crate::sys::process::{self, Limits};
 use crate::target::GpuName;
 pub(crate) use bundle::Bundle;
 pub(crate) use launcher::{Launcher, check_modal};

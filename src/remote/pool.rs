@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::connection::Binary;
 use super::roster::{Place, Roster};
-use super::seat::Seat;
+use super::supervisor::Supervisor;
 use super::{Bundle, Lost, Remote, Task, Worker};
-use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
 
 /// A task is to blame once so many workers have been lost with it.
 const MOST_LOSSES: usize = 3;
@@ -83,7 +83,7 @@ impl Pool {
             let earlier = places[..place].iter().filter(|other| *other == launcher).count();
             // The first brings a worker for each of the machine's GPUs.
             if earlier == 0 || remote.workers.is_some() || !launcher.is_one_machine() {
-                Seat::add(&shared, &mut roster, launcher, earlier);
+                Supervisor::add(&shared, &mut roster, launcher, earlier);
             }
         }
         drop(roster);
@@ -256,7 +256,7 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         self.0.stop.cancel();
-        // A seat may add others until it ends.
+        // A supervisor may add others until it ends.
         while let Some(thread) =
             { self.0.roster.lock().places.iter_mut().find_map(|place| place.thread.take()) }
         {

@@ -6,8 +6,8 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use super::Worker;
-use crate::cancel::CancelToken;
 use crate::error::Error;
+use crate::sys::cancel::CancelToken;
 
 /// For so long a worker that is starting is worth waiting for. After that it may be in a queue for hours.
 const SOON: Duration = Duration::from_secs(15);

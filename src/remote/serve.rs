@@ -14,8 +14,8 @@ use serde_json::Value;
 
 use super::protocol::{self, BEAT, Fault, FromWorker, Hello, ToWorker, encode, misunderstood};
 use super::store::Store;
-use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
+use crate::sys::cancel::CancelToken;
 
 /// A broken network does not close the input, and the machine may be a paid one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);

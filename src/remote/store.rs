@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::protocol::{Placed, from_base64, misunderstood};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::sys::files;
 use crate::text::excerpt;
 
 pub(super) struct Store {

@@ -14,8 +14,8 @@ use serde_json::Value;
 use super::Bundle;
 use super::connection::{Connection, Outgoing};
 use super::protocol::{BEAT, Fault, FromWorker, Hello, ToWorker, encode};
-use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
+use crate::sys::cancel::CancelToken;
 
 /// How long a call that is cancelled may take to wind up.
 const WINDING_UP: Duration = Duration::from_secs(2);

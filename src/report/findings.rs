@@ -139,7 +139,7 @@ pub(crate) fn render(findings: &Findings) -> String {
         "invalid",
         Failures::group(result.trials()).iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
     );
-    table.row("report", findings.run_dir.join(crate::run_folder::PAGE).display());
+    table.row("report", findings.run_dir.join(crate::artifact::run_folder::PAGE).display());
     if let Some((saved, line)) = &findings.saved {
         table.row("saved", saved.path.display());
         table.0 += &format!("\nTo run it again:\n  {line}\n");

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::{page, trials};
+use crate::artifact::run_folder::{JOURNALS, PAGE, RESULT, TRIALS, holds_run, manifest};
 use crate::error::{Error, ErrorKind, Result};
-use crate::files;
-use crate::run_folder::{JOURNALS, PAGE, RESULT, TRIALS, holds_run, manifest};
 use crate::search::SearchResult;
+use crate::sys::files;
 use crate::tuner::{Event, Outcome, Tuner};
 
 /// One search of a run, named as its journal is.

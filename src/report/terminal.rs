@@ -1,9 +1,9 @@
 //! An outcome, for people.
 
 use super::Table;
+use crate::compile::Figures;
 use crate::stats::Comparison;
 use crate::text::{count, list, significant};
-use crate::toolchain::Figures;
 use crate::tuner::{InPlaceSummary, Outcome, Timing, TradeOff, Verdict, workloads};
 
 pub(crate) fn render(outcome: &Outcome) -> String {
@@ -57,7 +57,7 @@ pub(crate) fn render(outcome: &Outcome) -> String {
             ),
         );
         table.row("invalid", search.failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
-        table.row("report", search.run_dir.join(crate::run_folder::PAGE).display());
+        table.row("report", search.run_dir.join(crate::artifact::run_folder::PAGE).display());
         outcome.config_path().inspect(|path| table.row("saved", path.display()));
         table.0 += "\n";
         for (aim, command) in [

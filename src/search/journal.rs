@@ -10,8 +10,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Direction, Invalid, Search, SearchResult, Trial};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::space::Config;
+use crate::sys::files;
 use crate::text::excerpt;
 
 const FORMAT: &str = "warptune-journal";

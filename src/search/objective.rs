@@ -5,9 +5,9 @@ use std::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use crate::cancel::CancelToken;
 use crate::error::Error;
 use crate::space::{Config, Value};
+use crate::sys::cancel::CancelToken;
 
 /// The score of a candidate that failed. It never wins, whether minimising or maximising, and
 /// neither does any other score that is not finite.
@@ -122,7 +122,7 @@ impl Invalid {
 
     /// A full disk is no fault of the candidate, and would fail all the others too.
     pub(crate) fn unless_disk_is_full(self) -> Result<Self, Error> {
-        crate::disk::check_complaint(self.parts().1, None).map(|()| self)
+        crate::sys::disk::check_complaint(self.parts().1, None).map(|()| self)
     }
 
     /// The kind of failure in words, and the detail.

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Objective, Patience, SearchResult, Study, Trial};
-use crate::cancel::CancelToken;
 use crate::error::{Error, Result};
 use crate::space::{Config, Space};
+use crate::sys::cancel::CancelToken;
 
 pub(crate) const DEFAULT_GENERATIONS: usize = 10;
 pub(crate) const DEFAULT_POOL_SIZE: usize = 15;

@@ -12,9 +12,9 @@ use super::engine::Engine;
 use super::journal::Journal;
 use super::stopping::Stopping;
 use super::{Candidate, Evaluation, Invalid, Search, SearchResult, StopReason, Trial};
-use crate::cancel::CancelToken;
 use crate::error::{Error, ErrorKind, Result};
 use crate::space::{Config, Point};
+use crate::sys::cancel::CancelToken;
 use crate::text::{count, excerpt};
 
 /// A search whose loop is the caller's: [`ask`](Self::ask) for candidates, score them anywhere and in

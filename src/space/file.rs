@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 
 use super::{Parameter, SpaceBuilder, Value};
 use crate::error::Result;
-use crate::files;
+use crate::sys::files;
 
 const MOST_BYTES: u64 = 4 << 20;
 

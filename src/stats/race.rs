@@ -13,7 +13,7 @@ const CLEARLY_BEHIND: f64 = 2.0;
 
 /// A finalist's place in the list that was raced, and its fresh times.
 #[derive(Debug)]
-pub(crate) struct Runner {
+pub(crate) struct Finalist {
     pub index: usize,
     pub times_ms: Vec<f64>,
 }
@@ -23,24 +23,24 @@ pub(crate) struct Runner {
 pub(crate) fn race<E>(
     finalists: usize,
     mut time: impl FnMut(usize) -> Result<Option<f64>, E>,
-) -> Result<Vec<Runner>, E> {
-    let mut running: Vec<_> = (0..finalists).map(|index| Runner { index, times_ms: Vec::new() }).collect();
+) -> Result<Vec<Finalist>, E> {
+    let mut running: Vec<_> = (0..finalists).map(|index| Finalist { index, times_ms: Vec::new() }).collect();
     let mut dropped = Vec::new();
     for round in 1..=MOST_ROUNDS.max(finalists / 2) {
-        for mut runner in std::mem::take(&mut running) {
-            if let Some(time) = time(runner.index)? {
-                runner.times_ms.push(time);
-                running.push(runner);
+        for mut finalist in std::mem::take(&mut running) {
+            if let Some(time) = time(finalist.index)? {
+                finalist.times_ms.push(time);
+                running.push(finalist);
             }
         }
         if round < OPENING_ROUNDS {
             continue;
         }
         running.sort_by(|a, b| median(&a.times_ms).total_cmp(&median(&b.times_ms)));
-        let Some(leader) = running.first().map(|runner| median(&runner.times_ms)) else { break };
-        let noise = noise(running.iter().chain(&dropped).map(|runner: &Runner| &runner.times_ms[..]));
+        let Some(leader) = running.first().map(|finalist| median(&finalist.times_ms)) else { break };
+        let noise = noise(running.iter().chain(&dropped).map(|finalist: &Finalist| &finalist.times_ms[..]));
         let limit = leader * (CLEARLY_BEHIND * noise * (2.0 / round as f64).sqrt()).exp();
-        let level = running.partition_point(|runner| median(&runner.times_ms) <= limit);
+        let level = running.partition_point(|finalist| median(&finalist.times_ms) <= limit);
         // Some go in any case, which bounds the cost when all are level.
         let leaving = running.len() / if finalists > SMALL_FIELD { 6 } else { 3 };
         let keep = level.min(running.len() - leaving);
@@ -72,7 +72,7 @@ mod tests {
     fn clear_losers_stop_early_and_failures_are_left_out() {
         let truth = [Some(3.0), None, Some(1.0), Some(2.0)];
         let order = race(truth.len(), |i| Ok::<_, ()>(truth[i])).unwrap();
-        let order: Vec<_> = order.iter().map(|runner| (runner.index, runner.times_ms.len())).collect();
+        let order: Vec<_> = order.iter().map(|finalist| (finalist.index, finalist.times_ms.len())).collect();
         assert_eq!(order, [(2, 2), (3, 2), (0, 2)]);
     }
 }

@@ -39,7 +39,7 @@ fn simulate(seed: u64, speedup_of_a_tenth: f64) -> (bool, f64, usize) {
     let seen = noise(searched.iter().map(|(_, times, _)| &times[..]).chain([&baseline_times[..]]));
     let count = finalists(&searched.iter().map(|(time, ..)| *time).collect::<Vec<_>>(), baseline, seen);
     let order = race(count, |index| Ok::<_, ()>(Some(run(searched[index].2)))).unwrap();
-    let seen = seen.max(noise(order.iter().map(|runner| &runner.times_ms[..])));
+    let seen = seen.max(noise(order.iter().map(|finalist| &finalist.times_ms[..])));
     let (speedup, pairs) =
         (searched[order[0].index].2, pairs_needed(baseline / median(&order[0].times_ms), seen));
     let comparison =

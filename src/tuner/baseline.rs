@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::session::Session;
 use super::workloads::{self, Workload};
+use crate::compile::Build;
 use crate::error::{Error, Result};
 use crate::measure::{Rules, Sample};
 use crate::search::Invalid;
 use crate::text::{excerpt, significant};
-use crate::toolchain::Build;
 
 pub(super) struct Baseline {
     pub build: Arc<Build>,
@@ -43,10 +43,10 @@ impl Session<'_> {
     /// Builds the program as written, beside the work of `meanwhile`, and runs it once if it is to be timed.
     pub fn baseline(&self, meanwhile: impl FnOnce() + Send) -> Result<Baseline> {
         let cancel = &self.settings.cancel;
-        let build = || self.builder.build(self.subject.defaults(), self.product(), cancel);
+        let build = || self.builder.build(self.input.defaults(), self.product(), cancel);
         let build =
             Arc::new(rayon::join(build, meanwhile).0?.map_err(|invalid| self.baseline_error(&invalid))?);
-        self.subject.job().map_or(Ok(()), |kernel| kernel.check_obeyed(&self.builder, cancel))?;
+        self.input.job().map_or(Ok(()), |kernel| kernel.check_obeyed(&self.builder, cancel))?;
         if !self.is_timed() {
             if build.figures.code_bytes == 0 {
                 return Err(Error::input("the program has no device code, so the compiler has no figures to improve")
@@ -56,7 +56,7 @@ impl Session<'_> {
             return Ok(Baseline::unrun(build, self.rules.clone()));
         }
         self.warn_of_outside_load()?;
-        if self.subject.job().is_some() {
+        if self.input.job().is_some() {
             return Ok(Baseline::unrun(build, self.rules.without_timer()));
         }
         if self.settings.workloads.len() > 1 {

@@ -3,8 +3,8 @@
 use std::env;
 use std::path::Path;
 
+use super::input::TuningInput;
 use super::session::Session;
-use super::subject::Subject;
 use super::{Fetch, TimingMode, Tuner};
 use crate::text::shell_line;
 
@@ -14,7 +14,7 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
         return String::new();
     }
     let (settings, defaults) = (session.settings, Tuner::new([""; 0]));
-    let conditions = session.subject.job().map(|_| settings.conditions).unwrap_or_default();
+    let conditions = session.input.job().map(|_| settings.conditions).unwrap_or_default();
     let timeout = |set, default| (set != default).then(|| humantime::format_duration(set).to_string());
     let options = [
         ("--build", settings.build_command.clone()),
@@ -46,19 +46,19 @@ pub(super) fn replay(session: &Session<'_>, blob: &Path) -> String {
 
 /// The command that builds the program with `blob`. A job has no program.
 pub(super) fn build(session: &Session<'_>, blob: &Path) -> String {
-    match &session.subject {
-        Subject::Sources(project) => {
+    match &session.input {
+        TuningInput::Sources(project) => {
             let start = ["tune", "nvcc", "--apply-controls", &blob.display().to_string()].map(String::from);
             let output = match (session.is_timed(), project.is_ptx()) {
-                (true, _) => vec!["-o".into(), session.subject.stem().unwrap_or_default()],
+                (true, _) => vec!["-o".into(), session.input.stem().unwrap_or_default()],
                 (false, true) => vec!["-cubin".into()],
                 (false, false) => vec!["-c".into()],
             };
             let named = named_nvcc(session).map(|nvcc| ["env".into(), format!("CUDACXX={nvcc}")]);
             project.command(&Vec::from_iter(named.into_iter().flatten().chain(start)), &[], &output)
         }
-        Subject::Job(_) => String::new(),
-        Subject::Commands(_) => {
+        TuningInput::Job(_) => String::new(),
+        TuningInput::Commands(_) => {
             let text = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
             // That of a worker is of no use here.
             let tune = env::current_exe().ok().filter(|_| session.settings.whereabouts.is_empty());
@@ -92,12 +92,12 @@ pub(super) fn export(session: &Session<'_>, blob: &Path) -> String {
 
 /// No command can name a job that has no file.
 fn is_only_in_code(session: &Session<'_>) -> bool {
-    session.subject.job().is_some_and(|kernel| kernel.plan.job.file.is_none())
+    session.input.job().is_some_and(|kernel| kernel.plan.job.file.is_none())
 }
 
 /// The sources, the compiler and its options.
 fn program_words(session: &Session<'_>) -> Vec<String> {
-    let [sources, options] = session.subject.words();
+    let [sources, options] = session.input.words();
     [sources, given([("--nvcc", named_nvcc(session)), ("--nvcc-options", joined(&options))])].concat()
 }
 

@@ -14,11 +14,11 @@ use super::prune::{Pruned, prune};
 use super::session::Session;
 use super::stopwatch::Stopwatch;
 use super::{Shortfall, Stage, Timing, Verdict};
+use crate::compile::Build;
 use crate::error::{Error, Result};
 use crate::search::Invalid;
 use crate::stats::{self, Comparison, Side, median};
 use crate::text::count;
-use crate::toolchain::Build;
 
 /// When every finalist fails on being run again, the next best get their turn, this often.
 const MOST_HEATS: usize = 3;
@@ -105,12 +105,12 @@ pub(super) fn confirm(
         }
         let time = |index: usize| Ok::<_, Error>(unless_failed(session, watch.time(&builds[index], cancel)?));
         let order = session.on_gpu(0, cancel, || stats::race(builds.len(), time))?;
-        let noise = noise.max(stats::noise(order.iter().map(|runner| &runner.times_ms[..])));
-        for runner in order {
-            let winner = prune(session, watch, Arc::clone(&builds[runner.index]), noise)?;
+        let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
+        for finalist in order {
+            let winner = prune(session, watch, Arc::clone(&builds[finalist.index]), noise)?;
             if winner.build.fingerprint == watch.base().fingerprint {
                 let [closest_ms, baseline_ms] =
-                    winner.before_and_after.unwrap_or([median(&runner.times_ms), baseline_ms]);
+                    winner.before_and_after.unwrap_or([median(&finalist.times_ms), baseline_ms]);
                 return Ok(Err(Shortfall {
                     stage: Stage::Pruning,
                     baseline_ms,
@@ -118,7 +118,7 @@ pub(super) fn confirm(
                     ..shortfall
                 }));
             }
-            let pairs = stats::pairs_needed(baseline_ms / median(&runner.times_ms), noise);
+            let pairs = stats::pairs_needed(baseline_ms / median(&finalist.times_ms), noise);
             session.note(format!(
                 "Measuring the winner against the baseline, in {pairs} interleaved pairs of runs"
             ));

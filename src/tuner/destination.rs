@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::Tuner;
+use crate::artifact::run_folder::{JOURNALS, RunFolder, Saved, check_output};
 use crate::controls::{Blob, Origin, default_file_name};
 use crate::error::{Error, Result};
-use crate::files;
-use crate::run_folder::{JOURNALS, RunFolder, Saved, check_output};
 use crate::search::SearchResult;
+use crate::sys::files;
 use crate::text::excerpt;
 
 /// The best so far of a run that did not end.

@@ -7,13 +7,13 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use serde::Serialize;
 
+use crate::compile::{Cache, Toolkit, scratch_folder};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::gpu::{Gpu, Monitor, Survey};
-use crate::process::{self, Limits};
+use crate::sys::files;
+use crate::sys::process::{self, Limits};
 use crate::target::Arch;
 use crate::text::{count, tail};
-use crate::toolchain::{Cache, Toolkit, scratch_folder};
 
 const BUILD_TIMEOUT: Duration = Duration::from_secs(120);
 const PROGRAM: &str = r#"#include <cstdio>

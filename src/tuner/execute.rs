@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use object::Object;
 
+use super::input::Setup;
 use super::session::Session;
-use super::subject::Setup;
 use super::{Event, Observer, Tuner};
-use crate::cancel::CancelToken;
+use crate::compile::{Product, Project, Sources};
 use crate::error::{Error, ErrorKind, Result};
-use crate::files;
 use crate::gpu::{Survey, VISIBLE_DEVICES};
 use crate::measure::Goal;
-use crate::process::{Attached, End};
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+use crate::sys::process::{Attached, End};
 use crate::target::{Arch, GpuName};
-use crate::toolchain::{Product, Project, Sources};
 
 /// How often a watch looks at the files.
 const LOOK_EVERY: Duration = Duration::from_millis(150);
@@ -172,8 +172,8 @@ impl Execution {
                 .keep(&bytes, observe)
                 .map(|()| Built { program: Path::new(".").join(path), _folder: None });
         }
-        let folder = crate::toolchain::scratch_folder()?;
-        let program = folder.path().join(session.subject.stem()?);
+        let folder = crate::compile::scratch_folder()?;
+        let program = folder.path().join(session.input.stem()?);
         write_program(&program, &bytes).map(|()| Built { program, _folder: Some(folder) })
     }
 
@@ -213,7 +213,7 @@ fn check_replaceable(path: &Path) -> Result<()> {
                     || file.section_by_name(".interp").is_some())
         })
     };
-    crate::run_folder::check_output(path, None, || {
+    crate::artifact::run_folder::check_output(path, None, || {
         let is_foreign =
             path.exists() && !(path.is_file() && files::read_up_to(path, u64::MAX - 1).is_ok_and(is_program));
         Ok(is_foreign.then_some("that would replace a file that is not a program"))

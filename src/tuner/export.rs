@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use super::export_folder::write_export;
 use super::session::Session;
 use super::{Event, Observer, Tuner};
+use crate::compile::{Arguments, check_missing_sites};
 use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
 use crate::controls::{Blob, Control, Origin, Setting, Tool};
 use crate::error::{Error, Result};
-use crate::files;
 use crate::measure::Goal;
+use crate::sys::files;
 use crate::text::{regex, shell_line};
-use crate::toolchain::{Arguments, check_missing_sites};
 
 const OPTIONS_FILE: &str = "nvcc.options";
 const PATCH_FILE: &str = "source.patch";
@@ -66,7 +66,7 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
     let mut flags = Arguments::parse(Tool::Nvcc, [""; 0]);
     let own = session.as_ref().and_then(|session| session.builder.units().first());
     let mut applied = own.map_or(blob.controls().into(), |unit| unit.options.sift(blob.controls()).0);
-    let job = session.as_ref().and_then(|session| session.subject.job());
+    let job = session.as_ref().and_then(|session| session.input.job());
     applied.retain(|control| job.is_none_or(|job| !job.not_macros.contains(&control.name())));
     flags.apply(&applied);
     for control in blob.controls() {
@@ -97,7 +97,7 @@ pub(crate) fn export(blob: &Blob, settings: Tuner, folder: &Path, observe: Obser
     write_export(folder, &contents, &warn)?;
 
     let options_file = folder.join(OPTIONS_FILE);
-    let project = session.as_ref().and_then(|session| session.subject.project());
+    let project = session.as_ref().and_then(|session| session.input.project());
     let command = project.map(|project| {
         let mode = project.is_ptx().then(|| "-cubin".to_owned());
         project.command(

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use crate::artifact::manifest::{Manifest, OF_EXPORT};
 use crate::error::{Error, Result};
-use crate::files;
-use crate::manifest::{Manifest, OF_EXPORT};
+use crate::sys::files;
 
 /// Where release 0.1.0 listed the files of an export. It has no hashes, so any of them may have been edited.
 const LIST_OF_NAMES: &str = ".warptune-export";

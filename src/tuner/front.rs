@@ -10,13 +10,13 @@ use super::objective::Contender;
 use super::prune::without_inert;
 use super::session::Session;
 use super::stopwatch::Stopwatch;
+use crate::compile::{Build, Figures};
 use crate::controls::Blob;
 use crate::error::Result;
 use crate::measure::Goal;
 use crate::search::{Invalid, front};
 use crate::stats::Comparison;
 use crate::text::count;
-use crate::toolchain::{Build, Figures};
 
 /// A longer front is thinned to this many, if each has to be timed.
 const MOST_TIMED: usize = 8;

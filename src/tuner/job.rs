@@ -5,25 +5,25 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::input::Setup;
 use super::session::Session;
 use super::stopwatch::{DEFAULT_RUNS, Stopwatch};
-use super::subject::Setup;
 use super::{Event, InPlaceSummary, TimingMode, Tuner};
-use crate::cancel::CancelToken;
+use crate::compile::{Arguments, Assembler, Build, Builder, Fingerprint, Product, Project, Sources, Toolkit};
 use crate::controls::{Control, Tool};
 use crate::error::{Error, Result};
 use crate::job::{Job, Plan, Role};
 use crate::measure::Goal;
-use crate::measure::in_place::{Assurance, Code, Conditions, Effort, Launcher, Post, Tolerance, Trouble};
+use crate::measure::in_place::{
+    Code, Conditions, Effort, Launcher, MeasureError, PausedLaunch, Tolerance, VerificationCoverage,
+};
 use crate::ptx::{find_kernel, kernel_name};
 use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
 use crate::target::Arch;
 use crate::text::{list, significant};
-use crate::toolchain::{
-    Arguments, Assembler, Build, Builder, Fingerprint, Product, Project, Sources, Toolkit,
-};
 
-/// A job, as the subject of a run.
+/// A job, as the input of a run.
 pub(super) struct Kernel {
     pub plan: Arc<Plan>,
     /// The source and its headers.
@@ -89,7 +89,7 @@ impl Setup<'_> {
         let project = Project::of_kernels(&job.source, &job.includes, &[], all, arch)?;
         let sources = Sources::read(&job.source, &project.arguments().expanded())?;
         let texts: Vec<_> =
-            sources.contents().map(|(path, bytes)| (path, crate::files::decode(bytes))).collect();
+            sources.contents().map(|(path, bytes)| (path, crate::sys::files::decode(bytes))).collect();
         // With no GPU nothing is launched, so any count will do.
         let multiprocessors = gpu.map_or(128, |gpu| gpu.multiprocessors);
         let plan = Plan::new(
@@ -110,7 +110,7 @@ impl Setup<'_> {
         }
 
         let mut plan = if settings.check { plan } else { plan.without_checks() };
-        let paths = sources.paths().map(crate::files::from_here).collect();
+        let paths = sources.paths().map(crate::sys::files::from_here).collect();
         let mut builder =
             Builder::new(toolkit, project.units()?, Some(project.link_options()), settings.compile_timeout)?;
         let instances = Vec::from_iter(plan.job.kernel.contains('<').then(|| plan.job.kernel.clone()));
@@ -167,8 +167,8 @@ pub(super) struct OnServer<'a> {
     kernel: &'a Kernel,
     assembler: Assembler<'a>,
     base: Arc<Build>,
-    post: Mutex<Post>,
-    assurance: Assurance,
+    pause: Mutex<PausedLaunch>,
+    checked: VerificationCoverage,
 }
 
 impl<'a> OnServer<'a> {
@@ -187,21 +187,26 @@ impl<'a> OnServer<'a> {
         let open = || {
             let Code { mangled, shape, .. } =
                 code(kernel, &base)?.map_err(|invalid| Error::input(invalid.parts().1))?;
-            let mut post =
-                Post::of_job(launcher?, shape.unwrap_or_default(), mangled, &base.modules()?[0], conditions)?;
-            Ok((session.on_gpu(0, cancel, || Ok(post.open()))??, post))
+            let mut pause = PausedLaunch::of_job(
+                launcher?,
+                shape.unwrap_or_default(),
+                mangled,
+                &base.modules()?[0],
+                conditions,
+            )?;
+            Ok((session.on_gpu(0, cancel, || Ok(pause.open()))??, pause))
         };
-        let (assurance, post) = open().map_err(|trouble| match trouble {
-            Trouble::Error(error) => error,
-            trouble => Error::input(format!("the baseline, with {}, does not run", list(&plan.defaults)))
-                .note(trouble.to_string())
+        let (checked, pause) = open().map_err(|failure| match failure {
+            MeasureError::Error(error) => error,
+            failure => Error::input(format!("the baseline, with {}, does not run", list(&plan.defaults)))
+                .note(failure.to_string())
                 .note(r#"see that the job's sizes are the kernel's, or choose another baseline with "defaults""#),
         })?;
 
-        let watch = Self { session, kernel, assembler, base, post: Mutex::new(post), assurance };
+        let watch = Self { session, kernel, assembler, base, pause: Mutex::new(pause), checked };
         let ms = session.on_gpu(0, cancel, || watch.time_base())?;
         session.note(format!("Baseline: {} ms a launch, with {}", significant(ms), list(&plan.defaults)));
-        match (assurance.has_gaps, assurance.tolerance.filter(|_| conditions.tolerance.is_none())) {
+        match (checked.has_gaps, checked.tolerance.filter(|_| conditions.tolerance.is_none())) {
             (true, _) => session.warn("an output differs from launch to launch by more than a tolerance covers, so it is unverified"),
             (_, Some(tolerance)) => session.warn(format!("an output can differ from launch to launch, so its floats are compared within {tolerance}")),
             _ => {}
@@ -211,7 +216,7 @@ impl<'a> OnServer<'a> {
 
     /// Ends the server, and says how far it vouches for what passed there.
     pub fn close(self) -> InPlaceSummary {
-        let Assurance { is_blind, has_gaps, tolerance, .. } = self.assurance;
+        let VerificationCoverage { is_blind, has_gaps, tolerance, .. } = self.checked;
         let unverified =
             Vec::from_iter((is_blind || has_gaps).then(|| kernel_name(&self.kernel.plan.job.kernel)));
         let against = match (is_blind, self.kernel.plan.has_references()) {
@@ -223,7 +228,7 @@ impl<'a> OnServer<'a> {
     }
 
     pub fn is_verified(&self) -> bool {
-        !self.assurance.is_blind && !self.assurance.has_gaps
+        !self.checked.is_blind && !self.checked.has_gaps
     }
 
     fn measure(&self, build: &Build, effort: Effort) -> Result<Result<f64, Invalid>> {
@@ -231,12 +236,14 @@ impl<'a> OnServer<'a> {
             Ok(code) => code,
             Err(invalid) => return Ok(Err(invalid)),
         };
-        match self.post.lock().measure_code(code, effort) {
+        match self.pause.lock().measure_code(code, effort) {
             Ok(ms) => Ok(Ok(ms)),
-            Err(Trouble::Failed(invalid)) => Ok(Err(invalid)),
-            Err(Trouble::Refused(why)) => Ok(Err(Invalid::Crash(format!("the driver refused it: {why}")))),
-            Err(Trouble::Unfit(why)) => Err(Error::failed(why)),
-            Err(Trouble::Error(error)) => Err(error),
+            Err(MeasureError::Failed(invalid)) => Ok(Err(invalid)),
+            Err(MeasureError::Refused(why)) => {
+                Ok(Err(Invalid::Crash(format!("the driver refused it: {why}"))))
+            }
+            Err(MeasureError::Unfit(why)) => Err(Error::failed(why)),
+            Err(MeasureError::Error(error)) => Err(error),
         }
     }
 }
@@ -297,11 +304,11 @@ impl Stopwatch for OnServer<'_> {
             .map_err(|invalid| super::baseline::failed_again(&invalid))
     }
 
-    fn glance(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+    fn time_quickly(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
         cancel.check().and_then(|()| self.measure(build, Effort::Quick))
     }
 
-    /// A new best always gets more than a glance, since that compares only the outputs.
+    /// A new best always gets more than a quick time, since that compares only the outputs.
     fn most_runs(&self) -> usize {
         self.session.settings.runs.unwrap_or(DEFAULT_RUNS).max(2)
     }

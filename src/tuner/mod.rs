@@ -1,30 +1,30 @@
 //! The whole flow as one call: baseline, search, race, confirm, save.
 
 mod baseline;
-mod brief;
 mod commands;
 mod confirm;
 mod destination;
+pub(crate) mod distributed;
 pub(crate) mod doctor;
 mod execute;
 mod export;
 mod export_folder;
 mod front;
 mod in_place;
+mod input;
 mod job;
 mod objective;
 mod outcome;
 mod prune;
 mod remote_search;
 mod replay;
+mod search_spec;
 mod searches;
 mod session;
 mod settings;
 mod shortfall;
 mod space;
-pub(crate) mod spread;
 mod stopwatch;
-mod subject;
 mod tune;
 pub(crate) mod workloads;
 

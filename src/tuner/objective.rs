@@ -9,13 +9,13 @@ use serde_json::json;
 
 use super::session::Session;
 use super::stopwatch::Stopwatch;
-use crate::cancel::CancelToken;
+use crate::compile::{Build, Figures};
 use crate::controls::{Blob, Control, ControlSpace};
 use crate::error::{Error, Result};
 use crate::measure::Goal;
 use crate::search::{Candidate, Evaluation, Invalid, Objective, Trial};
 use crate::stats::{earns_another_run, median};
-use crate::toolchain::{Build, Figures};
+use crate::sys::cancel::CancelToken;
 
 /// A distinct program that was measured without failing.
 #[derive(Clone, Debug)]
@@ -224,7 +224,7 @@ impl<'a> CudaObjective<'a> {
             let (start, mut times) = (Instant::now(), Vec::new());
             while earns_another_run(&times, self.best_score(), self.watch.most_runs()) {
                 let time = if times.is_empty() {
-                    self.watch.glance(build, cancel)
+                    self.watch.time_quickly(build, cancel)
                 } else {
                     self.watch.time(build, cancel)
                 };

@@ -7,11 +7,11 @@ use serde::Serialize;
 
 use super::baseline::Baseline;
 use super::{Shortfall, TradeOff};
+use crate::compile::Figures;
 use crate::controls::{Blob, Origin};
 use crate::measure::in_place::Tolerance;
 use crate::search::Failures;
 use crate::stats::{Comparison, typical};
-use crate::toolchain::Figures;
 
 /// How a run ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use super::session::Session;
 use super::stopwatch::Stopwatch;
+use crate::compile::Build;
 use crate::controls::Control;
 use crate::error::Result;
 use crate::stats::{median, noise};
-use crate::toolchain::Build;
 
 /// A control that is worth less than this, or than noise can show, does nothing.
 const SMALLEST_EFFECT: f64 = 0.005;

@@ -3,7 +3,7 @@
 use std::thread;
 
 use super::Event;
-use crate::command::{Runner, Scale};
+use crate::command::{CommandRunner, Scale};
 use crate::error::{Error, Result};
 use crate::remote::Remote;
 use crate::search::{Search, SearchResult};
@@ -32,7 +32,7 @@ impl Remote {
                 })
             });
             let objectives = search.objectives.iter().map(|(name, _)| name.clone()).collect();
-            let mut runner = Runner {
+            let mut runner = CommandRunner {
                 words,
                 space: search.space.clone(),
                 objectives,

@@ -5,25 +5,25 @@ use super::job::OnServer;
 use super::session::{Session, failed_with_blob};
 use super::stopwatch::{Stopwatch, Whole};
 use super::{Observer, Outcome, Timing, Tuner, Verdict, confirm};
+use crate::compile::Arguments;
 use crate::controls::Tool;
 use crate::error::{Error, Result};
-use crate::toolchain::Arguments;
 
 const DEFAULT_RUNS: usize = 10;
 
 pub(super) fn replay(settings: &Tuner, observe: Observer<'_>) -> Result<Outcome> {
     let session = Session::open(settings, observe)?;
-    if settings.has_in_place_options() && session.subject.job().is_none() {
+    if settings.has_in_place_options() && session.input.job().is_none() {
         return Err(Error::input(
             "--benchmark-only runs a program whole, so it cannot take --rtol, --atol or --cold-cache",
         ));
     }
     let user_files = session.user_files()?;
     let origin = session.origin(&user_files)?;
-    let rebuild = |blob| session.rebuild(&session.subject.complete(blob), &user_files, session.product());
+    let rebuild = |blob| session.rebuild(&session.input.complete(blob), &user_files, session.product());
     let tuned = session.blob.as_ref().map(rebuild).transpose()?;
     let baseline = session.baseline(|| ())?;
-    let job = session.subject.job().filter(|_| session.is_timed());
+    let job = session.input.job().filter(|_| session.is_timed());
     let server = job.map(|kernel| OnServer::open(&session, kernel)).transpose()?;
 
     let is_unchecked =

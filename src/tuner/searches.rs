@@ -4,23 +4,23 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::brief::Brief;
 use super::commands;
 use super::destination::Level;
+use super::distributed::RunStore;
 use super::objective::{Contender, CudaObjective};
+use super::search_spec::SearchSpec;
 use super::session::Session;
-use super::spread::Home;
 use super::stopwatch::Stopwatch;
+use crate::artifact::run_folder::{NO_RETRY, RESUME};
 use crate::controls::{ControlSpace, Origin};
 use crate::error::{Error, Result};
-use crate::run_folder::{NO_RETRY, RESUME};
 use crate::search::{Failures, Invalid, Trial};
 use crate::text::count;
 
 pub(super) struct Searches<'a> {
     session: &'a Session<'a>,
     origin: &'a Origin,
-    pub destination: Home<'a>,
+    pub destination: RunStore<'a>,
     pub trials: Vec<Trial>,
     /// How many different programs were measured without failing, the baseline aside.
     pub distinct: usize,
@@ -41,7 +41,7 @@ pub(super) struct Leader {
 }
 
 impl<'a> Searches<'a> {
-    pub fn new(session: &'a Session<'a>, origin: &'a Origin, destination: Home<'a>) -> Self {
+    pub fn new(session: &'a Session<'a>, origin: &'a Origin, destination: RunStore<'a>) -> Self {
         Self {
             session,
             origin,
@@ -69,7 +69,7 @@ impl<'a> Searches<'a> {
         subject["method"] = session.method();
         subject["baseline_score"] = baseline.into();
         subject["is_total"] = watch.is_total().into();
-        let brief = Brief {
+        let spec = SearchSpec {
             level,
             goal: session.goal.name().into(),
             baseline,
@@ -78,7 +78,7 @@ impl<'a> Searches<'a> {
             spent: self.duration,
         };
         self.first_start.get_or_insert_with(Instant::now);
-        let (result, spent) = self.destination.search(session, brief, space, &objective)?;
+        let (result, spent) = self.destination.search(session, spec, space, &objective)?;
         self.duration += spent.in_all;
         self.earlier += spent.earlier;
 
@@ -111,7 +111,7 @@ impl<'a> Searches<'a> {
     }
 
     fn looser_checks(&self) -> &'static str {
-        match self.session.subject.job() {
+        match self.session.input.job() {
             Some(_) => {
                 "--rtol and --atol let floats differ; a constraint can rule out parameters that the kernel cannot take"
             }

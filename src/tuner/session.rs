@@ -6,24 +6,24 @@ use std::sync::{Once, OnceLock};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::subject::{Setup, Subject};
+use super::input::{Setup, TuningInput};
 use super::{Event, Observer, TimingMode, Tuner};
-use crate::cancel::CancelToken;
+use crate::compile::{Arguments, Build, Builder, Product, Project, check_missing_sites};
 use crate::controls::{Blob, Control, Origin, SourceFile, Tool};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuLock, Monitor, Survey};
-use crate::measure::in_place::{Probe, Profile, Target, Trouble};
+use crate::measure::in_place::{MeasureError, Probe, Profile, Target};
 use crate::measure::{Goal, Request, Rules, Sample};
 use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
+use crate::sys::queue::{Permit, TicketQueue};
 use crate::target::Arch;
-use crate::toolchain::{Arguments, Build, Builder, Product, Project, check_missing_sites};
-use crate::turns::{Turn, Turns};
 
 pub(super) struct Session<'a> {
     pub settings: &'a Tuner,
     pub observe: Observer<'a>,
     pub goal: Goal,
-    pub subject: Subject,
+    pub input: TuningInput,
     pub builder: Builder,
     pub arch: Arch,
     /// The blob that the compiler's options named.
@@ -31,13 +31,13 @@ pub(super) struct Session<'a> {
     pub survey: Survey,
     /// As the user gave them, before the baseline settles the rest.
     pub rules: Rules,
-    compilers: Turns,
+    compilers: TicketQueue,
     gpu_lock: GpuLock,
     told_of_waiting: Once,
     pub monitor: Monitor,
     /// Every one so far, for the report.
     pub warnings: Mutex<Vec<String>>,
-    probe: OnceLock<Result<Probe, Trouble>>,
+    probe: OnceLock<Result<Probe, MeasureError>>,
 }
 
 impl<'a> Session<'a> {
@@ -68,7 +68,7 @@ impl<'a> Session<'a> {
         let mut options = Arguments::parse(Tool::Nvcc, &settings.nvcc_options);
         let blob = toolkit.take_blob(&mut options)?;
         let gpu_lock = GpuLock::new(survey.gpu.as_ref().ok().filter(|_| goal == Goal::Time))?;
-        let (subject, builder, arch) = match options.words().first() {
+        let (input, builder, arch) = match options.words().first() {
             _ if !has_commands => setup.sources(toolkit, options, blob.as_ref(), job)?,
             None => setup.commands(&toolkit, &gpu_lock)?,
             Some(word) => {
@@ -83,13 +83,13 @@ impl<'a> Session<'a> {
             settings,
             observe,
             goal,
-            subject,
+            input,
             builder,
             arch,
             blob,
             survey,
             rules,
-            compilers: Turns::new(settings.jobs),
+            compilers: TicketQueue::new(settings.jobs),
             gpu_lock,
             told_of_waiting: Once::new(),
             probe: OnceLock::new(),
@@ -107,30 +107,30 @@ impl<'a> Session<'a> {
 
     pub fn may_time_in_place(&self) -> bool {
         self.gpu().is_some()
-            && self.subject.job().is_none()
+            && self.input.job().is_none()
             && self.settings.timing != TimingMode::Whole
             && self.settings.workloads.len() <= 1
     }
 
     /// It is built when it is first asked for.
-    pub fn probe(&self) -> Result<&Probe, Trouble> {
-        if self.subject.project().is_none() {
-            return Err(Trouble::Unfit("its own build links it, so the probe cannot be added".into()));
+    pub fn probe(&self) -> Result<&Probe, MeasureError> {
+        if self.input.project().is_none() {
+            return Err(MeasureError::Unfit("its own build links it, so the probe cannot be added".into()));
         }
         self.probe
             .get_or_init(|| Probe::build(&self.builder, &self.settings.cancel))
             .as_ref()
-            .map_err(Trouble::clone)
+            .map_err(MeasureError::clone)
     }
 
     /// The program of `build`, with the probe linked in.
-    pub fn with_probe(&self, build: &Build, cancel: &CancelToken) -> Result<Target, Trouble> {
+    pub fn with_probe(&self, build: &Build, cancel: &CancelToken) -> Result<Target, MeasureError> {
         let settings = self.settings;
         self.probe()?.link(&self.builder, build, settings.first_workload(), settings.run_timeout, cancel)
     }
 
     /// One run of a build with each launch timed. Call it within [`Self::on_gpu`].
-    pub fn profile(&self, build: &Build, cancel: &CancelToken) -> Result<Profile, Trouble> {
+    pub fn profile(&self, build: &Build, cancel: &CancelToken) -> Result<Profile, MeasureError> {
         Profile::take(&self.with_probe(build, cancel)?)
     }
 
@@ -163,7 +163,7 @@ impl<'a> Session<'a> {
 
     /// The sources, the user's headers that they include, and a job's own files.
     pub fn user_files(&self) -> Result<Vec<PathBuf>> {
-        if let Some(kernel) = self.subject.job() {
+        if let Some(kernel) = self.input.job() {
             return Ok(kernel.sources.iter().cloned().chain(kernel.plan.files()).collect());
         }
         self.builder.user_files(&self.settings.cancel)?.map_err(|invalid| self.baseline_error(&invalid))
@@ -172,13 +172,13 @@ impl<'a> Session<'a> {
     /// What decides the meaning of a score, beyond the [`origin`](Self::origin).
     pub fn method(&self) -> serde_json::Value {
         let mut method = self.settings.method();
-        method["the job"] = self.subject.job().map(|kernel| kernel.plan.digest()).into();
+        method["the job"] = self.input.job().map(|kernel| kernel.plan.digest()).into();
         method
     }
 
     /// The conditions of this run, as a blob records them.
     pub fn origin(&self, user_files: &[PathBuf]) -> Result<Origin> {
-        let [sources, nvcc_options] = self.subject.words();
+        let [sources, nvcc_options] = self.input.words();
         Ok(Origin {
             compiler: self.builder.toolkit().build().into(),
             arch: self.arch,
@@ -199,11 +199,11 @@ impl<'a> Session<'a> {
 
     /// How far a build has to go in order to be scored.
     pub fn product(&self) -> Product {
-        if self.is_timed() && self.subject.job().is_none() { Product::Program } else { Product::DeviceCode }
+        if self.is_timed() && self.input.job().is_none() { Product::Program } else { Product::DeviceCode }
     }
 
     /// Waits for one of the `--jobs` places in which to build. The lowest `ticket` goes first.
-    pub fn compiler(&self, ticket: usize) -> Turn<'_> {
+    pub fn compiler(&self, ticket: usize) -> Permit<'_> {
         self.compilers.wait(ticket)
     }
 
@@ -273,8 +273,8 @@ impl<'a> Session<'a> {
             let _marks = rules.mark_files();
             return match self.profile(build, cancel) {
                 Ok(profile) => Ok(rules.judge(&profile.output, Some(profile.total_ms()))),
-                Err(Trouble::Error(error)) => Err(error),
-                Err(trouble) => Ok(Err(Invalid::NoScore(format!("its kernels cannot be timed: {trouble}")))),
+                Err(MeasureError::Error(error)) => Err(error),
+                Err(failure) => Ok(Err(Invalid::NoScore(format!("its kernels cannot be timed: {failure}")))),
             };
         }
         let settings = self.settings;
@@ -285,16 +285,16 @@ impl<'a> Session<'a> {
             timeout: settings.run_timeout,
             rules: rules.clone(),
         };
-        let Subject::Commands(tree) = &self.subject else {
+        let TuningInput::Commands(project) = &self.input else {
             return request(build.executable(), arguments.into(), Vec::new()).run(cancel);
         };
-        if let Err(invalid) = tree.install(&build.controls, cancel)? {
+        if let Err(invalid) = project.install(&build.controls, cancel)? {
             return Ok(Err(invalid));
         }
         let arguments = vec!["-c".into(), settings.run_command.clone().unwrap_or_default()];
-        let sample = request("/bin/sh".into(), arguments, tree.environment()).run(cancel)?;
-        tree.check_build()?;
-        tree.check_run().or_else(|error| if sample.is_ok() { Err(error) } else { Ok(()) }).map(|()| sample)
+        let sample = request("/bin/sh".into(), arguments, project.environment()).run(cancel)?;
+        project.check_build()?;
+        project.check_run().or_else(|error| if sample.is_ok() { Err(error) } else { Ok(()) }).map(|()| sample)
     }
 }
 

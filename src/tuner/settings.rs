@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::{Event, Outcome};
-use crate::cancel::CancelToken;
+use crate::compile::Arguments;
 use crate::controls::{ControlSet, Tool};
 use crate::error::Result;
 use crate::job::Job;
@@ -14,8 +14,8 @@ use crate::measure::Goal;
 use crate::measure::in_place::Conditions;
 use crate::search::Strategy;
 use crate::space::SpaceBuilder;
+use crate::sys::cancel::CancelToken;
 use crate::target::{Arch, ToolkitVersion};
-use crate::toolchain::Arguments;
 
 /// When a compiler is installed from PyPI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,19 +3,19 @@
 use std::path::PathBuf;
 
 use super::session::Session;
+use crate::compile::{Product, Unit, check_macros};
 use crate::controls::{
     Catalog, Control, ControlSet, ControlSpace, FileOption, Offer, Tool, read_annotations, read_control_files,
 };
 use crate::error::{Error, Result};
-use crate::files;
 use crate::ptx::{Pass, Target};
 use crate::space::SpaceBuilder;
+use crate::sys::files;
 use crate::text::{count, list};
-use crate::toolchain::{Product, Unit, check_macros};
 
 /// The user's macros, from every place that declares them.
 pub(super) fn macros(session: &Session<'_>, user_files: &[PathBuf]) -> Result<SpaceBuilder> {
-    if let Some(kernel) = session.subject.job() {
+    if let Some(kernel) = session.input.job() {
         return Ok(kernel.plan.space.clone());
     }
     let (settings, units) = (session.settings, session.builder.units());
@@ -91,10 +91,8 @@ fn control_files(session: &Session<'_>, catalog: &Catalog, is_ptx: bool) -> Resu
         ))
         .note("use --fetch-toolkit=13.3, or name another compiler with --nvcc"));
     }
-    let lists: Vec<_> = offered
-        .iter()
-        .map(|file| [session.subject.defaults(), std::slice::from_ref(file)].concat())
-        .collect();
+    let lists: Vec<_> =
+        offered.iter().map(|file| [session.input.defaults(), std::slice::from_ref(file)].concat()).collect();
     let builds = session.build_all(lists.iter().map(Vec::as_slice), Product::DeviceCode)?;
     let mut taken = Vec::new();
     for (at_each_stage, builds) in offered.chunks(stages.len()).zip(builds.chunks(stages.len())) {

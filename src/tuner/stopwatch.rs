@@ -7,12 +7,12 @@ use rayon::prelude::*;
 use super::baseline::Baseline;
 use super::session::Session;
 use super::workloads::{self, Workload};
-use crate::cancel::CancelToken;
+use crate::compile::{Build, ExternalBuild};
 use crate::controls::Control;
 use crate::error::Result;
 use crate::search::Invalid;
 use crate::stats::geometric_mean;
-use crate::toolchain::{Build, Tree};
+use crate::sys::cancel::CancelToken;
 
 /// The runs of the baseline, and the most that a candidate gets, unless the user says otherwise.
 pub(super) const DEFAULT_RUNS: usize = 3;
@@ -37,7 +37,7 @@ pub(super) trait Stopwatch: Sync {
     fn time_base(&self) -> Result<f64>;
 
     /// A first time, which is enough to tell a loser.
-    fn glance(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
+    fn time_quickly(&self, build: &Build, cancel: &CancelToken) -> Result<Result<f64, Invalid>> {
         self.time(build, cancel)
     }
 
@@ -51,7 +51,7 @@ pub(super) trait Stopwatch: Sync {
         None
     }
 
-    /// The most times that a candidate is timed in the search, its glance among them.
+    /// The most times that a candidate is timed in the search, its quick time among them.
     fn most_runs(&self) -> usize;
 
     /// A fresh time for each workload.
@@ -91,7 +91,10 @@ impl Stopwatch for Whole<'_> {
         ticket: usize,
         cancel: &CancelToken,
     ) -> Result<Result<Build, Invalid>> {
-        let _turn = (self.session.compiler(ticket), self.session.subject.tree().map(Tree::hold_still));
+        let _turn = (
+            self.session.compiler(ticket),
+            self.session.input.external_build().map(ExternalBuild::hold_still),
+        );
         self.session.builder.build(controls, self.session.product(), cancel)
     }
 

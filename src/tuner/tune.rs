@@ -7,20 +7,20 @@ use std::time::Instant;
 use super::baseline::Baseline;
 use super::confirm::{Finding, compare, confirm};
 use super::destination::{Level, UNCONFIRMED};
+use super::distributed::{RunStore, WorkerSession};
 use super::front::{self, Rival};
 use super::job::OnServer;
 use super::outcome::SearchSummary;
 use super::prune::{Pruned, prune};
 use super::searches::{Leader, Searches};
 use super::session::{Session, failed_with_blob};
-use super::spread::{Desk, Home};
 use super::stopwatch::{Stopwatch, Whole};
 use super::{Observer, Outcome, Timing, TradeOff, Tuner, Verdict, commands, in_place, space, workloads};
+use crate::artifact::run_folder::Saved;
 use crate::controls::{Blob, ControlSpace, Origin, SourceFile};
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::Goal;
 use crate::remote::Caller;
-use crate::run_folder::Saved;
 use crate::search::Failures;
 use crate::stats::{self, Comparison};
 
@@ -29,7 +29,7 @@ pub(crate) fn tune(
     settings: &Tuner,
     observe: Observer<'_>,
     on_failure: fn(&Path, &Error),
-    client: Option<(&Desk, &Caller<'_>)>,
+    client: Option<(&WorkerSession, &Caller<'_>)>,
 ) -> Result<Outcome> {
     let start = Instant::now();
     let session = Session::open(settings, observe)?;
@@ -39,7 +39,7 @@ pub(crate) fn tune(
     }
     let user_files = session.user_files()?;
     let origin = session.origin(&user_files)?;
-    let destination = Home::plan(&session, &origin, client)?;
+    let destination = RunStore::plan(&session, &origin, client)?;
     let baseline = session.baseline(|| in_place::prepare(&session))?;
 
     let mut searches = Searches::new(&session, &origin, destination);
@@ -99,11 +99,11 @@ impl Run<'_> {
         if let Some(finding) = in_place::find(self, &macros, searches)? {
             return Ok(finding);
         }
-        let job = session.subject.job();
+        let job = session.input.job();
         let server =
             job.filter(|_| session.is_timed()).map(|kernel| OnServer::open(session, kernel)).transpose()?;
         let is_wanted = |mangled: &str| job.is_none_or(|kernel| kernel.is_named(mangled));
-        let space = space::assemble(session, self.user_files, macros, session.subject.defaults(), is_wanted)?;
+        let space = space::assemble(session, self.user_files, macros, session.input.defaults(), is_wanted)?;
         let Some(server) = server else { return self.search(Level::Whole, &space, &self.whole(), searches) };
         let mut finding = self.search(Level::InPlace, &space, &server, searches)?;
         finding.rivals.iter_mut().for_each(|rival| rival.is_verified = server.is_verified());
@@ -159,7 +159,7 @@ impl Run<'_> {
         })
     }
 
-    fn conclude(&self, finding: Finding, destination: &Home<'_>) -> Result<Outcome> {
+    fn conclude(&self, finding: Finding, destination: &RunStore<'_>) -> Result<Outcome> {
         let (gain, Finding { verdict, winner, timing, shortfall, in_place, rivals }) =
             (finding.gain().cloned(), finding);
         self.session.warn_of_outside_load()?;
@@ -199,7 +199,7 @@ impl Run<'_> {
         &self,
         outcome: &Outcome,
         rivals: impl Iterator<Item = Rival>,
-        destination: &Home<'_>,
+        destination: &RunStore<'_>,
     ) -> Result<Vec<TradeOff>> {
         let goals = self.session.goals();
         if goals.len() == 1 {

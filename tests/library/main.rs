@@ -1,6 +1,7 @@
 //! The library, through its public API.
 
 mod engine;
+mod layers;
 mod sampling;
 mod search;
 mod starts;

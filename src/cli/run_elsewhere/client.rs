@@ -10,13 +10,13 @@ use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 use serde_json::Value;
 
-use super::{INPUT, News, Order, PART_BYTES, RUN};
-use crate::cancel::CancelToken;
+use super::{HostMessage, INPUT, PART_BYTES, RUN, RunRequest};
 use crate::cli::progress::say;
 use crate::cli::workers::own_words;
 use crate::error::{Error, Result};
 use crate::remote::{Bundle, Lost, Pool, Remote, Task, Worker, decode, from_base64, to_base64};
-use crate::tuner::{Execution, Observer, Tuner, spread};
+use crate::sys::cancel::CancelToken;
+use crate::tuner::{Execution, Observer, Tuner, distributed};
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(50);
@@ -30,9 +30,9 @@ pub(in crate::cli) fn run(
 ) -> Result<u8> {
     execution.check_output()?;
     let settings = &execution.settings;
-    let bundle = spread::bundle(settings, &remote)?;
+    let bundle = distributed::bundle(settings, &remote)?;
     let words = bundle.translate(&own_words()?).split_off(1);
-    let task = Task::new(RUN, Order { words, wants_program: settings.output.is_some() });
+    let task = Task::new(RUN, RunRequest { words, wants_program: settings.output.is_some() });
     let pool = Pool::start(&remote.clone().workers(1), bundle.clone(), 0, Box::new(say))?;
     let (worker, over) = (&*pool.first(&settings.cancel)?, &settings.cancel.child());
     // A program may have done half its work, so it is never started a second time.
@@ -42,16 +42,16 @@ pub(in crate::cli) fn run(
         watch.then(|| scope.spawn(|| send_changes(worker, settings, &remote, bundle, over)));
         let mut hear = |news: Value| -> Result<()> {
             match decode(news)? {
-                News::Started if execution.compile_only => {}
-                News::Started => drop(scope.spawn(|| send_input(worker, over))),
-                News::Output { base64, is_error } => {
+                HostMessage::Started if execution.compile_only => {}
+                HostMessage::Started => drop(scope.spawn(|| send_input(worker, over))),
+                HostMessage::Output { base64, is_error } => {
                     let stream: &mut dyn Write = if is_error { &mut io::stderr() } else { &mut io::stdout() };
                     // As when the reader was `head`.
                     if stream.write_all(&from_base64(&base64)?).and_then(|()| stream.flush()).is_err() {
                         over.cancel();
                     }
                 }
-                News::Program { base64, is_last } => {
+                HostMessage::Program { base64, is_last } => {
                     program.extend(from_base64(&base64)?);
                     if is_last {
                         execution.keep(&std::mem::take(&mut program), observe)?;
@@ -82,7 +82,7 @@ pub(in crate::cli) fn run(
 fn send_changes(worker: &Worker, settings: &Tuner, remote: &Remote, mut sent: Bundle, over: &CancelToken) {
     while !over.is_cancelled() {
         thread::sleep(LOOK_EVERY);
-        if let Some(now) = spread::bundle(settings, remote).ok().filter(|now| *now != sent) {
+        if let Some(now) = distributed::bundle(settings, remote).ok().filter(|now| *now != sent) {
             worker.place(&now);
             sent = now;
         }

@@ -9,12 +9,12 @@ use std::{env, fs, thread};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::{News, Order, PART_BYTES};
+use super::{HostMessage, PART_BYTES, RunRequest};
+use crate::compile::scratch_folder;
 use crate::error::{Error, Result};
-use crate::files;
-use crate::process::{End, Piped};
 use crate::remote::{Caller, encode, from_base64, to_base64};
-use crate::toolchain::scratch_folder;
+use crate::sys::files;
+use crate::sys::process::{End, Piped};
 
 #[derive(Default)]
 pub(in crate::cli) struct Host {
@@ -22,7 +22,7 @@ pub(in crate::cli) struct Host {
 }
 
 impl Host {
-    pub fn run(&self, order: &Order, caller: &Caller<'_>) -> Result<Value> {
+    pub fn run(&self, order: &RunRequest, caller: &Caller<'_>) -> Result<Value> {
         let folder = scratch_folder()?;
         let copy = folder.path().join("program");
         let mut command = Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
@@ -30,11 +30,11 @@ impl Host {
         order.wants_program.then(|| command.arg("--copy-to").arg(&copy));
         let (child, stdin, stdout, stderr) = Piped::start_guarded(command.args(&order.words))?;
         *self.input.lock() = Some(stdin);
-        caller.tell(News::Started);
+        caller.tell(HostMessage::Started);
         let pass_on = |mut stream: Box<dyn Read>, is_error: bool| {
             let mut chunk = [0; 1 << 16];
             while let Ok(length @ 1..) = stream.read(&mut chunk) {
-                caller.tell(News::Output { base64: to_base64(&chunk[..length]), is_error });
+                caller.tell(HostMessage::Output { base64: to_base64(&chunk[..length]), is_error });
             }
         };
         thread::scope(|scope| {
@@ -72,8 +72,10 @@ fn send_program(copy: &Path, caller: &Caller<'_>) -> Result<()> {
     if fs::rename(copy, &taken).is_ok() {
         let bytes = files::read_up_to(&taken, u64::MAX - 1)?;
         for (part, number) in bytes.chunks(PART_BYTES).zip(1..) {
-            caller
-                .tell(News::Program { base64: to_base64(part), is_last: number * PART_BYTES >= bytes.len() });
+            caller.tell(HostMessage::Program {
+                base64: to_base64(part),
+                is_last: number * PART_BYTES >= bytes.len(),
+            });
         }
     }
     Ok(())

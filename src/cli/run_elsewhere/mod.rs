@@ -17,7 +17,7 @@ const PART_BYTES: usize = 1 << 18;
 
 /// What a call to run holds.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Order {
+pub(super) struct RunRequest {
     /// What follows `tune run`.
     words: Vec<String>,
     wants_program: bool,
@@ -25,7 +25,7 @@ pub(super) struct Order {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum News {
+enum HostMessage {
     /// Input can be sent from now on.
     Started,
     Output {

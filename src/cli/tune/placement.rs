@@ -14,7 +14,7 @@ use crate::remote::{Caller, Launcher, Pool, Remote, decode, encode};
 use crate::report;
 use crate::target::GpuName;
 use crate::text::count;
-use crate::tuner::spread::{self, Desk, Director, Duty};
+use crate::tuner::distributed::{self, Coordinator, TuneRequest, WorkerSession};
 use crate::tuner::{Event, Tuner};
 
 impl Options {
@@ -88,16 +88,16 @@ impl Options {
 }
 
 pub(super) fn on_workers(tuner: &Tuner, remote: &Remote, progress: &Arc<Progress>) -> Result<Rendered> {
-    let (bundle, shown) = (spread::bundle(tuner, remote)?, Arc::clone(progress));
+    let (bundle, shown) = (distributed::bundle(tuner, remote)?, Arc::clone(progress));
     let words = bundle.translate(&own_words()?);
     let say = move |is_warning, text: &str| {
         shown.show(if is_warning { Event::Warning(text) } else { Event::Note(text) })
     };
     let (pool, observe) =
         (Pool::start(remote, bundle, 0, Box::new(say))?, |event: Event<'_>| progress.show(event));
-    let mut director = Director::new(tuner, words, &pool, &observe);
-    let result = director.run().and_then(decode::<Rendered>);
-    match (director.run_dir(), &result) {
+    let mut coordinator = Coordinator::new(tuner, words, &pool, &observe);
+    let result = coordinator.run().and_then(decode::<Rendered>);
+    match (coordinator.run_dir(), &result) {
         (Some(folder), Ok(rendered)) => {
             report::folder::write(folder, &rendered.json, &|text| observe(Event::Warning(text)));
         }
@@ -109,15 +109,17 @@ pub(super) fn on_workers(tuner: &Tuner, remote: &Remote, progress: &Arc<Progress
 
 /// A worker's side of that. `cores` is its share of its machine's.
 pub(in crate::cli) fn attend(
-    desk: &Desk,
-    duty: Duty,
+    worker: &WorkerSession,
+    request: TuneRequest,
     cores: usize,
     caller: &Caller<'_>,
 ) -> Result<serde_json::Value> {
-    let words = ["tune"].into_iter().chain(duty.words.iter().map(String::as_str));
+    let words = ["tune"].into_iter().chain(request.words.iter().map(String::as_str));
     let options =
         <Cli as clap::Parser>::try_parse_from(words).map_err(|error| Error::input(error.to_string()))?.tune;
-    let (jobs, command_line) = (options.jobs.unwrap_or(cores), duty.command_line.clone());
+    let (jobs, command_line) = (options.jobs.unwrap_or(cores), request.command_line.clone());
     let tuner = Tuner { jobs, command_line, ..options.tuner()? }.cancel_token(caller.cancel.clone());
-    desk.attend(duty, &tuner, options.benchmark_only, caller).map(|outcome| encode(Rendered::of(&outcome)))
+    worker
+        .attend(request, &tuner, options.benchmark_only, caller)
+        .map(|outcome| encode(Rendered::of(&outcome)))
 }

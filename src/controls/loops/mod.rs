@@ -10,7 +10,7 @@ use tree_sitter::{Node, Parser, Tree};
 
 use super::annotations::{code_only, comments_and_literals};
 use crate::error::{Error, Result};
-use crate::files;
+use crate::sys::files;
 use crate::text::{ascii_only, blank, regex};
 use pieces::Piece;
 

@@ -32,11 +32,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::memory::Side;
-use super::{Code, Launch, Target, Trouble};
-use crate::cancel::CancelToken;
-use crate::output::ending;
-use crate::process::{Conversation, End, Limits, Output};
+use super::{Code, Launch, MeasureError, Target};
+use crate::measure::output::ending;
 use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
+use crate::sys::process::{Conversation, End, Limits, Output};
 use crate::text::excerpt;
 
 /// So many commands, and their replies, fit in a socket's buffer.
@@ -51,7 +51,7 @@ pub(super) struct Channel {
 }
 
 /// A line from a program that is running, or its end.
-pub(super) enum News {
+pub(super) enum ProbeMessage {
     Kernel { name: String, module: u64 },
     Launched(Launch),
     Paused(Launch),
@@ -59,7 +59,7 @@ pub(super) enum News {
 }
 
 impl Channel {
-    pub fn start(target: &Target, stdout: Stdio) -> Result<Self, Trouble> {
+    pub fn start(target: &Target, stdout: Stdio) -> Result<Self, MeasureError> {
         let mut command = Command::new(&target.executable);
         command.args(&target.arguments).env("WARPTUNE_PROBE", &target.helpers);
         let talk = Conversation::start(command, stdout, &Limits::new(target.timeout, &target.cancel))?;
@@ -73,26 +73,26 @@ impl Channel {
         Limits::new(timeout, &self.cancel)
     }
 
-    pub fn news(&mut self, limits: &Limits) -> Result<News, Trouble> {
+    pub fn news(&mut self, limits: &Limits) -> Result<ProbeMessage, MeasureError> {
         let line = match self.talk.hear(limits)? {
             Ok(line) => line,
-            Err(output) => return Ok(News::Ended(output.clone())),
+            Err(output) => return Ok(ProbeMessage::Ended(output.clone())),
         };
         let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
         let launch = || Launch::from_numbers(&numbers(rest)?);
         let kernel = |(name, module): (&str, &str)| {
-            Some(News::Kernel { name: name.into(), module: module.parse().ok()? })
+            Some(ProbeMessage::Kernel { name: name.into(), module: module.parse().ok()? })
         };
         match word {
             "kernel" => rest.split_once(' ').and_then(kernel),
-            "launch" => launch().map(News::Launched),
-            "paused" => launch().map(News::Paused),
+            "launch" => launch().map(ProbeMessage::Launched),
+            "paused" => launch().map(ProbeMessage::Paused),
             _ => None,
         }
         .ok_or_else(|| unexpected(&line))
     }
 
-    pub fn load(&mut self, side: Side, Code { cubin, mangled, shape }: Code<'_>) -> Result<(), Trouble> {
+    pub fn load(&mut self, side: Side, Code { cubin, mangled, shape }: Code<'_>) -> Result<(), MeasureError> {
         self.ask(format!("load {} {mangled} {}", side as usize, cubin.display()))?;
         let shape = shape.map(|sizes| sizes.map(|size| size.to_string()).join(" "));
         self.queued.extend(shape.map(|shape| format!("shape {} {shape}", side as usize)));
@@ -105,23 +105,23 @@ impl Channel {
     }
 
     /// Sends all that is queued and then `command`, and gives the reply to that.
-    pub fn ask(&mut self, command: impl Into<String>) -> Result<Vec<u64>, Trouble> {
+    pub fn ask(&mut self, command: impl Into<String>) -> Result<Vec<u64>, MeasureError> {
         self.queue(command.into());
         let (mut last, mut refusal) = (Vec::new(), None);
         for batch in std::mem::take(&mut self.queued).chunks(BATCH) {
             self.talk.say(&(batch.join("\n") + "\n"));
             let limits = Limits::new(self.patience, &self.cancel);
             for _ in batch {
-                let line = self.talk.hear(&limits)?.map_err(|output| Trouble::Failed(lost(output)))?;
+                let line = self.talk.hear(&limits)?.map_err(|output| MeasureError::Failed(lost(output)))?;
                 match line.split_once(' ').unwrap_or((&line, "")) {
                     ("ok", rest) => last = numbers(rest).ok_or_else(|| unexpected(&line))?,
                     ("refused", why) => refusal = refusal.or(Some(excerpt(why))),
-                    ("fatal", why) => return Err(Trouble::Failed(Invalid::Crash(excerpt(why)))),
+                    ("fatal", why) => return Err(MeasureError::Failed(Invalid::Crash(excerpt(why)))),
                     _ => return Err(unexpected(&line)),
                 }
             }
         }
-        refusal.map_or(Ok(last), |why| Err(Trouble::Refused(why)))
+        refusal.map_or(Ok(last), |why| Err(MeasureError::Refused(why)))
     }
 }
 
@@ -129,9 +129,9 @@ fn numbers(text: &str) -> Option<Vec<u64>> {
     text.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
 }
 
-fn unexpected(line: &str) -> Trouble {
+fn unexpected(line: &str) -> MeasureError {
     let why = line.strip_prefix("unfit ").map(excerpt);
-    Trouble::Unfit(why.unwrap_or_else(|| format!("the probe said \"{}\"", excerpt(line))))
+    MeasureError::Unfit(why.unwrap_or_else(|| format!("the probe said \"{}\"", excerpt(line))))
 }
 
 /// What became of a program that was expected to answer.
@@ -164,21 +164,21 @@ mod tests {
         let mut channel =
             scripted("while read verb n; do [ $verb = bad ] && say refused no room || say ok $n; done");
         (0..1000).for_each(|n| channel.queue(format!("{} {n}", if n == 500 { "bad" } else { "good" })));
-        assert!(matches!(channel.ask("good 1"), Err(Trouble::Refused(why)) if why == "no room"));
+        assert!(matches!(channel.ask("good 1"), Err(MeasureError::Refused(why)) if why == "no room"));
         assert_eq!(channel.ask("good 7 8").unwrap(), [7, 8]);
     }
 
     #[test]
     fn each_way_to_lose_the_program_has_its_reason() {
-        let trouble = |script, patience| {
+        let failure = |script, patience| {
             let mut channel = scripted(script);
             channel.patience = Duration::from_millis(patience);
             format!("{:?}", channel.ask("times").unwrap_err())
         };
-        assert_eq!(trouble("say fatal an illegal access", 60_000), r#"Failed(Crash("an illegal access"))"#);
-        assert_eq!(trouble("kill -SEGV $$", 60_000), r#"Failed(Crash("the program was killed by SIGSEGV"))"#);
-        assert_eq!(trouble("sleep 600", 100), r#"Failed(Timeout("it did not finish in 100ms"))"#);
-        assert_eq!(trouble("say unfit it uses graphs", 60_000), r#"Unfit("it uses graphs")"#);
-        assert_eq!(trouble("say ok 1 x", 60_000), r#"Unfit("the probe said \"ok 1 x\"")"#);
+        assert_eq!(failure("say fatal an illegal access", 60_000), r#"Failed(Crash("an illegal access"))"#);
+        assert_eq!(failure("kill -SEGV $$", 60_000), r#"Failed(Crash("the program was killed by SIGSEGV"))"#);
+        assert_eq!(failure("sleep 600", 100), r#"Failed(Timeout("it did not finish in 100ms"))"#);
+        assert_eq!(failure("say unfit it uses graphs", 60_000), r#"Unfit("it uses graphs")"#);
+        assert_eq!(failure("say ok 1 x", 60_000), r#"Unfit("the probe said \"ok 1 x\"")"#);
     }
 }

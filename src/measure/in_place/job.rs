@@ -10,15 +10,15 @@ use tempfile::TempDir;
 
 use super::channel::Channel;
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side};
-use super::{Code, Target, Trouble};
-use crate::cancel::CancelToken;
+use super::{Code, MeasureError, Target};
+use crate::compile::{Builder, DeviceModule};
 use crate::error::Error;
-use crate::files;
 use crate::job::{Array, Datum, Fill, Plan, Role};
-use crate::process::embedded;
 use crate::ptx::Entry;
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+use crate::sys::process::embedded;
 use crate::text::{count, list};
-use crate::toolchain::{Builder, DeviceModule};
 
 /// Each buffer is followed by so many bytes of this value, which no launch may change.
 const GUARD_BYTES: u64 = 1024;
@@ -40,7 +40,7 @@ impl Launcher {
         builder: &Builder,
         timeout: Duration,
         cancel: &CancelToken,
-    ) -> Result<Self, Trouble> {
+    ) -> Result<Self, MeasureError> {
         let folder = builder.scratch_folder()?;
         let (executable, helpers) = (embedded!("warptune-launcher")?, folder.path().join("helpers.cubin"));
         let target = Target { executable, helpers, arguments: Vec::new(), timeout, cancel: cancel.clone() };
@@ -60,7 +60,7 @@ impl Launcher {
         own: Code<'_>,
         module: &DeviceModule,
         entry: &Entry,
-    ) -> Result<Memory, Trouble> {
+    ) -> Result<Memory, MeasureError> {
         let plan = &self.plan;
         check_arguments(plan, entry)?;
         channel.queue(format!("start from {}", self.target.helpers.display()));
@@ -151,7 +151,7 @@ impl Launcher {
     }
 
     /// Checks that a kernel that wrote nothing would fail, and puts each reference in the place of the baseline's answer.
-    pub(super) fn settle(&self, memory: &mut Memory) -> Result<(), Trouble> {
+    pub(super) fn settle(&self, memory: &mut Memory) -> Result<(), MeasureError> {
         for datum in self.plan.data.iter().filter(|datum| datum.role == Role::Output) {
             let is_its = |block: usize| {
                 memory.blocks[block].declared.as_ref().is_some_and(|(name, ..)| *name == datum.name)
@@ -172,7 +172,9 @@ impl Launcher {
         }
         memory.launch(Side::Own, Restore::Everything);
         match memory.check(Side::Own, false) {
-            Err(Trouble::Failed(crate::search::Invalid::WrongResult(how))) if self.plan.has_references() => {
+            Err(MeasureError::Failed(crate::search::Invalid::WrongResult(how)))
+                if self.plan.has_references() =>
+            {
                 let error = Error::input("the baseline does not give the reference").note(how);
                 Err(error.note(r#"if rounding explains that, allow for it with "rtol" and "atol""#).into())
             }
@@ -219,7 +221,7 @@ fn check_arguments(plan: &Plan, entry: &Entry) -> Result<(), Error> {
 
 impl Memory {
     /// Keeps what the baseline leaves in each buffer that it may write, and checks that it writes no other.
-    fn learn_declared_outputs(&mut self) -> Result<(), Trouble> {
+    fn learn_declared_outputs(&mut self) -> Result<(), MeasureError> {
         self.launch(Side::Own, Restore::Everything);
         self.channel.ask("times")?;
         for index in 0..self.spans.len() {

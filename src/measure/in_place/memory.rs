@@ -5,11 +5,11 @@ use std::ops::Range;
 use bytesize::ByteSize;
 
 use super::channel::Channel;
-use super::{Code, Tolerance, Trouble};
+use super::{Code, MeasureError, Tolerance};
+use crate::compile::DeviceModule;
 use crate::job::{DataType, Role};
 use crate::ptx::Entry;
 use crate::search::Invalid;
-use crate::toolchain::DeviceModule;
 
 /// Copies start at multiples of this, and so do the parts of a block.
 pub(super) const ALIGNMENT: u64 = 256;
@@ -122,7 +122,7 @@ impl Block {
 
 impl Memory {
     /// Finds all that the kernel of `entry` can reach, and copies it.
-    pub fn copy(mut channel: Channel, module: &DeviceModule, entry: &Entry) -> Result<Self, Trouble> {
+    pub fn copy(mut channel: Channel, module: &DeviceModule, entry: &Entry) -> Result<Self, MeasureError> {
         let listed = channel.ask("memory")?;
         let blocks =
             listed.as_chunks().0.iter().map(|&[address, size]| Block::new(address, size, None)).collect();
@@ -140,7 +140,7 @@ impl Memory {
                 [address, size] if variable.is_constant => memory.constants.push((name, address, size)),
                 [address, size] => memory.blocks.push(Block::new(address, size, Some(name))),
                 _ if entry.names.contains(&name) => {
-                    return Err(Trouble::Unfit(format!("the driver cannot find the variable {name}")));
+                    return Err(MeasureError::Unfit(format!("the driver cannot find the variable {name}")));
                 }
                 _ => {}
             }
@@ -169,7 +169,7 @@ impl Memory {
     }
 
     /// Notes the block that an argument points into. It may come from an allocator that the probe does not see.
-    fn follow(&mut self, word: u64, argument: (usize, usize)) -> Result<(), Trouble> {
+    fn follow(&mut self, word: u64, argument: (usize, usize)) -> Result<(), MeasureError> {
         if let Some(block) = self.blocks.iter_mut().find(|block| block.range().contains(&word)) {
             block.arguments.push(argument);
         } else if word > u32::MAX.into()
@@ -185,9 +185,9 @@ impl Memory {
         Ok(())
     }
 
-    pub fn allocate(&mut self, size: u64) -> Result<u64, Trouble> {
+    pub fn allocate(&mut self, size: u64) -> Result<u64, MeasureError> {
         let too_large = || {
-            Trouble::Unfit(format!(
+            MeasureError::Unfit(format!(
                 "the GPU has no room for a copy of {} of the program's memory",
                 ByteSize(size)
             ))
@@ -204,7 +204,7 @@ impl Memory {
     }
 
     /// Leaves the program as it was when it paused.
-    pub fn give_back(mut self) -> Result<Channel, Trouble> {
+    pub fn give_back(mut self) -> Result<Channel, MeasureError> {
         self.restore(Side::Own, Restore::Everything);
         self.channel.ask("times")?;
         self.allocated.clone().into_iter().for_each(|address| self.free(address));
@@ -212,7 +212,7 @@ impl Memory {
     }
 
     /// Loads a candidate, and gives its variables the values of the program's own.
-    pub fn load(&mut self, code: Code<'_>) -> Result<(), Trouble> {
+    pub fn load(&mut self, code: Code<'_>) -> Result<(), MeasureError> {
         self.channel.load(Side::Candidate, code)?;
         let channel = &mut self.channel;
         let mut carry = |name: &str, from: u64, size: u64| match channel.ask(format!("variable 1 {name}"))?[..]
@@ -222,7 +222,7 @@ impl Memory {
                 Ok(to)
             }
             [] => Ok(from),
-            _ => Err(Trouble::Refused(format!("the variable {name} has another size"))),
+            _ => Err(MeasureError::Refused(format!("the variable {name} has another size"))),
         };
         for (name, address, size) in &self.constants {
             carry(name, *address, *size)?;
@@ -255,7 +255,10 @@ impl Memory {
     }
 
     /// Where each pair of addresses differs, over its size and by its rule.
-    pub fn compare(&mut self, pairs: &[(u64, u64, u64, Rule)]) -> Result<Vec<Option<Range<u64>>>, Trouble> {
+    pub fn compare(
+        &mut self,
+        pairs: &[(u64, u64, u64, Rule)],
+    ) -> Result<Vec<Option<Range<u64>>>, MeasureError> {
         let room = 16 * pairs.len().max(1);
         self.channel.queue(format!("clear {} {room}", self.findings));
         for (&(actual, expected, size, rule), found) in pairs.iter().zip((self.findings..).step_by(16)) {
@@ -279,7 +282,7 @@ impl Memory {
     }
 
     /// The spans that are not as the program's own kernel leaves them, and where. Only outputs count, unless `all`.
-    pub fn differences(&mut self, side: Side, all: bool) -> Result<Vec<(usize, Range<u64>)>, Trouble> {
+    pub fn differences(&mut self, side: Side, all: bool) -> Result<Vec<(usize, Range<u64>)>, MeasureError> {
         let spans = || self.spans.iter().enumerate().filter(|(_, span)| all || span.output.is_some());
         let pair = |span: &Span| {
             (
@@ -298,7 +301,7 @@ impl Memory {
     }
 
     /// Fails at the first of the [`differences`](Self::differences).
-    pub fn check(&mut self, side: Side, all: bool) -> Result<(), Trouble> {
+    pub fn check(&mut self, side: Side, all: bool) -> Result<(), MeasureError> {
         let Some((index, found)) = self.differences(side, all)?.into_iter().next() else { return Ok(()) };
         let span = &self.spans[index];
         let [start, end] = [found.start, found.end].map(|offset| offset.saturating_add(span.bytes.start));
@@ -309,7 +312,7 @@ impl Memory {
             }
             None => format!("between bytes {start} and {end} of {}", block.describe()),
         };
-        Err(Trouble::Failed(Invalid::WrongResult(match span.output {
+        Err(MeasureError::Failed(Invalid::WrongResult(match span.output {
             Some(_) if block.declared.is_some() => format!("the output is not the one expected, {place}"),
             Some(_) => format!("the output differs from the baseline's {place}"),
             None => format!("memory that the baseline leaves as it is has changed, {place}"),

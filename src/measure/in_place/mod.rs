@@ -7,8 +7,8 @@
 mod channel;
 mod job;
 mod memory;
+mod paused_launch;
 mod picks;
-mod post;
 mod probe;
 mod profile;
 mod reference;
@@ -17,16 +17,16 @@ mod tolerance;
 use crate::error::Error;
 use crate::search::Invalid;
 pub(crate) use job::Launcher;
+pub(crate) use paused_launch::{Code, Conditions, Effort, PausedLaunch, verify_in_turn};
 pub(crate) use picks::{Pick, picks};
-pub(crate) use post::{Code, Conditions, Effort, Post, verify_in_turn};
 pub(crate) use probe::{Probe, Target};
 pub(crate) use profile::{Launch, Profile};
-pub(crate) use reference::Assurance;
+pub(crate) use reference::VerificationCoverage;
 pub(crate) use tolerance::Tolerance;
 
 /// Why there is no measurement.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Trouble {
+pub(crate) enum MeasureError {
     /// This program cannot be measured in place, for this reason.
     #[error("{0}")]
     Unfit(String),
@@ -40,8 +40,8 @@ pub(crate) enum Trouble {
     Error(#[from] Error),
 }
 
-impl Trouble {
-    /// The trouble, when no candidate is to blame because it came of `doing` something else.
+impl MeasureError {
+    /// The failure, when no candidate is to blame because it came of `doing` something else.
     fn during(self, doing: &str) -> Self {
         match self {
             Self::Refused(_) | Self::Failed(_) => Self::Unfit(format!("{doing} failed: {self}")),

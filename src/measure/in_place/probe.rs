@@ -6,11 +6,11 @@ use std::time::Duration;
 use object::{Object, ObjectSymbol};
 use tempfile::TempDir;
 
-use super::Trouble;
-use crate::cancel::CancelToken;
-use crate::files;
+use super::MeasureError;
+use crate::compile::{Build, Builder};
 use crate::search::Invalid;
-use crate::toolchain::{Build, Builder};
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
 
 pub(super) const HELPERS: &str = include_str!("probe/helpers.cu");
 const SOURCES: [(&str, &str); 5] = [
@@ -39,7 +39,7 @@ pub(crate) struct Target {
 }
 
 impl Probe {
-    pub fn build(builder: &Builder, cancel: &CancelToken) -> Result<Self, Trouble> {
+    pub fn build(builder: &Builder, cancel: &CancelToken) -> Result<Self, MeasureError> {
         let folder = builder.scratch_folder()?;
         SOURCES.iter().try_for_each(|(name, text)| files::write(&folder.path().join(name), text))?;
         let compile = |source: &str, options: &[&str], output: &str| {
@@ -59,7 +59,7 @@ impl Probe {
 
         let bytes = files::read(&hooks)?;
         let object = object::File::parse(&*bytes)
-            .map_err(|cause| Trouble::Unfit(format!("the probe's object cannot be read: {cause}")))?;
+            .map_err(|cause| MeasureError::Unfit(format!("the probe's object cannot be read: {cause}")))?;
         let wrapped = object.symbols().filter_map(|symbol| symbol.name().ok()?.strip_prefix("__wrap_"));
         let mut linking = vec![hooks.display().to_string(), "-ldl".into()];
         linking.extend(wrapped.map(|name| format!("-Xlinker=--wrap={name}")));
@@ -74,7 +74,7 @@ impl Probe {
         arguments: &[String],
         timeout: Duration,
         cancel: &CancelToken,
-    ) -> Result<Target, Trouble> {
+    ) -> Result<Target, MeasureError> {
         let executable = build.executable().with_extension("probed");
         if !executable.exists() {
             let linked = builder.link_with(build, &self.linking, &executable, cancel)?;
@@ -90,6 +90,6 @@ impl Probe {
     }
 }
 
-fn unbuilt(what: &str, invalid: &Invalid) -> Trouble {
-    Trouble::Unfit(format!("{what}: {}", invalid.parts().1.lines().next().unwrap_or("")))
+fn unbuilt(what: &str, invalid: &Invalid) -> MeasureError {
+    MeasureError::Unfit(format!("{what}: {}", invalid.parts().1.lines().next().unwrap_or("")))
 }

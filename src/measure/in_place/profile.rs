@@ -2,10 +2,10 @@
 
 use std::process::Stdio;
 
-use super::channel::{Channel, News};
-use super::{Target, Trouble};
-use crate::process::Output;
-use crate::toolchain::DeviceModule;
+use super::channel::{Channel, ProbeMessage};
+use super::{MeasureError, Target};
+use crate::compile::DeviceModule;
+use crate::sys::process::Output;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Launch {
@@ -51,18 +51,18 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    pub fn take(target: &Target) -> Result<Self, Trouble> {
+    pub fn take(target: &Target) -> Result<Self, MeasureError> {
         let mut channel = Channel::start(target, Stdio::piped())?;
         let limits = channel.release("profile", target.timeout);
         let (mut kernels, mut launches) = (vec![(String::new(), 0)], Vec::new());
         loop {
             match channel.news(&limits)? {
-                News::Kernel { name, module } => kernels.push((name, module)),
-                News::Launched(launch) if launch.kernel < kernels.len() => {
+                ProbeMessage::Kernel { name, module } => kernels.push((name, module)),
+                ProbeMessage::Launched(launch) if launch.kernel < kernels.len() => {
                     launches.push(Launch { order: launches.len(), ..launch })
                 }
-                News::Ended(output) => return Ok(Self { kernels, launches, output }),
-                _ => return Err(Trouble::Unfit("the probe reported a launch that cannot be".into())),
+                ProbeMessage::Ended(output) => return Ok(Self { kernels, launches, output }),
+                _ => return Err(MeasureError::Unfit("the probe reported a launch that cannot be".into())),
             }
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side, Span};
 use super::tolerance::float_width;
-use super::{Tolerance, Trouble};
+use super::{MeasureError, Tolerance};
 use crate::ptx::Entry;
 
 /// The baseline must agree with itself in this many launches in a row.
@@ -15,7 +15,7 @@ const SAMPLE_BYTES: u64 = 512;
 
 /// How far a comparison at one launch can be trusted.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Assurance {
+pub(crate) struct VerificationCoverage {
     /// A kernel that wrote nothing would pass: memory holds the answer already, and cannot be poisoned.
     pub is_blind: bool,
     /// The baseline differs from itself, or may.
@@ -28,7 +28,7 @@ pub(crate) struct Assurance {
 
 impl Memory {
     /// Marks the parts of memory that the kernel changes, and keeps what it leaves there.
-    pub(super) fn learn_outputs(&mut self) -> Result<(), Trouble> {
+    pub(super) fn learn_outputs(&mut self) -> Result<(), MeasureError> {
         let mut changes = || {
             self.launch(Side::Own, Restore::Everything);
             self.differences(Side::Own, true)
@@ -72,7 +72,7 @@ impl Memory {
         &mut self,
         tolerance: Tolerance,
         entry: &Entry,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<bool, MeasureError> {
         let (mut steady, mut is_unsteady) = (0, false);
         while steady < STEADY_LAUNCHES {
             self.launch(Side::Own, Restore::Changes);
@@ -93,7 +93,7 @@ impl Memory {
         index: usize,
         tolerance: Tolerance,
         entry: &Entry,
-    ) -> Result<bool, Trouble> {
+    ) -> Result<bool, MeasureError> {
         let span = self.spans[index].clone();
         let Some(output) = span.output.filter(|output| output.rule == Rule::Exact) else { return Ok(false) };
         let float = match self.blocks[span.block].declared {
@@ -106,7 +106,7 @@ impl Memory {
     }
 
     /// Some of what the kernel leaves in a span, from all over it.
-    fn sample(&mut self, span: &Span) -> Result<Vec<u8>, Trouble> {
+    fn sample(&mut self, span: &Span) -> Result<Vec<u8>, MeasureError> {
         let mut sample = Vec::new();
         for offset in
             (0..span.size()).step_by(span.size().div_ceil(SAMPLES).next_multiple_of(SAMPLE_BYTES) as usize)
@@ -146,12 +146,12 @@ impl Memory {
 
     /// Finds the bytes of a span that the kernel writes whatever they held, and spoils those for
     /// every later check. It does nothing if the kernel then gives another result.
-    pub(super) fn try_poison(&mut self, index: usize) -> Result<(), Trouble> {
+    pub(super) fn try_poison(&mut self, index: usize) -> Result<(), MeasureError> {
         let span = self.spans[index].clone();
         let (live, before, expected, size) =
             (self.live(&span, Side::Own), span.before, span.expected(), span.size());
         let poisoned = match self.allocate(size) {
-            Err(Trouble::Unfit(_)) => return Ok(()),
+            Err(MeasureError::Unfit(_)) => return Ok(()),
             room => room?,
         };
         self.restore(Side::Own, Restore::Everything);
@@ -173,9 +173,9 @@ impl Memory {
         Ok(())
     }
 
-    pub(super) fn assurance(&self, is_unsteady: bool) -> Assurance {
+    pub(super) fn checked(&self, is_unsteady: bool) -> VerificationCoverage {
         let rules = || self.spans.iter().filter_map(|span| Some(span.output?.rule));
-        Assurance {
+        VerificationCoverage {
             is_blind: rules().all(|rule| rule == Rule::Scratch),
             is_unsteady,
             has_gaps: rules().any(|rule| rule == Rule::Ignored),

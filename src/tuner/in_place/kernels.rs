@@ -2,18 +2,18 @@
 
 use std::sync::Arc;
 
-use super::census::Census;
+use super::kernel_profile::KernelProfile;
 use super::macros;
 use super::stopwatch::InPlace;
 use super::verify::{Coverage, missing_line, verify};
+use crate::compile::Build;
 use crate::controls::Control;
 use crate::error::Result;
-use crate::measure::in_place::Trouble;
+use crate::measure::in_place::MeasureError;
 use crate::search::Invalid;
 use crate::space::SpaceBuilder;
 use crate::stats::{self, Comparison};
 use crate::text::count;
-use crate::toolchain::Build;
 use crate::tuner::confirm::{Finding, compare, confirm};
 use crate::tuner::destination::Level;
 use crate::tuner::front::{self, Rival};
@@ -30,27 +30,27 @@ const PROFILED_PAIRS: usize = 5;
 
 pub(super) fn search_kernels(
     run: &Run<'_>,
-    census: &mut Census,
+    profiled: &mut KernelProfile,
     macros: SpaceBuilder,
     searches: &mut Searches<'_>,
-) -> Result<Finding, Trouble> {
-    let watch = InPlace::open(run, census)?;
+) -> Result<Finding, MeasureError> {
+    let watch = InPlace::open(run, profiled)?;
     // A stopwatch can only end a search with an error, so it keeps the reason if that was the program's.
-    search_with(run, census, &watch, macros, searches)
-        .map_err(|error| watch.unfit.get().cloned().map_or(Trouble::Error(error), Trouble::Unfit))
+    search_with(run, profiled, &watch, macros, searches)
+        .map_err(|error| watch.unfit.get().cloned().map_or(MeasureError::Error(error), MeasureError::Unfit))
 }
 
 fn search_with(
     run: &Run<'_>,
-    census: &Census,
+    profiled: &KernelProfile,
     watch: &InPlace<'_>,
     macros: SpaceBuilder,
     searches: &mut Searches<'_>,
 ) -> Result<Finding> {
     let (session, whole) = (run.session, run.whole());
     Coverage::of(watch).warn(run);
-    let space = space::assemble(session, run.user_files, macros, &census.build.controls, |kernel| {
-        census.is_tuned(kernel)
+    let space = space::assemble(session, run.user_files, macros, &profiled.build.controls, |kernel| {
+        profiled.is_tuned(kernel)
     })?;
     session.note(format!(
         "Timing in place, at {}; each time in the search is a total over all the launches that those stand for",
@@ -61,17 +61,17 @@ fn search_with(
     let mut proven = None;
     let confirmed = confirm(session, watch, &contenders, |(winner, kernels)| {
         watch.rest();
-        Ok(prove(run, census, watch, winner, kernels.speedup() * searches.head_start)?
+        Ok(prove(run, profiled, watch, winner, kernels.speedup() * searches.head_start)?
             .map(|proof| proven = Some(proof)))
     })?;
     let rivals = front::measure(session, watch, &contenders, |build, factor| {
         watch.rest();
-        let (program, coverage, comparison) = match prove(run, census, watch, &build, factor)? {
+        let (program, coverage, comparison) = match prove(run, profiled, watch, &build, factor)? {
             Ok(proof) => proof,
             Err(invalid) => return Ok(Err(invalid)),
         };
-        let summary = coverage.summary(census);
-        let is_verified = summary.is_verified() && lost_line(run, census, &summary, &program)?.is_none();
+        let summary = coverage.summary(profiled);
+        let is_verified = summary.is_verified() && lost_line(run, profiled, &summary, &program)?.is_none();
         Ok(Ok(Rival { build: Arc::new(program), comparison: Some(comparison), is_verified }))
     })?;
     let conclude = |program, summary| Finding {
@@ -84,12 +84,12 @@ fn search_with(
     });
     let (winner, (build, coverage, program)) = match confirmed {
         Ok(proved) => proved,
-        Err(shortfall) => return Ok(conclude(Err(shortfall), Coverage::of(watch).summary(census))),
+        Err(shortfall) => return Ok(conclude(Err(shortfall), Coverage::of(watch).summary(profiled))),
     };
 
     let mut summary =
-        InPlaceSummary { comparison: compare_kernels(run, &build, &program)?, ..coverage.summary(census) };
-    if let Some(line) = lost_line(run, census, &summary, &build)? {
+        InPlaceSummary { comparison: compare_kernels(run, &build, &program)?, ..coverage.summary(profiled) };
+    if let Some(line) = lost_line(run, profiled, &summary, &build)? {
         session.warn(format!(
             "the baseline prints \"{line}\" and the winner does not, so the winner is unverified"
         ));
@@ -106,28 +106,28 @@ fn search_with(
 /// A line of the baseline's that `program` does not print, where nothing else checks the program as a whole.
 fn lost_line(
     run: &Run<'_>,
-    census: &Census,
+    profiled: &KernelProfile,
     summary: &InPlaceSummary,
     program: &Build,
 ) -> Result<Option<String>> {
     if run.baseline.rules.has_verdict() || summary.tolerance.is_some() {
         return Ok(None);
     }
-    missing_line(run.session, &census.printed, program)
+    missing_line(run.session, &profiled.printed, program)
 }
 
 /// Builds the winner for real, verifies that, and measures it against the program as written.
 fn prove(
     run: &Run<'_>,
-    census: &Census,
+    profiled: &KernelProfile,
     watch: &InPlace<'_>,
     winner: &Build,
     expected_gain: f64,
 ) -> Result<Result<(Build, Coverage, Comparison), Invalid>> {
     let (session, whole) = (run.session, run.whole());
     let macros: Vec<Control> = winner.controls.iter().filter(|control| control.is_macro()).cloned().collect();
-    if macros != census.build.controls
-        && let Some(why) = macros::changing_surroundings(run, &census.build, &[macros])?
+    if macros != profiled.build.controls
+        && let Some(why) = macros::changing_surroundings(run, &profiled.build, &[macros])?
     {
         return Ok(Err(Invalid::NoScore(format!("{why}, so it needs --timing whole"))));
     }
@@ -135,7 +135,7 @@ fn prove(
         Ok(program) => program,
         Err(invalid) => return Ok(Err(invalid)),
     };
-    let coverage = match verify(run, census, watch, &program)? {
+    let coverage = match verify(run, profiled, watch, &program)? {
         Ok(coverage) => coverage,
         Err(invalid) => return Ok(Err(invalid)),
     };

@@ -1,10 +1,10 @@
 //! Telling whether the user's macros can be tuned in place, or need runs of the whole program.
 
+use crate::compile::Build;
 use crate::controls::{Control, macro_controls};
 use crate::error::Result;
 use crate::space::SpaceBuilder;
 use crate::text::list;
-use crate::toolchain::Build;
 use crate::tuner::stopwatch::Stopwatch;
 use crate::tuner::tune::Run;
 

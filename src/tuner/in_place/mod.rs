@@ -1,7 +1,7 @@
 //! Tuning with candidates timed inside the program: macros that reach the host first, by whole
 //! runs, and then everything else in place.
 
-mod census;
+mod kernel_profile;
 mod kernels;
 mod macros;
 mod stopwatch;
@@ -18,13 +18,13 @@ use super::session::Session;
 use super::stopwatch::Stopwatch;
 use super::tune::Run;
 use super::{InPlaceSummary, TimingMode, space};
+use crate::compile::Product;
 use crate::controls::{Control, ControlSet};
 use crate::error::{Error, ErrorKind, Result};
-use crate::measure::in_place::Trouble;
+use crate::measure::in_place::MeasureError;
 use crate::space::{Parameter, SpaceBuilder};
 use crate::stats::Comparison;
-use crate::toolchain::Product;
-use census::Census;
+use kernel_profile::KernelProfile;
 use kernels::{compare_kernels, search_kernels};
 use stopwatch::InPlace;
 pub(super) use verify::{missing_line, printed_by};
@@ -35,7 +35,7 @@ const FEWEST_JOBS_TO_PREPARE: usize = 4;
 /// Builds what [`find`] will need, on cores that would be idle. It meets any failure again.
 pub(super) fn prepare(session: &Session<'_>) {
     if !session.may_time_in_place()
-        || session.subject.project().is_none()
+        || session.input.project().is_none()
         || session.settings.jobs < FEWEST_JOBS_TO_PREPARE
     {
         return;
@@ -62,8 +62,8 @@ pub(super) fn find(
     }
     let why = match search_levels(run, macros, searches) {
         Ok(finding) => return Ok(Some(finding)),
-        Err(Trouble::Error(error)) => return Err(error),
-        Err(trouble) => trouble.to_string(),
+        Err(MeasureError::Error(error)) => return Err(error),
+        Err(failure) => failure.to_string(),
     };
     if session.settings.timing == TimingMode::InPlace {
         return Err(
@@ -92,15 +92,15 @@ pub(super) fn with_stopwatch(
     let open = || {
         let build = match base {
             [] => Arc::clone(&run.baseline.build),
-            _ => {
-                Arc::new(run.whole().build(base, 0, &run.session.settings.cancel)?.map_err(Trouble::Failed)?)
-            }
+            _ => Arc::new(
+                run.whole().build(base, 0, &run.session.settings.cancel)?.map_err(MeasureError::Failed)?,
+            ),
         };
-        InPlace::open(run, &mut Census::take(run, build)?)
+        InPlace::open(run, &mut KernelProfile::take(run, build)?)
     };
-    work(&open().map_err(|trouble| match trouble {
-        Trouble::Error(error) => error,
-        trouble => Error::failed(format!("the program cannot be timed in place there: {trouble}")),
+    work(&open().map_err(|failure| match failure {
+        MeasureError::Error(error) => error,
+        failure => Error::failed(format!("the program cannot be timed in place there: {failure}")),
     })?)
 }
 
@@ -108,19 +108,21 @@ fn search_levels(
     run: &Run<'_>,
     macros: &SpaceBuilder,
     searches: &mut Searches<'_>,
-) -> Result<Finding, Trouble> {
+) -> Result<Finding, MeasureError> {
     let session = run.session;
-    let mut census = Census::take(run, Arc::clone(&run.baseline.build))?;
-    session.note(census.describe());
+    let mut profiled = KernelProfile::take(run, Arc::clone(&run.baseline.build))?;
+    session.note(profiled.describe());
     let Some(why) = macros::beyond_kernels(run, macros)? else {
-        return search_kernels(run, &mut census, macros.clone(), searches);
+        return search_kernels(run, &mut profiled, macros.clone(), searches);
     };
 
     if session.goals().len() > 1 {
-        return Err(Trouble::Unfit(format!("{why}, and several objectives need everything in one search")));
+        return Err(MeasureError::Unfit(format!(
+            "{why}, and several objectives need everything in one search"
+        )));
     }
     // Better to learn now than after the macros that the program cannot be paused.
-    InPlace::open(run, &mut census)?;
+    InPlace::open(run, &mut profiled)?;
     if !run.baseline.rules.has_verdict() && session.settings.check {
         let error =
             Error::input(format!("{why}, so only the program can check it, and that prints no verdict"));
@@ -136,10 +138,10 @@ fn search_levels(
     let finding = Finding::of(confirmed, &whole, whole.known_base_time().into_iter().collect());
 
     let (mut summary, has_controls) =
-        (InPlaceSummary::new(census.shares.clone()), session.settings.controls != ControlSet::None);
+        (InPlaceSummary::new(profiled.shares.clone()), session.settings.controls != ControlSet::None);
     let Some(macros_alone) = finding.gain() else {
         return if has_controls {
-            search_kernels(run, &mut census, fixed(&[]), searches)
+            search_kernels(run, &mut profiled, fixed(&[]), searches)
         } else {
             Ok(Finding { in_place: Some(summary), ..finding })
         };
@@ -147,8 +149,8 @@ fn search_levels(
     if has_controls {
         searches.head_start = macros_alone.speedup();
         let base = &finding.winner.build;
-        let both = Census::take(run, Arc::clone(base))
-            .and_then(|mut census| search_kernels(run, &mut census, fixed(&base.controls), searches));
+        let both = KernelProfile::take(run, Arc::clone(base))
+            .and_then(|mut profiled| search_kernels(run, &mut profiled, fixed(&base.controls), searches));
         let is_as_good = |both: &Comparison| {
             both.interval().zip(macros_alone.interval()).is_some_and(|(both, macros)| both[1] >= macros[0])
         };
@@ -161,9 +163,11 @@ fn search_levels(
                 });
             }
             Ok(_) => {}
-            Err(Trouble::Error(error)) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
-            Err(trouble) => session.warn(format!(
-                "the controls could not be tuned, so the macros' gain stands alone: {trouble}"
+            Err(MeasureError::Error(error)) if error.kind() == ErrorKind::Interrupted => {
+                return Err(error.into());
+            }
+            Err(failure) => session.warn(format!(
+                "the controls could not be tuned, so the macros' gain stands alone: {failure}"
             )),
         }
     }

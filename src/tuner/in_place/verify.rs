@@ -4,21 +4,21 @@ use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 
-use super::census::Census;
+use super::kernel_profile::KernelProfile;
 use super::stopwatch::InPlace;
+use crate::compile::Build;
 use crate::error::Result;
-use crate::measure::in_place::{Assurance, Tolerance, Trouble, picks, verify_in_turn};
+use crate::measure::in_place::{MeasureError, Tolerance, VerificationCoverage, picks, verify_in_turn};
 use crate::ptx::kernel_name;
 use crate::search::Invalid;
 use crate::text::{excerpt, list, regex};
-use crate::toolchain::Build;
 use crate::tuner::InPlaceSummary;
 use crate::tuner::session::Session;
 use crate::tuner::tune::Run;
 
 /// What the comparisons at some launches add up to, kernel by kernel.
 #[derive(Default)]
-pub(super) struct Coverage(IndexMap<(usize, String), Vec<Assurance>>);
+pub(super) struct Coverage(IndexMap<(usize, String), Vec<VerificationCoverage>>);
 
 impl Coverage {
     pub fn of(watch: &InPlace<'_>) -> Self {
@@ -26,31 +26,31 @@ impl Coverage {
         watch
             .kernels
             .iter()
-            .for_each(|(unit, mangled, assurance)| coverage.add((*unit, mangled.clone()), Some(*assurance)));
+            .for_each(|(unit, mangled, checked)| coverage.add((*unit, mangled.clone()), Some(*checked)));
         coverage
     }
 
-    fn add(&mut self, kernel: (usize, String), assurance: Option<Assurance>) {
-        self.0.entry(kernel).or_default().extend(assurance);
+    fn add(&mut self, kernel: (usize, String), checked: Option<VerificationCoverage>) {
+        self.0.entry(kernel).or_default().extend(checked);
     }
 
-    fn kernels(&self, has: impl Fn(&[Assurance]) -> bool) -> Vec<String> {
+    fn kernels(&self, has: impl Fn(&[VerificationCoverage]) -> bool) -> Vec<String> {
         let names = self.0.iter().filter(|(_, all)| has(all)).map(|((_, mangled), _)| kernel_name(mangled));
         names.collect::<IndexSet<_>>().into_iter().collect()
     }
 
-    pub fn summary(&self, census: &Census) -> InPlaceSummary {
+    pub fn summary(&self, profiled: &KernelProfile) -> InPlaceSummary {
         InPlaceSummary {
             unverified: Some(
                 self.kernels(|all| all.iter().all(|one| one.is_blind) || all.iter().any(|one| one.has_gaps)),
             ),
             tolerance: self.tolerance(),
-            ..InPlaceSummary::new(census.shares.clone())
+            ..InPlaceSummary::new(profiled.shares.clone())
         }
     }
 
     fn tolerance(&self) -> Option<Tolerance> {
-        self.0.values().flatten().find_map(|assurance| assurance.tolerance)
+        self.0.values().flatten().find_map(|checked| checked.tolerance)
     }
 
     /// Tells the user of each kernel that is not compared bit for bit, though they did not ask for that.
@@ -84,16 +84,16 @@ impl Coverage {
     }
 }
 
-/// Compares each kernel that differs between `census` and `program`, at the first and the last launch of each of its shapes.
+/// Compares each kernel that differs between `profiled` and `program`, at the first and the last launch of each of its shapes.
 pub(super) fn verify(
     run: &Run<'_>,
-    census: &Census,
+    profiled: &KernelProfile,
     watch: &InPlace<'_>,
     program: &Build,
 ) -> Result<Result<Coverage, Invalid>> {
     let (modules, scored) = (program.modules()?, Coverage::of(watch));
-    let (mut coverage, mut posts) = (Coverage::default(), Vec::new());
-    for kernel in &census.kernels {
+    let (mut coverage, mut pauses) = (Coverage::default(), Vec::new());
+    for kernel in &profiled.kernels {
         let key = (kernel.module.unit, kernel.mangled.clone());
         let Some(module) = modules.iter().find(|module| module.unit == key.0) else { continue };
         if module.kernels.get(&key.1) == kernel.module.kernels.get(&key.1) {
@@ -104,22 +104,21 @@ pub(super) fn verify(
             picks(&kernel.launches).iter().flat_map(|pick| [pick.first, pick.last]).collect();
         launches.dedup_by_key(|launch| launch.nth);
         for launch in launches {
-            match census.post(run, kernel, launch) {
-                Ok(post) => posts.push((launch.order, key.clone(), (post, &*module.cubin))),
-                Err(Trouble::Error(error)) => return Err(error),
+            match profiled.pause_at(run, kernel, launch) {
+                Ok(pause) => pauses.push((launch.order, key.clone(), (pause, &*module.cubin))),
+                Err(MeasureError::Error(error)) => return Err(error),
                 Err(_) => {}
             }
         }
     }
-    posts.sort_by_key(|(order, ..)| *order);
-    let (kernels, posts): (Vec<_>, Vec<_>) =
-        posts.into_iter().map(|(_, kernel, post)| (kernel, post)).unzip();
-    match run.session.on_gpu(0, &run.session.settings.cancel, || Ok(verify_in_turn(posts)))? {
-        Ok(assurances) => kernels
-            .into_iter()
-            .zip(assurances)
-            .for_each(|(kernel, assurance)| coverage.add(kernel, assurance)),
-        Err(trouble) => return watch.blame(trouble).map(Err),
+    pauses.sort_by_key(|(order, ..)| *order);
+    let (kernels, pauses): (Vec<_>, Vec<_>) =
+        pauses.into_iter().map(|(_, kernel, pause)| (kernel, pause)).unzip();
+    match run.session.on_gpu(0, &run.session.settings.cancel, || Ok(verify_in_turn(pauses)))? {
+        Ok(all_checked) => {
+            kernels.into_iter().zip(all_checked).for_each(|(kernel, checked)| coverage.add(kernel, checked))
+        }
+        Err(failure) => return watch.blame(failure).map(Err),
     }
     Ok(Ok(coverage))
 }
@@ -145,7 +144,7 @@ pub(in crate::tuner) fn printed_by(session: &Session<'_>, program: &Build) -> Re
     let cancel = &session.settings.cancel;
     match session.on_gpu(0, cancel, || Ok(session.profile(program, cancel)))? {
         Ok(profile) => Ok(profile.output.stdout),
-        Err(Trouble::Error(error)) => Err(error),
+        Err(MeasureError::Error(error)) => Err(error),
         Err(_) => Ok(String::new()),
     }
 }

@@ -1,0 +1,184 @@
+//! A finished build, and what can be learnt from its files.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use super::cubin::{Fingerprint, Fingerprinter};
+use super::staged::HOST_CODE;
+use super::{Arguments, DeviceModule, Figures, figures, preprocessed};
+use crate::controls::Control;
+use crate::error::Result;
+use crate::ptx::{Module, kernel_name, largest_block};
+use crate::sys::files;
+use crate::text::regex;
+
+/// Its files go when it is dropped.
+#[derive(Debug)]
+pub(crate) struct Build {
+    folder: TempDir,
+    pub controls: Vec<Control>,
+    pub fingerprint: Fingerprint,
+    /// The fingerprint of the device code alone.
+    pub device_code: Fingerprint,
+    pub figures: Figures,
+    /// For each kernel's mangled name, the largest block that it can be launched with.
+    largest_blocks: BTreeMap<String, u64>,
+    /// As [`Origin`](crate::controls::Origin) records them.
+    pub kernel_parameters: BTreeMap<String, BTreeSet<String>>,
+    /// How long the compilers worked on it.
+    pub duration: Duration,
+    pub(super) notes: Notes,
+    /// Read when they are first asked for.
+    pub(super) modules: OnceLock<Result<Vec<DeviceModule>>>,
+}
+
+/// What was gathered while the units were compiled.
+#[derive(Debug, Default)]
+pub(super) struct Notes {
+    /// The work folder of each unit that was compiled, by its place in the builder's list.
+    pub units: Vec<(usize, PathBuf)>,
+    pub log: String,
+    pub found: HashSet<String>,
+    /// Why each control that would have overruled the author was left out.
+    pub withheld: BTreeSet<String>,
+    pub ran: Vec<&'static str>,
+    pub is_whole_program: HashMap<usize, bool>,
+    /// The arguments that nvcc gives ptxas for each unit.
+    pub assembling: HashMap<usize, Arguments>,
+    /// What is linked into the program.
+    pub objects: Vec<String>,
+    /// Why plain nvcc had to be used, if it had to.
+    pub unstaged: Option<String>,
+}
+
+impl Notes {
+    /// Those of every unit.
+    pub fn files_ending(&self, ending: &str) -> impl Iterator<Item = PathBuf> {
+        self.units.iter().flat_map(move |(_, work)| files_ending(work, ending))
+    }
+}
+
+impl Build {
+    /// Reads the files of a build. Its host code counts towards its fingerprint if it is to be run.
+    pub(super) fn inspect(
+        folder: TempDir,
+        controls: &[Control],
+        notes: Notes,
+        with_host_code: bool,
+    ) -> Result<Self> {
+        let mut print = Fingerprinter::default();
+        for cubin in notes.files_ending(".cubin") {
+            print.add_cubin(&files::read(&cubin)?)?;
+        }
+        let device_code = print.finish();
+        for host_code in notes.files_ending(HOST_CODE).filter(|_| with_host_code) {
+            print.add(preprocessed::code_hash(&files::read_text(&host_code)?).as_bytes());
+        }
+        if notes.unstaged.is_some() {
+            // Steps that are not understood may make code that is not seen here.
+            print.add(format!("{controls:?}").as_bytes());
+        }
+
+        let (mut bounds, mut kernel_parameters) = (HashMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        let has_argument_site = |(kernel, _): &(String, String)| {
+            controls
+                .iter()
+                .filter_map(Control::site)
+                .any(|(_, site, _)| site.strip_prefix(kernel).is_some_and(|rest| rest.starts_with(":arg")))
+        };
+        for ptx in notes.files_ending(".ptx") {
+            let text = files::read(&ptx)?;
+            let module = Module::parse(&text);
+            bounds.extend(module.launch_bounds().map(|(kernel, threads)| (kernel.to_owned(), threads)));
+            for (kernel, types) in module.parameter_types().filter(has_argument_site) {
+                kernel_parameters.entry(kernel).or_default().insert(types);
+            }
+        }
+        let mut largest_blocks = BTreeMap::new();
+        for (kernel, registers) in figures::registers_by_kernel(&notes.log) {
+            let threads = largest_block(registers).min(bounds.get(kernel).copied().unwrap_or(u64::MAX));
+            largest_blocks
+                .entry(kernel.to_owned())
+                .and_modify(|least: &mut u64| *least = threads.min(*least))
+                .or_insert(threads);
+        }
+        let figures = Figures::from_log(&notes.log, print.code_bytes);
+        Ok(Self {
+            folder,
+            controls: controls.into(),
+            fingerprint: print.finish(),
+            device_code,
+            figures,
+            largest_blocks,
+            kernel_parameters,
+            duration: Duration::ZERO,
+            notes,
+            modules: OnceLock::new(),
+        })
+    }
+
+    /// Each kernel that takes smaller blocks than it did in `base`, with its largest then and now.
+    pub fn smaller_blocks_than(&self, base: &Self) -> BTreeSet<(String, u64, u64)> {
+        let smaller = |(mangled, &threads): (&String, &u64)| {
+            let name = kernel_name(mangled);
+            // A macro can change a template's arguments, and so its mangled name.
+            let gone =
+                base.largest_blocks.iter().filter(|(other, _)| !self.largest_blocks.contains_key(*other));
+            let alike = || gone.filter(|(other, _)| kernel_name(other) == name).map(|(_, most)| most).max();
+            let before = *base.largest_blocks.get(mangled).or_else(alike)?;
+            (before > threads).then_some((name, before, threads))
+        };
+        self.largest_blocks.iter().filter_map(smaller).collect()
+    }
+
+    /// The program, if that is what was built.
+    pub fn executable(&self) -> PathBuf {
+        executable_in(self.folder.path())
+    }
+
+    /// What the compilers printed, less the figures of ptxas.
+    pub fn warnings(&self) -> String {
+        let is_news = |line: &&str| !regex!(r"^ptxas info|bytes stack frame").is_match(line);
+        self.notes.log.lines().filter(is_news).collect::<Vec<_>>().join("\n").trim().into()
+    }
+
+    /// The steps that were run, and not taken from a cache.
+    pub fn steps_run(&self) -> &[&'static str] {
+        &self.notes.ran
+    }
+
+    /// The names of the controls whose sites are in this build.
+    pub fn found_sites(&self) -> &HashSet<String> {
+        &self.notes.found
+    }
+
+    /// A warning for each control that was left out, since it would have overruled the author.
+    pub fn withheld(&self) -> &BTreeSet<String> {
+        &self.notes.withheld
+    }
+
+    /// The controls whose sites are not in this build.
+    pub fn missing_sites(&self) -> Vec<&Control> {
+        self.controls
+            .iter()
+            .filter(|control| control.site().is_some() && !self.notes.found.contains(&control.name()))
+            .collect()
+    }
+}
+
+pub(super) fn executable_in(folder: &Path) -> PathBuf {
+    folder.join("program")
+}
+
+pub(super) fn files_ending(folder: &Path, ending: &str) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> =
+        fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+    paths.retain(|path| path.to_string_lossy().ends_with(ending));
+    paths.sort();
+    paths
+}

@@ -1,0 +1,420 @@
+//! Building a program's sources under controls, each build in a private folder.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use indexmap::IndexMap;
+use tempfile::TempDir;
+
+use super::arguments::{ARCH_OPTIONS, LTO_OPTIONS};
+use super::build::{Notes, executable_in, files_ending};
+use super::kernels::FrontEnd;
+use super::staged::{Cache, Caches, Compilation, Staging, Until};
+use super::{Arguments, Build, Sources, Toolkit, Unit, preprocessed, shell};
+use crate::controls::{Control, Tool};
+use crate::error::{Error, Result};
+use crate::search::Invalid;
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+use crate::sys::process::{self, End, Limits, Output};
+use crate::text::{excerpt, regex};
+
+/// How far a build goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Product {
+    /// The PTX alone, with line information. It is not assembled, which crashes some releases of ptxas.
+    AnnotatedPtx,
+    /// The PTX alone.
+    Ptx,
+    /// The device code alone, which needs no `main`.
+    DeviceCode,
+    /// Enough to tell one program from another, and the program itself if the builder can link it.
+    Program,
+}
+
+/// Why a build stopped: the candidate's fault, or the machine's.
+enum Stop {
+    Invalid(Invalid),
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+fn judge<T>(attempt: Result<T, Stop>) -> Result<Result<T, Invalid>> {
+    match attempt {
+        Ok(done) => Ok(Ok(done)),
+        Err(Stop::Invalid(invalid)) => Ok(Err(invalid)),
+        Err(Stop::Error(error)) => Err(error),
+    }
+}
+
+pub(crate) struct Builder {
+    toolkit: Toolkit,
+    pub(super) units: Vec<Unit>,
+    pub(super) front_end: Option<FrontEnd>,
+    /// The options that link the units. There are none if the user's own build does that.
+    link: Option<Arguments>,
+    timeout: Duration,
+    lasting: Option<Cache>,
+    snapshot: Cache,
+    pub(super) scratch: TempDir,
+}
+
+impl Builder {
+    pub fn new(
+        toolkit: Toolkit,
+        units: Vec<Unit>,
+        link: Option<Arguments>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let (scratch, limit) = (shell::scratch_folder()?, Cache::limit()?);
+        let snapshot = Cache::new(scratch.path().join("cache"), limit);
+        Ok(Self {
+            toolkit,
+            units,
+            front_end: None,
+            link,
+            timeout,
+            lasting: Cache::lasting(limit),
+            snapshot,
+            scratch,
+        })
+    }
+
+    pub fn toolkit(&self) -> &Toolkit {
+        &self.toolkit
+    }
+
+    pub fn units(&self) -> &[Unit] {
+        &self.units
+    }
+
+    /// A control whose site is missing does not fail a build: see [`Build::missing_sites`].
+    pub fn build(
+        &self,
+        controls: &[Control],
+        product: Product,
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        self.build_units(self.units.iter().enumerate(), controls, product, cancel)
+    }
+
+    /// Builds some of the units, or others in their places.
+    pub(super) fn build_units<'u>(
+        &self,
+        units: impl Iterator<Item = (usize, &'u Unit)>,
+        controls: &[Control],
+        product: Product,
+        cancel: &CancelToken,
+    ) -> Result<Result<Build, Invalid>> {
+        judge(self.try_build(units, controls, product, &self.limits(cancel)))
+    }
+
+    pub(super) fn limits(&self, cancel: &CancelToken) -> Limits {
+        Limits::new(self.timeout, cancel).in_background()
+    }
+
+    /// A private folder, which goes when it is dropped.
+    pub fn scratch_folder(&self) -> Result<TempDir> {
+        files::scratch_folder(self.scratch.path())
+    }
+
+    fn try_build<'u>(
+        &self,
+        units: impl Iterator<Item = (usize, &'u Unit)>,
+        controls: &[Control],
+        product: Product,
+        limits: &Limits,
+    ) -> Result<Build, Stop> {
+        let (start, folder) = (Instant::now(), self.scratch_folder()?);
+        let link = self.link.as_ref().filter(|_| product == Product::Program);
+        let (until, extra) = match product {
+            Product::AnnotatedPtx => (Until::Ptx, &["-lineinfo", "-w"][..]),
+            Product::Ptx => (Until::Ptx, &[][..]),
+            _ => (if link.is_some() { Until::Done } else { Until::Cubins }, &[][..]),
+        };
+        let caches = Caches {
+            lasting: self.lasting.as_ref().or(Some(&self.snapshot)),
+            snapshot: Some(&self.snapshot),
+        };
+        let mut notes = Notes::default();
+        let needs_nvcc =
+            controls.iter().any(|control| matches!(control, Control::Acf { stage: Tool::Nvcc, .. }));
+
+        for (index, unit) in units.filter(|(_, unit)| product == Product::Program || unit.is_cuda()) {
+            // A folder each, since two sources may have one name.
+            let work = folder.path().join(index.to_string());
+            files::create_folder(&work)?;
+            // The unit may be one that was made from the user's, and has earlier controls among its options.
+            let (allowed, withheld) = self.units[index].options.sift(controls);
+            notes.withheld.extend(withheld);
+            notes
+                .found
+                .extend(controls.iter().filter(|control| !allowed.contains(control)).map(Control::name));
+            let (controls, mut unit) = (&allowed[..], unit.clone());
+            if let Some(front_end) = self.front_end.as_ref().filter(|_| !unit.is_ptx() && !needs_nvcc) {
+                unit.options.extend(extra.iter().copied());
+                let made = front_end.make_ptx(&unit, controls, caches.lasting, &work, limits, &mut notes)?;
+                unit = made.map_err(|output| self.failure(&output))?;
+            }
+            let is_cubin = unit.options.tool() == Tool::Ptxas
+                || self.link.is_some() && link.is_none() && !unit.options.has_lto();
+            let output = work
+                .join(format!("unit{index}.{}", if is_cubin { "cubin" } else { "o" }))
+                .display()
+                .to_string();
+            let mut arguments = unit.options.clone();
+            arguments.apply(controls);
+            match arguments.tool() {
+                Tool::Ptxas => arguments.extend(["-v"]),
+                Tool::Nvcc => arguments.extend(
+                    ["-Xptxas=-v", if is_cubin { "-cubin" } else { "-c" }].iter().chain(extra).copied(),
+                ),
+            }
+            arguments.extend([&unit.source, "-o", &output]);
+            let compilation = Compilation {
+                toolkit: &self.toolkit,
+                folder: &unit.folder,
+                work: &work,
+                controls,
+                limits,
+                caches,
+                until,
+            };
+            self.compile(&compilation, arguments, index, &mut notes)?;
+            notes.units.push((index, work));
+            notes.objects.push(output);
+        }
+
+        if matches!(product, Product::DeviceCode | Product::Program) {
+            self.link_device_code(controls, limits, &mut notes)?;
+        }
+        if link.is_some() {
+            self.link(&notes.objects, controls, &executable_in(folder.path()), limits)?;
+        }
+        let mut build = Build::inspect(folder, controls, notes, product == Product::Program)?;
+        build.duration = start.elapsed();
+        Ok(build)
+    }
+
+    /// With link-time optimisation, only a link makes the machine code that a build's figures are of.
+    fn link_device_code(&self, controls: &[Control], limits: &Limits, notes: &mut Notes) -> Result<(), Stop> {
+        let units = notes
+            .units
+            .iter()
+            .zip(&notes.objects)
+            .map(|((index, work), object)| (&self.units[*index], work, object));
+        let units: Vec<_> = units.filter(|(unit, ..)| unit.is_cuda() && unit.options.has_lto()).collect();
+        let Some((first, work, _)) = units.first() else { return Ok(()) };
+        self.toolkit.check_lto()?;
+        let mut arguments = Arguments::parse(Tool::Nvcc, units.iter().map(|(.., object)| *object));
+        arguments.extend(self.link.as_ref().unwrap_or(&first.options).words());
+        arguments.take(&["x"]);
+        let newest = arguments.architectures().max();
+        arguments.take(&[ARCH_OPTIONS, LTO_OPTIONS].concat());
+        arguments.extend(newest.map(|arch| format!("-arch={arch}")));
+        arguments.apply(&arguments.sift(controls).0);
+        arguments.extend(["-dlto", "-dlink", "-cubin", "-Xptxas=-v"]);
+        match self.make(arguments, &work.join("linked.cubin"), limits) {
+            // A project's own link may have libraries that are not known here.
+            Err(Stop::Invalid(_)) if self.link.is_none() => {}
+            made => notes.log += &made?.text(),
+        }
+        Ok(())
+    }
+
+    fn link(
+        &self,
+        inputs: &[String],
+        controls: &[Control],
+        program: &Path,
+        limits: &Limits,
+    ) -> Result<(), Stop> {
+        // Libraries among the options must follow the objects that need them.
+        let mut arguments = Arguments::parse(Tool::Nvcc, inputs);
+        arguments.extend(self.link.iter().flat_map(Arguments::words));
+        arguments.apply(&arguments.sift(controls).0);
+        self.make(arguments, program, limits).map(drop)
+    }
+
+    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Result<Output, Stop> {
+        arguments.extend(["-o".into(), output.display().to_string()]);
+        let mut command = self.toolkit.command(&arguments);
+        self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?)
+    }
+
+    /// Links the program of `build` again as `program`, with `more` objects and options.
+    pub fn link_with(
+        &self,
+        build: &Build,
+        more: &[String],
+        program: &Path,
+        cancel: &CancelToken,
+    ) -> Result<Result<(), Invalid>> {
+        judge(self.link(
+            &[&build.notes.objects, more].concat(),
+            &build.controls,
+            program,
+            &self.limits(cancel),
+        ))
+    }
+
+    /// Compiles a source of our own for the program's host compiler and GPU, with none of its other options.
+    pub fn compile_beside(
+        &self,
+        words: &[&str],
+        output: &Path,
+        cancel: &CancelToken,
+    ) -> Result<Result<(), Invalid>> {
+        let mut arguments = Arguments::parse(Tool::Nvcc, words.iter().copied());
+        arguments.extend(self.link.iter().flat_map(Arguments::choice_of_machine));
+        judge(self.make(arguments, output, &self.limits(cancel)).map(drop))
+    }
+
+    /// Compiles one unit in stages, or with plain nvcc where its steps are not understood.
+    fn compile(
+        &self,
+        compilation: &Compilation<'_>,
+        mut arguments: Arguments,
+        index: usize,
+        notes: &mut Notes,
+    ) -> Result<(), Stop> {
+        let output = match compilation.run(&arguments, |_| Ok(()))? {
+            Staging::Done(compiled) => {
+                notes.found.extend(compiled.found);
+                notes.withheld.extend(compiled.withheld);
+                notes.ran.extend(compiled.ran);
+                notes.is_whole_program.insert(index, compiled.is_whole_program);
+                notes.assembling.extend(compiled.assembling.map(|arguments| (index, arguments)));
+                compiled.output
+            }
+            staging => {
+                if let Staging::NotUnderstood(why) = staging {
+                    if compilation.controls.iter().any(Control::needs_stages) {
+                        return Err(Stop::Invalid(Invalid::Build(format!(
+                            "controls for single loops, kernels and loads cannot be applied: {why}"
+                        ))));
+                    }
+                    notes.unstaged = Some(why);
+                }
+                arguments.extend(["--keep".into(), format!("--keep-dir={}", compilation.work.display())]);
+                arguments.extend(compilation.control_file(Tool::Nvcc)?);
+                notes.ran.push("nvcc");
+                process::run(&mut compilation.in_place(self.toolkit.command(&arguments)), compilation.limits)?
+            }
+        };
+        notes.log += &self.succeeded(output)?.text();
+        Ok(())
+    }
+
+    /// Each unit's folder with its host code, and with its device code, after the preprocessor.
+    pub(super) fn preprocess(
+        &self,
+        controls: &[Control],
+        extra: &[&str],
+        cancel: &CancelToken,
+    ) -> Result<Result<Vec<(&Path, String)>, Invalid>> {
+        let (limits, work) = (Limits::new(self.timeout, cancel), self.scratch_folder()?);
+        let output = work.path().join("output.ii");
+        let pass = |unit: &Unit, side: &[&str]| {
+            let mut arguments = unit.options.clone();
+            arguments.apply(controls);
+            // `nvcc -E` takes one architecture, and shows a .cu file as the device compiler sees it.
+            arguments.keep_newest_architecture();
+            arguments.extend([&["-E", &unit.source, "-o", &output.to_string_lossy()], side, extra].concat());
+            self.succeeded(process::run(
+                self.toolkit.command(&arguments).current_dir(&unit.folder).env("TMPDIR", work.path()),
+                &limits,
+            )?)?;
+            Ok::<_, Stop>(files::read_text(&output)?)
+        };
+        let units = self.units.iter().filter(|unit| !unit.is_ptx());
+        let passes = units.flat_map(|unit| {
+            [(unit, &["-U__CUDA_ARCH__"][..]), (unit, &[])].into_iter().take(1 + usize::from(unit.is_cuda()))
+        });
+        judge(passes.map(|(unit, side)| Ok((unit.folder.as_path(), pass(unit, side)?))).collect())
+    }
+
+    /// The sources, then the user's own headers that they include.
+    pub fn user_files(&self, cancel: &CancelToken) -> Result<Result<Vec<PathBuf>, Invalid>> {
+        Ok(self.preprocess(&[], &[], cancel)?.map(|outputs| {
+            let sources = self
+                .units
+                .iter()
+                .filter(|unit| !unit.is_generated)
+                .map(|unit| unit.folder.join(&unit.source));
+            let headers = outputs
+                .iter()
+                .flat_map(|(folder, output)| preprocessed::user_files(output, folder, &self.toolkit));
+            let mut by_real_path = IndexMap::new();
+            for file in sources.chain(headers) {
+                by_real_path.entry(file.canonicalize().ok()).or_insert(files::from_here(&file));
+            }
+            by_real_path.into_values().collect()
+        }))
+    }
+
+    /// The PTX and the cubins of a build, each with a name made from its source's.
+    pub fn device_files(&self, build: &Build) -> Vec<(String, PathBuf)> {
+        let mut named: Vec<(String, PathBuf)> = Vec::new();
+        for (index, work) in &build.notes.units {
+            let stem =
+                Path::new(&self.units[*index].source).file_stem().unwrap_or_default().to_string_lossy();
+            for (ending, file) in [".ptx", ".cubin"]
+                .into_iter()
+                .flat_map(|ending| files_ending(work, ending).into_iter().map(move |file| (ending, file)))
+            {
+                let is_taken = named.iter().any(|(name, _)| *name == format!("{stem}{ending}"));
+                named.push((
+                    if is_taken { format!("{stem}-{index}{ending}") } else { format!("{stem}{ending}") },
+                    file,
+                ));
+            }
+        }
+        named
+    }
+
+    fn succeeded(&self, output: Output) -> Result<Output, Stop> {
+        if output.succeeded() { Ok(output) } else { Err(self.failure(&output)) }
+    }
+
+    fn failure(&self, output: &Output) -> Stop {
+        match output.end {
+            End::TimedOut(_) => Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))),
+            _ => crate::sys::disk::check_complaint(&output.stderr, Some(self.scratch.path()))
+                .and_then(|()| {
+                    self.units
+                        .iter()
+                        .try_for_each(|unit| Sources::check_named_in(&output.stderr, &unit.folder))
+                })
+                .map_or_else(Stop::Error, |()| Stop::Invalid(Invalid::Build(complaint(output)))),
+        }
+    }
+}
+
+/// The compiler's own message, from its first error on.
+pub(crate) fn complaint(output: &Output) -> String {
+    const MOST_LINES: usize = 20;
+    let text = output.text();
+    let is_news = |line: &&str| {
+        !line.trim().is_empty() && !regex!(r"^ptxas info|bytes stack frame|^Error: Payload").is_match(line)
+    };
+    let lines: Vec<&str> = text.lines().filter(is_news).collect();
+    let first = lines.iter().position(|line| {
+        regex!(
+            r"(?i)\b(?:error|fatal)\b[^:]*:|undefined reference|multiple definition|cannot find|not supported"
+        )
+        .is_match(line)
+    });
+    let shown: Vec<String> = lines
+        .iter()
+        .skip(first.unwrap_or(lines.len().saturating_sub(MOST_LINES)))
+        .take(MOST_LINES)
+        .map(|line| excerpt(line))
+        .collect();
+    if shown.is_empty() { format!("it {}", output.end) } else { shown.join("\n") }
+}

@@ -1,0 +1,79 @@
+//! Finding the loops, kernels, loads and stores that a program offers for control.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::build::{Notes, files_ending};
+use super::unit::file_name;
+use super::{Build, Builder, Product, Unit};
+use crate::controls::unroll::loop_sites;
+use crate::controls::{Control, Site, find_loops, ptx_sites};
+use crate::error::Result;
+use crate::ptx::Module;
+use crate::sys::cancel::CancelToken;
+use crate::sys::files;
+
+impl Builder {
+    /// The sites of the program under `macros`, or why it has none to offer. Those of a kernel are
+    /// left out unless `is_wanted` accepts its mangled name.
+    ///
+    /// The C++ grammar finds the loops, and the compiler's line information says which of them
+    /// became device code. That sees through templates, lambdas and macros for `__device__`.
+    pub fn sites(
+        &self,
+        user_files: &[impl AsRef<Path>],
+        macros: &[Control],
+        is_wanted: impl Fn(&str) -> bool,
+        cancel: &CancelToken,
+    ) -> Result<Result<Vec<Site>, String>> {
+        let build = match self.build(macros, Product::AnnotatedPtx, cancel)? {
+            Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => return Ok(Err(why)),
+            Ok(build) => build,
+            Err(invalid) => return Ok(Err(format!("with -lineinfo, the program {invalid}"))),
+        };
+        let user_files: Vec<_> =
+            user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
+        let mut sites: IndexMap<_, (Site, HashSet<usize>)> = IndexMap::new();
+        for (index, work) in &build.notes.units {
+            let unit = &self.units()[*index];
+            for ptx in files_ending(work, ".ptx") {
+                let text = files::read(&ptx)?;
+                let module = Module::parse(&text).with_kernels(&is_wanted);
+                let mut found = Vec::new();
+                for (path, lines) in module.line_use().into_iter().filter(|_| !unit.is_ptx()) {
+                    if let Some(file) =
+                        unit.folder.join(&path).canonicalize().ok().filter(|file| user_files.contains(file))
+                    {
+                        found.extend(loop_sites(
+                            &find_loops(&file_name(&path), &files::read(&file)?)?,
+                            &lines,
+                            module.arch,
+                        ));
+                    }
+                }
+                found.extend(ptx_sites(&module, build.notes.is_whole_program.get(index) == Some(&true)));
+                found.retain(|site| unit.options.setting_of(site.setting.overrides()).is_none());
+                // One name covers each instance of a template, and each architecture.
+                for site in found {
+                    let (known, holders) = sites
+                        .entry((site.setting, site.name.clone()))
+                        .or_insert_with(|| (site.clone(), HashSet::new()));
+                    holders.insert(*index);
+                    (known.arch, known.weight) = (known.arch.max(site.arch), known.weight.max(site.weight));
+                }
+            }
+        }
+        // A build is held to a site by its source's name, so every source of that name must have it.
+        let named = |name: &String| {
+            (0..self.units().len())
+                .filter(|index| self.units()[*index].name().as_ref() == Some(name))
+                .collect::<HashSet<_>>()
+        };
+        let unit = |holders: &HashSet<usize>| {
+            self.units().iter().filter_map(Unit::name).find(|name| named(name).is_subset(holders))
+        };
+        Ok(Ok(sites.into_values().map(|(site, holders)| Site { unit: unit(&holders), ..site }).collect()))
+    }
+}

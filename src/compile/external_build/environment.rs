@@ -1,0 +1,69 @@
+//! The variables that send the compiles of a user's command through the wrappers.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::{env, io};
+
+use crate::compile::Toolkit;
+use crate::controls::Tool;
+use crate::error::{Error, Result};
+use crate::sys::files;
+use crate::sys::process::embedded;
+
+/// Names the program that hook.cpp starts in place of nvcc.
+pub(in crate::compile) const HOOK_VARIABLE: &str = "WARPTUNE_WRAPPER";
+
+pub(super) type Variables = Vec<(String, String)>;
+
+fn this_program() -> Result<PathBuf> {
+    env::current_exe().map_err(|cause| Error::failed(format!("cannot find the tune program: {cause}")))
+}
+
+/// For commands that call nvcc or ptxas by name, and for Triton.
+pub(super) fn through_links(toolkit: &Toolkit) -> Result<Variables> {
+    let links = links_to(&this_program()?)?;
+    let text = |path: &Path| path.display().to_string();
+    let variables = [
+        ("PATH", format!("{}:{}", links.display(), env::var("PATH").unwrap_or_default())),
+        ("NVCC", text(&links.join("nvcc"))),
+        // The real compiler, for the wrappers and for CMake, which remembers it.
+        ("CUDACXX", text(toolkit.path())),
+        ("TRITON_PTXAS_PATH", text(&links.join("ptxas"))),
+        ("TRITON_PTXAS_BLACKWELL_PATH", text(&links.join("ptxas"))),
+        ("TRITON_ALWAYS_COMPILE", "1".into()),
+        ("CCACHE_DISABLE", "1".into()),
+    ];
+    Ok(variables.map(|(name, value)| (name.into(), value)).into())
+}
+
+/// For builds that reach the real nvcc in any other way. These hold while this process lives.
+pub(super) fn through_hook() -> Result<Variables> {
+    let hook =
+        embedded!("warptune-hook.so")?.to_string_lossy().replace("self", &std::process::id().to_string());
+    let append = |name: &str, item: &str| {
+        (name.into(), env::var(name).map_or(item.into(), |list| format!("{list}:{item}")))
+    };
+    Ok(vec![
+        (HOOK_VARIABLE.into(), this_program()?.display().to_string()),
+        append("LD_PRELOAD", &hook),
+        // A tool that was built with AddressSanitizer would refuse to start after another library.
+        append("ASAN_OPTIONS", "verify_asan_link_order=0"),
+    ])
+}
+
+/// A folder with links named nvcc and ptxas to `program`. It lasts, since builds remember paths.
+fn links_to(program: &Path) -> Result<PathBuf> {
+    let folder = files::cache_folder()?
+        .join("wrappers")
+        .join(&blake3::hash(program.as_os_str().as_encoded_bytes()).to_hex()[..12]);
+    files::create_folder(&folder)?;
+    for link in [Tool::Nvcc, Tool::Ptxas].map(|tool| folder.join(tool.name())) {
+        match symlink(program, &link) {
+            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
+                return Err(Error::unwritable(&link, &cause));
+            }
+            _ => {}
+        }
+    }
+    Ok(folder)
+}

@@ -1,0 +1,12 @@
+//! Projects with a build of their own, whose compiles are sent through the wrappers.
+
+mod apply;
+mod environment;
+mod outputs;
+mod project;
+mod recording;
+
+pub(crate) use apply::build_with_blob;
+pub(super) use environment::HOOK_VARIABLE;
+pub(crate) use project::ExternalBuild;
+pub(crate) use recording::{Records, is_cmake_probe};

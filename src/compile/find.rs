@@ -1,0 +1,145 @@
+//! Where nvcc is looked for.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use super::{Toolkit, fetch};
+use crate::error::{Error, Result};
+use crate::sys::files::path_from_env;
+use crate::sys::process::{self, Limits};
+use crate::target::ToolkitVersion;
+use crate::text::regex;
+
+impl Toolkit {
+    /// Finds nvcc through `CUDACXX`, `CUDA_HOME`, `PATH`, the usual folders, conda, pip, and last
+    /// among those that [`fetch`](Self::fetch) installed.
+    pub fn find() -> Result<Self> {
+        Self::search(|| None)?
+    }
+
+    /// Like [`find`](Self::find), but passes over fetched toolkits that are too new for the driver.
+    /// The outer error is a compiler that was named and does not work; the inner, that none was found.
+    pub(crate) fn search(driver: impl FnOnce() -> Option<ToolkitVersion>) -> Result<Result<Self>> {
+        if let Some(named) =
+            path_from_env("CUDACXX").map(|named| resolve(&named)).filter(|named| !is_stand_in(named))
+        {
+            return Self::at(&named).map(Ok).map_err(|error| error.note("it was named by CUDACXX"));
+        }
+        let later: [Box<dyn FnOnce() -> Vec<PathBuf>>; 4] =
+            [Box::new(usual), Box::new(conda), Box::new(pip), Box::new(|| fetch::installed(driver()))];
+        let mut passed_over = Vec::new();
+        for nvcc in chosen().chain(later.into_iter().flat_map(|look| look())) {
+            if nvcc.is_file() && !is_stand_in(&nvcc) {
+                match Self::at(&nvcc) {
+                    Ok(toolkit) => return Ok(Ok(toolkit)),
+                    Err(error) => passed_over.extend(
+                        error.to_string().lines().next().map(|cause| format!("passed over: {cause}")),
+                    ),
+                }
+            }
+        }
+        let error = Error::failed("no CUDA compiler was found")
+            .note("looked at CUDACXX, CUDA_HOME, PATH, /usr/local/cuda*, /opt/cuda*, conda and pip");
+        Ok(Err(passed_over
+            .iter()
+            .fold(error, Error::note)
+            .note("name one with CUDACXX, or tune with --fetch-toolkit to install one from PyPI")))
+    }
+
+    /// The compiler that a wrapper stands for: the one that it was `launched` with, if that is not
+    /// a wrapper too.
+    pub(crate) fn behind(
+        launched: Option<&Path>,
+        driver: impl FnOnce() -> Option<ToolkitVersion>,
+    ) -> Result<Self> {
+        launched.filter(|nvcc| !is_stand_in(nvcc)).map_or_else(|| Self::search(driver)?, Self::at)
+    }
+
+    /// The nvcc that a user named, by its path or as a command on `PATH`.
+    pub(crate) fn named(name: &Path) -> Result<Self> {
+        Self::at(resolve(name))
+    }
+}
+
+/// Those that the environment points to.
+fn chosen() -> impl Iterator<Item = PathBuf> {
+    let roots = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(path_from_env);
+    roots.map(|root| root.join("bin/nvcc")).chain(which::which_all("nvcc").into_iter().flatten())
+}
+
+/// The folders that may hold a toolkit, in the order of the search, as far as they are known without running anything.
+pub(crate) fn likely_roots() -> Vec<PathBuf> {
+    let named = path_from_env("CUDACXX").map(|named| resolve(&named));
+    let compilers = named.into_iter().chain(chosen()).chain(usual()).chain(conda());
+    let root = |nvcc: PathBuf| Some(nvcc.canonicalize().unwrap_or(nvcc).ancestors().nth(2)?.into());
+    compilers.filter_map(root).collect()
+}
+
+fn resolve(name: &Path) -> PathBuf {
+    which::which_all(name)
+        .into_iter()
+        .flatten()
+        .find(|file| !is_stand_in(file))
+        .unwrap_or_else(|| name.into())
+}
+
+/// Whether a file called nvcc is a link to this program or to a compiler cache.
+fn is_stand_in(file: &Path) -> bool {
+    file.canonicalize().is_ok_and(|real| {
+        ["tune", "ccache", "sccache"].iter().any(|name| real.ends_with(name))
+            || env::current_exe().is_ok_and(|this| this == real)
+    })
+}
+
+fn usual() -> Vec<PathBuf> {
+    let mut roots = vec![PathBuf::from("/usr/local/cuda"), PathBuf::from("/opt/cuda")];
+    roots.extend(
+        ["/usr/local", "/opt"].into_iter().flat_map(|parent| newest_first(Path::new(parent), "cuda-")),
+    );
+    roots.push("/usr/lib/cuda".into());
+    roots.iter().map(|root| root.join("bin/nvcc")).collect()
+}
+
+fn conda() -> Vec<PathBuf> {
+    let bases = env::home_dir()
+        .into_iter()
+        .flat_map(|home| ["miniforge3", "miniconda3", "anaconda3", "micromamba"].map(|name| home.join(name)));
+    path_from_env("CONDA_PREFIX").into_iter().chain(bases).map(|root| root.join("bin/nvcc")).collect()
+}
+
+fn pip() -> Vec<PathBuf> {
+    // The first entry is the current folder, from which nothing should be run unasked.
+    let listing = process::run(
+        Command::new("python3").args(["-c", "import sys; print(*filter(None, sys.path), sep='\\n')"]),
+        &Limits::brief(),
+    );
+    let folders = listing.map(|output| output.stdout).unwrap_or_default();
+    folders.lines().flat_map(|folder| in_packages(Path::new(folder))).collect()
+}
+
+/// The compilers that pip may have put in a folder of Python packages.
+pub(super) fn in_packages(folder: &Path) -> Vec<PathBuf> {
+    newest_first(&folder.join("nvidia"), "cu")
+        .iter()
+        .map(|root| root.join("bin/nvcc"))
+        .filter(|nvcc| nvcc.is_file())
+        .collect()
+}
+
+/// The entries of `parent` whose names start with `prefix`, by the numbers in their names.
+pub(super) fn newest_first(parent: &Path, prefix: &str) -> Vec<PathBuf> {
+    let names = fs::read_dir(parent)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok());
+    let mut names: Vec<String> = names.filter(|name| name.starts_with(prefix)).collect();
+    names.sort_by_cached_key(|name| {
+        regex!(r"\d+")
+            .find_iter(name)
+            .map(|number| number.as_str().parse().unwrap_or(0))
+            .collect::<Vec<u64>>()
+    });
+    names.iter().rev().map(|name| parent.join(name)).collect()
+}

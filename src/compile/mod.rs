@@ -1,0 +1,46 @@
+//! Finding nvcc, and building programs with it under controls.
+
+mod arguments;
+mod assembler;
+mod build;
+mod builder;
+mod cubin;
+mod discovery;
+mod external_build;
+mod fetch;
+mod figures;
+mod find;
+mod kernels;
+mod macros;
+mod modules;
+pub(crate) mod nvrtc;
+mod preprocessed;
+mod project;
+mod shell;
+mod sources;
+mod staged;
+#[cfg(test)]
+mod tests;
+mod toolkit;
+mod unit;
+mod valued_options;
+mod wrapper;
+
+pub(crate) use arguments::Arguments;
+pub(crate) use assembler::Assembler;
+pub(crate) use build::Build;
+pub(crate) use builder::{Builder, Product, complaint};
+pub(crate) use cubin::Fingerprint;
+pub(crate) use figures::Figures;
+pub(crate) use find::likely_roots;
+pub(crate) use macros::check_macros;
+pub(crate) use modules::DeviceModule;
+pub(crate) use project::Project;
+
+pub(crate) use external_build::{ExternalBuild, Records, build_with_blob};
+pub(crate) use shell::scratch_folder;
+pub(crate) use sources::Sources;
+pub(crate) use staged::Cache;
+pub use toolkit::Toolkit;
+pub(crate) use unit::{Unit, is_source};
+pub(crate) use wrapper::{CONTROLS_VARIABLE, Wrapped, Wrapper, check_missing_sites, ignores_missing_sites};

@@ -1,0 +1,129 @@
+//! A build's cubins, as things that can be loaded into a running program.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
+
+use super::build::files_ending;
+use super::cubin::{Fingerprint, Fingerprinter, unreadable};
+use super::staged::HOST_CODE;
+use super::{Build, figures, preprocessed};
+use crate::error::{Error, Result};
+use crate::ptx::{Entry, Module, kernel_name};
+use crate::sys::files;
+use crate::text::{list, regex};
+
+/// The device code of one unit. Its files last as long as its build.
+#[derive(Clone, Debug)]
+pub(crate) struct DeviceModule {
+    /// The unit's place in the builder's list.
+    pub unit: usize,
+    pub cubin: PathBuf,
+    /// By mangled name. A kernel's fingerprint does not depend on the others' code.
+    pub kernels: HashMap<String, Fingerprint>,
+    pub variables: Vec<Variable>,
+}
+
+/// A `__device__`, `__managed__` or `__constant__` variable.
+#[derive(Clone, Debug)]
+pub(crate) struct Variable {
+    pub name: String,
+    pub is_constant: bool,
+    size: u64,
+    initial: blake3::Hash,
+}
+
+impl Build {
+    /// Whether each cubin stands alone, with no device link to come.
+    pub fn has_whole_modules(&self) -> bool {
+        self.notes.unstaged.is_none() && self.notes.is_whole_program.values().all(|is_whole| *is_whole)
+    }
+
+    pub fn modules(&self) -> Result<&[DeviceModule]> {
+        self.modules.get_or_init(|| self.read_modules()).as_deref().map_err(Error::clone)
+    }
+
+    fn read_modules(&self) -> Result<Vec<DeviceModule>> {
+        let registers: Vec<(&str, u64)> = figures::registers_by_kernel(&self.notes.log).collect();
+        let units = self.notes.units.iter();
+        let cubins = units.filter_map(|(unit, work)| Some((*unit, files_ending(work, ".cubin").pop()?)));
+        let read = |(unit, cubin): (usize, PathBuf)| {
+            let bytes = files::read(&cubin)?;
+            DeviceModule::read(unit, cubin, &bytes, &registers).map_err(unreadable)
+        };
+        cubins.map(read).collect()
+    }
+
+    /// All that a program fixes before a launch: its host code, and how its variables start.
+    pub fn surroundings(&self) -> Result<Fingerprint> {
+        let mut print = Fingerprinter::default();
+
+        for host_code in self.notes.files_ending(".cudafe1.cpp") {
+            print.add(preprocessed::host_code_hash(&files::read_text(&host_code)?).as_bytes());
+        }
+        for plain in self.notes.files_ending(&format!(".o{HOST_CODE}")) {
+            print.add(preprocessed::code_hash(&files::read_text(&plain)?).as_bytes());
+        }
+        for Variable { name, size, initial, .. } in
+            self.modules()?.iter().flat_map(|module| &module.variables)
+        {
+            print.add(format!("{name} {size} {initial}").as_bytes());
+        }
+        Ok(print.finish())
+    }
+}
+
+impl DeviceModule {
+    fn read(unit: usize, cubin: PathBuf, bytes: &[u8], registers: &[(&str, u64)]) -> object::Result<Self> {
+        let elf = ElfFile64::<Endianness>::parse(bytes)?;
+        let mut variables = Vec::new();
+        for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.size() > 0) {
+            let Some(section) = symbol.section_index() else { continue };
+            let (section, name) = (elf.section_by_index(section)?, symbol.name()?);
+            let is_constant = section.name()? == ".nv.constant3";
+            // The compiler's own strings and tables never change, and Thrust leaves dozens of empty objects.
+            let is_empty = symbol.size() == 1 && regex!(r"^_ZN.*(?:6thrust|4cuda|3cub)").is_match(name);
+            let is_users = !is_empty && !regex!(r"^(?:\$|__cudart_|__unnamed_)").is_match(name);
+            if is_users && (is_constant || section.name()?.starts_with(".nv.global")) {
+                let initial =
+                    blake3::hash(section.data_range(symbol.address(), symbol.size())?.unwrap_or_default());
+                variables.push(Variable { name: name.into(), is_constant, size: symbol.size(), initial });
+            }
+        }
+        variables.sort_by(|a, b| a.name.cmp(&b.name));
+
+        let mut prints: HashMap<&str, Fingerprinter> = HashMap::new();
+        for (kernel, count) in registers {
+            prints.entry(kernel).or_default().add(&count.to_le_bytes());
+        }
+        let mut kernels = Vec::new();
+        for section in elf.sections() {
+            let name = section.name()?;
+            let Some((kind, owner)) = name.rsplit_once('.') else { continue };
+            let Some(print) = prints.get_mut(owner).filter(|_| !kind.contains("debug")) else { continue };
+            print.add(&section.size().to_le_bytes());
+            print.add_contents(name, section.data()?);
+            kernels.extend((kind == ".text").then_some(owner));
+        }
+        let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();
+        Ok(Self { unit, cubin, kernels, variables })
+    }
+
+    /// The variable that has this name in the source.
+    pub fn variable(&self, name: &str) -> Result<&Variable> {
+        let names = || self.variables.iter().map(|variable| kernel_name(&variable.name));
+        let place = names().position(|own| own == name).ok_or_else(|| {
+            Error::input(format!("the source has no __constant__ or __device__ variable {name}"))
+                .note(list(names().map(|own| format!("it has {own}"))))
+        })?;
+        Ok(&self.variables[place])
+    }
+
+    /// What the PTX says of one of its kernels.
+    pub fn entry(&self, mangled: &str) -> Result<Option<Entry>> {
+        let read = |ptx: &Path| Ok(Module::parse(&files::read(ptx)?).entry(mangled));
+        files_ending(files::folder_of(&self.cubin), ".ptx").first().map_or(Ok(None), |ptx| read(ptx))
+    }
+}

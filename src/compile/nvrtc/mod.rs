@@ -1,0 +1,142 @@
+//! Compiling device code with NVRTC, which is several times quicker than nvcc and needs no host compiler.
+
+mod find;
+mod request;
+
+use std::env;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use parking_lot::Mutex;
+
+pub(crate) use super::sources::Clashes;
+use super::{Cache, Toolkit};
+use crate::error::{Error, Result};
+use crate::sys::files;
+use crate::sys::process::{Conversation, End, Limits, Output, embedded};
+use crate::target::ToolkitVersion;
+use crate::text::tail;
+pub(crate) use request::Request;
+
+/// Part of every key. Change it when entries or keys change their meaning.
+const KEY_VERSION: &str = "warptune-nvrtc-1";
+/// From this release it keeps a cache of its own, and starts the driver in order to find that.
+const FIRST_WITH_CACHE: ToolkitVersion = ToolkitVersion::new(12, 9);
+
+/// An installed NVRTC. Each compile has a process to itself, which is kept for the next.
+pub(crate) struct Nvrtc {
+    library: PathBuf,
+    idle: Mutex<Vec<Worker>>,
+}
+
+struct Worker {
+    talk: Conversation,
+    version: ToolkitVersion,
+}
+
+/// What a compile made. The cubin is empty unless it was asked for.
+pub(crate) struct Made {
+    pub ptx: Vec<u8>,
+    pub cubin: Vec<u8>,
+    pub log: String,
+    pub was_cached: bool,
+}
+
+impl Nvrtc {
+    /// The one of `toolkit`, or with none given, any that is installed.
+    pub fn find(toolkit: Option<&Toolkit>) -> Result<Option<Self>> {
+        Ok(find::library(toolkit)?.map(|library| Self { library, idle: Mutex::default() }))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.library
+    }
+
+    /// `work` is a folder to write in. The inner error is a compile that failed, with the log as its output.
+    pub fn compile(
+        &self,
+        request: &Request,
+        with_cubin: bool,
+        cache: Option<&Cache>,
+        work: &Path,
+        limits: &Limits,
+    ) -> Result<Result<Made, Output>> {
+        let ptx_only = || vec![format!("-arch={}", request.arch).replace("sm_", "compute_")];
+        let own = self.header_folders().map(|folder| format!("-I{}", folder.display())).collect();
+        let options =
+            [request.options.clone(), own, if with_cubin { request.for_cubin() } else { ptx_only() }]
+                .concat();
+        let mut bytes: Vec<u8> =
+            options.iter().flat_map(|option| format!("o{option}\0").into_bytes()).collect();
+        bytes.extend(&request.inputs);
+
+        let Some(cache) = cache.filter(|_| request.is_complete) else { return self.run(bytes, work, limits) };
+        let about = format!("{KEY_VERSION} {}", files::stamp(&self.library));
+        let key = blake3::Hasher::new().update(about.as_bytes()).update(&bytes).finalize();
+        let turn = cache.turn_for(key);
+        let _turn = turn.lock();
+        if let Some([ptx, cubin, log]) = cache.get(key).and_then(|parts| <[_; 3]>::try_from(parts).ok()) {
+            return Ok(Ok(Made { ptx, cubin, log: String::from_utf8_lossy(&log).into(), was_cached: true }));
+        }
+        let made = self.run(bytes, work, limits)?;
+        Ok(made
+            .inspect(|made| cache.put(key, &[made.ptx.clone(), made.cubin.clone(), made.log.clone().into()])))
+    }
+
+    fn run(&self, mut request: Vec<u8>, work: &Path, limits: &Limits) -> Result<Result<Made, Output>> {
+        let idle = self.idle.lock().pop();
+        let mut worker = idle.map_or_else(|| self.start(limits), Ok)?;
+        if worker.version >= FIRST_WITH_CACHE {
+            request.extend(b"o--no-cache\0");
+        }
+        let folder = files::scratch_folder(work)?;
+        let path = folder.path().join("request");
+        files::write(&path, request)?;
+        worker.talk.say(&format!("{}\n", path.display()));
+        let status = match worker.talk.hear(limits)? {
+            Ok(status) => status,
+            Err(ending) => return Ok(Err(ending.clone())),
+        };
+        self.idle.lock().push(worker);
+        let [ptx, cubin, log] =
+            ["ptx", "cubin", "log"].map(|kind| fs::read(path.with_extension(kind)).unwrap_or_default());
+        let log = String::from_utf8_lossy(&log).into_owned();
+        Ok(match status.parse().unwrap_or(1) {
+            0 => Ok(Made { ptx, cubin, log, was_cached: false }),
+            status => Err(Output { end: End::Exited(status), stdout: String::new(), stderr: log }),
+        })
+    }
+
+    fn start(&self, limits: &Limits) -> Result<Worker> {
+        // It loads a second library by name, from wherever the loader looks.
+        let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+        let others = env::split_paths(&listed).filter(|folder| !folder.as_os_str().is_empty());
+        let folders = env::join_paths([files::folder_of(&self.library).into()].into_iter().chain(others));
+        let mut command = Command::new(embedded!("warptune-nvrtc")?);
+        command.arg(&self.library).env("LD_LIBRARY_PATH", folders.unwrap_or(listed));
+        let mut talk = Conversation::start(command, Stdio::null(), limits)?;
+        let broken = |why: &str| {
+            Error::failed(format!("{} does not work as NVRTC", self.library.display()))
+                .note(tail(why, 3))
+                .note("name another with WARPTUNE_NVRTC, or set that to none in order to use nvcc")
+        };
+        let line =
+            talk.hear(limits)?.map_err(|ending| broken(&format!("it {}\n{}", ending.end, ending.stderr)))?;
+        let version =
+            line.trim_start_matches("ready ").replace(' ', ".").parse().map_err(|_| broken(&line))?;
+        Ok(Worker { talk, version })
+    }
+
+    /// Those of the toolkit that it is part of, or of the packages that pip put beside it.
+    fn header_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let root = self.library.ancestors().nth(2).unwrap_or(Path::new("/")).to_owned();
+        let target = format!("targets/{}-linux/include", env::consts::ARCH);
+        let places =
+            ["include", &target, "../cuda_runtime/include", "../cuda_nvcc/include", "../cuda_cccl/include"];
+        let folders = places.map(|place| root.join(place)).into_iter();
+        // The system's own headers are not for NVRTC.
+        let folders = folders.filter(|folder| !folder.join("stdio.h").exists());
+        folders.flat_map(|folder| [folder.join("cccl"), folder]).filter(|folder| folder.is_dir())
+    }
+}

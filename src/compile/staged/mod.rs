@@ -1,0 +1,281 @@
+//! Running nvcc's steps ourselves: to edit the code between them, and to skip those whose inputs
+//! have not changed.
+
+mod cache;
+mod dependencies;
+mod host;
+mod plan;
+mod pragmas;
+mod runner;
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Arguments, Toolkit};
+
+use crate::controls::{Control, Setting, Tool, rewrite_ptx};
+use crate::error::{Error, Result};
+use crate::sys::files;
+use crate::sys::process::{self, End, Limits, Output};
+use crate::text::shell_line;
+pub(crate) use cache::Cache;
+pub(super) use host::HOST_CODE;
+use plan::{Kind, Plan, Step};
+use runner::StepRunner;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Caches<'a> {
+    /// For steps whose every input is in the key.
+    pub lasting: Option<&'a Cache>,
+    /// For steps that read headers, during one tuning run. Each run preprocesses afresh, and that
+    /// is how a changed, new or shadowing header reaches the keys of all later steps.
+    pub snapshot: Option<&'a Cache>,
+}
+
+/// How many of the steps are run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Until {
+    Ptx,
+    Cubins,
+    Done,
+}
+
+/// One command line of nvcc or ptxas, with controls to apply.
+#[derive(Clone, Copy)]
+pub(super) struct Compilation<'a> {
+    pub toolkit: &'a Toolkit,
+    /// The folder that the command line is relative to.
+    pub folder: &'a Path,
+    /// An empty folder, which ends up holding every intermediate file.
+    pub work: &'a Path,
+    /// Those that are flags must be among the arguments already.
+    pub controls: &'a [Control],
+    pub limits: &'a Limits,
+    pub caches: Caches<'a>,
+    pub until: Until,
+}
+
+/// What a compilation printed and did.
+pub(super) struct Compiled {
+    pub output: Output,
+    /// The names of the controls that found their sites.
+    pub found: HashSet<String>,
+    /// A warning for each of those that would have overruled the kernel's author.
+    pub withheld: Vec<String>,
+    /// The steps that were really run.
+    pub ran: Vec<&'static str>,
+    /// The arguments of ptxas, where the plan has that.
+    pub assembling: Option<Arguments>,
+    pub is_whole_program: bool,
+}
+
+impl Compiled {
+    fn append(&mut self, stdout: &str, stderr: &str) {
+        self.output.stdout += stdout;
+        self.output.stderr += stderr;
+    }
+}
+
+pub(super) enum Staging {
+    Done(Compiled),
+    /// The command makes no device code, or nvcc refuses it. Either way it is nvcc's to run.
+    NotNeeded,
+    /// The steps cannot be run here, for this reason.
+    NotUnderstood(String),
+}
+
+enum Stop {
+    /// A step failed, as the output shows.
+    Failed,
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Compilation<'_> {
+    /// Runs the steps. `check` sees which controls found their sites, before any object or cubin is written.
+    pub fn run(
+        &self,
+        arguments: &Arguments,
+        check: impl FnOnce(&HashSet<String>) -> Result<()>,
+    ) -> Result<Staging> {
+        let plan = match self.plan(arguments)? {
+            Ok(plan) => plan,
+            Err(instead) => return Ok(instead),
+        };
+        let output = Output { end: End::Exited(0), stdout: String::new(), stderr: plan.remarks.clone() };
+        let mut compiled = Compiled {
+            output,
+            found: HashSet::new(),
+            withheld: Vec::new(),
+            ran: Vec::new(),
+            assembling: plan
+                .steps
+                .iter()
+                .find(|step| step.kind == Kind::Assemble)
+                .map(|step| Arguments::parse(Tool::Ptxas, &step.words[1..])),
+            is_whole_program: plan.is_whole_program(),
+        };
+        let mut runner = StepRunner { compilation: self, plan: &plan, compiled: &mut compiled };
+        let attempt = runner.make_ptx().and_then(|steps| {
+            // With -ptx the output is written by now, and a build system would take it as done.
+            let ptx = steps
+                .iter()
+                .filter(|step| step.kind == Kind::FrontEnd)
+                .map(|step| self.folder.join(&step.outputs[0]));
+            check(&runner.compiled.found).inspect_err(|_| {
+                ptx.filter(|file| file.is_file()).for_each(|file| drop(std::fs::remove_file(file)))
+            })?;
+            if self.until == Until::Ptx { Ok(()) } else { runner.finish(&steps, arguments) }
+        });
+        match attempt {
+            Ok(()) | Err(Stop::Failed) => Ok(Staging::Done(compiled)),
+            Err(Stop::Error(error)) => Err(error),
+        }
+    }
+
+    fn plan(&self, arguments: &Arguments) -> Result<Result<Plan, Staging>> {
+        let mut arguments = arguments.clone();
+        if arguments.tool() == Tool::Ptxas {
+            let output = arguments.values(&["o", "output-file"]).last().map(PathBuf::from);
+            let words =
+                [vec![self.toolkit.path_of(Tool::Ptxas).display().to_string()], arguments.words()].concat();
+            return Ok(Ok(Plan {
+                steps: vec![Step::new(Kind::Assemble, words, output.into_iter().collect())],
+                ..Plan::default()
+            }));
+        }
+        arguments.take(&["t", "threads", "keep", "save-temps", "keep-dir"]);
+        arguments.extend(["--dryrun".into(), "--keep".into(), format!("--keep-dir={}", self.work.display())]);
+        arguments.extend(self.control_file(Tool::Nvcc)?);
+        let listing = process::run(&mut self.in_place(self.toolkit.command(&arguments)), self.limits)?;
+        Ok(match Plan::parse(&listing.stderr) {
+            _ if !listing.succeeded() => Err(Staging::NotNeeded),
+            Ok(plan)
+                if [Kind::FrontEnd, Kind::Assemble].iter().any(|kind| plan.has(*kind))
+                    || self.caches.snapshot.is_some() =>
+            {
+                Ok(plan)
+            }
+            Ok(_) => Err(Staging::NotNeeded),
+            Err(why) => Err(Staging::NotUnderstood(why)),
+        })
+    }
+
+    /// Writes out the NVIDIA controls file that is meant for `stage`, and gives its option.
+    pub fn control_file(&self, stage: Tool) -> Result<Option<String>> {
+        let write = |bytes: &Vec<u8>| {
+            let path = self.work.join("controls.acf");
+            files::write(&path, bytes).map(|()| format!("--apply-controls={}", path.display()))
+        };
+        let is_for_stage = |control| {
+            if let &Control::Acf { stage: its, ref bytes, .. } = control {
+                (its == stage).then_some(bytes)
+            } else {
+                None
+            }
+        };
+        self.controls.iter().find_map(is_for_stage).map(write).transpose()
+    }
+
+    pub fn in_place(&self, mut command: Command) -> Command {
+        command.current_dir(self.folder).env("TMPDIR", self.work);
+        command
+    }
+}
+
+impl StepRunner<'_> {
+    /// Runs and edits everything up to the PTX, and returns all the steps as they then stand.
+    fn make_ptx(&mut self) -> Result<Vec<Step>, Stop> {
+        let Compilation { caches, controls, folder, work, .. } = *self.compilation;
+        let mut steps = self.plan.steps.clone();
+        for (index, step) in steps.iter_mut().enumerate() {
+            match step.kind {
+                Kind::Preprocess => self.run_cached(step, caches.snapshot, &[])?,
+                Kind::Split => self.run_cached(step, caches.lasting, &[])?,
+                Kind::FrontEnd => {
+                    let unrolls = controls
+                        .iter()
+                        .filter_map(Control::site)
+                        .any(|(setting, ..)| setting == Setting::Unroll);
+                    if let Some(code) = step.input(".ii").filter(|_| unrolls).map(Path::new) {
+                        files::write(
+                            code,
+                            pragmas::unroll(&files::read(code)?, folder, controls, &mut self.compiled.found)?,
+                        )?;
+                    }
+                    self.run_cached(step, caches.lasting, &[])?;
+                    self.edit_ptx(&folder.join(&step.outputs[0]), &folder.join(&step.outputs[0]))?;
+                }
+                Kind::Assemble => {
+                    let is_made_here = |ptx: &&str| {
+                        self.plan
+                            .steps
+                            .iter()
+                            .any(|other| other.outputs.iter().any(|output| output == Path::new(ptx)))
+                    };
+                    if let Some(users) = step.input(".ptx").filter(|ptx| !is_made_here(ptx)) {
+                        let copy = work.join(format!("{index}.ptx"));
+                        if self.edit_ptx(&folder.join(users), &copy)? {
+                            *step = step.replacing(users, &copy.to_string_lossy());
+                        }
+                    }
+                    // Not through -Xptxas, which would split a path at its spaces.
+                    if let Some(option) = self.compilation.control_file(Tool::Ptxas)? {
+                        step.line = format!("{} {}", step.line, shell_line([&option]));
+                        step.words.push(option);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(steps)
+    }
+
+    /// Writes the PTX with its controls applied, if it has any or the caller is a tuner.
+    fn edit_ptx(&mut self, from: &Path, to: &Path) -> Result<bool> {
+        let Compilation { controls, caches, .. } = *self.compilation;
+        let is_wanted = controls.iter().any(Control::edits_ptx) || from != to && caches.snapshot.is_some();
+        if is_wanted {
+            let Compiled { is_whole_program, found, .. } = self.compiled;
+            let (text, withheld) = rewrite_ptx(&files::read(from)?, controls, *is_whole_program, found);
+            self.compiled.withheld.extend(withheld);
+            files::write(to, text)?;
+        }
+        Ok(is_wanted)
+    }
+
+    /// Runs what [`make_ptx`](Self::make_ptx) left.
+    fn finish(&mut self, steps: &[Step], arguments: &Arguments) -> Result<(), Stop> {
+        let Compilation { toolkit, caches, until, .. } = *self.compilation;
+        let device_only = until == Until::Cubins;
+        let mut source = None;
+        for step in steps {
+            match step.kind {
+                Kind::Preprocess => {
+                    source = arguments.inputs().find(|input| step.words.iter().any(|word| word == input))
+                }
+                Kind::Split | Kind::FrontEnd => {}
+                Kind::Assemble => self.run_cached(step, caches.lasting, &[])?,
+                Kind::PlainCompile => self.compile_plain(step, device_only)?,
+                _ if device_only => {}
+                Kind::HostCompile => self.compile_host(step)?,
+                Kind::Fatbinary | Kind::Link => self.run(step)?,
+                Kind::Dependencies => {
+                    let words =
+                        dependencies::arguments_for(arguments, source.unwrap_or_default(), &step.outputs[0]);
+                    // Its warnings were all printed by the steps above.
+                    let said = self.compiled.output.stderr.len();
+                    self.run_command(toolkit.command(&Arguments::parse(Tool::Nvcc, words)))?;
+                    self.compiled.output.stderr.truncate(said);
+                }
+            }
+        }
+        Ok(())
+    }
+}

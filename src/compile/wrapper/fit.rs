@@ -1,0 +1,186 @@
+//! How far one compile is what a blob was tuned for.
+
+use std::path::{Component, Path, PathBuf};
+
+use crate::compile::build::files_ending;
+use crate::compile::unit::{file_name, is_source};
+use crate::compile::{Arguments, Sources, Toolkit};
+use crate::controls::{Control, Origin, Setting, SourceFile, Tool};
+use crate::error::Result;
+use crate::ptx::Module;
+use crate::sys::files;
+use crate::target::Arch;
+use crate::text::{excerpt, list};
+
+#[derive(Default)]
+pub(super) struct Fit {
+    /// The blob's, with their sites named as they are in this compile.
+    pub controls: Vec<Control>,
+    pub warnings: Vec<String>,
+    /// The recorded path of each of the blob's files that this compile reads.
+    pub read: Vec<String>,
+    /// The sources that the blob does not know, and of which no warning speaks yet.
+    pub unknown: Vec<String>,
+    /// Whether one of the blob's sources is not where it was, so that an unknown source may be that one.
+    pub has_lost_a_source: bool,
+}
+
+/// The record in a blob, and the folders that its paths may start from.
+struct Record<'a> {
+    origin: &'a Origin,
+    folders: [&'a Path; 2],
+}
+
+impl Fit {
+    /// `blob` is the file that `controls` and `origin` came from.
+    pub fn of(
+        controls: &[Control],
+        origin: Option<&Origin>,
+        blob: &Path,
+        arguments: &Arguments,
+        toolkit: &Toolkit,
+    ) -> Self {
+        let mut fit = Self { controls: controls.into(), ..Self::default() };
+        let Some(origin) = origin.filter(|_| !controls.is_empty()) else { return fit };
+        let record = Record { origin, folders: [Path::new("."), files::folder_of(blob)] };
+        for source in arguments.sources() {
+            fit.add_source(&record, source, arguments);
+        }
+        if arguments.tool() == Tool::Ptxas {
+            // PTX is made from what was tuned, so the blob need not know it.
+            fit.unknown.clear();
+        }
+        fit.has_lost_a_source =
+            origin.files.iter().any(|file| is_source(&file.path) && record.places(file).is_empty());
+        if !fit.read.is_empty() || arguments.tool() == Tool::Ptxas {
+            fit.compare_machines(origin, arguments, toolkit);
+        }
+        fit
+    }
+
+    fn add_source(&mut self, record: &Record<'_>, source: &str, arguments: &Arguments) {
+        let Ok(now) = SourceFile::read(source.as_ref()) else { return };
+        let known =
+            record.same_as(&now).or_else(|| record.named_as(&now).find(|then| record.is_at(then, source)));
+        let Some(then) = known else {
+            match record.named_as(&now).next() {
+                Some(other) => {
+                    self.warnings.push(format!(
+                        "the blob was tuned for {}, and {source} is another file",
+                        excerpt(&other.path)
+                    ));
+                    self.rename(now.name(), None);
+                }
+                None => self.unknown.push(source.into()),
+            }
+            return;
+        };
+        self.compare_files(then, &now);
+        let all = Sources::read(source.as_ref(), arguments).ok();
+        for now in all.iter().flat_map(Sources::paths).skip(1).flat_map(SourceFile::read) {
+            if let Some(then) = record.same_as(&now).or_else(|| record.named_as(&now).next()) {
+                self.compare_files(then, &now);
+            }
+        }
+    }
+
+    fn compare_files(&mut self, then: &SourceFile, now: &SourceFile) {
+        self.read.push(then.path.clone());
+        if then.blake3 != now.blake3 {
+            self.warnings.push(format!(
+                "{} has changed since the blob was tuned, so its controls may land on other code; tune again",
+                now.name()
+            ));
+        } else if then.name() != now.name() && self.rename(then.name(), Some(now.name())) {
+            self.warnings.push(format!(
+                "the blob was tuned for {}, and {} is taken for that file under another name",
+                excerpt(then.name()),
+                now.name()
+            ));
+        }
+    }
+
+    /// Has the sites of the file `old` looked for in `new`, or demanded of no file. Says whether there are any.
+    fn rename(&mut self, old: &str, new: Option<&str>) -> bool {
+        let before = self.controls.clone();
+        for control in &mut self.controls {
+            let Control::Site { setting, site, unit, .. } = control else { continue };
+            if unit.as_deref() == Some(old) {
+                *unit = new.map(Into::into);
+            }
+            let rest =
+                site.strip_prefix(old).filter(|rest| *setting == Setting::Unroll && rest.starts_with(':'));
+            if let Some((new, rest)) = new.zip(rest) {
+                *site = format!("{new}{rest}");
+            }
+        }
+        self.controls != before
+    }
+
+    fn compare_machines(&mut self, origin: &Origin, arguments: &Arguments, toolkit: &Toolkit) {
+        if origin.compiler != toolkit.build() {
+            let then = excerpt(&origin.compiler);
+            self.warnings
+                .push(format!("the blob was tuned with CUDA {then}, and this is {}", toolkit.build()));
+        }
+        let built: Vec<Arch> = toolkit.targets_of(arguments);
+        if !built.is_empty() && built.iter().all(|arch| arch.plain() != origin.arch.plain()) {
+            self.warnings.push(format!(
+                "the blob was tuned for {}, and this builds for {}",
+                origin.arch,
+                list(built)
+            ));
+        } else if !built.is_empty() && arguments.leaves_code_to_driver() {
+            self.warnings
+                .push("this builds only PTX, which the driver compiles without the options for ptxas".into());
+        }
+    }
+}
+
+/// Warns of each kernel, in the PTX in `folder`, whose arguments are not those that its sites were counted among.
+pub(super) fn compare_parameters(origin: &Origin, folder: &Path, warn: impl Fn(&str)) -> Result<()> {
+    let mut changed = std::collections::BTreeSet::new();
+    for ptx in files_ending(folder, ".ptx").iter().filter(|_| !origin.kernel_parameters.is_empty()) {
+        let is_other = |(kernel, types): &(String, String)| {
+            origin.kernel_parameters.get(kernel).is_some_and(|then| !then.contains(types))
+        };
+        changed.extend(
+            Module::parse(&files::read(ptx)?).parameter_types().filter(is_other).map(|(kernel, _)| kernel),
+        );
+    }
+    for kernel in changed {
+        warn(&format!(
+            "{kernel} has other parameters than when it was tuned, so hints may land on other arguments; tune again"
+        ));
+    }
+    Ok(())
+}
+
+impl<'a> Record<'a> {
+    /// A file with the same contents, and if there is one, the same name.
+    fn same_as(&self, now: &SourceFile) -> Option<&'a SourceFile> {
+        let equal = self.origin.files.iter().filter(|then| then.blake3 == now.blake3);
+        equal.min_by_key(|then| then.name() != now.name())
+    }
+
+    fn named_as(&self, now: &SourceFile) -> impl Iterator<Item = &'a SourceFile> + use<'a> {
+        let name = file_name(&now.path);
+        self.origin.files.iter().filter(move |then| then.name() == name)
+    }
+
+    /// The files that its recorded path leads to.
+    fn places(&self, then: &SourceFile) -> Vec<PathBuf> {
+        self.folders.iter().flat_map(|folder| folder.join(&then.path).canonicalize()).collect()
+    }
+
+    /// Whether `source`, which has other contents, is an edit of that file and not just its namesake.
+    fn is_at(&self, then: &SourceFile, source: &str) -> bool {
+        let (places, real) = (self.places(then), Path::new(source).canonicalize().unwrap_or_default());
+        if places.iter().flat_map(|place| SourceFile::read(place)).any(|there| there.blake3 == then.blake3) {
+            return false;
+        }
+        let ending: PathBuf =
+            Path::new(&then.path).components().filter(|part| matches!(part, Component::Normal(_))).collect();
+        if places.is_empty() { real.ends_with(ending) } else { places.contains(&real) }
+    }
+}

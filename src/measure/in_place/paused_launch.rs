@@ -1,0 +1,344 @@
+//! A program held at one launch, or a job's server, where candidates are verified and timed. It is started again
+//! whenever one of them spoils it.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use super::channel::{Channel, ProbeMessage, lost};
+use super::memory::{Memory, Restore, Side};
+use super::profile::as_ms;
+use super::{Launch, Launcher, MeasureError, Target, Tolerance, VerificationCoverage};
+use crate::compile::DeviceModule;
+use crate::job::Shape;
+use crate::ptx::{Entry, kernel_name};
+use crate::search::Invalid;
+use crate::stats::median;
+
+/// A candidate has hung if it takes this long, and this many times what it took to learn the baseline's result.
+const SHORTEST_HANG: Duration = Duration::from_secs(2);
+const HANG_FACTOR: u32 = 10;
+/// A first launch this much slower than the baseline is the only one. The margin covers a host that was held up.
+const CLEAR_LOSER: f64 = 5.0;
+const FIRST_LAUNCH_MS: f64 = 10.0;
+/// A batch has as many launches as fit this time, up to this number. A thorough trial has several.
+const BATCH_MS: f64 = 2.0;
+const BATCH_LAUNCHES: usize = 5;
+const THOROUGH_MS: f64 = 10.0;
+const THOROUGH_LAUNCHES: usize = 15;
+/// In the GPU's cycles, what the host needs to queue one launch with its restores.
+const CYCLES_TO_QUEUE: usize = 120_000;
+/// After poison has killed the program this often, no more is tried.
+const MOST_SPOILERS: usize = 2;
+
+/// What the user asks of every launch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Conditions {
+    pub tolerance: Option<Tolerance>,
+    pub cold_cache: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Effort {
+    /// A few launches, with the outputs compared.
+    Quick,
+    /// More launches, and then all of memory compared.
+    Thorough,
+}
+
+/// A kernel to launch. In a program, its shape is the program's business.
+#[derive(Clone, Copy)]
+pub(crate) struct Code<'a> {
+    pub cubin: &'a Path,
+    pub mangled: &'a str,
+    pub shape: Option<Shape>,
+}
+
+/// How the launch is reached.
+enum Way {
+    Program(Launch),
+    /// With the baseline's shape.
+    Job(Box<Launcher>, Shape),
+}
+
+pub(crate) struct PausedLaunch {
+    target: Target,
+    way: Way,
+    mangled: String,
+    /// The program's own.
+    module: DeviceModule,
+    entry: Entry,
+    conditions: Conditions,
+    /// The poisonings, by their order, that crashed or hung the program's own kernel.
+    spoilers: Vec<usize>,
+    paused: Option<Paused>,
+}
+
+struct Paused {
+    memory: Memory,
+    checked: VerificationCoverage,
+    /// The address and size of a buffer that is read in order to empty the cache.
+    flusher: Option<(u64, u64)>,
+    /// Whether all of memory was compared since a candidate last ran.
+    is_pristine: bool,
+    baseline_ms: f64,
+}
+
+impl PausedLaunch {
+    /// Starts nothing yet.
+    pub fn new(
+        target: &Target,
+        launch: Launch,
+        mangled: &str,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, MeasureError> {
+        let pause = Self::reached_by(Way::Program(launch), target.clone(), mangled, module, conditions)?;
+        let unfit =
+            |obstacle| MeasureError::Unfit(format!("the kernel {} uses {obstacle}", kernel_name(mangled)));
+        pause.entry.obstacle.map_or(Ok(pause), |obstacle| Err(unfit(obstacle)))
+    }
+
+    /// For a job whose baseline is this kernel, launched in this shape.
+    pub fn of_job(
+        launcher: Launcher,
+        shape: Shape,
+        mangled: &str,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, MeasureError> {
+        let target = launcher.target.clone();
+        Self::reached_by(Way::Job(Box::new(launcher), shape), target, mangled, module, conditions)
+    }
+
+    fn reached_by(
+        way: Way,
+        target: Target,
+        mangled: &str,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, MeasureError> {
+        let missing =
+            || MeasureError::Unfit(format!("the kernel {} is not in the PTX", kernel_name(mangled)));
+        let (entry, mangled, module) =
+            (module.entry(mangled)?.ok_or_else(missing)?, mangled.into(), module.clone());
+        Ok(Self { target, way, mangled, module, entry, conditions, spoilers: Vec::new(), paused: None })
+    }
+
+    fn own(&self) -> Code<'_> {
+        let shape = if let Way::Job(_, shape) = self.way { Some(shape) } else { None };
+        Code { cubin: &self.module.cubin, mangled: &self.mangled, shape }
+    }
+
+    /// Runs the program to the launch, unless it is there.
+    pub fn open(&mut self) -> Result<VerificationCoverage, MeasureError> {
+        self.reach(None).map(|paused| paused.checked)
+    }
+
+    /// Ends the program, which frees its memory.
+    pub fn close(&mut self) {
+        self.paused = None;
+    }
+
+    /// The time of a launch of the kernel in `cubin`, if that leaves what the program's own does.
+    pub fn measure(&mut self, cubin: &Path, effort: Effort) -> Result<f64, MeasureError> {
+        let mangled = self.mangled.clone();
+        self.measure_code(Code { cubin, mangled: &mangled, shape: None }, effort)
+    }
+
+    /// The same for a kernel that may have another name and shape.
+    pub fn measure_code(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, MeasureError> {
+        loop {
+            let paused = self.reach(None)?;
+            let was_pristine = paused.is_pristine;
+            let trial = paused.trial(code, effort);
+            let Err(MeasureError::Failed(failure)) = &trial else { return trial };
+            if !matches!(failure, Invalid::WrongResult(_)) || paused.mend().is_err() {
+                self.close();
+            }
+            // Otherwise a stray write by an earlier candidate may be to blame.
+            if was_pristine {
+                return Err(MeasureError::Failed(
+                    failure.clone().at(&format!("in {}", kernel_name(code.mangled))),
+                ));
+            }
+        }
+    }
+
+    /// `running` is the program paused at an earlier launch, if there is one to go on with.
+    fn reach(&mut self, mut running: Option<Channel>) -> Result<&mut Paused, MeasureError> {
+        let paused = loop {
+            if let Some(paused) = self.paused.take() {
+                break paused;
+            }
+            let (waiting, again) = match &mut self.way {
+                Way::Program(_) => (running.take(), " again"),
+                Way::Job(launcher, _) => (launcher.waiting.take(), ""),
+            };
+            let mut channel = waiting.map_or_else(|| Channel::start(&self.target, Stdio::null()), Ok)?;
+            if let Way::Program(launch) = &self.way {
+                channel = self.run_to(launch, channel)?;
+            }
+            let doing = format!("launching {}{again}", kernel_name(&self.mangled));
+            self.paused = self.learn(channel).map_err(|failure| failure.during(&doing))?;
+        };
+        Ok(self.paused.insert(paused))
+    }
+
+    fn run_to(&self, wanted: &Launch, mut channel: Channel) -> Result<Channel, MeasureError> {
+        let limits = channel.release(&format!("go {} {}", wanted.kernel, wanted.nth), self.target.timeout);
+        let missed = |how: &str| {
+            MeasureError::Unfit(format!(
+                "a launch of {} could not be reached again: {how}",
+                kernel_name(&self.mangled)
+            ))
+        };
+        loop {
+            match channel.news(&limits)? {
+                ProbeMessage::Paused(launch) if launch.is_same_as(wanted) => return Ok(channel),
+                ProbeMessage::Paused(_) => return Err(missed("its shape differs from run to run")),
+                ProbeMessage::Ended(output) => return Err(missed(lost(&output).parts().1)),
+                ProbeMessage::Kernel { .. } | ProbeMessage::Launched(_) => {}
+            }
+        }
+    }
+
+    /// Gives nothing if poison killed the program, which then has to be started again.
+    fn learn(&mut self, channel: Channel) -> Result<Option<Paused>, MeasureError> {
+        let (entry, stated) = (&self.entry, self.conditions.tolerance);
+        let mut memory = match &self.way {
+            Way::Program(_) => Memory::copy(channel, &self.module, entry)?,
+            Way::Job(launcher, _) => launcher.set_up(channel, self.own(), &self.module, entry)?,
+        };
+        let start = Instant::now();
+        if let Way::Program(_) = self.way {
+            memory.learn_outputs()?;
+        }
+        let is_unsteady = memory.learn_unsteadiness(stated.unwrap_or(Tolerance::FOR_UNSTEADY), entry)?;
+        let patience = SHORTEST_HANG + start.elapsed() * HANG_FACTOR;
+        memory.channel.patience = Duration::from_secs(patience.as_secs()).min(self.target.timeout);
+
+        for (order, index) in memory.worth_poisoning(entry).into_iter().enumerate() {
+            if self.spoilers.len() < MOST_SPOILERS && !self.spoilers.contains(&order) {
+                match memory.try_poison(index) {
+                    Err(MeasureError::Failed(_)) => {
+                        self.spoilers.push(order);
+                        return Ok(None);
+                    }
+                    attempt => attempt?,
+                }
+            }
+        }
+        // A few launches may agree by chance, and a faster kernel has another order anyway.
+        if let Some(tolerance) = stated.or(entry.has_float_atomics.then_some(Tolerance::FOR_UNSTEADY)) {
+            (0..memory.spans.len()).try_for_each(|index| memory.allow(index, tolerance, entry).map(drop))?;
+        }
+        if let Way::Job(launcher, _) = &self.way {
+            let patience = std::mem::replace(&mut memory.channel.patience, self.target.timeout);
+            launcher.settle(&mut memory)?;
+            memory.channel.patience = patience;
+        }
+
+        let mut flusher = None;
+        if self.conditions.cold_cache {
+            let size = 2 * memory.channel.ask("l2")?.first().unwrap_or(&0);
+            let address = memory.allocate(size)?;
+            memory.channel.queue(format!("clear {address} {size}"));
+            flusher = Some((address, size));
+        }
+        let mut paused = Paused {
+            checked: memory.checked(is_unsteady || entry.has_float_atomics),
+            memory,
+            flusher,
+            is_pristine: false,
+            baseline_ms: f64::INFINITY,
+        };
+        paused.mend()?;
+        // This catches whatever a loaded module lacks that the program's own has.
+        let copy = paused.trial(self.own(), Effort::Thorough);
+        paused.baseline_ms = copy
+            .map_err(|failure| failure.during(&format!("an exact copy of {}", kernel_name(&self.mangled))))?;
+        Ok(Some(paused))
+    }
+}
+
+impl Paused {
+    fn trial(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, MeasureError> {
+        self.memory.load(code)?;
+        self.is_pristine = false;
+        self.memory.launch(Side::Candidate, Restore::Poison);
+        let first_ms = median(&self.times()?);
+        self.memory.check(Side::Candidate, false)?;
+
+        let mut ms = first_ms;
+        if first_ms < CLEAR_LOSER * self.baseline_ms + FIRST_LAUNCH_MS {
+            let fitting = |budget_ms: f64, most| ((budget_ms / first_ms) as usize).clamp(1, most);
+            let launches = fitting(BATCH_MS, BATCH_LAUNCHES);
+            let batches = match effort {
+                Effort::Quick => 1,
+                Effort::Thorough => fitting(THOROUGH_MS, THOROUGH_LAUNCHES) / launches,
+            };
+            let times: Vec<Vec<f64>> =
+                (0..batches).map(|_| self.batch(launches)).collect::<Result<_, _>>()?;
+            ms = median(&times.concat());
+        }
+        if effort == Effort::Thorough {
+            self.memory.check(Side::Candidate, true)?;
+            self.is_pristine = true;
+        }
+        Ok(ms)
+    }
+
+    /// A launch that runs while the host is queueing others takes about half a microsecond longer. So the GPU waits
+    /// until a batch is queued, and a quick trial has batches of the same size as a thorough one.
+    fn batch(&mut self, launches: usize) -> Result<Vec<f64>, MeasureError> {
+        self.memory.channel.queue(format!("wait {}", (launches - 1) * CYCLES_TO_QUEUE));
+        for _ in 0..launches {
+            self.memory.restore(Side::Candidate, Restore::Changes);
+            if let Some((address, size)) = self.flusher {
+                self.memory.flush_with(address, size);
+            }
+            self.memory.channel.queue("launch 1".into());
+        }
+        self.times()
+    }
+
+    /// Those of the launches since the last call.
+    fn times(&mut self) -> Result<Vec<f64>, MeasureError> {
+        Ok(self.memory.channel.ask("times")?.into_iter().map(as_ms).collect())
+    }
+
+    /// Puts all memory back, and checks that the program's own kernel passes. A stray write may have hit the copies.
+    fn mend(&mut self) -> Result<(), MeasureError> {
+        self.memory.restore(Side::Own, Restore::Everything);
+        self.memory.launch(Side::Own, Restore::Poison);
+        self.times()?;
+        self.memory.check(Side::Own, true)?;
+        self.is_pristine = true;
+        Ok(())
+    }
+}
+
+/// Verifies each cubin at its launch, in one run of the program if those are in order. One that cannot be
+/// reached gives no coverage.
+pub(crate) fn verify_in_turn(
+    pauses: Vec<(PausedLaunch, &Path)>,
+) -> Result<Vec<Option<VerificationCoverage>>, MeasureError> {
+    let (mut running, mut all_checked) = (None, Vec::new());
+    for (mut pause, cubin) in pauses {
+        let opened =
+            match running.take().map(|earlier| pause.reach(Some(earlier)).map(|paused| paused.checked)) {
+                // Threads may launch in another order this time, so a launch that was passed gets a run of its own.
+                None | Some(Err(MeasureError::Unfit(_))) => pause.open(),
+                Some(opened) => opened,
+            };
+        all_checked.push(
+            match opened.and_then(|checked| pause.measure(cubin, Effort::Thorough).map(|_| checked)) {
+                Err(MeasureError::Unfit(_)) => None,
+                verified => Some(verified?),
+            },
+        );
+        running = pause.paused.and_then(|paused| paused.memory.give_back().ok());
+    }
+    Ok(all_checked)
+}
