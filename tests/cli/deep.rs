@@ -178,7 +178,7 @@ fn nvidias_controls_files_reach_the_real_compiler_and_its_refusal_is_shown() {
 }
 
 #[test]
-#[ignore = "needs CUDA 13.3 or later; .ci/run installs it"]
+#[ignore = "needs CUDA 13.3 or later; .ci/run --full installs it"]
 fn a_controls_file_that_the_compiler_takes_competes_and_ships() {
     let real =
         toolkits().into_iter().find(|toolkit| toolkit.version() >= ToolkitVersion::new(13, 3)).unwrap();

@@ -27,6 +27,16 @@ pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
         .unwrap_or_else(|| Toolkit::fetch(ToolkitVersion::new(13, 0)).unwrap())
 });
 
+/// The object of fixtures/simulator.cpp, which every test that needs it links with a driver of its own.
+static SIMULATOR: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let sandbox = Sandbox::new();
+    sandbox.write("simulator.cpp", include_str!("../fixtures/simulator.cpp"));
+    sandbox.write("planted.cuh", include_str!("../fixtures/planted.cuh"));
+    sandbox.write("helpers.cu", include_str!("../../src/measure/in_place/probe/helpers.cu"));
+    sandbox.run("gcc", "-c -fPIC simulator.cpp").ok();
+    sandbox.bytes("simulator.o")
+});
+
 /// A program that never touches the GPU. `body` may change `ms` and `passed`, and sees the macro N.
 pub fn host_program(body: &str) -> String {
     format!(
@@ -126,14 +136,12 @@ impl Sandbox {
     /// Sees a simulated GPU, which runs the kernels of fixtures/planted.cuh on the host.
     pub fn with_simulator() -> Self {
         let mut sandbox = Self::with_fake_gpu(9, 0, 13000);
-        sandbox.write("driver/simulator.cpp", include_str!("../fixtures/simulator.cpp"));
-        sandbox.write("driver/planted.cuh", include_str!("../fixtures/planted.cuh"));
-        sandbox.write("driver/helpers.cu", include_str!("../../src/measure/in_place/probe/helpers.cu"));
+        sandbox.write("driver/simulator.o", &*SIMULATOR);
         // A GPU for each test, or tests that run side by side would take turns, and be warned of it.
         let test = blake3::hash(std::thread::current().name().unwrap_or_default().as_bytes());
         let build = format!(
             "-shared -fPIC -Wl,-soname,libcuda.so.1,-Bsymbolic -DMAJOR=9 -DMINOR=0 -DDRIVER=13000 -DSERIAL=0x{} \
-             driver/simulator.cpp driver/driver.c -lstdc++ -lm -o driver/libcuda.so.1",
+             driver/simulator.o driver/driver.c -lstdc++ -lm -o driver/libcuda.so.1",
             &test.to_hex()[..8]
         );
         sandbox.run("gcc", &build).ok();
