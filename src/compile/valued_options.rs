@@ -55,6 +55,7 @@ mod tests {
         // Their help shows no value, though each needs one.
         let unmarked = [
             "dependency-output",
+            "apply-controls",
             "def-load-cache",
             "def-store-cache",
             "force-load-cache",
