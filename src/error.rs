@@ -20,11 +20,24 @@ pub enum ErrorKind {
     Interrupted,
 }
 
+/// Why something failed, where a caller can do something about it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Cause {
+    Other,
+    /// The program cannot be timed in place, for this reason. Whole runs may still work.
+    Unfit(String),
+    /// The worker went away before it had answered.
+    WorkerLost,
+    NoCompiler,
+    NoGpu,
+}
+
 /// A failure. It displays as a headline, followed by indented lines with the cause and advice.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub struct Error {
     kind: ErrorKind,
+    cause: Cause,
     text: String,
     diagnostics: Vec<Diagnostic>,
 }
@@ -41,7 +54,7 @@ impl Error {
     }
 
     fn new(kind: ErrorKind, headline: impl Into<String>) -> Self {
-        Self { kind, text: headline.into(), diagnostics: Vec::new() }
+        Self { kind, cause: Cause::Other, text: headline.into(), diagnostics: Vec::new() }
     }
 
     pub(crate) fn input(headline: impl Into<String>) -> Self {
@@ -54,6 +67,19 @@ impl Error {
 
     pub(crate) fn interrupted() -> Self {
         Self::new(ErrorKind::Interrupted, "interrupted")
+    }
+
+    pub(crate) fn unfit(why: impl Into<String>) -> Self {
+        let why = why.into();
+        Self::failed(&why).because(Cause::Unfit(why))
+    }
+
+    pub(crate) fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    pub(crate) fn cause(&self) -> &Cause {
+        &self.cause
     }
 
     pub(crate) fn with_diagnostics(self, diagnostics: Vec<Diagnostic>) -> Self {

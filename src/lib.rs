@@ -33,6 +33,8 @@ mod diagnostic;
 
 mod error;
 
+mod log;
+
 mod sys;
 
 mod target;
@@ -59,25 +61,39 @@ mod jit;
 
 mod measure;
 
+mod input;
+
 mod remote;
+
+mod worker;
 
 mod command;
 
-mod tuner;
+mod pipeline;
+
+mod doctor;
+
+mod execute;
+
+mod export;
 
 mod report;
+
+mod tuner;
 
 // Here so that the command can use what the library keeps private. It is not part of the API.
 #[doc(hidden)]
 pub mod cli;
 
-pub use compile::Toolkit;
-pub use controls::{Blob, ControlSet, ControlSpace};
+pub use artifact::Blob;
+pub use compile::{ControlSet, ControlSpace, Toolkit};
 pub use diagnostic::Diagnostic;
 pub use error::{Error, ErrorKind, Result};
+pub use input::TimingMode;
 pub use jit::{Jit, Module};
 pub use job::{Argument, DataType, Job};
 pub use measure::Goal;
+pub use pipeline::{Event, Outcome, TradeOff, Verdict};
 pub use remote::Remote;
 pub use search::{
     Candidate, Direction, Evaluation, INVALID_SCORE, Invalid, Objective, Search, SearchResult, StopReason,
@@ -86,4 +102,4 @@ pub use search::{
 pub use space::{Config, Parameter, Space, SpaceBuilder, Value};
 pub use sys::cancel::CancelToken;
 pub use target::{Arch, ToolkitVersion};
-pub use tuner::{Event, Outcome, TimingMode, TradeOff, Tuner, Verdict};
+pub use tuner::Tuner;

@@ -1,5 +1,14 @@
-//! The folders that users keep, and whose each file in them is.
+//! What users store: blobs, run folders and exports, and whose each file in those is.
 
-pub(crate) mod manifest;
-
+mod acf;
+mod blob;
+mod export_folder;
+mod manifest;
+mod origin;
 pub(crate) mod run_folder;
+
+pub(crate) use acf::read_control_files;
+pub use blob::Blob;
+pub(crate) use blob::{ControlsFile, default_file_name};
+pub(crate) use export_folder::write_export;
+pub(crate) use origin::{Origin, SourceFile};

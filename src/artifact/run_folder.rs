@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 use std::{fs, io};
 
-use crate::artifact::manifest::{Manifest, OF_RUN, name_for_earlier};
+use super::manifest::{Manifest, OF_RUN, name_for_earlier};
 use crate::error::{Error, Result};
 use crate::sys::files;
 use crate::text::{regex, shell_line};
@@ -32,7 +32,7 @@ pub(crate) struct RunFolder {
 }
 
 /// Where a result is, and where the one that it replaced is kept.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Saved {
     pub path: PathBuf,
     pub earlier: Option<PathBuf>,

@@ -26,11 +26,11 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
     let toolkit =
-        options.nvcc.as_deref().map_or_else(|| Toolkit::search(Survey::driver_release)?, Toolkit::named)?;
+        options.nvcc.as_deref().map_or_else(|| Toolkit::search(Survey::driver_release), Toolkit::named)?;
     let mut command = Command::new(&options.command[0]);
     // Ctrl-C is the command's own business.
     let (_, stop) = (super::cancel_on_signals()?, super::cancel_on(&[SIGTERM, SIGHUP])?);
-    let warn = |text: &str| super::progress::say(true, text);
+    let warn = |text: &str| super::progress::log().warn(text);
     match build_with_blob(
         &toolkit,
         &options.apply_controls,

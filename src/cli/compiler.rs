@@ -4,11 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::values::{duration, split};
-use crate::error::Result;
-
 use crate::compile::ignores_missing_sites;
+use crate::error::Result;
+use crate::input::{Fetch, RunSpec};
 use crate::target::{Arch, ToolkitVersion};
-use crate::tuner::{Fetch, Tuner};
 
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Building")]
@@ -40,8 +39,9 @@ pub(super) struct CompilerOptions {
 }
 
 impl CompilerOptions {
-    pub fn configure(self, tuner: Tuner) -> Result<Tuner> {
-        Ok(Tuner {
+    pub fn configure(self, sources: Vec<PathBuf>) -> Result<RunSpec> {
+        Ok(RunSpec {
+            sources,
             arch: self.arch,
             includes: self.includes,
             defines: self.defines,
@@ -55,9 +55,9 @@ impl CompilerOptions {
             fetch: self
                 .fetch_toolkit
                 .map_or(Fetch::Never, |release| release.map_or(Fetch::IfMissing, Fetch::Release)),
-            compile_timeout: self.compile_timeout.unwrap_or(tuner.compile_timeout),
+            compile_timeout: self.compile_timeout,
             ignore_missing_sites: self.ignore_missing_sites || ignores_missing_sites(),
-            ..tuner
+            ..RunSpec::default()
         })
     }
 }

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::doctor::{Finding, Health, examine};
 use crate::error::Result;
-use crate::tuner::doctor::{Finding, Health, examine};
 
 #[derive(clap::Args)]
 pub(super) struct Options {

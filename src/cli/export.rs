@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use super::compiler::CompilerOptions;
-use super::progress::Progress;
-use crate::controls::Blob;
+use super::progress::log;
+use crate::artifact::Blob;
 use crate::error::Result;
+use crate::export::export;
 use crate::report;
-use crate::tuner::{self, Tuner};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -26,10 +26,8 @@ pub(super) struct Options {
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
     let blob = Blob::read(&options.blob)?;
-    let settings =
-        options.compiler.configure(Tuner::new(options.sources))?.cancel_token(super::cancel_on_signals()?);
-    let progress = Progress::new(&settings);
-    let export = tuner::export(&blob, settings.clone(), &options.out_dir, &|event| progress.show(event))?;
+    let spec = options.compiler.configure(options.sources)?;
+    let export = export(&blob, spec, &options.out_dir, &log(), &super::cancel_on_signals()?)?;
     super::print(&report::export::render(&export))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,6 +4,7 @@ mod build;
 mod compiler;
 mod doctor;
 mod export;
+mod placement;
 mod progress;
 mod report;
 mod run;
@@ -82,6 +83,7 @@ enum Command {
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     give_back_large_blocks();
+    crate::sys::tune_program::declare_own();
     run().unwrap_or_else(|error| {
         let _ = writeln!(io::stderr(), "error: {error}");
         ExitCode::from(match error.kind() {

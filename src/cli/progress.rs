@@ -7,19 +7,24 @@ use std::time::Duration;
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use parking_lot::Mutex;
 
+use crate::log::{Log, Message};
 use crate::measure::Goal;
-use crate::remote::Say;
+use crate::pipeline::Event;
 use crate::report::findings::scores;
 use crate::search::{DEFAULT_POOL_SIZE, SearchResult, Trial};
 use crate::text::{count, significant};
-use crate::tuner::{Event, Tuner};
 
 /// How often a search that is bounded by time prints a plain line.
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
-/// A line for a command that has no bar.
-pub(super) fn say(is_warning: bool, text: &str) {
-    let _ = writeln!(io::stderr(), "{}{text}", if is_warning { "warning: " } else { "" });
+/// For a command that has no bar.
+pub(super) fn log() -> Log<'static> {
+    Log::new(|message| {
+        let _ = match message {
+            Message::Note(text) => writeln!(io::stderr(), "{text}"),
+            Message::Warning(text) => writeln!(io::stderr(), "warning: {text}"),
+        };
+    })
 }
 
 pub(super) struct Progress {
@@ -39,8 +44,8 @@ struct Searching {
 }
 
 impl Progress {
-    pub fn new(settings: &Tuner) -> Self {
-        Self { pool_size: settings.pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None) }
+    pub fn new(pool_size: Option<usize>) -> Self {
+        Self { pool_size: pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None) }
     }
 
     pub fn show(&self, event: Event<'_>) {
@@ -128,9 +133,9 @@ impl SearchProgress {
     }
 
     /// What prints a line above the bar, from any thread.
-    pub fn sayer(&self) -> Say {
-        let bar = self.bar.clone();
-        Box::new(move |is_warning, text| bar.suspend(|| say(is_warning, text)))
+    pub fn log(&self) -> Log<'static> {
+        let (bar, plain) = (self.bar.clone(), log());
+        Log::new(move |message| bar.suspend(|| plain.say(message)))
     }
 
     /// The first failure is shown at once, since it may be that of every candidate.

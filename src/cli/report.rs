@@ -15,7 +15,7 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
     super::print(
-        &folder::write_again(&options.folder, &|text| super::progress::say(true, text))?
+        &folder::write_again(&options.folder, &|text| super::progress::log().warn(text))?
             .display()
             .to_string(),
     )?;

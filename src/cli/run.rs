@@ -5,15 +5,17 @@ use std::process::ExitCode;
 
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
+use crate::execute::Execution;
+
 use super::compiler::CompilerOptions;
-use super::progress::Progress;
+use super::progress::log;
 use super::values::split;
-use super::workers::{WorkerOptions, check_gpu_is_named, for_cuda};
-use crate::error::{Error, Result};
+use super::workers::WorkerOptions;
+use crate::error::{Cause, Error, Result};
 use crate::remote::{Launcher, Remote, check_modal};
 use crate::sys::process::End;
 use crate::target::GpuName;
-use crate::tuner::{Event, Execution, Tuner};
+use crate::worker::for_cuda;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -80,51 +82,46 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let by_stem = sources[0].file_stem().filter(|_| options.keep_binary || compile_only).map(PathBuf::from);
     let arguments =
         options.exec_args.iter().map(|line| split("--exec-args", line)).collect::<Result<Vec<_>>>()?;
-    let mut settings = options.compiler.configure(Tuner::new(sources))?;
-    settings.output = options.output.or(by_stem).filter(|_| !options.on_worker);
+    let mut spec = options.compiler.configure(sources)?;
+    spec.output = options.output.or(by_stem).filter(|_| !options.on_worker);
     // A worker has chosen its GPU already.
-    settings.arch = settings.arch.or(gpu.as_ref().map(|gpu| gpu.arch).filter(|_| options.on_worker));
+    spec.arch = spec.arch.or(gpu.as_ref().map(|gpu| gpu.arch).filter(|_| options.on_worker));
     let gpu = gpu.filter(|_| !options.on_worker);
-    settings.nvcc_options.extend(options.apply_controls.map(|file| format!("--apply-controls={file}")));
-    let settings = settings.exec_args([arguments.concat(), options.arguments].concat());
-    let progress = Progress::new(&settings);
-    let observe = |event: Event<'_>| progress.show(event);
-
-    let settings = settings.cancel_token(super::cancel_on_signals()?);
-    let execution = Execution { settings, gpu, compile_only, copy: options.copy_to };
-    let wanted = GpuName::asked_for(execution.gpu.as_ref(), execution.settings.arch)?;
+    spec.nvcc_options.extend(options.apply_controls.map(|file| format!("--apply-controls={file}")));
+    spec.workloads.push([arguments.concat(), options.arguments].concat());
+    let (log, cancel) = (log(), super::cancel_on_signals()?);
+    let execution = Execution { spec, cancel, gpu, compile_only, copy: options.copy_to };
+    let wanted = GpuName::asked_for(execution.gpu.as_ref(), execution.spec.arch)?;
     let elsewhere = |remote: Remote| {
-        (!compile_only).then(|| check_gpu_is_named(&remote)).transpose()?;
         let advice = Some("see that the launcher asks for one").filter(|_| !compile_only);
         if options.workers.workers.is_some_and(|workers| workers > 1) {
             return Err(Error::input("a program runs on one worker, so --workers cannot be more"));
         }
-        let remote = for_cuda(remote, &execution.settings, advice);
-        super::run_elsewhere::run(&execution, remote, options.watch, &observe).map(ExitCode::from)
+        let remote = for_cuda(remote, &execution.spec, advice)?;
+        super::run_elsewhere::run(&execution, remote, options.watch, &log).map(ExitCode::from)
     };
     if let Some(remote) =
         options.workers.asked(wanted.as_ref().filter(|_| !compile_only))?.filter(|_| !options.on_worker)
     {
         return elsewhere(remote);
     }
-    let placement = match execution.place()? {
+    let placement = match execution.place() {
         Ok(placement) => placement,
+        Err(error) if *error.cause() != Cause::NoGpu => return Err(error),
         Err(missing) if options.on_worker => return Err(missing.at("on the worker")),
         Err(missing) => {
             let gpu = fall_back(missing, wanted, options.local)?;
-            observe(Event::Note(&format!(
-                "This machine has no {gpu}, so the program runs on Modal, which costs money. --local forbids that"
-            )));
-            return elsewhere(options.workers.at(vec![Launcher::modal()], Some(&gpu)));
+            log.note(format!("This machine has no {gpu}, so the program runs on Modal, which costs money. --local forbids that"));
+            return elsewhere(options.workers.adjust(Remote::of(vec![Launcher::modal()]), Some(&gpu)));
         }
     };
     if options.watch {
-        return Err(execution.watch(&placement, &observe));
+        return Err(execution.watch(&placement, &log));
     }
-    Ok(match execution.once(&placement, &observe, &super::cancel_on(&[SIGTERM, SIGHUP])?)? {
+    Ok(match execution.once(&placement, &log, &super::cancel_on(&[SIGTERM, SIGHUP])?)? {
         Some(End::Exited(status)) => u8::try_from(status).unwrap_or(super::FAILED).into(),
         Some(end @ End::Signalled(signal)) => {
-            observe(Event::Note(&format!("The program {end}")));
+            log.note(format!("The program {end}"));
             u8::try_from(128 + signal).unwrap_or(super::FAILED).into()
         }
         _ => ExitCode::SUCCESS,

@@ -1,17 +1,16 @@
 //! `tune search --space FILE -- CMD...`
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::progress::SearchProgress;
+use super::progress::{SearchProgress, log};
 use super::values::{StrategyName, at_least_one, duration, parameters};
 use super::workers::WorkerOptions;
 use crate::artifact::run_folder::{JOURNALS, RunFolder};
-use crate::command::{CommandRunner, Job, Scale};
+use crate::command::{CommandRunner, CommandSearch, Scale};
 use crate::error::{Error, Result};
 use crate::report;
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Search, SearchResult};
@@ -153,8 +152,8 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
         pool: None,
         scale: Scale::default(),
     };
-    let say = |text: String| drop(writeln!(io::stderr(), "{text}"));
-    let warn = |text: String| say(format!("warning: {text}"));
+    let log = log();
+    let (say, warn) = (|text: String| log.note(text), |text: String| log.warn(text));
     runner.warnings().into_iter().for_each(warn);
     if let Some(earlier) = earlier {
         say(format!("Taking over {taken} of the earlier run's {}", count(earlier.trials().len(), "trial")));
@@ -193,8 +192,8 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     }
     let progress = SearchProgress::new(search.budget(), done, options.time_budget);
     let (confirm, cancel) = (options.confirm.map(usize::from), super::cancel_on_signals()?);
-    remote.map_or(Ok(()), |remote| runner.move_to(&remote, options.jobs, progress.sayer(), &cancel))?;
-    let job = Job {
+    remote.map_or(Ok(()), |remote| runner.move_to(&remote, options.jobs, progress.log(), &cancel))?;
+    let job = CommandSearch {
         search,
         is_resumed: options.resume,
         on_failure: report::folder::write_failure,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use crate::controls::Blob;
+use crate::artifact::Blob;
 use crate::error::Result;
 use crate::report;
 

@@ -3,9 +3,9 @@
 use clap::ValueEnum;
 
 use super::values::not_negative;
-use crate::error::{Error, Result};
+use crate::input::{RunSpec, TimingMode};
+
 use crate::measure::in_place::{Conditions, Tolerance};
-use crate::tuner::{TimingMode, Tuner};
 
 const HEADING: &str = "Timing in place";
 
@@ -39,23 +39,15 @@ enum ModeName {
 }
 
 impl TimingOptions {
-    pub fn configure(self, tuner: Tuner) -> Result<Tuner> {
+    pub fn configure(self, spec: RunSpec) -> RunSpec {
         let stated = Tolerance { rtol: self.rtol.unwrap_or(0.0), atol: self.atol.unwrap_or(0.0) };
         let conditions =
             Conditions { tolerance: self.rtol.or(self.atol).map(|_| stated), cold_cache: self.cold_cache };
-        let tuner = Tuner { kernels: self.kernel, conditions, ..tuner };
-        let needs_in_place = tuner.has_in_place_options();
-        let timing = match self.timing {
-            Some(ModeName::Whole) if needs_in_place => {
-                return Err(Error::input(
-                    "--kernel, --rtol, --atol and --cold-cache do not go with --timing whole",
-                ));
-            }
-            Some(ModeName::Whole) => TimingMode::Whole,
-            Some(ModeName::Auto) => TimingMode::Auto,
-            None if !needs_in_place => tuner.timing,
-            Some(ModeName::InPlace) | None => TimingMode::InPlace,
-        };
-        Ok(tuner.timing(timing))
+        let timing = self.timing.map(|name| match name {
+            ModeName::Auto => TimingMode::Auto,
+            ModeName::Whole => TimingMode::Whole,
+            ModeName::InPlace => TimingMode::InPlace,
+        });
+        RunSpec { kernels: self.kernel, conditions, timing, ..spec }
     }
 }

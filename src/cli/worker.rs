@@ -6,14 +6,15 @@ use std::process::ExitCode;
 use std::{fs, thread};
 
 use super::run_elsewhere::{Host, INPUT, RUN};
-use super::tune;
+
 use crate::command::Invocation;
 use crate::compile::{Toolkit, scratch_folder};
 use crate::error::{Error, Result};
 use crate::gpu::{Monitor, Survey};
-use crate::remote::{Hello, IDENTITY, decode, encode, serve};
+use crate::remote::{Hello, decode, encode, serve};
+use crate::sys::tune_program::IDENTITY;
 use crate::target::GpuName;
-use crate::tuner::distributed::{SCORE, TUNE, WorkerSession};
+use crate::worker::{END, REQUEST, START, SessionServer};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -56,20 +57,21 @@ pub(super) fn run(options: &Options) -> Result<ExitCode> {
         gpu: gpu.map(|gpu| format!("{} ({})", gpu.name, gpu.arch)),
         gpus,
         driver: Monitor::of(gpu).driver().or(survey.driver.map(|release| format!("for CUDA {release}"))),
-        toolkit: Toolkit::search(|| survey.driver)
-            .ok()
-            .and_then(Result::ok)
-            .map(|toolkit| toolkit.build().into()),
+        toolkit: Toolkit::search(|| survey.driver).ok().map(|toolkit| toolkit.build().into()),
         cores,
     };
-    let (folder, worker, host) = (scratch_folder()?, WorkerSession::default(), Host::default());
+    let (folder, server, host) = (scratch_folder()?, SessionServer::default(), Host::default());
     serve(hello, folder.path(), &super::cancel_on_signals()?, |kind, task, caller| match kind {
         Invocation::KIND => decode::<Invocation>(task)?.run(&caller.cancel).map(encode),
-        TUNE => tune::attend(&worker, decode(task)?, cores.div_ceil(gpus.max(1)), caller),
-        SCORE => worker.score(task, &caller.cancel),
-        RUN => host.run(&decode(task)?, caller),
-        INPUT => host.feed(decode::<Option<String>>(task)?.as_deref()),
-        _ => Err(Error::input(format!("a worker has no call of the kind {}", crate::text::excerpt(kind)))),
+        START => server.start(decode(task)?, cores.div_ceil(gpus.max(1)), caller),
+        REQUEST => server.answer(task, caller),
+        END => server.end(),
+        RUN => Ok(host.run(&decode(task)?, caller)?),
+        INPUT => Ok(host.feed(decode::<Option<String>>(task)?.as_deref())?),
+        _ => {
+            Err(Error::input(format!("a worker has no call of the kind {}", crate::text::excerpt(kind)))
+                .into())
+        }
     })?;
     Ok(ExitCode::SUCCESS)
 }

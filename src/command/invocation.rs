@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind};
 use crate::measure::output::{Score, plain, read_scores};
-use crate::search::Invalid;
+use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::{self, End, Limits};
 use crate::text::tail;
@@ -28,15 +28,15 @@ impl Invocation {
     /// The kind of a call that holds one.
     pub const KIND: &str = "command";
 
-    pub fn run(&self, cancel: &CancelToken) -> Result<Result<Vec<Score>, Invalid>> {
+    pub fn run(&self, cancel: &CancelToken) -> Attempt<Vec<Score>> {
         let Some((program, arguments)) = self.words.split_first() else {
-            return Ok(Err(Invalid::Crash("nothing is left of the command".into())));
+            return Err(Invalid::Crash("nothing is left of the command".into()).into());
         };
         let mut command = Command::new(program);
         command.args(arguments).envs(self.environment.iter().cloned());
         let output = match process::run(&mut command, &Limits::new(self.timeout, cancel)) {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-            Err(error) if self.is_program_tuned => return Ok(Err(Invalid::Crash(error.to_string()))),
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error.into()),
+            Err(error) if self.is_program_tuned => return Err(Invalid::Crash(error.to_string()).into()),
             output => output.map_err(|error| Error::input(error.to_string()))?,
         };
         let scores = match output.end {
@@ -49,6 +49,6 @@ impl Invocation {
                 Err(Invalid::Crash(detail.trim_end().into()))
             }
         };
-        scores.map_or_else(|invalid| invalid.unless_disk_is_full().map(Err), |scores| Ok(Ok(scores)))
+        scores.map_err(|invalid| Failure::from(invalid).unless_disk_is_full())
     }
 }

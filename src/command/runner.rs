@@ -1,21 +1,18 @@
 //! Scoring a config by running the user's command with it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use regex::Captures;
 
 use super::{Invocation, Scale};
 use crate::error::Result;
+use crate::log::Log;
 use crate::measure::output::Score;
-use crate::remote::{Lost, Pool, Remote, Say, Task, Worker, decode};
-use crate::search::{Candidate, Evaluation, Invalid, Objective, SearchResult, Study, Trial};
+use crate::remote::{Pool, Remote, RemoteWorker, decode};
+use crate::search::{Attempt, Candidate, Evaluation, Objective, SearchResult, Study, Trial};
 use crate::space::{Config, Space};
 use crate::sys::cancel::CancelToken;
 use crate::text::{regex, shell_line};
-
-/// A worker that is this much over a run's time limit has stalled.
-const STALL_MARGIN: Duration = Duration::from_secs(60);
 
 pub(crate) struct CommandRunner {
     /// The program and its arguments, with their `{NAME}`s.
@@ -85,13 +82,19 @@ impl CommandRunner {
 
     /// Has the command run on these workers from now on, each with `jobs` runs at once. It waits for the first, so
     /// that time in a queue is not taken from the search.
-    pub fn move_to(&mut self, remote: &Remote, jobs: usize, say: Say, cancel: &CancelToken) -> Result<()> {
+    pub fn move_to(
+        &mut self,
+        remote: &Remote,
+        jobs: usize,
+        log: Log<'static>,
+        cancel: &CancelToken,
+    ) -> Result<()> {
         let mut bundle = remote.bundle()?;
         let values = self.space.parameters().iter().flat_map(|parameter| parameter.values.iter());
         bundle.add_named(
             self.words.iter().map(String::as_str).chain(values.filter_map(|value| value.as_str())),
         )?;
-        self.pool.insert(Pool::start(remote, bundle, jobs, say)?).first(cancel).map(drop)
+        self.pool.insert(Pool::start(remote, bundle, jobs, log)?).first(cancel).map(drop)
     }
 
     pub fn search(&self, study: Study, observe: impl FnMut(&Trial, &SearchResult)) -> Result<SearchResult> {
@@ -99,21 +102,30 @@ impl CommandRunner {
         study.run_within(self, || self.pool.as_ref().map_or(usize::MAX, |pool| pool.capacity()[1]), observe)
     }
 
-    /// One run, on `worker` if there is one.
-    pub fn run(
+    /// One run of a trial again, on `worker` if there is one.
+    pub fn run_again(
         &self,
         trial: &Trial,
-        worker: Option<&Arc<Worker>>,
+        worker: Option<&RemoteWorker>,
         cancel: &CancelToken,
-    ) -> Result<Result<Result<Vec<f64>, Invalid>>, Lost> {
-        let invocation = |slot| self.invocation(trial.config(), trial.index(), slot);
-        let scores = match worker {
-            Some(worker) => {
-                worker.call(&self.task(invocation(worker.number - 1)), cancel, Ok)?.and_then(decode)
-            }
-            None => invocation(0).run(cancel),
-        };
-        Ok(scores.and_then(|scores| self.scale.place(trial.index()).measure(scores)))
+    ) -> Attempt<Vec<f64>> {
+        let scores = self.run(
+            self.invocation(trial.config(), trial.index(), worker.map_or(0, |it| it.number - 1)),
+            worker,
+            cancel,
+        )?;
+        self.scale.place(trial.index()).measure(scores)
+    }
+
+    fn run(
+        &self,
+        mut invocation: Invocation,
+        worker: Option<&RemoteWorker>,
+        cancel: &CancelToken,
+    ) -> Attempt<Vec<Score>> {
+        let Some((worker, pool)) = worker.zip(self.pool.as_ref()) else { return invocation.run(cancel) };
+        invocation.words.iter_mut().for_each(|word| *word = pool.bundle().translate(word));
+        Ok(decode(worker.call(Invocation::KIND, invocation, cancel, drop)?)?)
     }
 
     fn invocation(&self, config: &Config, trial: usize, slot: usize) -> Invocation {
@@ -131,39 +143,23 @@ impl CommandRunner {
             timeout: self.timeout,
         }
     }
-
-    fn task(&self, mut invocation: Invocation) -> Task {
-        self.pool.iter().for_each(|pool| invocation.words = pool.bundle().translate(&invocation.words));
-        Task {
-            patience: self.timeout.saturating_add(STALL_MARGIN),
-            ..Task::new(Invocation::KIND, invocation)
-        }
-    }
-
-    fn try_evaluate(&self, candidate: &Candidate) -> Result<Evaluation> {
-        let (index, cancel) = (candidate.index(), candidate.cancel_token());
-        let invocation = |slot| self.invocation(candidate.config(), index, slot);
-        let place = self.scale.place(index);
-        let evaluation = |scores: Result<Vec<Score>, Invalid>| {
-            place.measure(scores).map(|scores| self.scale.noted(scores.into()))
-        };
-        let Some(pool) = &self.pool else { return evaluation(invocation(candidate.slot).run(cancel)?) };
-        Ok(
-            match pool.run(
-                index,
-                cancel,
-                |worker| self.task(invocation(worker.number - 1)),
-                |scores| scores.get("Err").is_some(),
-            )? {
-                Ok((scores, worker)) => evaluation(decode(scores)?)?.with("worker", worker.number),
-                Err(invalid) => invalid.into(),
-            },
-        )
-    }
 }
 
 impl Objective for CommandRunner {
     fn evaluate(&self, candidate: &Candidate) -> Evaluation {
-        self.try_evaluate(candidate).unwrap_or_else(Evaluation::abort)
+        let (index, cancel) = (candidate.index(), candidate.cancel_token());
+        let run = |slot, worker: Option<&_>| {
+            self.run(self.invocation(candidate.config(), index, slot), worker, cancel)
+        };
+        let place = self.scale.place(index);
+        let (scores, worker) = match &self.pool {
+            Some(pool) => pool.run(index, cancel, true, |worker| run(worker.number - 1, Some(worker))),
+            None => (run(candidate.slot, None), None),
+        };
+        let evaluation =
+            scores.and_then(|scores| place.measure(scores)).map_or_else(Evaluation::failed, Evaluation::from);
+        worker
+            .into_iter()
+            .fold(self.scale.noted(evaluation), |evaluation, number| evaluation.with("worker", number))
     }
 }

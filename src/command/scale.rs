@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::measure::output::{Score, Unit, may_differ_in_size};
-use crate::search::{Evaluation, Invalid, Trial};
+use crate::search::{Attempt, Evaluation, Invalid, Trial};
 
 /// The detail of a trial that has its scale, for a later run to go on with.
 const DETAIL: &str = "printed_as";
@@ -67,13 +67,10 @@ impl Scale {
 }
 
 impl Place<'_> {
-    /// The scores on the search's scale. The outer error says that the first trial's was no score at all.
-    pub fn measure(self, scores: Result<Vec<Score>, Invalid>) -> Result<Result<Vec<f64>, Invalid>> {
+    /// The scores on the search's scale. An error says that the first trial's was no score at all.
+    pub fn measure(self, scores: Vec<Score>) -> Attempt<Vec<f64>> {
         let Self(scale, trial) = self;
-        let scores = match scores {
-            Ok(scores) => scores,
-            Err(invalid) => return Ok(Err(invalid)),
-        };
+
         // The earliest trial sets the scale, and not the quickest, so that it does not depend on the jobs.
         let own: Vec<Form> = scores.iter().map(Form::of).collect();
         let is_plain = own.iter().all(Form::is_plain);
@@ -93,9 +90,9 @@ impl Place<'_> {
                 "the first score was a number called \"{}\", and trial {trial} printed its score in another way",
                 first.label
             ))
-            .note("give --objective the score's own name, or any name for a bare number, so that no other number is taken for it"));
+            .note("give --objective the score's own name, or any name for a bare number, so that no other number is taken for it").into());
         }
-        Ok(pairs().map(|(score, first)| convert(score, first).map_err(Invalid::NoScore)).collect())
+        pairs().map(|(score, first)| Ok(convert(score, first).map_err(Invalid::NoScore)?)).collect()
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) const LTO_OPTIONS: &[&str] = &["dlto", "dlink-time-opt", "lto"];
 const PTXAS_LISTS: &[&str] = &["Xptxas", "ptxas-options"];
 
 /// An input file, or an option with its value.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 struct Argument {
     /// The option without its dashes. An input has none.
     name: Option<String>,
@@ -45,7 +45,7 @@ impl Argument {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Arguments {
     tool: Tool,
     list: Vec<Argument>,

@@ -11,12 +11,12 @@ use super::build::files_ending;
 use super::{Build, Builder, Product, Unit};
 use crate::controls::Control;
 use crate::error::Result;
-use crate::search::Invalid;
+use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
-pub(crate) struct Assembler<'a> {
-    builder: &'a Builder,
+pub(crate) struct Assembler {
+    builder: Arc<Builder>,
     /// The places of the units that are wanted.
     units: Vec<usize>,
     /// Filled by the first candidate that needs it, while the others wait.
@@ -31,20 +31,15 @@ struct Front {
     units: Vec<(usize, Unit)>,
 }
 
-impl<'a> Assembler<'a> {
-    pub fn new(builder: &'a Builder, units: Vec<usize>) -> Self {
+impl Assembler {
+    pub fn new(builder: Arc<Builder>, units: Vec<usize>) -> Self {
         Self { builder, units, fronts: Mutex::default() }
     }
 
-    /// Gives the cubins that a full build would. What `turn` returns is held while a compiler runs.
-    pub fn build<T>(
-        &self,
-        controls: &[Control],
-        turn: impl Fn() -> T,
-        cancel: &CancelToken,
-    ) -> Result<Result<Build, Invalid>> {
+    /// Gives the cubins that a full build would.
+    pub fn build(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
         let build_sources = |controls, product| {
-            let _turn = turn();
+            let _turn = self.builder.turn(ticket);
             let sources = self.units.iter().map(|&index| (index, &self.builder.units()[index]));
             self.builder.build_units(sources, controls, product, cancel)
         };
@@ -55,34 +50,27 @@ impl<'a> Assembler<'a> {
             controls.iter().cloned().partition(Control::follows_front_end);
         let slot = Arc::clone(self.fronts.lock().entry(format!("{early:?}")).or_default());
         let (mut ran, mut duration) = (Vec::new(), Duration::ZERO);
-        let made = {
-            let mut slot = slot.lock();
-            match &*slot {
-                Some(made) => made.clone(),
-                None => slot
-                    .insert(match build_sources(&early, Product::Ptx)? {
-                        Ok(build) => {
-                            (ran, duration) = (build.notes.ran.clone(), build.duration);
-                            Ok(Arc::new(self.keep(&build)?))
-                        }
-                        Err(invalid) => Err(invalid),
-                    })
-                    .clone(),
-            }
+        let mut slot = slot.lock();
+        let made = match &*slot {
+            Some(made) => made,
+            None => slot.insert(match build_sources(&early, Product::Ptx) {
+                Ok(build) => {
+                    (ran, duration) = (build.info.steps.clone(), build.info.duration);
+                    Ok(Arc::new(self.keep(&build)?))
+                }
+                Err(failure) => Err(failure.invalid()?),
+            }),
         };
-        let front = match made {
-            Ok(front) => front,
-            Err(invalid) => return Ok(Err(invalid)),
-        };
+        let front = made.clone()?;
+        drop(slot);
 
-        let _turn = turn();
+        let _turn = self.builder.turn(ticket);
         let units = front.units.iter().map(|(index, unit)| (*index, unit));
-        Ok(self.builder.build_units(units, &late, Product::DeviceCode, cancel)?.map(|mut build| {
-            build.controls = controls.into();
-            build.duration += duration;
-            build.notes.ran.splice(0..0, ran);
-            build
-        }))
+        let mut build = self.builder.build_units(units, &late, Product::DeviceCode, cancel)?;
+        build.info.controls = controls.into();
+        build.info.duration += duration;
+        build.info.steps.splice(0..0, ran);
+        Ok(build)
     }
 
     /// Copies the PTX out of a build, whose other files take megabytes.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use super::cubin::{Fingerprint, Fingerprinter};
@@ -17,21 +18,47 @@ use crate::ptx::{Module, kernel_name, largest_block};
 use crate::sys::files;
 use crate::text::regex;
 
-/// Its files go when it is dropped.
-#[derive(Debug)]
-pub(crate) struct Build {
-    folder: TempDir,
+/// What is known of a build without its files.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct BuildInfo {
     pub controls: Vec<Control>,
     pub fingerprint: Fingerprint,
     /// The fingerprint of the device code alone.
     pub device_code: Fingerprint,
     pub figures: Figures,
     /// For each kernel's mangled name, the largest block that it can be launched with.
-    largest_blocks: BTreeMap<String, u64>,
-    /// As [`Origin`](crate::controls::Origin) records them.
+    pub largest_blocks: BTreeMap<String, u64>,
+    /// As [`Origin`](crate::artifact::Origin) records them.
     pub kernel_parameters: BTreeMap<String, BTreeSet<String>>,
     /// How long the compilers worked on it.
     pub duration: Duration,
+    /// The steps that were run, and not taken from a cache.
+    pub steps: Vec<String>,
+}
+
+impl BuildInfo {
+    /// Each kernel that takes smaller blocks than it did in `base`, with its largest then and now.
+    pub fn smaller_blocks_than(&self, base: &Self) -> BTreeSet<(String, u64, u64)> {
+        let smaller = |(mangled, &threads): (&String, &u64)| {
+            let name = kernel_name(mangled);
+            // A macro can change a template's arguments, and so its mangled name.
+            let gone =
+                base.largest_blocks.iter().filter(|(other, _)| !self.largest_blocks.contains_key(*other));
+            let alike = || gone.filter(|(other, _)| kernel_name(other) == name).map(|(_, most)| most).max();
+            let before = *base.largest_blocks.get(mangled).or_else(alike)?;
+            (before > threads).then_some((name, before, threads))
+        };
+        self.largest_blocks.iter().filter_map(smaller).collect()
+    }
+}
+
+/// Its files go when it is dropped.
+#[derive(Debug, Default)]
+pub(crate) struct Build {
+    pub info: BuildInfo,
+    _folder: Option<TempDir>,
+    /// The program, if that is what was built.
+    pub executable: PathBuf,
     pub(super) notes: Notes,
     /// Read when they are first asked for.
     pub(super) modules: OnceLock<Result<Vec<DeviceModule>>>,
@@ -108,8 +135,7 @@ impl Build {
                 .or_insert(threads);
         }
         let figures = Figures::from_log(&notes.log, print.code_bytes);
-        Ok(Self {
-            folder,
+        let info = BuildInfo {
             controls: controls.into(),
             fingerprint: print.finish(),
             device_code,
@@ -117,39 +143,21 @@ impl Build {
             largest_blocks,
             kernel_parameters,
             duration: Duration::ZERO,
+            steps: notes.ran.iter().map(ToString::to_string).collect(),
+        };
+        Ok(Self {
+            info,
+            executable: executable_in(folder.path()),
+            _folder: Some(folder),
             notes,
             modules: OnceLock::new(),
         })
-    }
-
-    /// Each kernel that takes smaller blocks than it did in `base`, with its largest then and now.
-    pub fn smaller_blocks_than(&self, base: &Self) -> BTreeSet<(String, u64, u64)> {
-        let smaller = |(mangled, &threads): (&String, &u64)| {
-            let name = kernel_name(mangled);
-            // A macro can change a template's arguments, and so its mangled name.
-            let gone =
-                base.largest_blocks.iter().filter(|(other, _)| !self.largest_blocks.contains_key(*other));
-            let alike = || gone.filter(|(other, _)| kernel_name(other) == name).map(|(_, most)| most).max();
-            let before = *base.largest_blocks.get(mangled).or_else(alike)?;
-            (before > threads).then_some((name, before, threads))
-        };
-        self.largest_blocks.iter().filter_map(smaller).collect()
-    }
-
-    /// The program, if that is what was built.
-    pub fn executable(&self) -> PathBuf {
-        executable_in(self.folder.path())
     }
 
     /// What the compilers printed, less the figures of ptxas.
     pub fn warnings(&self) -> String {
         let is_news = |line: &&str| !regex!(r"^ptxas info|bytes stack frame").is_match(line);
         self.notes.log.lines().filter(is_news).collect::<Vec<_>>().join("\n").trim().into()
-    }
-
-    /// The steps that were run, and not taken from a cache.
-    pub fn steps_run(&self) -> &[&'static str] {
-        &self.notes.ran
     }
 
     /// The names of the controls whose sites are in this build.
@@ -164,7 +172,8 @@ impl Build {
 
     /// The controls whose sites are not in this build.
     pub fn missing_sites(&self) -> Vec<&Control> {
-        self.controls
+        self.info
+            .controls
             .iter()
             .filter(|control| control.site().is_some() && !self.notes.found.contains(&control.name()))
             .collect()

@@ -8,16 +8,17 @@ use tempfile::TempDir;
 
 use super::arguments::{ARCH_OPTIONS, LTO_OPTIONS};
 use super::build::{Notes, executable_in, files_ending};
+use super::complaint::failed_build;
 use super::kernels::FrontEnd;
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
-use super::{Arguments, Build, Sources, Toolkit, Unit, preprocessed, shell};
+use super::{Arguments, Build, Project, Sources, Toolkit, Unit, preprocessed, shell};
 use crate::controls::{Control, Tool};
-use crate::error::{Error, Result};
-use crate::search::Invalid;
+use crate::error::Result;
+use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::sys::process::{self, End, Limits, Output};
-use crate::text::{excerpt, regex};
+use crate::sys::process::{self, Limits, Output};
+use crate::sys::queue::{Permit, TicketQueue};
 
 /// How far a build goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,26 +33,6 @@ pub(crate) enum Product {
     Program,
 }
 
-/// Why a build stopped: the candidate's fault, or the machine's.
-enum Stop {
-    Invalid(Invalid),
-    Error(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
-}
-
-fn judge<T>(attempt: Result<T, Stop>) -> Result<Result<T, Invalid>> {
-    match attempt {
-        Ok(done) => Ok(Ok(done)),
-        Err(Stop::Invalid(invalid)) => Ok(Err(invalid)),
-        Err(Stop::Error(error)) => Err(error),
-    }
-}
-
 pub(crate) struct Builder {
     toolkit: Toolkit,
     pub(super) units: Vec<Unit>,
@@ -59,6 +40,8 @@ pub(crate) struct Builder {
     /// The options that link the units. There are none if the user's own build does that.
     link: Option<Arguments>,
     timeout: Duration,
+    /// For the compilers that may run at once.
+    places: TicketQueue,
     lasting: Option<Cache>,
     snapshot: Cache,
     pub(super) scratch: TempDir,
@@ -79,10 +62,25 @@ impl Builder {
             front_end: None,
             link,
             timeout,
+            places: TicketQueue::new(1),
             lasting: Cache::lasting(limit),
             snapshot,
             scratch,
         })
+    }
+
+    /// For sources that it also links.
+    pub fn of_project(toolkit: Toolkit, project: &Project, timeout: Duration) -> Result<Self> {
+        Self::new(toolkit, project.units()?, Some(project.link_options()), timeout)
+    }
+
+    pub fn with_jobs(self, jobs: usize) -> Self {
+        Self { places: TicketQueue::new(jobs), ..self }
+    }
+
+    /// Waits for a place in which to build a candidate. The lowest `ticket` goes first.
+    pub fn turn(&self, ticket: usize) -> Permit<'_> {
+        self.places.wait(ticket)
     }
 
     pub fn toolkit(&self) -> &Toolkit {
@@ -94,13 +92,21 @@ impl Builder {
     }
 
     /// A control whose site is missing does not fail a build: see [`Build::missing_sites`].
-    pub fn build(
-        &self,
-        controls: &[Control],
-        product: Product,
-        cancel: &CancelToken,
-    ) -> Result<Result<Build, Invalid>> {
+    pub fn build(&self, controls: &[Control], product: Product, cancel: &CancelToken) -> Attempt<Build> {
         self.build_units(self.units.iter().enumerate(), controls, product, cancel)
+    }
+
+    pub(super) fn limits(&self, cancel: &CancelToken) -> Limits {
+        Limits::new(self.timeout, cancel).in_background()
+    }
+
+    fn cache(&self) -> &Cache {
+        self.lasting.as_ref().unwrap_or(&self.snapshot)
+    }
+
+    /// A private folder, which goes when it is dropped.
+    pub fn scratch_folder(&self) -> Result<TempDir> {
+        files::scratch_folder(self.scratch.path())
     }
 
     /// Builds some of the units, or others in their places.
@@ -110,26 +116,8 @@ impl Builder {
         controls: &[Control],
         product: Product,
         cancel: &CancelToken,
-    ) -> Result<Result<Build, Invalid>> {
-        judge(self.try_build(units, controls, product, &self.limits(cancel)))
-    }
-
-    pub(super) fn limits(&self, cancel: &CancelToken) -> Limits {
-        Limits::new(self.timeout, cancel).in_background()
-    }
-
-    /// A private folder, which goes when it is dropped.
-    pub fn scratch_folder(&self) -> Result<TempDir> {
-        files::scratch_folder(self.scratch.path())
-    }
-
-    fn try_build<'u>(
-        &self,
-        units: impl Iterator<Item = (usize, &'u Unit)>,
-        controls: &[Control],
-        product: Product,
-        limits: &Limits,
-    ) -> Result<Build, Stop> {
+    ) -> Attempt<Build> {
+        let limits = &self.limits(cancel);
         let (start, folder) = (Instant::now(), self.scratch_folder()?);
         let link = self.link.as_ref().filter(|_| product == Product::Program);
         let (until, extra) = match product {
@@ -137,10 +125,7 @@ impl Builder {
             Product::Ptx => (Until::Ptx, &[][..]),
             _ => (if link.is_some() { Until::Done } else { Until::Cubins }, &[][..]),
         };
-        let caches = Caches {
-            lasting: self.lasting.as_ref().or(Some(&self.snapshot)),
-            snapshot: Some(&self.snapshot),
-        };
+        let caches = Caches { lasting: Some(self.cache()), snapshot: Some(&self.snapshot) };
         let mut notes = Notes::default();
         let needs_nvcc =
             controls.iter().any(|control| matches!(control, Control::Acf { stage: Tool::Nvcc, .. }));
@@ -158,8 +143,9 @@ impl Builder {
             let (controls, mut unit) = (&allowed[..], unit.clone());
             if let Some(front_end) = self.front_end.as_ref().filter(|_| !unit.is_ptx() && !needs_nvcc) {
                 unit.options.extend(extra.iter().copied());
-                let made = front_end.make_ptx(&unit, controls, caches.lasting, &work, limits, &mut notes)?;
-                unit = made.map_err(|output| self.failure(&output))?;
+                unit = front_end
+                    .make_ptx(&unit, controls, self.cache(), &work, limits, &mut notes)
+                    .map_err(|failure| self.blame(failure))?;
             }
             let is_cubin = unit.options.tool() == Tool::Ptxas
                 || self.link.is_some() && link.is_none() && !unit.options.has_lto();
@@ -197,12 +183,12 @@ impl Builder {
             self.link(&notes.objects, controls, &executable_in(folder.path()), limits)?;
         }
         let mut build = Build::inspect(folder, controls, notes, product == Product::Program)?;
-        build.duration = start.elapsed();
+        build.info.duration = start.elapsed();
         Ok(build)
     }
 
     /// With link-time optimisation, only a link makes the machine code that a build's figures are of.
-    fn link_device_code(&self, controls: &[Control], limits: &Limits, notes: &mut Notes) -> Result<(), Stop> {
+    fn link_device_code(&self, controls: &[Control], limits: &Limits, notes: &mut Notes) -> Attempt<()> {
         let units = notes
             .units
             .iter()
@@ -221,19 +207,13 @@ impl Builder {
         arguments.extend(["-dlto", "-dlink", "-cubin", "-Xptxas=-v"]);
         match self.make(arguments, &work.join("linked.cubin"), limits) {
             // A project's own link may have libraries that are not known here.
-            Err(Stop::Invalid(_)) if self.link.is_none() => {}
+            Err(Failure::Invalid(_)) if self.link.is_none() => {}
             made => notes.log += &made?.text(),
         }
         Ok(())
     }
 
-    fn link(
-        &self,
-        inputs: &[String],
-        controls: &[Control],
-        program: &Path,
-        limits: &Limits,
-    ) -> Result<(), Stop> {
+    fn link(&self, inputs: &[String], controls: &[Control], program: &Path, limits: &Limits) -> Attempt<()> {
         // Libraries among the options must follow the objects that need them.
         let mut arguments = Arguments::parse(Tool::Nvcc, inputs);
         arguments.extend(self.link.iter().flat_map(Arguments::words));
@@ -241,7 +221,7 @@ impl Builder {
         self.make(arguments, program, limits).map(drop)
     }
 
-    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Result<Output, Stop> {
+    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Attempt<Output> {
         arguments.extend(["-o".into(), output.display().to_string()]);
         let mut command = self.toolkit.command(&arguments);
         self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?)
@@ -254,25 +234,15 @@ impl Builder {
         more: &[String],
         program: &Path,
         cancel: &CancelToken,
-    ) -> Result<Result<(), Invalid>> {
-        judge(self.link(
-            &[&build.notes.objects, more].concat(),
-            &build.controls,
-            program,
-            &self.limits(cancel),
-        ))
+    ) -> Attempt<()> {
+        self.link(&[&build.notes.objects, more].concat(), &build.info.controls, program, &self.limits(cancel))
     }
 
     /// Compiles a source of our own for the program's host compiler and GPU, with none of its other options.
-    pub fn compile_beside(
-        &self,
-        words: &[&str],
-        output: &Path,
-        cancel: &CancelToken,
-    ) -> Result<Result<(), Invalid>> {
+    pub fn compile_beside(&self, words: &[&str], output: &Path, cancel: &CancelToken) -> Attempt<()> {
         let mut arguments = Arguments::parse(Tool::Nvcc, words.iter().copied());
         arguments.extend(self.link.iter().flat_map(Arguments::choice_of_machine));
-        judge(self.make(arguments, output, &self.limits(cancel)).map(drop))
+        self.make(arguments, output, &self.limits(cancel)).map(drop)
     }
 
     /// Compiles one unit in stages, or with plain nvcc where its steps are not understood.
@@ -282,7 +252,7 @@ impl Builder {
         mut arguments: Arguments,
         index: usize,
         notes: &mut Notes,
-    ) -> Result<(), Stop> {
+    ) -> Attempt<()> {
         let output = match compilation.run(&arguments, |_| Ok(()))? {
             Staging::Done(compiled) => {
                 notes.found.extend(compiled.found);
@@ -295,7 +265,7 @@ impl Builder {
             staging => {
                 if let Staging::NotUnderstood(why) = staging {
                     if compilation.controls.iter().any(Control::needs_stages) {
-                        return Err(Stop::Invalid(Invalid::Build(format!(
+                        return Err(Failure::Invalid(Invalid::Build(format!(
                             "controls for single loops, kernels and loads cannot be applied: {why}"
                         ))));
                     }
@@ -317,7 +287,7 @@ impl Builder {
         controls: &[Control],
         extra: &[&str],
         cancel: &CancelToken,
-    ) -> Result<Result<Vec<(&Path, String)>, Invalid>> {
+    ) -> Attempt<Vec<(&Path, String)>> {
         let (limits, work) = (Limits::new(self.timeout, cancel), self.scratch_folder()?);
         let output = work.path().join("output.ii");
         let pass = |unit: &Unit, side: &[&str]| {
@@ -330,32 +300,28 @@ impl Builder {
                 self.toolkit.command(&arguments).current_dir(&unit.folder).env("TMPDIR", work.path()),
                 &limits,
             )?)?;
-            Ok::<_, Stop>(files::read_text(&output)?)
+            Ok::<_, Failure>(files::read_text(&output)?)
         };
         let units = self.units.iter().filter(|unit| !unit.is_ptx());
         let passes = units.flat_map(|unit| {
             [(unit, &["-U__CUDA_ARCH__"][..]), (unit, &[])].into_iter().take(1 + usize::from(unit.is_cuda()))
         });
-        judge(passes.map(|(unit, side)| Ok((unit.folder.as_path(), pass(unit, side)?))).collect())
+        passes.map(|(unit, side)| Ok((unit.folder.as_path(), pass(unit, side)?))).collect()
     }
 
     /// The sources, then the user's own headers that they include.
-    pub fn user_files(&self, cancel: &CancelToken) -> Result<Result<Vec<PathBuf>, Invalid>> {
-        Ok(self.preprocess(&[], &[], cancel)?.map(|outputs| {
-            let sources = self
-                .units
-                .iter()
-                .filter(|unit| !unit.is_generated)
-                .map(|unit| unit.folder.join(&unit.source));
-            let headers = outputs
-                .iter()
-                .flat_map(|(folder, output)| preprocessed::user_files(output, folder, &self.toolkit));
-            let mut by_real_path = IndexMap::new();
-            for file in sources.chain(headers) {
-                by_real_path.entry(file.canonicalize().ok()).or_insert(files::from_here(&file));
-            }
-            by_real_path.into_values().collect()
-        }))
+    pub fn user_files(&self, cancel: &CancelToken) -> Attempt<Vec<PathBuf>> {
+        let outputs = self.preprocess(&[], &[], cancel)?;
+        let sources =
+            self.units.iter().filter(|unit| !unit.is_generated).map(|unit| unit.folder.join(&unit.source));
+        let headers = outputs
+            .iter()
+            .flat_map(|(folder, output)| preprocessed::user_files(output, folder, &self.toolkit));
+        let mut by_real_path = IndexMap::new();
+        for file in sources.chain(headers) {
+            by_real_path.entry(file.canonicalize().ok()).or_insert(files::from_here(&file));
+        }
+        Ok(by_real_path.into_values().collect())
     }
 
     /// The PTX and the cubins of a build, each with a name made from its source's.
@@ -378,43 +344,22 @@ impl Builder {
         named
     }
 
-    fn succeeded(&self, output: Output) -> Result<Output, Stop> {
-        if output.succeeded() { Ok(output) } else { Err(self.failure(&output)) }
-    }
-
-    fn failure(&self, output: &Output) -> Stop {
-        match output.end {
-            End::TimedOut(_) => Stop::Invalid(Invalid::BuildTimeout(format!("the compiler {}", output.end))),
-            _ => crate::sys::disk::check_complaint(&output.stderr, Some(self.scratch.path()))
-                .and_then(|()| {
-                    self.units
-                        .iter()
-                        .try_for_each(|unit| Sources::check_named_in(&output.stderr, &unit.folder))
-                })
-                .map_or_else(Stop::Error, |()| Stop::Invalid(Invalid::Build(complaint(output)))),
+    fn succeeded(&self, output: Output) -> Attempt<Output> {
+        if output.succeeded() {
+            return Ok(output);
         }
+        self.check_machine(&output.stderr)?;
+        Err(failed_build(&output).into())
     }
-}
 
-/// The compiler's own message, from its first error on.
-pub(crate) fn complaint(output: &Output) -> String {
-    const MOST_LINES: usize = 20;
-    let text = output.text();
-    let is_news = |line: &&str| {
-        !line.trim().is_empty() && !regex!(r"^ptxas info|bytes stack frame|^Error: Payload").is_match(line)
-    };
-    let lines: Vec<&str> = text.lines().filter(is_news).collect();
-    let first = lines.iter().position(|line| {
-        regex!(
-            r"(?i)\b(?:error|fatal)\b[^:]*:|undefined reference|multiple definition|cannot find|not supported"
-        )
-        .is_match(line)
-    });
-    let shown: Vec<String> = lines
-        .iter()
-        .skip(first.unwrap_or(lines.len().saturating_sub(MOST_LINES)))
-        .take(MOST_LINES)
-        .map(|line| excerpt(line))
-        .collect();
-    if shown.is_empty() { format!("it {}", output.end) } else { shown.join("\n") }
+    fn blame(&self, failure: Failure) -> Failure {
+        let Failure::Invalid(invalid) = &failure else { return failure };
+        self.check_machine(invalid.parts().1).map_or_else(Failure::Error, |()| failure)
+    }
+
+    /// Fails if what a compiler said shows that no candidate could be built.
+    fn check_machine(&self, said: &str) -> Result<()> {
+        crate::sys::disk::check_complaint(said, Some(self.scratch.path()))?;
+        self.units.iter().try_for_each(|unit| Sources::check_named_in(said, &unit.folder))
+    }
 }

@@ -11,24 +11,24 @@ use crate::error::{Error, Result};
 use crate::text::regex;
 
 /// Equal for builds with the same instructions, data, launch metadata and host code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Fingerprint(blake3::Hash);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Fingerprint(#[serde(with = "hex")] [u8; 32]);
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.to_hex()[..16])
+        f.write_str(&hex::encode(&self.0[..8]))
     }
 }
 
 impl Fingerprint {
     pub fn of(bytes: &[u8]) -> Self {
-        Self(blake3::hash(bytes))
+        Self(blake3::hash(bytes).into())
     }
 
     /// One for a whole list.
     pub fn of_all(parts: impl IntoIterator<Item = Self>) -> Self {
         let mut print = Fingerprinter::default();
-        parts.into_iter().for_each(|part| print.add(part.0.as_bytes()));
+        parts.into_iter().for_each(|part| print.add(&part.0));
         print.finish()
     }
 }
@@ -94,7 +94,7 @@ impl Fingerprinter {
     }
 
     pub fn finish(&self) -> Fingerprint {
-        Fingerprint(self.hasher.finalize())
+        Fingerprint(self.hasher.finalize().into())
     }
 }
 

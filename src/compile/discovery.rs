@@ -10,8 +10,8 @@ use super::unit::file_name;
 use super::{Build, Builder, Product, Unit};
 use crate::controls::unroll::loop_sites;
 use crate::controls::{Control, Site, find_loops, ptx_sites};
-use crate::error::Result;
 use crate::ptx::Module;
+use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
@@ -27,12 +27,14 @@ impl Builder {
         macros: &[Control],
         is_wanted: impl Fn(&str) -> bool,
         cancel: &CancelToken,
-    ) -> Result<Result<Vec<Site>, String>> {
-        let build = match self.build(macros, Product::AnnotatedPtx, cancel)? {
-            Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => return Ok(Err(why)),
-            Ok(build) => build,
-            Err(invalid) => return Ok(Err(format!("with -lineinfo, the program {invalid}"))),
-        };
+    ) -> Attempt<Vec<Site>> {
+        let build = match self.build(macros, Product::AnnotatedPtx, cancel) {
+            Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => Err(Invalid::Build(why)),
+            Ok(build) => Ok(build),
+            Err(failure) => {
+                Err(Invalid::Build(format!("with -lineinfo, the program {}", failure.invalid()?)))
+            }
+        }?;
         let user_files: Vec<_> =
             user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
         let mut sites: IndexMap<_, (Site, HashSet<usize>)> = IndexMap::new();
@@ -74,6 +76,6 @@ impl Builder {
         let unit = |holders: &HashSet<usize>| {
             self.units().iter().filter_map(Unit::name).find(|name| named(name).is_subset(holders))
         };
-        Ok(Ok(sites.into_values().map(|(site, holders)| Site { unit: unit(&holders), ..site }).collect()))
+        Ok(sites.into_values().map(|(site, holders)| Site { unit: unit(&holders), ..site }).collect())
     }
 }

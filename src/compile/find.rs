@@ -5,7 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use super::{Toolkit, fetch};
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::sys::files::path_from_env;
 use crate::sys::process::{self, Limits};
 use crate::target::ToolkitVersion;
@@ -15,16 +15,15 @@ impl Toolkit {
     /// Finds nvcc through `CUDACXX`, `CUDA_HOME`, `PATH`, the usual folders, conda, pip, and last
     /// among those that [`fetch`](Self::fetch) installed.
     pub fn find() -> Result<Self> {
-        Self::search(|| None)?
+        Self::search(|| None)
     }
 
     /// Like [`find`](Self::find), but passes over fetched toolkits that are too new for the driver.
-    /// The outer error is a compiler that was named and does not work; the inner, that none was found.
-    pub(crate) fn search(driver: impl FnOnce() -> Option<ToolkitVersion>) -> Result<Result<Self>> {
+    pub(crate) fn search(driver: impl FnOnce() -> Option<ToolkitVersion>) -> Result<Self> {
         if let Some(named) =
             path_from_env("CUDACXX").map(|named| resolve(&named)).filter(|named| !is_stand_in(named))
         {
-            return Self::at(&named).map(Ok).map_err(|error| error.note("it was named by CUDACXX"));
+            return Self::at(&named).map_err(|error| error.note("it was named by CUDACXX"));
         }
         let later: [Box<dyn FnOnce() -> Vec<PathBuf>>; 4] =
             [Box::new(usual), Box::new(conda), Box::new(pip), Box::new(|| fetch::installed(driver()))];
@@ -32,7 +31,7 @@ impl Toolkit {
         for nvcc in chosen().chain(later.into_iter().flat_map(|look| look())) {
             if nvcc.is_file() && !is_stand_in(&nvcc) {
                 match Self::at(&nvcc) {
-                    Ok(toolkit) => return Ok(Ok(toolkit)),
+                    Ok(toolkit) => return Ok(toolkit),
                     Err(error) => passed_over.extend(
                         error.to_string().lines().next().map(|cause| format!("passed over: {cause}")),
                     ),
@@ -40,11 +39,12 @@ impl Toolkit {
             }
         }
         let error = Error::failed("no CUDA compiler was found")
+            .because(Cause::NoCompiler)
             .note("looked at CUDACXX, CUDA_HOME, PATH, /usr/local/cuda*, /opt/cuda*, conda and pip");
-        Ok(Err(passed_over
+        Err(passed_over
             .iter()
             .fold(error, Error::note)
-            .note("name one with CUDACXX, or tune with --fetch-toolkit to install one from PyPI")))
+            .note("name one with CUDACXX, or tune with --fetch-toolkit to install one from PyPI"))
     }
 
     /// The compiler that a wrapper stands for: the one that it was `launched` with, if that is not
@@ -53,7 +53,7 @@ impl Toolkit {
         launched: Option<&Path>,
         driver: impl FnOnce() -> Option<ToolkitVersion>,
     ) -> Result<Self> {
-        launched.filter(|nvcc| !is_stand_in(nvcc)).map_or_else(|| Self::search(driver)?, Self::at)
+        launched.filter(|nvcc| !is_stand_in(nvcc)).map_or_else(|| Self::search(driver), Self::at)
     }
 
     /// The nvcc that a user named, by its path or as a command on `PATH`.

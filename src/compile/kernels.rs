@@ -6,14 +6,14 @@ use super::build::Notes;
 use super::nvrtc::{Nvrtc, Request};
 use super::sources::{Clashes, Hidden};
 use super::unit::file_name;
-use super::{Arguments, Builder, Cache, Product, Sources, Unit, complaint};
+use super::{Arguments, Builder, Cache, Product, Sources, Unit};
 use crate::controls::{Control, Tool};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, Result};
-use crate::search::Invalid;
+use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::sys::process::{Limits, Output};
+use crate::sys::process::Limits;
 
 /// NVRTC in the place of nvcc's preprocessor and front end.
 pub(super) struct FrontEnd {
@@ -43,7 +43,7 @@ impl Builder {
         let (unit, main) =
             (self.units[0].clone(), sources.paths().next().unwrap_or(Path::new("")).to_owned());
         let clashes = Clashes::of(&sources, &unit.options, controls);
-        let wrap = |builder: &mut Self, hidden: &Hidden| {
+        let wrap = |builder: &mut Self, hidden: &Hidden| -> Result<()> {
             builder.units[0] = builder.wrapped(&unit, &main, instances, controls, hidden)?;
             builder.front_end.iter_mut().for_each(|front_end| front_end.hidden = hidden.clone());
             Ok(())
@@ -51,13 +51,12 @@ impl Builder {
         let settle = |builder: &mut Self, is_nvcc| {
             clashes.settle(is_nvcc, |hidden| {
                 wrap(builder, hidden)?;
-                match builder.build(controls, Product::Ptx, cancel)? {
-                    Err(invalid @ Invalid::BuildTimeout(_)) if is_nvcc => {
-                        Err(Error::input(invalid.parts().1)
-                            .at(files::from_here(&main).display())
-                            .note("allow it longer with --compile-timeout, or Jit::timeout"))
+                match builder.build(controls, Product::Ptx, cancel) {
+                    Err(Failure::Invalid(Invalid::BuildTimeout(detail))) if is_nvcc => {
+                        let error = Error::input(detail).at(files::from_here(&main).display());
+                        Err(error.note("allow it longer with --compile-timeout, or Jit::timeout").into())
                     }
-                    built => Ok(built.map(drop).map_err(|invalid| invalid.parts().1.into())),
+                    built => built.map(drop),
                 }
             })
         };
@@ -111,12 +110,7 @@ impl Builder {
     }
 
     /// Makes a cubin of kernels of our own, with the compiler and for the GPU of the user's.
-    pub fn compile_own_kernels(
-        &self,
-        source: &Path,
-        cubin: &Path,
-        cancel: &CancelToken,
-    ) -> Result<Result<(), Invalid>> {
+    pub fn compile_own_kernels(&self, source: &Path, cubin: &Path, cancel: &CancelToken) -> Attempt<()> {
         let Some(FrontEnd { nvrtc, .. }) = &self.front_end else {
             return self.compile_beside(&["-std=c++17", "-cubin", &source.to_string_lossy()], cubin, cancel);
         };
@@ -124,10 +118,8 @@ impl Builder {
         options.extend(self.units[0].options.choice_of_machine());
         let request =
             Request::new(&Sources::read(source, &options)?, &options, &[], &[], &Hidden::default())?;
-        match nvrtc.compile(&request, true, None, files::folder_of(cubin), &self.limits(cancel))? {
-            Ok(made) => files::write(cubin, made.cubin).map(Ok),
-            Err(output) => Ok(Err(Invalid::Build(complaint(&output)))),
-        }
+        let made = nvrtc.compile(&request, true, None, files::folder_of(cubin), &self.limits(cancel))?;
+        Ok(files::write(cubin, made.cubin)?)
     }
 
     pub fn nvrtc(&self) -> Option<&Path> {
@@ -141,16 +133,13 @@ impl FrontEnd {
         &self,
         unit: &Unit,
         controls: &[Control],
-        cache: Option<&Cache>,
+        cache: &Cache,
         work: &Path,
         limits: &Limits,
         notes: &mut Notes,
-    ) -> Result<Result<Unit, Output>> {
+    ) -> Attempt<Unit> {
         let request = Request::new(&self.sources, &unit.options, controls, &self.instances, &self.hidden)?;
-        let made = match self.nvrtc.compile(&request, false, cache, work, limits)? {
-            Ok(made) => made,
-            Err(failure) => return Ok(Err(failure)),
-        };
+        let made = self.nvrtc.compile(&request, false, Some(cache), work, limits)?;
         // The step that assembles it writes the edited PTX under this name, in place of this.
         let source = work.join("0.ptx");
         files::write(&source, made.ptx)?;
@@ -158,6 +147,6 @@ impl FrontEnd {
         notes.ran.extend((!made.was_cached).then_some("nvrtc"));
         notes.found.extend(request.found);
         let (folder, source) = (unit.folder.clone(), source.display().to_string());
-        Ok(Ok(Unit { folder, source, options: request.assembling, is_generated: true }))
+        Ok(Unit { folder, source, options: request.assembling, is_generated: true })
     }
 }

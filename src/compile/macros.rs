@@ -13,6 +13,7 @@ use regex::Regex;
 use super::{Builder, preprocessed};
 use crate::controls::{Control, code_only};
 use crate::error::{Error, Result};
+use crate::search::if_valid;
 use crate::space::{Parameter, Sampler, Space, Value};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
@@ -75,10 +76,9 @@ impl Checker<'_> {
 
     /// The first of the user's lines that matches when the macro has this value.
     fn find_line(&self, value: Value, wanted: &Regex) -> Result<Option<String>> {
-        let outputs = self
-            .builder
-            .preprocess(&[self.define(value)], &["-Xcompiler=-dD,-w"], self.cancel)?
-            .unwrap_or_default();
+        let outputs =
+            if_valid(self.builder.preprocess(&[self.define(value)], &["-Xcompiler=-dD,-w"], self.cancel))?
+                .unwrap_or_default();
         let mut lines = outputs
             .iter()
             .flat_map(|(folder, output)| preprocessed::user_lines(output, folder, self.builder.toolkit()));
@@ -101,7 +101,7 @@ impl Checker<'_> {
             let mut first = None;
             for value in &tried {
                 let controls = [&context[..], &[self.define(value.clone())]].concat();
-                let outputs = self.builder.preprocess(&controls, &[], self.cancel)?.ok();
+                let outputs = if_valid(self.builder.preprocess(&controls, &[], self.cancel))?;
                 let code = outputs.map(|outputs| {
                     preprocessed::code_hash(
                         &outputs.into_iter().map(|(_, output)| output).collect::<String>(),

@@ -4,6 +4,9 @@ mod arguments;
 mod assembler;
 mod build;
 mod builder;
+mod compiler;
+mod complaint;
+mod control_space;
 mod cubin;
 mod discovery;
 mod external_build;
@@ -27,14 +30,18 @@ mod valued_options;
 mod wrapper;
 
 pub(crate) use arguments::Arguments;
-pub(crate) use assembler::Assembler;
-pub(crate) use build::Build;
-pub(crate) use builder::{Builder, Product, complaint};
+
+pub(crate) use build::{Build, BuildInfo};
+pub(crate) use builder::{Builder, Product};
+pub(crate) use compiler::{Compiler, JobCompiler, KernelCompiler, ProgramCompiler};
+pub(crate) use complaint::{complaint, has_other_target, lacks_main};
+pub(crate) use control_space::Offer;
+pub use control_space::{ControlSet, ControlSpace};
 pub(crate) use cubin::Fingerprint;
 pub(crate) use figures::Figures;
 pub(crate) use find::likely_roots;
 pub(crate) use macros::check_macros;
-pub(crate) use modules::DeviceModule;
+pub(crate) use modules::{DeviceModule, KernelId};
 pub(crate) use project::Project;
 
 pub(crate) use external_build::{ExternalBuild, Records, build_with_blob};

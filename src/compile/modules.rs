@@ -12,6 +12,7 @@ use super::staged::HOST_CODE;
 use super::{Build, figures, preprocessed};
 use crate::error::{Error, Result};
 use crate::ptx::{Entry, Module, kernel_name};
+use crate::search::{Attempt, Invalid};
 use crate::sys::files;
 use crate::text::{list, regex};
 
@@ -35,7 +36,22 @@ pub(crate) struct Variable {
     initial: blake3::Hash,
 }
 
+/// A kernel of a program. Two sources may each have a static kernel of one name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct KernelId {
+    /// Its unit's place in the builder's list.
+    pub unit: usize,
+    pub mangled: String,
+}
+
 impl Build {
+    /// The module that holds a kernel, and the kernel's fingerprint.
+    pub fn kernel(&self, KernelId { unit, mangled }: &KernelId) -> Attempt<(&DeviceModule, Fingerprint)> {
+        let module = self.modules()?.iter().find(|module| module.unit == *unit);
+        let found = module.and_then(|module| Some((module, *module.kernels.get(mangled)?)));
+        Ok(found.ok_or_else(|| Invalid::Build(format!("it has no kernel {}", kernel_name(mangled))))?)
+    }
+
     /// Whether each cubin stands alone, with no device link to come.
     pub fn has_whole_modules(&self) -> bool {
         self.notes.unstaged.is_none() && self.notes.is_whole_program.values().all(|is_whole| *is_whole)

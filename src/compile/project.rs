@@ -12,7 +12,7 @@ use crate::sys::files;
 use crate::target::Arch;
 use crate::text::shell_line;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Project {
     sources: Vec<String>,
     options: Arguments,
@@ -119,6 +119,10 @@ impl Project {
     /// The user's own options.
     pub fn options(&self) -> &Arguments {
         &self.options
+    }
+
+    pub fn arch(&self) -> Arch {
+        self.arch
     }
 
     pub fn is_ptx(&self) -> bool {

@@ -1,17 +1,20 @@
 //! Builds with every compiler that the tests are given.
 
 use std::fs;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::prelude::*;
 use tempfile::TempDir;
 
+use super::assembler::Assembler;
 use super::build::files_ending;
 use super::cubin::Fingerprinter;
-use super::{Arguments, Assembler, Build, Builder, Product, Toolkit, Unit};
-use crate::controls::{Catalog, Control, FileOption, Offer, Setting, Tool};
+use super::{Arguments, Build, Builder, ControlSet, ControlSpace, Offer, Product, Toolkit, Unit};
+use crate::controls::{Catalog, Control, Setting, Tool};
+use crate::space::{Space, Value};
+use crate::sys::cancel::CancelToken;
 use crate::sys::process::{self, Limits};
-use crate::{CancelToken, ControlSet, ControlSpace, Space, Value};
 
 const KERNEL: &str =
     "extern \"C\" __global__ void __launch_bounds__(128) k(const float* in, float* out, int n) {
@@ -23,7 +26,7 @@ const KERNEL: &str =
 
 struct Program {
     folder: TempDir,
-    builder: Builder,
+    builder: Arc<Builder>,
 }
 
 impl Program {
@@ -41,15 +44,17 @@ impl Program {
         let units =
             files.iter().filter(|(name, _)| !name.ends_with(".h")).map(|(name, _)| unit(name)).collect();
         Self {
-            builder: Builder::new(toolkit.clone(), units, Some(options), Duration::from_secs(3600)).unwrap(),
+            builder: Builder::new(toolkit.clone(), units, Some(options), Duration::from_secs(3600))
+                .unwrap()
+                .into(),
             folder,
         }
     }
 
     fn build(&self, controls: &[Control], product: Product) -> Build {
-        let built = self.builder.build(controls, product, &CancelToken::new()).unwrap();
-        built.unwrap_or_else(|invalid| {
-            panic!("nvcc {}, {controls:?}: {invalid}", self.builder.toolkit().version())
+        let built = self.builder.build(controls, product, &CancelToken::new());
+        built.unwrap_or_else(|failure| {
+            panic!("nvcc {}, {controls:?}: {failure:?}", self.builder.toolkit().version())
         })
     }
 }
@@ -80,10 +85,9 @@ fn every_catalog_value_compiles_for_the_oldest_and_the_newest_architecture() {
             let sites = program
                 .builder
                 .sites(&[program.folder.path().join("k.cu")], &[], |_| true, &CancelToken::new())
-                .unwrap()
                 .unwrap();
             let catalog = Catalog::for_release(toolkit.version()).unwrap();
-            let offer = Offer { options: FileOption::all().iter().collect(), sites, ..Offer::default() };
+            let offer = Offer { sites, ..Offer::of(|_| true) };
             let space =
                 ControlSpace::for_offer(catalog, ControlSet::Aggressive, Space::builder(), offer).unwrap();
             let controls: Vec<&Control> = space.choices().flatten().collect();
@@ -124,7 +128,7 @@ fn a_staged_build_has_the_device_code_of_a_plain_one() {
         let staged = program.build(&controls, Product::Program);
         assert_eq!(staged.notes.unstaged, None);
         let run =
-            process::run(&mut std::process::Command::new(staged.executable()), &Limits::brief()).unwrap();
+            process::run(&mut std::process::Command::new(&staged.executable), &Limits::brief()).unwrap();
         assert_eq!(run.end, process::End::Exited(42));
 
         let mut plain = program.builder.units()[0].options.clone();
@@ -136,14 +140,15 @@ fn a_staged_build_has_the_device_code_of_a_plain_one() {
                 .unwrap()
                 .succeeded()
         );
-        let [staged, plain] = [staged.executable(), program.folder.path().join("a.out")].map(|executable| {
-            let (bytes, mut print) = (fs::read(executable).unwrap(), Fingerprinter::default());
-            let cubins = memchr::memmem::find_iter(&bytes, b"\x7fELF")
-                .map(|start| bytes[start..].to_vec())
-                .filter(|elf| elf[18] == 190);
-            cubins.for_each(|cubin| print.add_cubin(&cubin).unwrap());
-            (print.code_bytes, print.finish())
-        });
+        let [staged, plain] =
+            [staged.executable.clone(), program.folder.path().join("a.out")].map(|executable| {
+                let (bytes, mut print) = (fs::read(executable).unwrap(), Fingerprinter::default());
+                let cubins = memchr::memmem::find_iter(&bytes, b"\x7fELF")
+                    .map(|start| bytes[start..].to_vec())
+                    .filter(|elf| elf[18] == 190);
+                cubins.for_each(|cubin| print.add_cubin(&cubin).unwrap());
+                (print.code_bytes, print.finish())
+            });
         assert!(
             staged == plain && staged.0 > 0,
             "nvcc {} {options}: {staged:?} {plain:?}",
@@ -169,8 +174,8 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
             )
         };
         let (unmodified, by_hand) = (program("", "2"), program("\n#pragma unroll 16\n", "8"));
-        let files = unmodified.builder.user_files(&CancelToken::new()).unwrap().unwrap();
-        let sites = unmodified.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap().unwrap();
+        let files = unmodified.builder.user_files(&CancelToken::new()).unwrap();
+        let sites = unmodified.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap();
         let loops: Vec<&str> = sites
             .iter()
             .filter(|site| site.setting == Setting::Unroll)
@@ -183,8 +188,8 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
 
         let tuned = unmodified
             .build(&[site("unroll", loops[1], 16), site("unroll", loops[2], 8)], Product::DeviceCode);
-        assert_eq!(tuned.device_code, by_hand.build(&[], Product::DeviceCode).device_code);
-        assert_ne!(tuned.device_code, unmodified.build(&[], Product::DeviceCode).device_code);
+        assert_eq!(tuned.info.device_code, by_hand.build(&[], Product::DeviceCode).info.device_code);
+        assert_ne!(tuned.info.device_code, unmodified.build(&[], Product::DeviceCode).info.device_code);
     }
 }
 
@@ -199,13 +204,13 @@ fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
     ];
     for toolkit in Toolkit::for_tests() {
         let program = Program::new(&toolkit, &[("k.cu", &source)], "-arch=sm_90 -Xptxas=-dscm=wt");
-        let assembler = Assembler::new(&program.builder, vec![0]);
+        let assembler = Assembler::new(Arc::clone(&program.builder), vec![0]);
         let kernels = [0, 1, 2].map(|index| {
             let controls = [&early[..], &late[index]].concat();
-            let quick = assembler.build(&controls, || (), &CancelToken::new()).unwrap().unwrap();
-            assert!(index == 0 || quick.steps_run().iter().all(|step| *step == "ptxas"));
+            let quick = assembler.build(&controls, 0, &CancelToken::new()).unwrap();
+            assert!(index == 0 || quick.info.steps.iter().all(|step| *step == "ptxas"));
             let full = program.build(&controls, Product::Program);
-            assert_eq!((quick.device_code, full.missing_sites().len()), (full.device_code, 0));
+            assert_eq!((quick.info.device_code, full.missing_sites().len()), (full.info.device_code, 0));
             quick.modules().unwrap()[0].kernels.clone()
         });
         assert!(kernels[0]["k"] != kernels[1]["k"] && kernels[0]["_Z5otherPi"] == kernels[1]["_Z5otherPi"]);
@@ -218,7 +223,7 @@ fn a_build_knows_the_parameters_of_a_kernel_that_has_a_site_at_one() {
     let program = Program::new(&Toolkit::for_tests()[0], &[("k.cu", source)], "-arch=sm_90");
     let recorded = |name| {
         serde_json::json!(
-            program.build(&[site("prefetch", name, "64B")], Product::DeviceCode).kernel_parameters
+            program.build(&[site("prefetch", name, "64B")], Product::DeviceCode).info.kernel_parameters
         )
     };
     assert_eq!(
@@ -237,9 +242,10 @@ fn only_the_steps_whose_inputs_changed_are_run() {
     let steps = |controls: &[Control]| {
         let build = program.build(controls, Product::Program);
         build
-            .steps_run()
+            .info
+            .steps
             .iter()
-            .copied()
+            .map(String::as_str)
             .filter(|step| !["fatbinary", "link"].contains(step))
             .collect::<Vec<_>>()
             .join(" ")
@@ -257,13 +263,13 @@ fn steps_that_are_not_understood_fall_back_to_plain_nvcc() {
     let toolkit = Toolkit::for_tests().remove(0);
     let mut program = Program::new(&toolkit, &[("k.cu", KERNEL)], "-arch=sm_90 -dlto");
     // The PyPI packages cannot finish a link-time optimisation, so this stops at the object.
-    program.builder = Builder::new(toolkit, program.builder.units().into(), None, Duration::MAX).unwrap();
+    program.builder =
+        Builder::new(toolkit, program.builder.units().into(), None, Duration::MAX).unwrap().into();
     let build = program.build(&[option("maxrregcount", 32)], Product::Program);
-    assert!(build.steps_run() == ["nvcc"] && files_ending(&build.notes.units[0].1, "unit0.o").len() == 1);
-    assert_ne!(build.fingerprint, program.build(&[], Product::Program).fingerprint);
-    let refused =
-        program.builder.build(&[site("registers", "k", 32)], Product::Program, &CancelToken::new()).unwrap();
-    assert!(refused.unwrap_err().to_string().contains("not known here"));
+    assert!(build.info.steps == ["nvcc"] && files_ending(&build.notes.units[0].1, "unit0.o").len() == 1);
+    assert_ne!(build.info.fingerprint, program.build(&[], Product::Program).info.fingerprint);
+    let refused = program.builder.build(&[site("registers", "k", 32)], Product::Program, &CancelToken::new());
+    assert!(refused.unwrap_err().invalid().unwrap().to_string().contains("not known here"));
 }
 
 #[test]
@@ -279,7 +285,7 @@ fn builds_differ_by_what_they_do_and_not_by_what_was_asked() {
                 &[("k.cu", source)],
                 &format!("-DDATA=1 -DBOUND=64 {}", arch.gencode()),
             );
-            let print = |controls: &[Control]| program.build(controls, Product::DeviceCode).fingerprint;
+            let print = |controls: &[Control]| program.build(controls, Product::DeviceCode).info.fingerprint;
             assert_eq!(
                 print(&[]),
                 print(&[option("maxrregcount", 128)]),

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::ControlSpace;
+use super::check_macro;
 use crate::error::{Error, Result};
 use crate::space::{Parameter, SpaceBuilder};
 use crate::text::{excerpt, regex};
@@ -68,8 +68,8 @@ fn declare(space: SpaceBuilder, text: &str, place: String) -> Result<SpaceBuilde
         return Ok(space.commented_constraint(&found[1], place));
     }
     let text = text.split("//").next().unwrap_or(text).trim_end().trim_end_matches(';');
-    let parameter = Parameter::from_declaration(text)
-        .and_then(|parameter| ControlSpace::check_macro(&parameter).map(|()| parameter));
+    let parameter =
+        Parameter::from_declaration(text).and_then(|parameter| check_macro(&parameter).map(|()| parameter));
     Ok(space.parameter(parameter.map_err(|error| error.at(place))?))
 }
 

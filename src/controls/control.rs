@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FileOption, Setting, Tool};
 use crate::error::{Error, Result};
-use crate::space::{Config, Value};
+use crate::space::{Config, Parameter, Value};
 use crate::text::{excerpt, regex};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -138,4 +138,12 @@ impl fmt::Display for Control {
 /// Each control's name and value, for JSON.
 pub(crate) fn as_config(controls: &[Control]) -> Config {
     controls.iter().map(|control| (control.name(), control.value())).collect()
+}
+
+pub(crate) fn macro_controls(parameter: &Parameter) -> impl Iterator<Item = Control> {
+    parameter.values.iter().map(|value| Control::Macro { name: parameter.name.clone(), value: value.clone() })
+}
+
+pub(crate) fn check_macro(parameter: &Parameter) -> Result<()> {
+    macro_controls(parameter).try_for_each(|control| control.check())
 }

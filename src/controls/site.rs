@@ -89,7 +89,7 @@ impl fmt::Debug for Setting {
 }
 
 /// A setting that a program offers at one place.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Site {
     pub setting: Setting,
     /// It says what the place is, not where, so that it survives edits elsewhere.
@@ -104,7 +104,7 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub(super) fn new(setting: Setting, name: impl Into<String>, arch: Arch) -> Self {
+    pub fn new(setting: Setting, name: impl Into<String>, arch: Arch) -> Self {
         Self { setting, name: name.into(), unit: None, arch, weight: 1.0, ceiling: None }
     }
 

@@ -15,7 +15,7 @@ use crate::sys::queue::TicketQueue;
 /// A process that finds another waiting holds back for this long, in which that one looks several times.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(20);
 
-pub(crate) struct GpuLock {
+pub(super) struct GpuLock {
     threads: TicketQueue,
     /// With no GPU there is nothing to share.
     files: Option<Files>,
@@ -37,13 +37,13 @@ impl GpuLock {
     }
 
     /// Runs `work` with the GPU to itself. `on_wait` is called for as long as another process has it.
-    pub fn with<T>(
+    pub fn with<T, E: From<Error>>(
         &self,
         ticket: usize,
         cancel: &CancelToken,
         on_wait: impl Fn(),
-        work: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
         let _turn = self.threads.wait(ticket);
         let _across_processes = self.files.as_ref().map(|files| files.lock(cancel, on_wait)).transpose()?;
         work()

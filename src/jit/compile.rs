@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 
 use super::{Jit, Module};
 use crate::compile::nvrtc::{Clashes, Nvrtc, Request};
-use crate::compile::{
-    Builder, Cache, Product, Project, Sources, Toolkit, complaint, likely_roots, scratch_folder,
-};
+use crate::compile::{Builder, Cache, Product, Project, Sources, Toolkit, likely_roots, scratch_folder};
 use crate::controls::{Control, Tool, rewrite_ptx};
 use crate::diagnostic::Diagnostic;
-use crate::error::{Error, Result};
+use crate::error::{Cause, Error, Result};
 use crate::gpu::Survey;
 use crate::ptx;
+use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::sys::process::Limits;
@@ -77,12 +76,13 @@ impl Load<'_> {
         };
         let mut refusal = None;
         if let Some(nvrtc) = nvrtc.as_ref().filter(|_| !self.jit.blob.controls().iter().any(needs_toolkit)) {
-            match self.with_nvrtc(nvrtc, &sources)? {
+            match self.with_nvrtc(nvrtc, &sources) {
                 Ok(made) => return Ok(made),
-                Err(error) => refusal = Some(error),
+                Err(failure) => refusal = Some(self.failure(failure.invalid()?.parts().1)),
             }
         }
-        let toolkit = Toolkit::search(Survey::driver_release)?.map_err(|missing| match (refusal, nvrtc) {
+        let toolkit = Toolkit::search(Survey::driver_release).map_err(|missing| match (refusal, nvrtc) {
+            _ if *missing.cause() != Cause::NoCompiler => missing,
             (Some(refusal), _) => refusal,
             (None, Some(_)) => {
                 missing.note("NVRTC is here, but the blob needs ptxas too, unless PTX is asked for")
@@ -92,32 +92,26 @@ impl Load<'_> {
         self.with_toolkit(toolkit, sources)
     }
 
-    /// The inner error is NVRTC's refusal, which nvcc may not share.
-    fn with_nvrtc(&self, nvrtc: &Nvrtc, sources: &Sources) -> Result<Result<(Vec<u8>, About)>> {
+    /// What NVRTC finds invalid, nvcc may still take.
+    fn with_nvrtc(&self, nvrtc: &Nvrtc, sources: &Sources) -> Attempt<(Vec<u8>, About)> {
         let Jit { blob, instances, is_ptx, timeout, .. } = self.jit;
         let (options, limits) =
             (self.project.arguments().expanded(), Limits::new(*timeout, &CancelToken::new()));
         let (controls, mut withheld) = options.sift(blob.controls());
         let (_, made) = Clashes::of(sources, &options, &controls).settle(false, |hidden| {
             let request = Request::new(sources, &options, &controls, instances, hidden)?;
-            match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits)? {
-                Ok(made) => Ok(Ok((made, request.found))),
-                Err(output) if matches!(output.end, crate::sys::process::End::TimedOut(_)) => {
-                    Err(self.failure(&format!("NVRTC {}", output.end)))
-                }
-                Err(output) => Ok(Err(complaint(&output))),
+            match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits) {
+                Err(Failure::Invalid(Invalid::BuildTimeout(detail))) => Err(self.failure(&detail).into()),
+                made => Ok((made?, request.found)),
             }
         })?;
-        let (made, mut found) = match made {
-            Ok(made) => made,
-            Err(log) => return Ok(Err(self.failure(&log))),
-        };
+        let (made, mut found) = made.map_err(Invalid::Build)?;
 
         found.extend(blob.controls().iter().filter(|control| !controls.contains(control)).map(Control::name));
         let (ptx, by_kernels) = rewrite_ptx(&made.ptx, &controls, true, &mut found);
         withheld.extend(by_kernels);
         let about = self.about(&ptx, with_warnings(made.log, &withheld), &found, None);
-        Ok(Ok((if *is_ptx { ptx } else { made.cubin }, about)))
+        Ok((if *is_ptx { ptx } else { made.cubin }, about))
     }
 
     fn with_toolkit(&self, toolkit: Toolkit, sources: Sources) -> Result<(Vec<u8>, About)> {
@@ -125,16 +119,12 @@ impl Load<'_> {
         toolkit.check_arch(self.arch)?;
         toolkit.check_controls(blob.controls())?;
         let nvcc = toolkit.path().to_owned();
-        let mut builder =
-            Builder::new(toolkit, self.project.units()?, Some(self.project.link_options()), *timeout)?;
+        let mut builder = Builder::of_project(toolkit, self.project, *timeout)?;
         // If NVRTC refuses, nvcc has the last word.
         builder.for_kernels(sources, instances, blob.controls(), &cancel)?;
-        let build = builder.build(
-            blob.controls(),
-            if *is_ptx { Product::Ptx } else { Product::DeviceCode },
-            &cancel,
-        )?;
-        let build = build.map_err(|invalid| self.failure(invalid.parts().1))?;
+        let build =
+            builder.build(blob.controls(), if *is_ptx { Product::Ptx } else { Product::DeviceCode }, &cancel);
+        let build = build.map_err(|failure| failure.fatal(|invalid| self.failure(invalid.parts().1)))?;
         let read = |ending: &str| {
             let made = builder.device_files(&build).into_iter().find(|(name, _)| name.ends_with(ending));
             files::read(

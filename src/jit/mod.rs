@@ -6,8 +6,9 @@ mod module;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::artifact::Blob;
 use crate::compile::{Arguments, Project, Sources};
-use crate::controls::{Blob, Tool};
+use crate::controls::Tool;
 use crate::error::{Error, Result};
 use crate::gpu::Survey;
 use crate::target::Arch;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::{Argument, Contents, DataType, Job, Role};
+use super::DataType;
+use super::spec::{ArgumentSpec, Contents, JobSpec, Role};
 use crate::error::{Error, Result};
-use crate::space::{Members, SpaceBuilder, Value, read_json};
+use crate::space::{Members, Portable, SpaceBuilder, Value, read_json};
 
 #[derive(Deserialize)]
 #[serde(
@@ -74,7 +75,7 @@ struct Entry {
 }
 
 impl Entry {
-    fn into_argument(self, folder: &Path) -> Result<Argument> {
+    fn into_argument(self, folder: &Path) -> Result<ArgumentSpec> {
         let refuse = |what: &str| Err(Error::input(format!("the argument {} {what}", self.name)));
         let range = match self.random {
             Some(Random::Between(ends)) => Some(ends),
@@ -103,7 +104,7 @@ impl Entry {
         let (is_buffer, reference) =
             (is_buffer || self.reference.is_some(), self.reference.map(|file| folder.join(file)));
         let Self { name, kind, count, symbol: is_symbol, .. } = self;
-        Ok(Argument { name, kind, is_buffer, count, contents, role, reference, is_symbol })
+        Ok(ArgumentSpec { name, kind, is_buffer, count, contents, role, reference, is_symbol })
     }
 }
 
@@ -116,30 +117,26 @@ impl From<Sizes> for Vec<Value> {
     }
 }
 
-impl Job {
-    /// Reads a job file. The paths in it are from its own folder.
-    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let file: JobFile = read_json(path, "job").map_err(|error| match SpaceBuilder::from_file(path) {
-            Ok(_) => error.note("it is a space file, which goes after --space"),
-            Err(_) => error,
-        })?;
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let arguments = file.arguments.into_iter().map(|entry| entry.into_argument(folder));
-        Ok(Self {
-            file: Some(path.into()),
-            source: folder.join(file.source),
-            kernel: file.kernel,
-            constants: file.constants.into_iter().collect(),
-            arguments: arguments.collect::<Result<_>>().map_err(|error| error.at(path.display()))?,
-            grid: file.grid.into(),
-            block: file.block.into(),
-            shared_memory: file.shared_memory.unwrap_or(0.into()),
-            space: file.parameters.into_builder(file.constraints, path)?,
-            defaults: file.defaults.into_iter().collect(),
-            tolerance: file.rtol.or(file.atol).map(|_| [file.rtol, file.atol].map(Option::unwrap_or_default)),
-            includes: file.includes.iter().map(|include| folder.join(include)).collect(),
-            options: file.options,
-        })
-    }
+pub(super) fn read(path: &Path) -> Result<JobSpec> {
+    let file: JobFile = read_json(path, "job").map_err(|error| match SpaceBuilder::from_file(path) {
+        Ok(_) => error.note("it is a space file, which goes after --space"),
+        Err(_) => error,
+    })?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let arguments = file.arguments.into_iter().map(|entry| entry.into_argument(folder));
+    Ok(JobSpec {
+        file: Some(path.into()),
+        source: folder.join(file.source),
+        kernel: file.kernel,
+        constants: file.constants.into_iter().collect(),
+        arguments: arguments.collect::<Result<_>>().map_err(|error| error.at(path.display()))?,
+        grid: file.grid.into(),
+        block: file.block.into(),
+        shared_memory: file.shared_memory,
+        space: Portable(file.parameters.into_builder(file.constraints, path)?),
+        defaults: file.defaults.into_iter().collect(),
+        tolerance: file.rtol.or(file.atol).map(|_| [file.rtol, file.atol].map(Option::unwrap_or_default)),
+        includes: file.includes.iter().map(|include| folder.join(include)).collect(),
+        options: file.options,
+    })
 }

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::{Argument, Array, Contents, DataType, Job};
-use crate::controls::{Control, ControlSpace, as_config, code_only, read_annotations};
+use super::spec::{ArgumentSpec, Contents, JobSpec, Role};
+use super::{Array, DataType};
+use crate::controls::{Control, as_config, check_macro, code_only, read_annotations};
 use crate::error::{Error, Result};
 use crate::space::{Config, Formula, Parameter, SpaceBuilder, Value};
 use crate::text::{excerpt, list, regex};
@@ -21,7 +22,7 @@ pub(crate) type Shape = [u64; 7];
 
 #[derive(Debug)]
 pub(crate) struct Plan {
-    pub job: Job,
+    pub job: JobSpec,
     pub data: Vec<Datum>,
     pub space: SpaceBuilder,
     /// The macros of the baseline.
@@ -55,20 +56,13 @@ pub(crate) enum Fill {
     File(Array),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Input,
-    Output,
-    Scratch,
-}
-
 type Constants = IndexMap<String, Value>;
 
 impl Plan {
     /// `sources` are the text of the kernel's files, and `is_whole` says that no header is missing from them.
     /// `defines` are the macros among the compiler's options, and `more` takes the place of the job's own parameters.
     pub fn new(
-        mut job: Job,
+        mut job: JobSpec,
         defines: &[(String, Option<String>)],
         sources: &[(&Path, String)],
         is_whole: bool,
@@ -77,7 +71,7 @@ impl Plan {
     ) -> Result<Self> {
         let annotate = |space, (path, text): &(&Path, String)| read_annotations(space, path, text);
         let space = sources.iter().try_fold(SpaceBuilder::default(), annotate)?;
-        let space = space.overridden_by(job.space.clone()).overridden_by(more);
+        let space = space.overridden_by(job.space.0.clone()).overridden_by(more);
         let mut code: String = sources.iter().map(|(_, text)| code_only(text) + "\n").collect();
         for (name, value) in defines.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
             code += &format!("{value}\n");
@@ -90,7 +84,7 @@ impl Plan {
     }
 
     fn work_out(
-        mut job: Job,
+        mut job: JobSpec,
         space: SpaceBuilder,
         code: &str,
         is_whole: bool,
@@ -102,7 +96,7 @@ impl Plan {
         if job.tolerance.into_iter().flatten().any(|bound| !bound.is_finite() || bound < 0.0) {
             return Err(Error::input("a tolerance has to be a number, 0 or more"));
         }
-        space.parameters().iter().try_for_each(ControlSpace::check_macro)?;
+        space.parameters().iter().try_for_each(check_macro)?;
         let is_parameter = |name: &str| space.parameters().iter().any(|parameter| parameter.name == name);
         let mut constants = Constants::new();
         for (name, value) in &job.constants {
@@ -113,7 +107,7 @@ impl Plan {
             constants.insert(name.clone(), value);
         }
         job.kernel = with_values(&job.kernel, |name| constants.get(name));
-        let datum = |argument: &Argument| {
+        let datum = |argument: &ArgumentSpec| {
             Datum::new(argument, &constants)
                 .map_err(|error| error.at(format!("the argument {}", argument.name)))
         };
@@ -139,8 +133,12 @@ impl Plan {
         let formula = |(size, what): (&Value, &str)| {
             Formula::parse(size, &constants, space.parameters()).map_err(|error| error.at(what))
         };
-        let shape: Vec<Formula> =
-            sizes.iter().chain([&job.shared_memory]).zip(SIZES).map(formula).collect::<Result<_>>()?;
+        let shape: Vec<Formula> = sizes
+            .iter()
+            .chain([job.shared_memory.as_ref().unwrap_or(&0.into())])
+            .zip(SIZES)
+            .map(formula)
+            .collect::<Result<_>>()?;
 
         let space = space.with_constants(&constants);
         let defaults = defaults(&job, &space, code)?;
@@ -273,7 +271,7 @@ fn fixed(value: &Value, constants: &Constants) -> Result<Value> {
 }
 
 /// Each parameter's value from the job, or else from an `#ifndef` in the source, or else its first.
-fn defaults(job: &Job, space: &SpaceBuilder, code: &str) -> Result<Vec<Control>> {
+fn defaults(job: &JobSpec, space: &SpaceBuilder, code: &str) -> Result<Vec<Control>> {
     let parameters = space.parameters();
     if let Some((name, _)) =
         job.defaults.iter().find(|(name, _)| parameters.iter().all(|other| other.name != *name))
@@ -314,8 +312,8 @@ fn defaults(job: &Job, space: &SpaceBuilder, code: &str) -> Result<Vec<Control>>
 }
 
 impl Datum {
-    fn new(argument: &Argument, constants: &Constants) -> Result<Self> {
-        let Argument { kind, is_buffer, is_symbol, role, .. } = *argument;
+    fn new(argument: &ArgumentSpec, constants: &Constants) -> Result<Self> {
+        let ArgumentSpec { kind, is_buffer, is_symbol, role, .. } = *argument;
         let misfit = |value: &Value| Error::input(format!("{value} is not a value of the type {kind}"));
         let fill = match &argument.contents {
             Contents::Constant(value) => {

@@ -3,7 +3,8 @@
 use crate::compile::Figures;
 
 /// What tuning minimises.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Goal {
     /// The time that the program prints.
@@ -24,12 +25,6 @@ impl Goal {
             Self::Registers => "registers",
             Self::CodeSize => "code-size",
         }
-    }
-
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        [Self::Time, Self::Spills, Self::Registers, Self::CodeSize]
-            .into_iter()
-            .find(|goal| goal.name() == name)
     }
 
     /// What each of `goals` makes of a program, with no ties broken.

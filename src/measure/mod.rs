@@ -2,9 +2,14 @@
 
 mod goal;
 pub(crate) mod in_place;
+mod measurer;
 pub(crate) mod output;
 mod output_file;
-mod program;
+mod rules;
+mod whole;
+pub(crate) mod workloads;
 
 pub use goal::Goal;
-pub(crate) use program::{Request, Rules, Sample};
+pub(crate) use measurer::{Effort, Measurer, failed_again};
+pub(crate) use rules::{Rules, Sample};
+pub(crate) use whole::{ProgramRunner, WholeProgram};

@@ -4,9 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct OutputFile {
     path: PathBuf,
     /// The hash of the baseline's, once that has run.
@@ -49,7 +47,12 @@ impl OutputFile {
     pub fn judge(&self) -> Result<Self, String> {
         let name = self.path.display();
         if !self.path.is_file() || modified(&self.path) == Some(SystemTime::UNIX_EPOCH) {
-            return Err(format!("it did not write the file {name}"));
+            let advice =
+                "\n--compare-file needs the path at which the program writes it, from the current folder";
+            return Err(format!(
+                "it did not write the file {name}{}",
+                if self.expected.is_none() { advice } else { "" }
+            ));
         }
         let hash = crate::sys::files::hash(&self.path).map_err(|error| error.to_string())?.to_string();
         match &self.expected {

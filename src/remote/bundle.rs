@@ -145,23 +145,21 @@ impl Bundle {
             .try_for_each(|path| self.add(path))
     }
 
-    /// `words`, with each absolute path that was added made relative.
-    pub fn translate(&self, words: &[String]) -> Vec<String> {
+    /// `word`, with each absolute path that was added made relative.
+    pub fn translate(&self, word: &str) -> String {
         let up = "../".repeat(self.folder.components().count() - 1);
-        let translate = |word: &String| {
-            let found = regex!(r#"(?:^|[\s=,'"]|-I)/"#).find_iter(word).map(|found| found.end() - 1);
-            let starts: Vec<usize> =
-                found.filter(|&start| self.absolute.iter().any(|path| names(&word[start..], path))).collect();
-            let mut word = word.clone();
-            for start in starts.into_iter().rev() {
-                let here = format!("{}/", self.folder.display());
-                let (length, new) =
-                    if word[start..].starts_with(&here) { (here.len(), "./") } else { (1, up.as_str()) };
-                word.replace_range(start..start + length, if new.is_empty() { "./" } else { new });
-            }
-            word
-        };
-        words.iter().map(translate).collect()
+
+        let found = regex!(r#"(?:^|[\s=,'"]|-I)/"#).find_iter(word).map(|found| found.end() - 1);
+        let starts: Vec<usize> =
+            found.filter(|&start| self.absolute.iter().any(|path| names(&word[start..], path))).collect();
+        let mut word = word.to_owned();
+        for start in starts.into_iter().rev() {
+            let here = format!("{}/", self.folder.display());
+            let (length, new) =
+                if word[start..].starts_with(&here) { (here.len(), "./") } else { (1, up.as_str()) };
+            word.replace_range(start..start + length, if new.is_empty() { "./" } else { new });
+        }
+        word
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -222,10 +220,9 @@ mod tests {
         ["/opt/inc", "/home/me/my inc", "../you/../x"]
             .iter()
             .for_each(|path| bundle.add_empty_folder(path.as_ref()).unwrap());
-        let words = ["-I/opt/inc", "--flags=-I/opt/include -I /opt/inc", "/home/me/my inc", "a/opt/inc"]
-            .map(String::from);
+        let words = ["-I/opt/inc", "--flags=-I/opt/include -I /opt/inc", "/home/me/my inc", "a/opt/inc"];
         assert_eq!(
-            bundle.translate(&words),
+            words.map(|word| bundle.translate(word)),
             ["-I../../opt/inc", "--flags=-I/opt/include -I ../../opt/inc", "./my inc", "a/opt/inc"]
         );
         assert_eq!(

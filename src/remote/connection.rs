@@ -11,11 +11,12 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::Launcher;
 use super::bundle::Content;
-use super::protocol::{self, BEAT, FromWorker, Hello, IDENTITY, ToWorker, encode, misunderstood, to_base64};
+use super::protocol::{self, BEAT, FromWorker, Hello, ToWorker, encode, misunderstood, to_base64};
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::sys::process::Piped;
+use crate::sys::tune_program::IDENTITY;
 use crate::text::{excerpt, shell_line};
 
 const LINES_KEPT: usize = 6;

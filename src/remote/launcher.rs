@@ -200,7 +200,7 @@ mod tests {
     use super::*;
 
     fn line(text: &str) -> String {
-        let command = text.parse::<Launcher>().unwrap().command(&Remote::of(Vec::new(), None)).unwrap();
+        let command = text.parse::<Launcher>().unwrap().command(&Remote::of(Vec::new())).unwrap();
         crate::text::shell_line([command.get_program()].into_iter().chain(command.get_args()))
     }
 

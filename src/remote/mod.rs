@@ -6,32 +6,32 @@ mod connection;
 mod launcher;
 mod pool;
 mod protocol;
+mod remote_worker;
 mod roster;
 mod serve;
 mod slurm;
 mod store;
 mod supervisor;
-mod worker;
 
 use std::path::PathBuf;
-use std::process::Command;
+
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use crate::sys::process::{self, Limits};
+use crate::sys::tune_program;
 use crate::target::GpuName;
 pub(crate) use bundle::Bundle;
 pub(crate) use launcher::{Launcher, check_modal};
-pub(crate) use pool::{Pool, Say};
-pub(crate) use protocol::{Fault, Hello, IDENTITY, decode, encode, from_base64, to_base64};
+pub(crate) use pool::Pool;
+pub(crate) use protocol::{Hello, decode, encode, from_base64, to_base64};
+pub(crate) use remote_worker::RemoteWorker;
 pub(crate) use serve::{Caller, serve};
-pub(crate) use worker::{Lost, Task, Worker};
 
 const MOST_WORKERS: usize = 1024;
 const LONGEST_SANDBOX: Duration = Duration::from_secs(24 * 3600);
 
-/// Workers on which to [search](Self::search) with a command, as `tune search --remote` does. A machine that
-/// lacks `tune` is sent the one on this `PATH`, which has to be of this library's release.
+/// Workers on which to [tune](crate::Tuner::workers), or to [search](Self::search) with a command, as `--remote` does. A
+/// machine that lacks `tune` is sent the one on this `PATH`, which has to be of this library's release.
 ///
 /// ```no_run
 /// use warptune::{Parameter, Remote, Search, Space};
@@ -44,6 +44,8 @@ const LONGEST_SANDBOX: Duration = Duration::from_secs(24 * 3600);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Remote {
+    /// As the user wrote them.
+    pub(crate) places: Vec<String>,
     pub(crate) launchers: Vec<Launcher>,
     pub(crate) workers: Option<usize>,
     pub(crate) gpu: Option<GpuName>,
@@ -64,17 +66,14 @@ pub struct Remote {
 impl Remote {
     /// Each place is as `--remote` takes it: `ssh://HOST`, `slurm`, `ray`, `modal`, `exec:COMMAND` or `local`.
     pub fn new(places: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
-        let launchers = places.into_iter().map(|place| place.as_ref().parse()).collect::<Result<_>>()?;
-        // Other programs have that name too.
-        let is_ours = |file: &PathBuf| {
-            let answer = process::run(Command::new(file).args(["worker", "--identify"]), &Limits::brief());
-            answer.is_ok_and(|output| output.stdout.trim() == IDENTITY)
-        };
-        Ok(Self::of(launchers, which::which_all("tune").into_iter().flatten().find(is_ours)))
+        let places: Vec<String> = places.into_iter().map(|place| place.as_ref().into()).collect();
+        let launchers = places.iter().map(|place| place.parse()).collect::<Result<_>>()?;
+        Ok(Self { places, ..Self::of(launchers) })
     }
 
-    pub(crate) fn of(launchers: Vec<Launcher>, binary: Option<PathBuf>) -> Self {
+    pub(crate) fn of(launchers: Vec<Launcher>) -> Self {
         Self {
+            places: Vec::new(),
             is_shared: launchers.iter().all(|launcher| *launcher == Launcher::Local),
             launchers,
             needs_gpu: None,
@@ -86,7 +85,7 @@ impl Remote {
             longest_silence: Duration::from_secs(30),
             sandbox_limit: Duration::from_secs(3600),
             run_timeout: Duration::from_secs(60),
-            binary,
+            binary: tune_program::find(),
         }
     }
 
@@ -119,6 +118,18 @@ impl Remote {
     /// Sets the longest that a Modal sandbox may live, in place of an hour.
     pub fn sandbox_timeout(self, sandbox_limit: Duration) -> Self {
         Self { sandbox_limit, ..self }
+    }
+
+    /// The options that take a later command to one such worker.
+    pub(crate) fn options(&self) -> Vec<String> {
+        let Some(place) = self.places.first() else { return Vec::new() };
+        let sent = self.sent.iter().flat_map(|path| ["--send".into(), path.display().to_string()]);
+        let is_said = self.is_shared && self.launchers[0] != Launcher::Local;
+        ["--remote".into(), place.clone()]
+            .into_iter()
+            .chain(sent)
+            .chain(is_said.then(|| "--shared-folder".into()))
+            .collect()
     }
 
     /// What was asked to be sent.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
-use serde_json::Value;
 
 use super::connection::Binary;
 use super::roster::{Place, Roster};
 use super::supervisor::Supervisor;
-use super::{Bundle, Lost, Remote, Task, Worker};
-use crate::error::{Error, ErrorKind, Result};
-use crate::search::Invalid;
+use super::{Bundle, Remote, RemoteWorker};
+use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::log::Log;
+use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 
 /// A task is to blame once so many workers have been lost with it.
@@ -22,9 +22,6 @@ const TICK: Duration = Duration::from_millis(50);
 /// Sending more than this is worth a line.
 const MANY_BYTES: u64 = 20 << 20;
 
-/// Gets lines for the user, each with whether it is a warning.
-pub(crate) type Say = Box<dyn Fn(bool, &str) + Send + Sync>;
-
 /// Every worker is ended when this is dropped.
 pub(crate) struct Pool(Arc<Shared>);
 
@@ -32,7 +29,7 @@ pub(super) struct Shared {
     pub remote: Remote,
     pub bundle: Bundle,
     pub binary: Option<Binary>,
-    pub say: Say,
+    pub log: Log<'static>,
     pub stop: CancelToken,
     pub roster: Mutex<Roster>,
     changed: Condvar,
@@ -54,23 +51,23 @@ impl Shared {
             was_open && roster.open_places() > 0
         });
         if is_news {
-            (self.say)(true, &why.to_string());
+            self.log.warn(why.to_string());
         }
     }
 }
 
 impl Pool {
     /// Starts the workers, and waits for none. Each takes `slots` tasks at once, until it is told otherwise.
-    pub fn start(remote: &Remote, bundle: Bundle, slots: usize, say: Say) -> Result<Self> {
+    pub fn start(remote: &Remote, bundle: Bundle, slots: usize, log: Log<'static>) -> Result<Self> {
         remote.check()?;
         if bundle.bytes() > MANY_BYTES {
-            say(false, &format!("Sending {} to each worker", bytesize::ByteSize(bundle.bytes())));
+            log.note(format!("Sending {} to each worker", bytesize::ByteSize(bundle.bytes())));
         }
         let shared = Arc::new(Shared {
             remote: remote.clone(),
             bundle,
             binary: remote.binary.as_deref().and_then(Binary::at),
-            say,
+            log,
             stop: CancelToken::new(),
             roster: Mutex::new(Roster { slots, ..Roster::default() }),
             changed: Condvar::new(),
@@ -90,16 +87,12 @@ impl Pool {
         Ok(Self(shared))
     }
 
-    pub fn longest_silence(&self) -> Duration {
-        self.0.remote.longest_silence
-    }
-
     pub fn bundle(&self) -> &Bundle {
         &self.0.bundle
     }
 
     /// Those that are there now.
-    pub fn workers(&self) -> Vec<Arc<Worker>> {
+    pub fn workers(&self) -> Vec<Arc<RemoteWorker>> {
         self.0
             .roster
             .lock()
@@ -110,8 +103,12 @@ impl Pool {
             .collect()
     }
 
+    pub fn has(&self, worker: &Arc<RemoteWorker>) -> bool {
+        self.workers().iter().any(|live| Arc::ptr_eq(live, worker))
+    }
+
     /// Waits for a worker, and prefers one that has done well.
-    pub fn first(&self, cancel: &CancelToken) -> Result<Arc<Worker>> {
+    pub fn first(&self, cancel: &CancelToken) -> Result<Arc<RemoteWorker>> {
         self.wait(cancel, |roster| {
             let live = roster.places.iter().filter_map(|place| Some((place.live()?, place.is_proven)));
             live.min_by_key(|(member, is_proven)| (member.fault.is_some(), !is_proven))
@@ -128,7 +125,7 @@ impl Pool {
 
     /// Sets how many tasks a worker takes at once, or why it can take none. If every worker has such a fault, it is
     /// the run's. If another does well, it is this one's, which is then ended.
-    pub fn employ(&self, worker: &Arc<Worker>, slots: Result<usize>) {
+    pub fn employ(&self, worker: &Arc<RemoteWorker>, slots: Result<usize>) {
         self.0.change(|roster| {
             if let Some(member) = roster.member(worker) {
                 (member.slots, member.fault) = (*slots.as_ref().unwrap_or(&0), slots.err());
@@ -136,12 +133,12 @@ impl Pool {
         });
     }
 
-    pub fn leave_out(&self, worker: &Worker, why: Error) {
+    pub fn leave_out(&self, worker: &RemoteWorker, why: Error) {
         self.0.give_up(worker.number, why.at(format!("{worker} is left out")));
     }
 
     /// Ends every other worker, and gives up their places.
-    pub fn keep_only(&self, kept: &Worker) {
+    pub fn keep_only(&self, kept: &RemoteWorker) {
         self.0.change(|roster| {
             roster.is_complete = true;
             (1..)
@@ -155,22 +152,23 @@ impl Pool {
         self.0.change(|roster| roster.is_closed = true);
     }
 
-    /// Has a worker do what `task` makes for it, and another if that one cannot, or is lost. An answer that `is_failure`
-    /// is believed only from a place that has succeeded before, or from two. No two calls under way may share a `ticket`.
-    pub fn run(
+    /// Has a worker do `task`, and another if that one cannot, or is lost. Gives the last one's number too. If it
+    /// `doubts_invalid`, that answer is believed only from a place that has succeeded before, or from two. No two calls
+    /// under way may share a `ticket`.
+    pub fn run<T>(
         &self,
         ticket: usize,
         cancel: &CancelToken,
-        task: impl Fn(&Arc<Worker>) -> Task,
-        is_failure: impl Fn(&Value) -> bool,
-    ) -> Result<Result<(Value, Arc<Worker>), Invalid>> {
-        let (mut tried, mut losses, mut doubted) = (Vec::new(), 0, None::<Arc<Worker>>);
+        doubts_invalid: bool,
+        task: impl Fn(&Arc<RemoteWorker>) -> Attempt<T>,
+    ) -> (Attempt<T>, Option<usize>) {
+        let (mut tried, mut losses, mut doubted) = (Vec::new(), 0, None::<Arc<RemoteWorker>>);
         loop {
             let assigned = self.wait(cancel, |roster| roster.assign(ticket, &tried));
             self.0.changed.notify_all();
-            let called =
-                assigned.map(|worker| (worker.call(&task(&worker), cancel, |_| Ok(Value::Null)), worker));
-            if let Ok((Ok(Err(fault)), worker)) = &called
+            let called = assigned.map(|worker| (task(&worker), worker));
+            if let Ok((Err(Failure::Error(fault)), worker)) = &called
+                && *fault.cause() != Cause::WorkerLost
                 && !cancel.is_cancelled()
             {
                 let is_own = fault.kind() != ErrorKind::Interrupted;
@@ -180,26 +178,29 @@ impl Pool {
                 );
             }
             self.0.change(|roster| roster.release(ticket, called.as_ref().ok().map(|(_, worker)| worker)));
-            let (answer, worker) = called?;
-            match answer {
-                Ok(Ok(value)) if !is_failure(&value) => {
-                    self.succeeded(&worker, doubted.as_deref());
-                    return Ok(Ok((value, worker)));
-                }
-                Ok(Ok(value)) => {
+            let (answer, worker) = match called {
+                Ok(called) => called,
+                Err(error) => return (Err(error.into()), None),
+            };
+            match &answer {
+                Err(Failure::Invalid(_)) if doubts_invalid => {
                     let mut roster = self.0.roster.lock();
                     roster.place(worker.number).vain_starts = 0;
                     if doubted.is_some()
                         || roster.place(worker.number).is_proven
                         || !roster.has_other_than(&[worker.number])
                     {
-                        return Ok(Ok((value, worker)));
+                        return (answer, Some(worker.number));
                     }
                     tried.push(worker.number);
                     doubted = Some(worker);
                 }
-                Ok(Err(_)) => {}
-                Err(Lost) => {
+                Ok(_) | Err(Failure::Invalid(_)) => {
+                    self.succeeded(&worker, doubted.as_deref());
+                    return (answer, Some(worker.number));
+                }
+                Err(Failure::Error(fault)) if *fault.cause() != Cause::WorkerLost => {}
+                Err(_) => {
                     tried.push(worker.number);
                     losses += 1;
                     // Until a place has shown that it works, its losses may be its own.
@@ -208,9 +209,10 @@ impl Pool {
                         tried.iter().any(|&number| roster.place(number).is_proven || number != tried[0]);
                     if losses >= MOST_LOSSES && (is_telling || roster.open_places() <= 1) {
                         tried.iter().for_each(|&number| roster.place(number).vain_starts = 0);
-                        return Ok(Err(Invalid::Crash(format!(
-                            "its worker was lost {losses} times in a row"
-                        ))));
+                        return (
+                            Err(Invalid::Crash(format!("its worker was lost {losses} times in a row")).into()),
+                            None,
+                        );
                     }
                 }
             }
@@ -218,7 +220,7 @@ impl Pool {
     }
 
     /// Success here shows up the workers that have faults, and the one where this task has `failed`.
-    fn succeeded(&self, worker: &Worker, failed: Option<&Worker>) {
+    fn succeeded(&self, worker: &RemoteWorker, failed: Option<&RemoteWorker>) {
         let mut roster = self.0.roster.lock();
         let place = roster.place(worker.number);
         (place.is_proven, place.vain_starts) = (true, 0);

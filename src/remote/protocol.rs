@@ -8,13 +8,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::search::{Failure, Invalid};
 
-/// Tasks carry a release's own options and results, so both ends have to be of one release.
-pub(crate) const IDENTITY: &str = concat!("warptune worker, protocol 2, release ", env!("CARGO_PKG_VERSION"));
 /// How often each end shows that it is alive.
 pub(super) const BEAT: Duration = Duration::from_secs(1);
-/// A whole journal is the longest.
+/// A request with a space of two million values is the longest.
 pub(super) const MOST_LINE_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -42,24 +41,22 @@ pub(super) enum ToWorker {
     Cancel {
         id: u64,
     },
-    Answer {
-        id: u64,
-        answer: Result<Value, Fault>,
-    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum FromWorker {
     Hello(Hello),
-    Alive {},
+    /// It is busy if any call has moved since the last of these.
+    Alive {
+        is_busy: bool,
+    },
     /// The files are in their places.
     Placed {},
-    /// From a call that is still going. A question needs an answer.
+    /// From a call that is still going, or with no `id`, from work that calls share.
     News {
-        id: u64,
+        id: Option<u64>,
         news: Value,
-        is_question: bool,
     },
     Done {
         id: u64,
@@ -91,32 +88,38 @@ pub(crate) struct Hello {
     pub cores: usize,
 }
 
-/// An [`Error`] on its way.
+/// A [`Failure`] on its way.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Fault {
+pub(super) enum Fault {
+    Invalid(Invalid),
     Input(String),
     Failed(String),
+    Unfit(String),
     Interrupted,
 }
 
-impl From<Error> for Fault {
-    fn from(error: Error) -> Self {
-        match error.kind() {
-            ErrorKind::Input => Self::Input(error.to_string()),
-            ErrorKind::Failed => Self::Failed(error.to_string()),
-            ErrorKind::Interrupted => Self::Interrupted,
+impl Fault {
+    pub fn of(failure: impl Into<Failure>) -> Self {
+        match failure.into() {
+            Failure::Invalid(invalid) => Self::Invalid(invalid),
+            Failure::Error(error) => match (error.cause(), error.kind()) {
+                (Cause::Unfit(why), _) => Self::Unfit(why.clone()),
+                (_, ErrorKind::Input) => Self::Input(error.to_string()),
+                (_, ErrorKind::Failed) => Self::Failed(error.to_string()),
+                (_, ErrorKind::Interrupted) => Self::Interrupted,
+            },
         }
     }
-}
 
-impl Fault {
-    pub fn into_error(self) -> Error {
-        match self {
+    pub fn into_failure(self) -> Failure {
+        Failure::Error(match self {
+            Self::Invalid(invalid) => return invalid.into(),
             Self::Input(text) => Error::input(text),
             Self::Failed(text) => Error::failed(text),
+            Self::Unfit(why) => Error::unfit(why),
             Self::Interrupted => Error::interrupted(),
-        }
+        })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Worker;
+use super::RemoteWorker;
 use crate::error::Error;
 use crate::sys::cancel::CancelToken;
 
@@ -45,7 +45,7 @@ pub(super) struct Place {
 }
 
 pub(super) struct Member {
-    pub worker: Arc<Worker>,
+    pub worker: Arc<RemoteWorker>,
     pub slots: usize,
     pub busy: usize,
     /// The ticket of a task that is to have it to itself.
@@ -78,7 +78,7 @@ impl Roster {
     }
 
     /// There is none once the worker has been replaced.
-    pub fn member(&mut self, worker: &Arc<Worker>) -> Option<&mut Member> {
+    pub fn member(&mut self, worker: &Arc<RemoteWorker>) -> Option<&mut Member> {
         self.place(worker.number).member.as_mut().filter(|member| Arc::ptr_eq(&member.worker, worker))
     }
 
@@ -101,7 +101,7 @@ impl Roster {
 
     /// Takes a slot on the worker that has least to do. A task that has been `tried` at some places goes to
     /// another if it can, and runs alone.
-    pub fn assign(&mut self, ticket: usize, tried: &[usize]) -> Option<Arc<Worker>> {
+    pub fn assign(&mut self, ticket: usize, tried: &[usize]) -> Option<Arc<RemoteWorker>> {
         let (is_alone, avoided) = (!tried.is_empty(), if self.has_other_than(tried) { tried } else { &[] });
         if !is_alone {
             self.waiting.insert(ticket);
@@ -123,7 +123,7 @@ impl Roster {
     }
 
     /// Undoes [`assign`](Self::assign), however far that got.
-    pub fn release(&mut self, ticket: usize, worker: Option<&Arc<Worker>>) {
+    pub fn release(&mut self, ticket: usize, worker: Option<&Arc<RemoteWorker>>) {
         self.waiting.remove(&ticket);
         for member in self.places.iter_mut().filter_map(|place| place.member.as_mut()) {
             member.kept_for.take_if(|kept| *kept == ticket);

@@ -15,6 +15,7 @@ use serde_json::Value;
 use super::protocol::{self, BEAT, Fault, FromWorker, Hello, ToWorker, encode, misunderstood};
 use super::store::Store;
 use crate::error::{Error, Result};
+use crate::search::Attempt;
 use crate::sys::cancel::CancelToken;
 
 /// A broken network does not close the input, and the machine may be a paid one.
@@ -22,38 +23,32 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 /// A call that has not ended by then is stuck, and the guardian ends its children.
 const LONGEST_EXIT: Duration = Duration::from_secs(10);
 
-/// The client, as one call sees it.
-pub(crate) struct Caller<'a> {
-    id: u64,
-    voice: &'a Voice,
-    answers: Mutex<crossbeam_channel::Receiver<Result<Value, Fault>>>,
+/// The client, as a call sees it.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    id: Option<u64>,
     pub cancel: CancelToken,
-}
-
-struct Voice {
+    /// Each call's token is a child of this, so it shows whether any of them moves.
+    work: CancelToken,
     /// The start of every path of the client's, as JSON spells it.
     root: String,
 }
 
-impl Voice {
+impl Caller {
     fn say(&self, message: &FromWorker) {
         let line = encode(message).to_string().replace(&self.root, "") + "\n";
         let mut stdout = io::stdout().lock();
         // If nobody listens, the input closes too.
         let _ = stdout.write_all(line.as_bytes()).and_then(|()| stdout.flush());
     }
-}
 
-impl Caller<'_> {
     pub fn tell(&self, news: impl Serialize) {
-        self.voice.say(&FromWorker::News { id: self.id, news: encode(news), is_question: false });
+        self.say(&FromWorker::News { id: self.id, news: encode(news) });
     }
 
-    /// Waits for the answer, which comes even if the call is cancelled.
-    pub fn ask(&self, question: impl Serialize) -> Result<Value> {
-        let answers = self.answers.lock();
-        self.voice.say(&FromWorker::News { id: self.id, news: encode(question), is_question: true });
-        answers.recv().map_err(|_| Error::interrupted())?.map_err(Fault::into_error)
+    /// The same for work that outlasts this call.
+    pub fn detached(&self) -> Self {
+        Self { id: None, cancel: self.work.child(), ..self.clone() }
     }
 }
 
@@ -62,16 +57,18 @@ pub(crate) fn serve(
     hello: Hello,
     folder: &Path,
     stop: &CancelToken,
-    handle: impl Fn(&str, Value, &Caller<'_>) -> Result<Value> + Sync,
+    handle: impl Fn(&str, Value, &Caller) -> Attempt<Value> + Sync,
 ) -> Result<()> {
     let mut store = Store::new(folder)?;
-    let voice = &Voice { root: encode(store.root().to_string_lossy()).to_string().trim_matches('"').into() };
-    voice.say(&FromWorker::Hello(hello));
+    let (all, root) =
+        (&stop.child(), encode(store.root().to_string_lossy()).to_string().trim_matches('"').into());
+    let client = &Caller { id: None, cancel: all.clone(), work: all.child(), root };
+    client.say(&FromWorker::Hello(hello));
     let (sender, lines) = crossbeam_channel::bounded(16);
     thread::spawn(move || protocol::lines(io::stdin()).try_for_each(|line| sender.send(line)));
 
-    let calls = &Mutex::new(HashMap::<u64, (CancelToken, crossbeam_channel::Sender<_>)>::new());
-    let (handle, all) = (&handle, &stop.child());
+    let calls = &Mutex::new(HashMap::<u64, CancelToken>::new());
+    let handle = &handle;
     thread::scope(|scope| {
         // By itself, so that copying a large file does not look like a stall.
         scope.spawn(|| {
@@ -79,7 +76,7 @@ pub(crate) fn serve(
             while !all.is_cancelled() {
                 thread::sleep(BEAT / 20);
                 if last.elapsed() >= BEAT {
-                    voice.say(&FromWorker::Alive {});
+                    client.say(&FromWorker::Alive { is_busy: client.work.is_heeded() });
                     last = Instant::now();
                 }
             }
@@ -98,28 +95,23 @@ pub(crate) fn serve(
                         Error::unreadable(&folder, &cause)
                             .note("--shared-folder needs the current folder at the same path there")
                     })?;
-                    voice.say(&FromWorker::Placed {});
+                    client.say(&FromWorker::Placed {});
                 }
                 ToWorker::Call { id, kind, task } => {
-                    let ((sender, answers), cancel) = (crossbeam_channel::unbounded(), all.child());
-                    calls.lock().insert(id, (cancel.clone(), sender));
-                    let caller = Caller { id, voice, answers: Mutex::new(answers), cancel };
+                    let caller = Caller { id: Some(id), ..client.detached() };
+                    calls.lock().insert(id, caller.cancel.clone());
                     scope.spawn(move || {
                         let result = catch_unwind(AssertUnwindSafe(|| handle(&kind, task, &caller)));
-                        let result = result.unwrap_or_else(|_| Err(Error::failed("the worker panicked")));
+                        let result =
+                            result.unwrap_or_else(|_| Err(Error::failed("the worker panicked").into()));
                         calls.lock().remove(&id);
                         // When the worker is being ended, what its calls make of that is no news of theirs.
                         if !all.is_cancelled() {
-                            voice.say(&FromWorker::Done { id, result: result.map_err(Fault::from) });
+                            client.say(&FromWorker::Done { id, result: result.map_err(Fault::of) });
                         }
                     });
                 }
-                ToWorker::Cancel { id } => {
-                    calls.lock().get(&id).into_iter().for_each(|(cancel, _)| cancel.cancel())
-                }
-                ToWorker::Answer { id, answer } => {
-                    drop(calls.lock().get(&id).map(|(_, answers)| answers.send(answer)))
-                }
+                ToWorker::Cancel { id } => calls.lock().get(&id).into_iter().for_each(CancelToken::cancel),
             }
             Ok(())
         };
@@ -134,7 +126,7 @@ pub(crate) fn serve(
                 Err(_) => {}
                 Ok(line) => {
                     if let Err(error) = obey(&line) {
-                        voice.say(&FromWorker::Fatal(error.clone().into()));
+                        client.say(&FromWorker::Fatal(Fault::of(error.clone())));
                         break Err(error);
                     }
                     heard = Instant::now();
@@ -142,7 +134,7 @@ pub(crate) fn serve(
             }
         };
         all.cancel();
-        calls.lock().clear();
+
         thread::spawn(|| {
             thread::sleep(LONGEST_EXIT);
             std::process::exit(1)

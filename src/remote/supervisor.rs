@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::connection::{Connection, Progress};
 use super::pool::Shared;
 use super::roster::{Member, Place, Roster};
-use super::{Hello, Launcher, Worker};
+use super::{Hello, Launcher, RemoteWorker};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::cancel::CancelToken;
 use crate::text::{count, excerpt};
@@ -77,13 +77,13 @@ impl Supervisor {
             if self.stop.is_cancelled() || !has_started || !has_hope || why.kind() == ErrorKind::Input {
                 return shared.give_up(self.number, why);
             }
-            (shared.say)(true, &why.note("another is being started").to_string());
+            shared.log.warn(why.note("another is being started").to_string());
             drop(connection);
             thread::sleep(PAUSE);
         }
     }
 
-    fn start(&self, is_again: bool) -> Result<(Arc<Worker>, Connection)> {
+    fn start(&self, is_again: bool) -> Result<(Arc<RemoteWorker>, Connection)> {
         let (shared, remote) = (&self.shared, &self.shared.remote);
         let mut arguments = vec!["--index".into(), self.index.to_string()];
         // What Modal calls an A10 may be an A10G.
@@ -103,7 +103,7 @@ impl Supervisor {
             Progress::Places(places) => fill(places),
             Progress::Waiting(said) if self.index == 0 => {
                 let said = said.map_or(String::new(), |said| format!(": {said}"));
-                (shared.say)(false, &format!("Waiting for {}{said}", self.launcher));
+                shared.log.note(format!("Waiting for {}{said}", self.launcher));
             }
             Progress::Waiting(_) => {}
         })?;
@@ -112,16 +112,13 @@ impl Supervisor {
             fill(hello.gpus);
             if self.index == hello.gpus && self.index > 0 && !is_again {
                 let gpus = count(hello.gpus, "such GPU");
-                (shared.say)(
-                    true,
-                    &format!(
-                        "{} has {gpus}, so some workers share one, which can disturb times",
-                        self.launcher
-                    ),
-                );
+                shared.log.warn(format!(
+                    "{} has {gpus}, so some workers share one, which can disturb times",
+                    self.launcher
+                ));
             }
         }
-        let worker = Arc::new(Worker::new(self.number, hello, &connection));
+        let worker = Arc::new(RemoteWorker::new(self.number, hello, &connection));
         worker.place(&shared.bundle);
         Ok((worker, connection))
     }
@@ -143,7 +140,7 @@ impl Supervisor {
     }
 
     /// Once it has its files, which may take long.
-    fn admit(&self, worker: &Arc<Worker>) {
+    fn admit(&self, worker: &Arc<RemoteWorker>) {
         let Hello { gpu, driver, toolkit, cores, .. } = &worker.hello;
         let about = [
             Some(gpu.clone().unwrap_or("no GPU".into())),
@@ -151,10 +148,9 @@ impl Supervisor {
             toolkit.as_ref().map(|build| format!("nvcc {build}")),
             Some(count(*cores, "core")),
         ];
-        (self.shared.say)(
-            false,
-            &format!("Started {worker}: {}", excerpt(&crate::text::list(about.into_iter().flatten()))),
-        );
+        self.shared
+            .log
+            .note(format!("Started {worker}: {}", excerpt(&crate::text::list(about.into_iter().flatten()))));
         self.shared.change(|roster| {
             let member = Member {
                 worker: Arc::clone(worker),

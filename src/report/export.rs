@@ -1,8 +1,8 @@
 //! What an export wrote, and how to use it.
 
 use super::Table;
+use crate::export::Export;
 use crate::text::{count, list, shell_line};
-use crate::tuner::Export;
 
 pub(crate) fn render(export: &Export) -> String {
     let mut files = Table::default();

@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use super::{Table, json::causes};
 use crate::command::Findings;
+use crate::pipeline::Verdict;
 use crate::search::{Direction, Failures, SearchResult, StopReason, Trial};
 use crate::stats::Comparison;
 use crate::text::{count, excerpt, list};
-use crate::tuner::Verdict;
 
 const MOST_OF_A_FRONT: usize = 20;
 

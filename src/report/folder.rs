@@ -4,30 +4,12 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::{page, trials};
+use super::page;
+use super::trials::{self, Searched};
 use crate::artifact::run_folder::{JOURNALS, PAGE, RESULT, TRIALS, holds_run, manifest};
 use crate::error::{Error, ErrorKind, Result};
 use crate::search::SearchResult;
 use crate::sys::files;
-use crate::tuner::{Event, Outcome, Tuner};
-
-/// One search of a run, named as its journal is.
-pub(super) struct Searched {
-    pub name: &'static str,
-    pub result: SearchResult,
-}
-
-impl Tuner {
-    /// Searches, confirms the winner and saves it, telling `observe` how it goes. The run folder gets the
-    /// journal and the report.
-    pub fn run(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
-        let outcome = crate::tuner::tune(self, &observe, write_failure, None)?;
-        if let Some(search) = &outcome.search {
-            write(&search.run_dir, &super::json::outcome(&outcome), &|text| observe(Event::Warning(text)));
-        }
-        Ok(outcome)
-    }
-}
 
 /// Writes all three. `result` is what `--json` prints. That is safe by now, so a failure is only a warning.
 pub(crate) fn write(folder: &Path, result: &Value, warn: &dyn Fn(&str)) {

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use crate::controls::Blob;
+use crate::artifact::Blob;
+use crate::measure::in_place::InPlaceSummary;
+use crate::pipeline::{Outcome, Timing, TradeOff};
 use crate::search::Failures;
 use crate::stats::Comparison;
-use crate::tuner::{InPlaceSummary, Outcome, Timing, TradeOff};
 
 pub(crate) fn outcome(outcome: &Outcome) -> Value {
     let search = outcome.search.as_ref();

@@ -9,7 +9,7 @@ mod shortfall;
 pub(crate) mod terminal;
 mod trials;
 
-use crate::controls::Blob;
+use crate::artifact::Blob;
 use crate::text::{excerpt, list, shell_line};
 
 /// Rows of a label and its text. A text of several lines stays in its column.

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::terminal::speedup;
+use crate::pipeline::{Shortfall, Stage};
 use crate::stats::Comparison;
 use crate::text::significant;
-use crate::tuner::{Shortfall, Stage};
 
 pub(super) fn describe(shortfall: &Shortfall) -> String {
     let Some(closest) = shortfall.closest_ms else {

@@ -2,9 +2,11 @@
 
 use super::Table;
 use crate::compile::Figures;
+use crate::measure::in_place::InPlaceSummary;
+use crate::measure::workloads;
+use crate::pipeline::{Outcome, Timing, TradeOff, Verdict};
 use crate::stats::Comparison;
 use crate::text::{count, list, significant};
-use crate::tuner::{InPlaceSummary, Outcome, Timing, TradeOff, Verdict, workloads};
 
 pub(crate) fn render(outcome: &Outcome) -> String {
     let mut table = Table::default();

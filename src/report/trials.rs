@@ -4,10 +4,15 @@ use std::collections::HashSet;
 
 use indexmap::IndexSet;
 
-use super::folder::Searched;
 use crate::error::{Error, Result};
-use crate::search::Trial;
+use crate::search::{SearchResult, Trial};
 use crate::space::Value;
+
+/// One search of a run, named as its journal is.
+pub(super) struct Searched {
+    pub name: &'static str,
+    pub result: SearchResult,
+}
 
 const FIGURES: [&str; 3] = ["spill_bytes", "registers", "code_bytes"];
 

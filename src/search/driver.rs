@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Candidate, Evaluation, Invalid, Objective, SearchResult, Study, Trial};
+use super::{Candidate, Evaluation, Failure, Invalid, Objective, SearchResult, Study, Trial};
 use crate::error::{Error, Result};
 
 /// Each is a thread.
@@ -88,8 +88,9 @@ fn evaluate(objective: &impl Objective, candidate: Candidate) -> Finished {
             .unwrap_or_else(|panic| Invalid::Panic(message_of(&*panic)).into())
     });
     // A failure while the search was being stopped says nothing about the candidate.
-    let cut_short =
-        |evaluation: &Evaluation| matches!(evaluation.scores, Ok(Err(_))) && candidate.cancel.is_cancelled();
+    let cut_short = |evaluation: &Evaluation| {
+        matches!(evaluation.scores, Err(Failure::Invalid(_))) && candidate.cancel.is_cancelled()
+    };
     let evaluation = evaluation.filter(|evaluation| !cut_short(evaluation));
     (candidate, evaluation, start.elapsed())
 }

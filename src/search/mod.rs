@@ -1,5 +1,6 @@
 //! A seeded search of any space for any objective. Knows no CUDA.
 
+mod attempt;
 mod driver;
 mod earlier;
 mod engine;
@@ -12,8 +13,10 @@ mod settings;
 mod stopping;
 mod study;
 
+pub use attempt::Invalid;
+pub(crate) use attempt::{Attempt, Failure, if_valid};
 pub(crate) use failures::Failures;
-pub use objective::{Candidate, Evaluation, INVALID_SCORE, Invalid, Objective};
+pub use objective::{Candidate, Evaluation, INVALID_SCORE, Objective};
 pub(crate) use pareto::front;
 pub use results::{SearchResult, StopReason, Trial};
 pub(crate) use settings::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE};

@@ -1,11 +1,10 @@
 //! What is searched for: a candidate in, a score or a reason out.
 
-use std::fmt;
 use std::ops::Index;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use crate::error::Error;
+use super::{Attempt, Failure, Invalid};
 use crate::space::{Config, Value};
 use crate::sys::cancel::CancelToken;
 
@@ -85,81 +84,17 @@ impl Index<&str> for Candidate {
     }
 }
 
-/// Why a candidate has no score. Each variant holds the detail, in words.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "cause", content = "detail", rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Invalid {
-    /// It did not compile.
-    Build(String),
-    /// The compiler was stopped at its time limit.
-    BuildTimeout(String),
-    /// It was killed by a signal, or exited with a failure status.
-    Crash(String),
-    /// It was stopped at its time limit.
-    Timeout(String),
-    /// It ran, and failed its check.
-    WrongResult(String),
-    /// It gave no usable number.
-    NoScore(String),
-    /// The objective panicked.
-    Panic(String),
-}
-
-impl Invalid {
-    /// Says where the failure was, before its detail.
-    pub(crate) fn at(mut self, place: &str) -> Self {
-        let (Self::Build(detail)
-        | Self::BuildTimeout(detail)
-        | Self::Crash(detail)
-        | Self::Timeout(detail)
-        | Self::WrongResult(detail)
-        | Self::NoScore(detail)
-        | Self::Panic(detail)) = &mut self;
-        *detail = format!("{place}, {detail}");
-        self
-    }
-
-    /// A full disk is no fault of the candidate, and would fail all the others too.
-    pub(crate) fn unless_disk_is_full(self) -> Result<Self, Error> {
-        crate::sys::disk::check_complaint(self.parts().1, None).map(|()| self)
-    }
-
-    /// The kind of failure in words, and the detail.
-    pub(crate) fn parts(&self) -> (&'static str, &str) {
-        match self {
-            Self::Build(detail) => ("did not build", detail),
-            Self::BuildTimeout(detail) => ("took too long to build", detail),
-            Self::Crash(detail) => ("crashed", detail),
-            Self::Timeout(detail) => ("ran too long", detail),
-            Self::WrongResult(detail) => ("failed the check", detail),
-            Self::NoScore(detail) => ("gave no usable score", detail),
-            Self::Panic(detail) => ("made the objective panic", detail),
-        }
-    }
-}
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (kind, detail) = self.parts();
-        write!(f, "{kind}: {detail}")
-    }
-}
-
-impl std::error::Error for Invalid {}
-
 /// What an [`Objective`] answers. Make one from an `f64`, an array or `Vec` of them for several
 /// objectives, an [`Invalid`], or a `Result` of those.
 #[derive(Clone, Debug)]
 pub struct Evaluation {
-    /// The outer error is a fault of the machine, not of the candidate, and ends the search.
-    pub(crate) scores: Result<Result<Vec<f64>, Invalid>, Error>,
+    pub(crate) scores: Attempt<Vec<f64>>,
     pub(crate) details: serde_json::Map<String, serde_json::Value>,
 }
 
 impl Evaluation {
-    pub(crate) fn abort(error: Error) -> Self {
-        Self { scores: Err(error), details: serde_json::Map::new() }
+    pub(crate) fn failed(failure: Failure) -> Self {
+        Self { scores: Err(failure), details: serde_json::Map::new() }
     }
 
     /// Adds a fact to the trial's line in the journal.
@@ -172,7 +107,7 @@ impl Evaluation {
 impl From<Vec<f64>> for Evaluation {
     fn from(scores: Vec<f64>) -> Self {
         match scores.iter().find(|score| !score.is_finite()) {
-            None => Self { scores: Ok(Ok(scores)), details: serde_json::Map::new() },
+            None => Self { scores: Ok(scores), details: serde_json::Map::new() },
             Some(&INVALID_SCORE) => Invalid::NoScore("the objective returned INVALID_SCORE".into()).into(),
             Some(score) => Invalid::NoScore(format!("the objective returned {score}")).into(),
         }
@@ -193,7 +128,7 @@ impl From<f64> for Evaluation {
 
 impl From<Invalid> for Evaluation {
     fn from(invalid: Invalid) -> Self {
-        Self { scores: Ok(Err(invalid)), details: serde_json::Map::new() }
+        Self::failed(invalid.into())
     }
 }
 

@@ -11,7 +11,7 @@ use super::earlier::Earlier;
 use super::engine::Engine;
 use super::journal::Journal;
 use super::stopping::Stopping;
-use super::{Candidate, Evaluation, Invalid, Search, SearchResult, StopReason, Trial};
+use super::{Candidate, Evaluation, Failure, Invalid, Search, SearchResult, StopReason, Trial};
 use crate::error::{Error, ErrorKind, Result};
 use crate::space::{Config, Point};
 use crate::sys::cancel::CancelToken;
@@ -191,15 +191,14 @@ impl Study {
             return Err(Error::input(format!("candidate {index} {why}")));
         };
         let scores = match scores {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
-            scores => scores?.and_then(|scores| match scores.len() {
-                given if given == wanted => Ok(scores),
-                given => Err(Invalid::NoScore(format!(
-                    "it gave {}, and the search has {}",
-                    count(given, "score"),
-                    count(wanted, "objective")
-                ))),
-            }),
+            Err(Failure::Error(error)) if error.kind() == ErrorKind::Interrupted => return Ok(()),
+            Err(failure) => Err(failure.invalid()?),
+            Ok(scores) if scores.len() == wanted => Ok(scores),
+            Ok(scores) => Err(Invalid::NoScore(format!(
+                "it gave {}, and the search has {}",
+                count(scores.len(), "score"),
+                count(wanted, "objective")
+            ))),
         };
         proposal.is_told = true;
         let duration = duration.unwrap_or_else(|| proposal.since.elapsed());

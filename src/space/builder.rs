@@ -18,9 +18,9 @@ pub struct SpaceBuilder {
     pub(super) parameters: Vec<Parameter>,
     pub(super) constraints: Vec<Written>,
     /// Those of every parameter, for the ones still to come.
-    conditions: Vec<String>,
+    pub(super) conditions: Vec<String>,
     /// The first group whose name cannot be used.
-    bad_group: Option<String>,
+    pub(super) bad_group: Option<String>,
 }
 
 impl SpaceBuilder {

@@ -5,48 +5,33 @@ use serde::{Deserialize, Serialize};
 use super::constraint::Written;
 use super::{Parameter, SpaceBuilder, Value};
 
-/// A constraint that is a closure cannot be written out.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Portable {
-    parameters: Vec<PortableParameter>,
-    constraints: Vec<Written>,
-}
+/// One with a constraint that is a closure cannot be written out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Parts", into = "Parts")]
+pub(crate) struct Portable(pub SpaceBuilder);
 
 #[derive(Serialize, Deserialize)]
-struct PortableParameter {
-    name: String,
-    values: Vec<Value>,
-    omit: f64,
-    conditions: Vec<Written>,
-    former: Vec<Value>,
-    depth: usize,
-}
+struct Parts(Vec<ParameterParts>, Vec<Written>, Option<String>);
 
-impl Portable {
-    /// `space` is one that builds.
-    pub fn of(space: &SpaceBuilder) -> Self {
-        let parameter = |Parameter { name, values, omit, conditions, former, depth, fault: _ }| {
-            PortableParameter { name, values: values.to_vec(), omit, conditions, former, depth }
+#[derive(Serialize, Deserialize)]
+struct ParameterParts(String, Vec<Value>, f64, Vec<Written>, Vec<Value>, usize, Option<String>);
+
+impl From<Portable> for Parts {
+    fn from(Portable(SpaceBuilder { parameters, constraints, bad_group, .. }): Portable) -> Self {
+        let parts = |Parameter { name, values, omit, conditions, former, depth, fault }| {
+            ParameterParts(name, values.to_vec(), omit, conditions, former, depth, fault)
         };
-        Self {
-            parameters: space.parameters.iter().cloned().map(parameter).collect(),
-            constraints: space.constraints.clone(),
-        }
+        Self(parameters.into_iter().map(parts).collect(), constraints, bad_group)
     }
+}
 
-    pub fn into_builder(self) -> SpaceBuilder {
-        let parameter = |PortableParameter { name, values, omit, conditions, former, depth }| Parameter {
-            name,
-            values: values.into(),
-            omit,
-            conditions,
-            former,
-            depth,
-            fault: None,
-        };
-        let mut builder =
-            self.parameters.into_iter().map(parameter).fold(SpaceBuilder::default(), SpaceBuilder::parameter);
-        builder.constraints = self.constraints;
-        builder
+impl From<Parts> for Portable {
+    fn from(Parts(parameters, constraints, bad_group): Parts) -> Self {
+        let mut builder = SpaceBuilder { constraints, bad_group, ..SpaceBuilder::default() };
+        for ParameterParts(name, values, omit, conditions, former, depth, fault) in parameters {
+            let values = values.into();
+            builder.parameters.push(Parameter { name, values, omit, conditions, former, depth, fault });
+        }
+        Self(builder)
     }
 }

@@ -17,7 +17,7 @@ pub(crate) enum Side {
     Challenger,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Comparison {
     pub baseline_ms: Vec<f64>,
     pub challenger_ms: Vec<f64>,

@@ -3,12 +3,10 @@
 mod compare;
 mod finalists;
 mod race;
-#[cfg(test)]
-mod simulation;
 
 pub(crate) use compare::{Comparison, Side, compare, compare_each, pairs_needed};
 pub(crate) use finalists::{earns_another_run, finalists};
-pub(crate) use race::race;
+pub(crate) use race::{Finalist, race};
 
 /// The middle of `samples`, or NaN if there are none.
 pub(crate) fn median(samples: &[f64]) -> f64 {

@@ -18,21 +18,18 @@ pub(crate) struct Finalist {
     pub times_ms: Vec<f64>,
 }
 
-/// Times the finalists in turn, dropping the slowest after each round, and returns them best
-/// first. One whose run fails (`None`) is left out.
+/// Has the finalists timed in rounds, dropping the slowest after each, and returns them best first. `time_round` gets
+/// those that are left, and gives a time for each. One whose run fails (`None`) is left out.
 pub(crate) fn race<E>(
     finalists: usize,
-    mut time: impl FnMut(usize) -> Result<Option<f64>, E>,
+    mut time_round: impl FnMut(&[usize]) -> Result<Vec<Option<f64>>, E>,
 ) -> Result<Vec<Finalist>, E> {
     let mut running: Vec<_> = (0..finalists).map(|index| Finalist { index, times_ms: Vec::new() }).collect();
     let mut dropped = Vec::new();
     for round in 1..=MOST_ROUNDS.max(finalists / 2) {
-        for mut finalist in std::mem::take(&mut running) {
-            if let Some(time) = time(finalist.index)? {
-                finalist.times_ms.push(time);
-                running.push(finalist);
-            }
-        }
+        let times = time_round(&Vec::from_iter(running.iter().map(|finalist| finalist.index)))?;
+        running.iter_mut().zip(times).for_each(|(finalist, time)| finalist.times_ms.extend(time));
+        running.retain(|finalist| finalist.times_ms.len() == round);
         if round < OPENING_ROUNDS {
             continue;
         }
@@ -63,7 +60,10 @@ mod tests {
         let truth = [1.08, 1.07, 1.1, 1.0, 1.09, 1.2];
         let wins = (0..200).filter(|&seed| {
             let mut clock = noisy_clock(seed, 0.03);
-            race(truth.len(), |i| Ok::<_, ()>(Some(clock(truth[i])))).unwrap()[0].index == 3
+            race(truth.len(), |left| Ok::<_, ()>(left.iter().map(|&i| Some(clock(truth[i]))).collect()))
+                .unwrap()[0]
+                .index
+                == 3
         });
         assert!(wins.count() >= 180);
     }
@@ -71,7 +71,7 @@ mod tests {
     #[test]
     fn clear_losers_stop_early_and_failures_are_left_out() {
         let truth = [Some(3.0), None, Some(1.0), Some(2.0)];
-        let order = race(truth.len(), |i| Ok::<_, ()>(truth[i])).unwrap();
+        let order = race(truth.len(), |left| Ok::<_, ()>(left.iter().map(|&i| truth[i]).collect())).unwrap();
         let order: Vec<_> = order.iter().map(|finalist| (finalist.index, finalist.times_ms.len())).collect();
         assert_eq!(order, [(2, 2), (3, 2), (0, 2)]);
     }

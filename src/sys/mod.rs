@@ -2,6 +2,7 @@
 
 pub(crate) mod cancel;
 pub(crate) mod queue;
+pub(crate) mod tune_program;
 
 pub(crate) mod files;
 

@@ -80,7 +80,7 @@ fn a_worker_keeps_files_in_its_folder_and_ends_with_its_input() {
     assert_eq!([&hello["gpu"], &hello["driver"]], ["Test GPU (sm_90)", "for CUDA 13.0"]);
     assert!(hello["toolkit"].as_str().unwrap().starts_with(&TOOLKIT.version().to_string()));
     let done = &heard.last().unwrap()["done"];
-    assert_eq!((&done["id"], &done["result"]["Ok"]["Ok"][0]["value"]), (&json!(1), &json!(42.0)));
+    assert_eq!((&done["id"], &done["result"]["Ok"][0]["value"]), (&json!(1), &json!(42.0)));
 
     let outside = sandbox.path("outside").display().to_string();
     for (messages, cause) in [

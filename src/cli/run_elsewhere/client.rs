@@ -10,13 +10,16 @@ use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 use serde_json::Value;
 
+use crate::execute::Execution;
+
 use super::{HostMessage, INPUT, PART_BYTES, RUN, RunRequest};
-use crate::cli::progress::say;
-use crate::cli::workers::own_words;
-use crate::error::{Error, Result};
-use crate::remote::{Bundle, Lost, Pool, Remote, Task, Worker, decode, from_base64, to_base64};
+use crate::error::{Cause, Error, Result};
+use crate::input::RunSpec;
+use crate::log::Log;
+use crate::remote::{Bundle, Pool, Remote, RemoteWorker, decode, from_base64, to_base64};
+use crate::search::Failure;
 use crate::sys::cancel::CancelToken;
-use crate::tuner::{Execution, Observer, Tuner, distributed};
+use crate::worker;
 
 const LOOK_EVERY: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(50);
@@ -26,20 +29,20 @@ pub(in crate::cli) fn run(
     execution: &Execution,
     remote: Remote,
     watch: bool,
-    observe: Observer<'_>,
+    log: &Log<'static>,
 ) -> Result<u8> {
     execution.check_output()?;
-    let settings = &execution.settings;
-    let bundle = distributed::bundle(settings, &remote)?;
-    let words = bundle.translate(&own_words()?).split_off(1);
-    let task = Task::new(RUN, RunRequest { words, wants_program: settings.output.is_some() });
-    let pool = Pool::start(&remote.clone().workers(1), bundle.clone(), 0, Box::new(say))?;
-    let (worker, over) = (&*pool.first(&settings.cancel)?, &settings.cancel.child());
+    let spec = &execution.spec;
+    let bundle = worker::bundle(spec, &remote)?;
+    let words = own_words()?.iter().skip(1).map(|word| bundle.translate(word)).collect();
+    let task = RunRequest { words, wants_program: spec.output.is_some() };
+    let pool = Pool::start(&remote.clone().workers(1), bundle.clone(), 0, log.clone())?;
+    let (worker, over) = (&*pool.first(&execution.cancel)?, &execution.cancel.child());
     // A program may have done half its work, so it is never started a second time.
     pool.start_no_more();
     let (mut program, mut fault) = (Vec::new(), None);
     let ended = thread::scope(|scope| {
-        watch.then(|| scope.spawn(|| send_changes(worker, settings, &remote, bundle, over)));
+        watch.then(|| scope.spawn(|| send_changes(worker, spec, &remote, bundle, over)));
         let mut hear = |news: Value| -> Result<()> {
             match decode(news)? {
                 HostMessage::Started if execution.compile_only => {}
@@ -54,42 +57,47 @@ pub(in crate::cli) fn run(
                 HostMessage::Program { base64, is_last } => {
                     program.extend(from_base64(&base64)?);
                     if is_last {
-                        execution.keep(&std::mem::take(&mut program), observe)?;
+                        execution.keep(&std::mem::take(&mut program), log)?;
                     }
                 }
             }
             Ok(())
         };
-        let ended = worker.call(&task, over, |news| {
+        let ended = worker.call(RUN, task, over, |news| {
             if let Err(error) = hear(news) {
                 fault.get_or_insert(error);
                 over.cancel();
             }
-            Ok(Value::Null)
         });
         over.cancel();
         ended
     });
     match (fault, ended) {
         (Some(fault), _) => Err(fault),
-        (None, Ok(status)) => decode(status?),
-        (None, Err(Lost)) => {
-            Err(pool.first(&settings.cancel).err().unwrap_or_else(|| Error::failed("the worker is lost")))
+        (None, Err(Failure::Error(lost))) if *lost.cause() == Cause::WorkerLost => {
+            Err(pool.first(&execution.cancel).err().unwrap_or(lost))
         }
+        (None, status) => decode(status.map_err(Failure::into_error)?),
     }
 }
 
-fn send_changes(worker: &Worker, settings: &Tuner, remote: &Remote, mut sent: Bundle, over: &CancelToken) {
+fn send_changes(
+    worker: &RemoteWorker,
+    spec: &RunSpec,
+    remote: &Remote,
+    mut sent: Bundle,
+    over: &CancelToken,
+) {
     while !over.is_cancelled() {
         thread::sleep(LOOK_EVERY);
-        if let Some(now) = distributed::bundle(settings, remote).ok().filter(|now| *now != sent) {
+        if let Some(now) = worker::bundle(spec, remote).ok().filter(|now| *now != sent) {
             worker.place(&now);
             sent = now;
         }
     }
 }
 
-fn send_input(worker: &Worker, over: &CancelToken) {
+fn send_input(worker: &RemoteWorker, over: &CancelToken) {
     let (stdin, mut part) = (io::stdin(), vec![0; PART_BYTES]);
     while !over.is_cancelled() {
         let tick = Timespec::try_from(TICK).ok();
@@ -106,8 +114,18 @@ fn send_input(worker: &Worker, over: &CancelToken) {
             Ok(0) | Err(_) => None,
             Ok(length) => Some(to_base64(&part[..length])),
         };
-        if !matches!(worker.call(&Task::new(INPUT, next), over, Ok), Ok(Ok(Value::Bool(true)))) {
+        if !matches!(worker.call(INPUT, next, over, drop), Ok(Value::Bool(true))) {
             return;
         }
     }
+}
+
+/// This process's arguments, for a worker to read as its own.
+fn own_words() -> Result<Vec<String>> {
+    let word = |word: std::ffi::OsString| {
+        word.into_string().map_err(|word| {
+            Error::input(format!("the argument {} is not UTF-8, so no worker can get it", word.display()))
+        })
+    };
+    crate::cli::plain_words()?.into_iter().skip(1).map(word).collect()
 }

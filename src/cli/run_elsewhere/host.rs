@@ -22,7 +22,7 @@ pub(in crate::cli) struct Host {
 }
 
 impl Host {
-    pub fn run(&self, order: &RunRequest, caller: &Caller<'_>) -> Result<Value> {
+    pub fn run(&self, order: &RunRequest, caller: &Caller) -> Result<Value> {
         let folder = scratch_folder()?;
         let copy = folder.path().join("program");
         let mut command = Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
@@ -53,7 +53,7 @@ impl Host {
 }
 
 /// Gives the exit status. Dropping the child also ends whatever still holds its pipes.
-fn attend(mut child: Piped, copy: &Path, caller: &Caller<'_>) -> Result<Value> {
+fn attend(mut child: Piped, copy: &Path, caller: &Caller) -> Result<Value> {
     loop {
         let end = child.wait(Duration::from_millis(20));
         send_program(copy, caller)?;
@@ -66,7 +66,7 @@ fn attend(mut child: Piped, copy: &Path, caller: &Caller<'_>) -> Result<Value> {
 }
 
 /// Sends the program, if one has been built since the last look.
-fn send_program(copy: &Path, caller: &Caller<'_>) -> Result<()> {
+fn send_program(copy: &Path, caller: &Caller) -> Result<()> {
     // A watch may put the next one there at any time.
     let taken = copy.with_extension("taken");
     if fs::rename(copy, &taken).is_ok() {

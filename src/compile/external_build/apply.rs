@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use super::environment::{through_hook, through_links};
 use super::recording::Records;
+use crate::artifact::Blob;
 use crate::compile::{Toolkit, shell};
-use crate::controls::{Blob, Control};
+use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::{Attached, End};

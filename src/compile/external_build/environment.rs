@@ -7,21 +7,26 @@ use std::{env, io};
 use crate::compile::Toolkit;
 use crate::controls::Tool;
 use crate::error::{Error, Result};
-use crate::sys::files;
 use crate::sys::process::embedded;
+use crate::sys::{files, tune_program};
 
 /// Names the program that hook.cpp starts in place of nvcc.
 pub(in crate::compile) const HOOK_VARIABLE: &str = "WARPTUNE_WRAPPER";
 
 pub(super) type Variables = Vec<(String, String)>;
 
-fn this_program() -> Result<PathBuf> {
-    env::current_exe().map_err(|cause| Error::failed(format!("cannot find the tune program: {cause}")))
+fn tune_program() -> Result<PathBuf> {
+    tune_program::find().ok_or_else(|| {
+        Error::failed(
+            "a project's own build goes through the tune program, and none of this release is on the PATH",
+        )
+        .note("install it with cargo install warptune")
+    })
 }
 
 /// For commands that call nvcc or ptxas by name, and for Triton.
 pub(super) fn through_links(toolkit: &Toolkit) -> Result<Variables> {
-    let links = links_to(&this_program()?)?;
+    let links = links_to(&tune_program()?)?;
     let text = |path: &Path| path.display().to_string();
     let variables = [
         ("PATH", format!("{}:{}", links.display(), env::var("PATH").unwrap_or_default())),
@@ -44,7 +49,7 @@ pub(super) fn through_hook() -> Result<Variables> {
         (name.into(), env::var(name).map_or(item.into(), |list| format!("{list}:{item}")))
     };
     Ok(vec![
-        (HOOK_VARIABLE.into(), this_program()?.display().to_string()),
+        (HOOK_VARIABLE.into(), tune_program()?.display().to_string()),
         append("LD_PRELOAD", &hook),
         // A tool that was built with AddressSanitizer would refuse to start after another library.
         append("ASAN_OPTIONS", "verify_asan_link_order=0"),

@@ -16,11 +16,12 @@ use tempfile::TempDir;
 use super::environment::{Variables, through_hook, through_links};
 use super::outputs::{Outputs, archives_below};
 use super::recording::{Invocation, Records};
+use crate::artifact::Blob;
 use crate::compile::wrapper::IGNORE_VARIABLE;
 use crate::compile::{Toolkit, Unit, complaint, shell};
-use crate::controls::{Blob, Control, Tool};
+use crate::controls::{Control, Tool};
 use crate::error::{Error, ErrorKind, Result};
-use crate::search::Invalid;
+use crate::search::{Attempt, Failure, Invalid, if_valid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::sys::process::{self, End, Limits, Output};
@@ -100,9 +101,9 @@ impl ExternalBuild {
         let mut state = self.state.lock();
         let here = files::current_folder()?;
         let archives = self.build_command.as_ref().map(|_| archives_below(&here)).unwrap_or_default();
-        let mut invocations = self
-            .build(&mut state, &[], cancel)?
-            .map_err(|invalid| Error::input("the project does not build").note(invalid.parts().1))?;
+        let mut invocations = self.build(&mut state, &[], cancel).map_err(|failure| {
+            failure.fatal(|invalid| Error::input("the project does not build").note(invalid.parts().1))
+        })?;
         // A configure step's tests leave neither a source nor an output.
         let is_lasting =
             |call: &Invocation| !call.has_lost_files() || call.outputs().iter().any(|file| file.is_file());
@@ -167,16 +168,19 @@ impl ExternalBuild {
     }
 
     /// Builds the project with `controls`, unless that is how it stands.
-    pub fn install(&self, controls: &[Control], cancel: &CancelToken) -> Result<Result<(), Invalid>> {
+    pub fn install(&self, controls: &[Control], cancel: &CancelToken) -> Attempt<()> {
         let mut state = self.state.lock();
         if state.installed.as_deref() == Some(controls) {
-            return Ok(Ok(()));
+            return Ok(());
         }
         let _changing = self.files.write();
-        let mut compiled: Vec<_> = match self.build(&mut state, controls, cancel)? {
+        let mut compiled: Vec<_> = match self.build(&mut state, controls, cancel) {
             Ok(invocations) => invocations.iter().flat_map(Invocation::sources).collect(),
             // A build that stopped halfway may have left out what the next private compile needs.
-            Err(invalid) => return self.build(&mut state, &[], cancel).map(|_| Err(invalid)),
+            Err(Failure::Invalid(invalid)) => {
+                return Err(if_valid(self.build(&mut state, &[], cancel)).map(|_| invalid)?.into());
+            }
+            Err(error) => return Err(error),
         };
         for source in &state.sources {
             let Some(place) = compiled.iter().position(|again| again == source) else {
@@ -186,13 +190,14 @@ impl ExternalBuild {
                 return Err(Error::failed(format!(
                     "the build did not compile {name} again, so its object would be stale"
                 ))
-                .note("turn off any compiler cache, or make --build start from clean"));
+                .note("turn off any compiler cache, or make --build start from clean")
+                .into());
             };
             if source.is_none() {
                 compiled.swap_remove(place);
             }
         }
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// Fails if something else has built the project since we did.
@@ -213,12 +218,12 @@ impl ExternalBuild {
         state: &mut State,
         controls: &[Control],
         cancel: &CancelToken,
-    ) -> Result<Result<Vec<Invocation>, Invalid>> {
+    ) -> Attempt<Vec<Invocation>> {
         state.installed = None;
         files::write(&self.scratch.path().join(BLOB), Blob::new(controls.into(), None).to_bytes())?;
         let Some(command) = &self.build_command else {
             state.installed = Some(controls.into());
-            return Ok(Ok(Vec::new()));
+            return Ok(Vec::new());
         };
         state.outputs.remove();
         // Those of the last build are of no more use.
@@ -229,14 +234,14 @@ impl ExternalBuild {
 
         let output = output?;
         state.installed = output.succeeded().then(|| controls.into());
-        Ok(match output.end {
+        match output.end {
             End::Exited(0) => Ok(invocations),
-            End::TimedOut(_) => Err(Invalid::BuildTimeout(format!(
-                "the --build command {}; allow longer with --compile-timeout",
-                output.end
-            ))),
-            _ => Err(Invalid::Build(complaint(&output))),
-        })
+            end @ End::TimedOut(_) => Err(Invalid::BuildTimeout(format!(
+                "the --build command {end}; allow longer with --compile-timeout"
+            ))
+            .into()),
+            _ => Err(Invalid::Build(complaint(&output)).into()),
+        }
     }
 
     fn shell(&self, command: &str, more: Variables, limits: &Limits) -> Result<Output> {

@@ -10,11 +10,13 @@ use std::process::{Command, Stdio};
 
 use parking_lot::Mutex;
 
+use super::complaint::failed_build;
 pub(crate) use super::sources::Clashes;
 use super::{Cache, Toolkit};
 use crate::error::{Error, Result};
+use crate::search::Attempt;
 use crate::sys::files;
-use crate::sys::process::{Conversation, End, Limits, Output, embedded};
+use crate::sys::process::{Conversation, End, Heard, Limits, Output, embedded};
 use crate::target::ToolkitVersion;
 use crate::text::tail;
 pub(crate) use request::Request;
@@ -53,7 +55,7 @@ impl Nvrtc {
         &self.library
     }
 
-    /// `work` is a folder to write in. The inner error is a compile that failed, with the log as its output.
+    /// `work` is a folder to write in.
     pub fn compile(
         &self,
         request: &Request,
@@ -61,7 +63,7 @@ impl Nvrtc {
         cache: Option<&Cache>,
         work: &Path,
         limits: &Limits,
-    ) -> Result<Result<Made, Output>> {
+    ) -> Attempt<Made> {
         let ptx_only = || vec![format!("-arch={}", request.arch).replace("sm_", "compute_")];
         let own = self.header_folders().map(|folder| format!("-I{}", folder.display())).collect();
         let options =
@@ -77,14 +79,13 @@ impl Nvrtc {
         let turn = cache.turn_for(key);
         let _turn = turn.lock();
         if let Some([ptx, cubin, log]) = cache.get(key).and_then(|parts| <[_; 3]>::try_from(parts).ok()) {
-            return Ok(Ok(Made { ptx, cubin, log: String::from_utf8_lossy(&log).into(), was_cached: true }));
+            return Ok(Made { ptx, cubin, log: String::from_utf8_lossy(&log).into(), was_cached: true });
         }
-        let made = self.run(bytes, work, limits)?;
-        Ok(made
-            .inspect(|made| cache.put(key, &[made.ptx.clone(), made.cubin.clone(), made.log.clone().into()])))
+        self.run(bytes, work, limits)
+            .inspect(|made| cache.put(key, &[made.ptx.clone(), made.cubin.clone(), made.log.clone().into()]))
     }
 
-    fn run(&self, mut request: Vec<u8>, work: &Path, limits: &Limits) -> Result<Result<Made, Output>> {
+    fn run(&self, mut request: Vec<u8>, work: &Path, limits: &Limits) -> Attempt<Made> {
         let idle = self.idle.lock().pop();
         let mut worker = idle.map_or_else(|| self.start(limits), Ok)?;
         if worker.version >= FIRST_WITH_CACHE {
@@ -95,17 +96,20 @@ impl Nvrtc {
         files::write(&path, request)?;
         worker.talk.say(&format!("{}\n", path.display()));
         let status = match worker.talk.hear(limits)? {
-            Ok(status) => status,
-            Err(ending) => return Ok(Err(ending.clone())),
+            Heard::Line(status) => status,
+            Heard::End(ending) => return Err(failed_build(ending).into()),
         };
         self.idle.lock().push(worker);
         let [ptx, cubin, log] =
             ["ptx", "cubin", "log"].map(|kind| fs::read(path.with_extension(kind)).unwrap_or_default());
         let log = String::from_utf8_lossy(&log).into_owned();
-        Ok(match status.parse().unwrap_or(1) {
+        match status.parse().unwrap_or(1) {
             0 => Ok(Made { ptx, cubin, log, was_cached: false }),
-            status => Err(Output { end: End::Exited(status), stdout: String::new(), stderr: log }),
-        })
+            status => {
+                Err(failed_build(&Output { end: End::Exited(status), stdout: String::new(), stderr: log })
+                    .into())
+            }
+        }
     }
 
     fn start(&self, limits: &Limits) -> Result<Worker> {
@@ -121,8 +125,10 @@ impl Nvrtc {
                 .note(tail(why, 3))
                 .note("name another with WARPTUNE_NVRTC, or set that to none in order to use nvcc")
         };
-        let line =
-            talk.hear(limits)?.map_err(|ending| broken(&format!("it {}\n{}", ending.end, ending.stderr)))?;
+        let line = match talk.hear(limits)? {
+            Heard::Line(line) => line,
+            Heard::End(ending) => return Err(broken(&format!("it {}\n{}", ending.end, ending.stderr))),
+        };
         let version =
             line.trim_start_matches("ready ").replace(' ', ".").parse().map_err(|_| broken(&line))?;
         Ok(Worker { talk, version })

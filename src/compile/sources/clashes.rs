@@ -9,6 +9,7 @@ use super::directives::Directives;
 use crate::compile::Arguments;
 use crate::controls::{Control, code_only};
 use crate::error::Result;
+use crate::search::Attempt;
 use crate::space::Value;
 use crate::text::{list, regex};
 
@@ -123,12 +124,11 @@ impl<'a> Clashes<'a> {
         !self.macros.is_empty()
     }
 
-    /// Finds what has to be hidden for `compile` to succeed. Its inner error is the compiler's log. If nothing
-    /// helps, this gives the attempt whose log says most.
+    /// Finds what has to be hidden for `compile` to succeed. If nothing helps, this gives the attempt whose log says most.
     pub fn settle<T>(
         &self,
         is_nvcc: bool,
-        mut compile: impl FnMut(&Hidden) -> Result<Result<T, String>>,
+        mut compile: impl FnMut(&Hidden) -> Attempt<T>,
     ) -> Result<(Hidden, Result<T, String>)> {
         let hiding = |is_wanted: &dyn Fn(&str, &Value) -> bool| {
             let free = self
@@ -153,10 +153,12 @@ impl<'a> Clashes<'a> {
         let mut failure = None;
         for mut hidden in attempts {
             let log = loop {
-                match compile(&hidden)? {
+                let log = match compile(&hidden) {
                     Ok(made) => return Ok((hidden, Ok(made))),
-                    Err(log) if self.add_constants(&mut hidden, &log) => {}
-                    Err(log) => break log,
+                    Err(failure) => failure.invalid()?.parts().1.to_owned(),
+                };
+                if !self.add_constants(&mut hidden, &log) {
+                    break log;
                 }
             };
             // Otherwise a clash would be blamed, and not the error that remains without it.

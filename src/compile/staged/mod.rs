@@ -9,6 +9,7 @@ mod pragmas;
 mod runner;
 
 use std::collections::HashSet;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -105,8 +106,8 @@ impl Compilation<'_> {
         check: impl FnOnce(&HashSet<String>) -> Result<()>,
     ) -> Result<Staging> {
         let plan = match self.plan(arguments)? {
-            Ok(plan) => plan,
-            Err(instead) => return Ok(instead),
+            Continue(plan) => plan,
+            Break(instead) => return Ok(instead),
         };
         let output = Output { end: End::Exited(0), stdout: String::new(), stderr: plan.remarks.clone() };
         let mut compiled = Compiled {
@@ -139,13 +140,13 @@ impl Compilation<'_> {
         }
     }
 
-    fn plan(&self, arguments: &Arguments) -> Result<Result<Plan, Staging>> {
+    fn plan(&self, arguments: &Arguments) -> Result<ControlFlow<Staging, Plan>> {
         let mut arguments = arguments.clone();
         if arguments.tool() == Tool::Ptxas {
             let output = arguments.values(&["o", "output-file"]).last().map(PathBuf::from);
             let words =
                 [vec![self.toolkit.path_of(Tool::Ptxas).display().to_string()], arguments.words()].concat();
-            return Ok(Ok(Plan {
+            return Ok(Continue(Plan {
                 steps: vec![Step::new(Kind::Assemble, words, output.into_iter().collect())],
                 ..Plan::default()
             }));
@@ -155,15 +156,15 @@ impl Compilation<'_> {
         arguments.extend(self.control_file(Tool::Nvcc)?);
         let listing = process::run(&mut self.in_place(self.toolkit.command(&arguments)), self.limits)?;
         Ok(match Plan::parse(&listing.stderr) {
-            _ if !listing.succeeded() => Err(Staging::NotNeeded),
+            _ if !listing.succeeded() => Break(Staging::NotNeeded),
             Ok(plan)
                 if [Kind::FrontEnd, Kind::Assemble].iter().any(|kind| plan.has(*kind))
                     || self.caches.snapshot.is_some() =>
             {
-                Ok(plan)
+                Continue(plan)
             }
-            Ok(_) => Err(Staging::NotNeeded),
-            Err(why) => Err(Staging::NotUnderstood(why)),
+            Ok(_) => Break(Staging::NotNeeded),
+            Err(why) => Break(Staging::NotUnderstood(why)),
         })
     }
 

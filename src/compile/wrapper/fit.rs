@@ -2,10 +2,11 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use crate::artifact::{Origin, SourceFile};
 use crate::compile::build::files_ending;
 use crate::compile::unit::{file_name, is_source};
 use crate::compile::{Arguments, Sources, Toolkit};
-use crate::controls::{Control, Origin, Setting, SourceFile, Tool};
+use crate::controls::{Control, Setting, Tool};
 use crate::error::Result;
 use crate::ptx::Module;
 use crate::sys::files;

@@ -31,12 +31,12 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::memory::Side;
-use super::{Code, Launch, MeasureError, Target};
+use super::launch::{Code, Launch, Side};
+use super::{MeasureError, Target};
 use crate::measure::output::ending;
 use crate::search::Invalid;
 use crate::sys::cancel::CancelToken;
-use crate::sys::process::{Conversation, End, Limits, Output};
+use crate::sys::process::{Conversation, End, Heard, Limits, Output};
 use crate::text::excerpt;
 
 /// So many commands, and their replies, fit in a socket's buffer.
@@ -75,8 +75,8 @@ impl Channel {
 
     pub fn news(&mut self, limits: &Limits) -> Result<ProbeMessage, MeasureError> {
         let line = match self.talk.hear(limits)? {
-            Ok(line) => line,
-            Err(output) => return Ok(ProbeMessage::Ended(output.clone())),
+            Heard::Line(line) => line,
+            Heard::End(output) => return Ok(ProbeMessage::Ended(output.clone())),
         };
         let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
         let launch = || Launch::from_numbers(&numbers(rest)?);
@@ -112,7 +112,10 @@ impl Channel {
             self.talk.say(&(batch.join("\n") + "\n"));
             let limits = Limits::new(self.patience, &self.cancel);
             for _ in batch {
-                let line = self.talk.hear(&limits)?.map_err(|output| MeasureError::Failed(lost(output)))?;
+                let line = match self.talk.hear(&limits)? {
+                    Heard::Line(line) => line,
+                    Heard::End(output) => return Err(MeasureError::Failed(lost(output))),
+                };
                 match line.split_once(' ').unwrap_or((&line, "")) {
                     ("ok", rest) => last = numbers(rest).ok_or_else(|| unexpected(&line))?,
                     ("refused", why) => refusal = refusal.or(Some(excerpt(why))),

@@ -9,8 +9,9 @@ use bytesize::ByteSize;
 use tempfile::TempDir;
 
 use super::channel::Channel;
-use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side};
-use super::{Code, MeasureError, Target};
+use super::launch::{Code, Side};
+use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule};
+use super::{MeasureError, Target};
 use crate::compile::{Builder, DeviceModule};
 use crate::error::Error;
 use crate::job::{Array, Datum, Fill, Plan, Role};
@@ -47,8 +48,10 @@ impl Launcher {
         let waiting = Some(Channel::start(&target, Stdio::null())?);
         let source: PathBuf = folder.path().join("helpers.cu");
         files::write(&source, super::probe::HELPERS)?;
-        builder.compile_own_kernels(&source, &target.helpers, cancel)?.map_err(|invalid| {
-            Error::failed("the kernels that compare outputs do not build").note(invalid.parts().1)
+        builder.compile_own_kernels(&source, &target.helpers, cancel).map_err(|failure| {
+            failure.fatal(|invalid| {
+                Error::failed("the kernels that compare outputs do not build").note(invalid.parts().1)
+            })
         })?;
         Ok(Self { plan: Arc::clone(plan), target, _folder: folder, waiting })
     }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use bytesize::ByteSize;
 
 use super::channel::Channel;
-use super::{Code, MeasureError, Tolerance};
+use super::launch::{Code, Side};
+use super::{MeasureError, Tolerance};
 use crate::compile::DeviceModule;
 use crate::job::{DataType, Role};
 use crate::ptx::Entry;
@@ -13,13 +14,6 @@ use crate::search::Invalid;
 
 /// Copies start at multiples of this, and so do the parts of a block.
 pub(super) const ALIGNMENT: u64 = 256;
-
-/// Whose module is meant.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Own = 0,
-    Candidate = 1,
-}
 
 /// An allocation or a variable.
 pub(super) struct Block {

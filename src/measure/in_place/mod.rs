@@ -5,7 +5,12 @@
 //! a process of ours.
 
 mod channel;
+mod coverage;
+mod error;
 mod job;
+mod kernel_profile;
+mod launch;
+mod measurer;
 mod memory;
 mod paused_launch;
 mod picks;
@@ -14,38 +19,13 @@ mod profile;
 mod reference;
 mod tolerance;
 
-use crate::error::Error;
-use crate::search::Invalid;
+pub(crate) use coverage::{Coverage, InPlaceSummary};
+pub(crate) use error::MeasureError;
 pub(crate) use job::Launcher;
-pub(crate) use paused_launch::{Code, Conditions, Effort, PausedLaunch, verify_in_turn};
-pub(crate) use picks::{Pick, picks};
+pub(crate) use kernel_profile::KernelProfile;
+pub(crate) use measurer::{InPlace, Launched, ScoredLaunch};
+pub(crate) use paused_launch::{Conditions, PausedLaunch};
 pub(crate) use probe::{Probe, Target};
-pub(crate) use profile::{Launch, Profile};
+pub(crate) use profile::Profile;
 pub(crate) use reference::VerificationCoverage;
 pub(crate) use tolerance::Tolerance;
-
-/// Why there is no measurement.
-#[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum MeasureError {
-    /// This program cannot be measured in place, for this reason.
-    #[error("{0}")]
-    Unfit(String),
-    /// The driver refused a call, and nothing was harmed.
-    #[error("{0}")]
-    Refused(String),
-    /// Code ran, and crashed, hung or left the wrong values.
-    #[error("{}", .0.parts().1)]
-    Failed(Invalid),
-    #[error(transparent)]
-    Error(#[from] Error),
-}
-
-impl MeasureError {
-    /// The failure, when no candidate is to blame because it came of `doing` something else.
-    fn during(self, doing: &str) -> Self {
-        match self {
-            Self::Refused(_) | Self::Failed(_) => Self::Unfit(format!("{doing} failed: {self}")),
-            other => other,
-        }
-    }
-}

@@ -1,16 +1,16 @@
 //! A program held at one launch, or a job's server, where candidates are verified and timed. It is started again
 //! whenever one of them spoils it.
 
-use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use super::channel::{Channel, ProbeMessage, lost};
-use super::memory::{Memory, Restore, Side};
-use super::profile::as_ms;
-use super::{Launch, Launcher, MeasureError, Target, Tolerance, VerificationCoverage};
+use super::launch::{Code, Launch, Side, as_ms};
+use super::memory::{Memory, Restore};
+use super::{Launcher, MeasureError, Target, Tolerance, VerificationCoverage};
 use crate::compile::DeviceModule;
 use crate::job::Shape;
+use crate::measure::Effort;
 use crate::ptx::{Entry, kernel_name};
 use crate::search::Invalid;
 use crate::stats::median;
@@ -32,26 +32,10 @@ const CYCLES_TO_QUEUE: usize = 120_000;
 const MOST_SPOILERS: usize = 2;
 
 /// What the user asks of every launch.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Conditions {
     pub tolerance: Option<Tolerance>,
     pub cold_cache: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Effort {
-    /// A few launches, with the outputs compared.
-    Quick,
-    /// More launches, and then all of memory compared.
-    Thorough,
-}
-
-/// A kernel to launch. In a program, its shape is the program's business.
-#[derive(Clone, Copy)]
-pub(crate) struct Code<'a> {
-    pub cubin: &'a Path,
-    pub mangled: &'a str,
-    pub shape: Option<Shape>,
 }
 
 /// How the launch is reached.
@@ -99,16 +83,21 @@ impl PausedLaunch {
         pause.entry.obstacle.map_or(Ok(pause), |obstacle| Err(unfit(obstacle)))
     }
 
-    /// For a job whose baseline is this kernel, launched in this shape.
+    /// For a job whose baseline is this code.
     pub fn of_job(
         launcher: Launcher,
-        shape: Shape,
-        mangled: &str,
+        code: Code<'_>,
         module: &DeviceModule,
         conditions: Conditions,
     ) -> Result<Self, MeasureError> {
         let target = launcher.target.clone();
-        Self::reached_by(Way::Job(Box::new(launcher), shape), target, mangled, module, conditions)
+        Self::reached_by(
+            Way::Job(Box::new(launcher), code.shape.unwrap_or_default()),
+            target,
+            code.mangled,
+            module,
+            conditions,
+        )
     }
 
     fn reached_by(
@@ -140,14 +129,8 @@ impl PausedLaunch {
         self.paused = None;
     }
 
-    /// The time of a launch of the kernel in `cubin`, if that leaves what the program's own does.
-    pub fn measure(&mut self, cubin: &Path, effort: Effort) -> Result<f64, MeasureError> {
-        let mangled = self.mangled.clone();
-        self.measure_code(Code { cubin, mangled: &mangled, shape: None }, effort)
-    }
-
-    /// The same for a kernel that may have another name and shape.
-    pub fn measure_code(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, MeasureError> {
+    /// The time of a launch of `code`, if that leaves what the program's own kernel does.
+    pub fn measure(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, MeasureError> {
         loop {
             let paused = self.reach(None)?;
             let was_pristine = paused.is_pristine;
@@ -319,13 +302,13 @@ impl Paused {
     }
 }
 
-/// Verifies each cubin at its launch, in one run of the program if those are in order. One that cannot be
+/// Verifies each code at its launch, in one run of the program if those are in order. One that cannot be
 /// reached gives no coverage.
 pub(crate) fn verify_in_turn(
-    pauses: Vec<(PausedLaunch, &Path)>,
+    pauses: Vec<(PausedLaunch, Code<'_>)>,
 ) -> Result<Vec<Option<VerificationCoverage>>, MeasureError> {
     let (mut running, mut all_checked) = (None, Vec::new());
-    for (mut pause, cubin) in pauses {
+    for (mut pause, code) in pauses {
         let opened =
             match running.take().map(|earlier| pause.reach(Some(earlier)).map(|paused| paused.checked)) {
                 // Threads may launch in another order this time, so a launch that was passed gets a run of its own.
@@ -333,7 +316,7 @@ pub(crate) fn verify_in_turn(
                 Some(opened) => opened,
             };
         all_checked.push(
-            match opened.and_then(|checked| pause.measure(cubin, Effort::Thorough).map(|_| checked)) {
+            match opened.and_then(|checked| pause.measure(code, Effort::Thorough).map(|_| checked)) {
                 Err(MeasureError::Unfit(_)) => None,
                 verified => Some(verified?),
             },

@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::Launch;
+use super::launch::Launch;
 
 /// A kernel with more shapes than this has its launches grouped by their times instead.
 const MOST_GROUPS: usize = 4;

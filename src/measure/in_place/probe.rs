@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::MeasureError;
 use crate::compile::{Build, Builder};
-use crate::search::Invalid;
+use crate::search::Failure;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
@@ -48,8 +48,8 @@ impl Probe {
                 &[&["-std=c++17", &*source.to_string_lossy()], options].concat(),
                 &output,
                 cancel,
-            )?;
-            built.map(|()| output).map_err(|invalid| unbuilt("the probe does not build", &invalid))
+            );
+            built.map(|()| output).map_err(|failure| unbuilt("the probe does not build", failure))
         };
         let (hooks, helpers) = rayon::join(
             || compile("hooks.cpp", &["-c", "-Xcompiler=-fPIC"], "hooks.o"),
@@ -75,10 +75,10 @@ impl Probe {
         timeout: Duration,
         cancel: &CancelToken,
     ) -> Result<Target, MeasureError> {
-        let executable = build.executable().with_extension("probed");
+        let executable = build.executable.with_extension("probed");
         if !executable.exists() {
-            let linked = builder.link_with(build, &self.linking, &executable, cancel)?;
-            linked.map_err(|invalid| unbuilt("the program does not link with the probe", &invalid))?;
+            let linked = builder.link_with(build, &self.linking, &executable, cancel);
+            linked.map_err(|failure| unbuilt("the program does not link with the probe", failure))?;
         }
         Ok(Target {
             executable,
@@ -90,6 +90,9 @@ impl Probe {
     }
 }
 
-fn unbuilt(what: &str, invalid: &Invalid) -> MeasureError {
-    MeasureError::Unfit(format!("{what}: {}", invalid.parts().1.lines().next().unwrap_or("")))
+fn unbuilt(what: &str, failure: Failure) -> MeasureError {
+    match failure {
+        Failure::Invalid(invalid) => MeasureError::Unfit(format!("{what}: {}", invalid.headline())),
+        Failure::Error(error) => error.into(),
+    }
 }

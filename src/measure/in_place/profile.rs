@@ -3,45 +3,10 @@
 use std::process::Stdio;
 
 use super::channel::{Channel, ProbeMessage};
+use super::launch::Launch;
 use super::{MeasureError, Target};
 use crate::compile::DeviceModule;
 use crate::sys::process::Output;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Launch {
-    /// The probe's number for the kernel.
-    pub kernel: usize,
-    /// How many launches of that kernel came before.
-    pub nth: u64,
-    /// The grid, the block, and the bytes of dynamic shared memory.
-    pub shape: [u64; 7],
-    pub ms: f64,
-    /// How many launches of any kernel came before, in a profile.
-    pub order: usize,
-}
-
-impl Launch {
-    pub(super) fn from_numbers(numbers: &[u64]) -> Option<Self> {
-        let ([kernel, nth], rest) = numbers.split_first_chunk()?;
-        let (shape, time) = rest.split_first_chunk()?;
-        Some(Self {
-            kernel: *kernel as usize,
-            nth: *nth,
-            shape: *shape,
-            ms: as_ms(*time.first().unwrap_or(&0)),
-            order: 0,
-        })
-    }
-
-    pub(super) fn is_same_as(&self, other: &Self) -> bool {
-        (self.kernel, self.nth, self.shape) == (other.kernel, other.nth, other.shape)
-    }
-}
-
-/// A kernel that is too short for the GPU's clock still takes some time.
-pub(super) fn as_ms(nanoseconds: u64) -> f64 {
-    nanoseconds.max(1) as f64 / 1e6
-}
 
 pub(crate) struct Profile {
     /// The mangled name and the module of each kernel, by its number.

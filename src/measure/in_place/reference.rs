@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Side, Span};
+use super::launch::Side;
+use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Span};
 use super::tolerance::float_width;
 use super::{MeasureError, Tolerance};
 use crate::ptx::Entry;

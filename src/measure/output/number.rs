@@ -1,7 +1,5 @@
 //! One printed number: where it ends, and what it is worth.
 
-use serde::{Deserialize, Serialize};
-
 use super::unit;
 use crate::text::regex;
 
@@ -12,7 +10,7 @@ const GROUPERS: [char; 8] = ['_', '\'', '’', '٬', '\u{a0}', '\u{2007}', '\u{2
 const MARKS: [char; 4] = ['.', ',', '·', '٫'];
 
 /// What stands before the decimals. The other one may group digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Mark {
     Point,
     Comma,

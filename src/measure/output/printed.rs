@@ -1,7 +1,5 @@
 //! One printed time: what counts as one, and its value in the light of the baseline's.
 
-use serde::{Deserialize, Serialize};
-
 use super::number::{Mark, Value};
 use super::quantity::{Doubt, Quantity, Worth, quantities};
 use super::unit::{self, MILLISECOND, MINUTE, SECOND};
@@ -9,7 +7,7 @@ use super::{just_before, widen};
 use crate::text::{excerpt, regex};
 
 /// How the baseline printed a time, which settles what a candidate's leaves in doubt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(super) struct Form {
     ms: f64,
     pub label: String,

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 
-use serde::{Deserialize, Serialize};
-
 use super::number::{Mark, Value};
 use super::pattern::Pattern;
 use super::picked;
@@ -22,7 +20,7 @@ pub(crate) struct Reading {
 }
 
 /// How the time is found. What is open is settled by the first output that is read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct TimeRule {
     place: Place,
     mark: Option<Mark>,
@@ -31,7 +29,7 @@ pub(crate) struct TimeRule {
     first: Vec<Form>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 enum Place {
     Open,
     Pattern(Pattern),

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use regex::Regex;
-use serde::{Deserialize, Serialize};
 
 use super::pattern::Pattern;
 use super::quantity::wording;
@@ -11,7 +10,7 @@ use super::tally::Tally;
 use crate::text::{excerpt, regex, tail};
 
 /// What a run must print in order to pass.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Check {
     /// The user's own pattern.
     pass: Option<Pattern>,

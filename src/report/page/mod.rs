@@ -6,7 +6,7 @@ use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
-use super::folder::Searched;
+use super::trials::Searched;
 use crate::search::{Failures, Trial};
 use crate::text::{shell_line, significant};
 
@@ -43,7 +43,7 @@ fn distributions(result: &Value) -> Vec<Value> {
         let conditions = &result["conditions"];
         let words =
             place.checked_sub(1).map_or(&conditions["exec_args"], |more| &conditions["more_exec_args"][more]);
-        crate::tuner::workloads::name(
+        crate::measure::workloads::name(
             &serde_json::from_value::<Vec<String>>(words.clone()).unwrap_or_default(),
         )
     };

@@ -78,7 +78,8 @@ mod tests {
 
     use super::*;
     use crate::search::Patience;
-    use crate::{Candidate, Parameter, Search, StopReason, Strategy};
+    use crate::search::{Candidate, Search, StopReason, Strategy};
+    use crate::space::Parameter;
 
     fn search() -> Search {
         let parameters = ["slow", "slower", "quick", "quicker"].map(|name| Parameter::range(name, 0..=40, 1));

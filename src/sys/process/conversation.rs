@@ -18,6 +18,11 @@ pub(crate) struct Conversation {
     ending: Option<Output>,
 }
 
+pub(crate) enum Heard<'a> {
+    Line(String),
+    End(&'a Output),
+}
+
 impl Conversation {
     /// Starts `command`, whose standard output goes to `stdout`.
     pub fn start(mut command: Command, stdout: Stdio, limits: &Limits) -> Result<Self> {
@@ -35,7 +40,7 @@ impl Conversation {
     }
 
     /// The child's next line, or how it ended. It is ended if it says nothing within the limits.
-    pub fn hear(&mut self, limits: &Limits) -> Result<Result<String, &Output>> {
+    pub fn hear(&mut self, limits: &Limits) -> Result<Heard<'_>> {
         if self.lines.is_empty() && self.ending.is_none() {
             let has_line = |child: &Running| child.replies.bytes.contains(&b'\n');
             let forced_end = self.child.watch(limits, has_line);
@@ -48,8 +53,8 @@ impl Conversation {
             bytes.drain(..whole);
         }
         Ok(match (self.lines.pop_front(), &self.ending) {
-            (None, Some(ending)) => Err(ending),
-            (line, _) => Ok(line.unwrap_or_default()),
+            (None, Some(ending)) => Heard::End(ending),
+            (line, _) => Heard::Line(line.unwrap_or_default()),
         })
     }
 }
@@ -72,9 +77,10 @@ mod tests {
     fn the_last_lines_come_before_the_ending() {
         let mut talk = shell("read word; echo $word >&0; echo again >&0; echo printed; exit 3");
         talk.say("hello\n");
-        assert_eq!(talk.hear(&Limits::brief()).unwrap().unwrap(), "hello");
-        assert_eq!(talk.hear(&Limits::brief()).unwrap().unwrap(), "again");
-        let ending = talk.hear(&Limits::brief()).unwrap().unwrap_err();
+        for wanted in ["hello", "again"] {
+            assert!(matches!(talk.hear(&Limits::brief()), Ok(Heard::Line(line)) if line == wanted));
+        }
+        let Ok(Heard::End(ending)) = talk.hear(&Limits::brief()) else { panic!() };
         assert_eq!((ending.end, ending.stdout.as_str()), (End::Exited(3), "printed\n"));
     }
 
@@ -83,8 +89,10 @@ mod tests {
         let limit = Duration::from_millis(200);
         for script in ["sleep 600", "while :; do echo more >&0; done"] {
             let (mut talk, limits) = (shell(script), Limits::new(limit, &CancelToken::new()));
-            while talk.hear(&limits).unwrap().is_ok() {}
-            assert_eq!(talk.hear(&limits).unwrap().unwrap_err().end, End::TimedOut(limit));
+            while let Ok(Heard::Line(_)) = talk.hear(&limits) {}
+            assert!(
+                matches!(talk.hear(&limits), Ok(Heard::End(ending)) if ending.end == End::TimedOut(limit))
+            );
         }
     }
 }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
 pub(crate) use attached::Attached;
-pub(crate) use conversation::Conversation;
+pub(crate) use conversation::{Conversation, Heard};
 pub(crate) use embedded::{Embedded, embedded};
 pub(crate) use guardian::{remove_files_if_killed, remove_if_killed};
 pub(crate) use piped::Piped;

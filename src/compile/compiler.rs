@@ -1,0 +1,72 @@
+//! The ways to turn a candidate's controls into code.
+
+use std::sync::Arc;
+
+use super::assembler::Assembler;
+use super::{Build, Builder, ExternalBuild, Fingerprint, KernelId, Product};
+use crate::controls::Control;
+use crate::job::Plan;
+use crate::search::{Attempt, Invalid};
+use crate::sys::cancel::CancelToken;
+
+pub(crate) trait Compiler: Send + Sync {
+    /// Builds whose fingerprints are equal get equal scores. The lowest `ticket` gets a core first.
+    fn compile(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build>;
+}
+
+/// Builds all the sources, or what a project's own build was seen to compile.
+pub(crate) struct ProgramCompiler {
+    pub builder: Arc<Builder>,
+    pub product: Product,
+    pub project: Option<Arc<ExternalBuild>>,
+}
+
+impl Compiler for ProgramCompiler {
+    fn compile(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
+        let _turn = (self.builder.turn(ticket), self.project.as_deref().map(ExternalBuild::hold_still));
+        self.builder.build(controls, self.product, cancel)
+    }
+}
+
+/// Makes only the cubins that hold some kernels. The fingerprint is of those kernels alone.
+pub(crate) struct KernelCompiler(Assembler, Vec<KernelId>);
+
+impl KernelCompiler {
+    pub fn new(builder: Arc<Builder>, kernels: Vec<KernelId>) -> Self {
+        let units: indexmap::IndexSet<usize> = kernels.iter().map(|kernel| kernel.unit).collect();
+        Self(Assembler::new(builder, units.into_iter().collect()), kernels)
+    }
+
+    pub fn fingerprint(&self, build: &Build) -> Attempt<Fingerprint> {
+        let prints: Attempt<Vec<_>> = self.1.iter().map(|kernel| Ok(build.kernel(kernel)?.1)).collect();
+        prints.map(Fingerprint::of_all)
+    }
+}
+
+impl Compiler for KernelCompiler {
+    fn compile(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
+        let mut build = self.0.build(controls, ticket, cancel)?;
+        build.info.fingerprint = self.fingerprint(&build)?;
+        Ok(build)
+    }
+}
+
+/// Makes a job's cubin. The fingerprint is of the code and the launch together.
+pub(crate) struct JobCompiler(Assembler, Arc<Plan>);
+
+impl JobCompiler {
+    pub fn new(builder: Arc<Builder>, plan: Arc<Plan>) -> Self {
+        Self(Assembler::new(builder, vec![0]), plan)
+    }
+}
+
+impl Compiler for JobCompiler {
+    fn compile(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
+        let shape =
+            Fingerprint::of(format!("{:?}", self.1.shape(controls).map_err(Invalid::NoScore)?).as_bytes());
+        let mut build = self.0.build(&self.1.for_compiler(controls), ticket, cancel)?;
+        build.info.controls = controls.into();
+        build.info.fingerprint = Fingerprint::of_all([build.info.device_code, shape]);
+        Ok(build)
+    }
+}

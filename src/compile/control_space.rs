@@ -1,0 +1,248 @@
+//! Compiler controls as a space that can be searched.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use crate::artifact::Blob;
+use crate::controls::{Catalog, Control, FileOption, Setting, Site, check_macro, macro_controls};
+use crate::error::Result;
+use crate::ptx::Pass;
+use crate::search::Search;
+use crate::space::{Config, Parameter, Space, SpaceBuilder, Value};
+use crate::target::ToolkitVersion;
+
+/// No control is set in more than this share of random candidates.
+const MOST_OFTEN: f64 = 0.6;
+
+/// Which compiler controls are searched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum ControlSet {
+    /// None: only the user's macros.
+    None,
+    /// Those of `Default` that stock nvcc can be given, as options and a patch.
+    Portable,
+    /// Those of `Default` that need only ptxas to be run again, and so are the quickest to try.
+    Ptx,
+    /// Those that do not change what a program computes.
+    #[default]
+    Default,
+    /// Also those that can, such as fast maths and `--restrict`.
+    Aggressive,
+}
+
+impl ControlSet {
+    fn includes(self, control: &Control) -> bool {
+        let changes_results = control.option().is_some_and(|(option, _)| option.changes_results);
+        match self {
+            Self::None => false,
+            Self::Portable => !changes_results && !control.edits_ptx(),
+            Self::Ptx => !changes_results && control.follows_front_end(),
+            Self::Default => !changes_results,
+            Self::Aggressive => true,
+        }
+    }
+}
+
+/// What one program offers beyond its macros.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Offer {
+    /// The names of the whole-file options that its author has left open.
+    pub options: Vec<String>,
+    pub sites: Vec<Site>,
+    /// The alternatives for the one controls file that a build can take.
+    pub control_files: Vec<Control>,
+}
+
+impl Offer {
+    /// The options that are free, and nothing else.
+    pub fn of(is_free: impl Fn(&FileOption) -> bool) -> Self {
+        let free = FileOption::all().iter().filter(|option| is_free(option));
+        Self { options: free.map(|option| option.name.into()).collect(), ..Self::default() }
+    }
+}
+
+/// How many controls of a kind a random candidate sets, on average, however many the program has.
+/// Most controls hurt most programs, so the search starts near the baseline. `None` is the options.
+fn usual_count(kind: Option<Setting>) -> f64 {
+    kind.and_then(Setting::pass).map_or(1.3, Pass::usual_count)
+}
+
+/// The controls of one compiler release, together with a program's macros.
+///
+/// ```
+/// use warptune::{Blob, Candidate, ControlSet, ControlSpace, Parameter, Space, ToolkitVersion};
+///
+/// let macros = Space::builder().parameter(Parameter::choice("BLOCK", [128, 256]));
+/// let controls = ControlSpace::new(ToolkitVersion::new(13, 0), ControlSet::Default, macros)?;
+/// let result = controls.search().run(&|candidate: &Candidate| {
+///     let blob = Blob::from_bytes(&hex::decode(candidate.hex()).unwrap()).unwrap();
+///     blob.params().iter().count() as f64
+/// })?;
+/// assert!(controls.blob(result.best().unwrap().config()).to_string().starts_with("BLOCK = "));
+/// # Ok::<(), warptune::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct ControlSpace {
+    space: Space,
+    /// What that was built from.
+    builder: SpaceBuilder,
+    /// For each parameter, the control behind each of its values.
+    choices: Arc<IndexMap<String, Vec<Control>>>,
+}
+
+impl ControlSpace {
+    /// Combines the whole-file options of `release` with `macros`, each of whose parameters names a
+    /// macro. The controls for single loops, kernels and loads come with [`Tuner`](crate::Tuner).
+    pub fn new(release: ToolkitVersion, set: ControlSet, macros: SpaceBuilder) -> Result<Self> {
+        let offer = Offer::of(|_| true);
+        Self::for_offer(Catalog::for_release(release)?, set, macros, offer)
+    }
+
+    pub(crate) fn for_offer(
+        catalog: &Catalog,
+        set: ControlSet,
+        mut builder: SpaceBuilder,
+        offer: Offer,
+    ) -> Result<Self> {
+        let mut choices = IndexMap::new();
+        for parameter in builder.parameters() {
+            check_macro(parameter)?;
+            choices.insert(parameter.name.clone(), macro_controls(parameter).collect());
+        }
+
+        let mut optional: Vec<(Option<Setting>, f64, Vec<Control>)> = Vec::new();
+        for site in &offer.sites {
+            let set_to = |value: &Value| Control::Site {
+                setting: site.setting,
+                site: site.name.clone(),
+                unit: site.unit.clone(),
+                value: value.clone(),
+            };
+            optional.push((
+                Some(site.setting),
+                site.weight,
+                catalog.values(site.setting).iter().filter(|value| site.takes(value)).map(set_to).collect(),
+            ));
+        }
+        for (option, values) in
+            catalog.options().filter(|(option, _)| offer.options.iter().any(|offered| offered == option.name))
+        {
+            let set_to = |value: &Value| Control::Option { name: option.name.into(), value: value.clone() };
+            optional.push((None, option.weight, values.iter().map(set_to).collect()));
+        }
+        optional.retain(|(_, _, controls)| controls.first().is_some_and(|control| set.includes(control)));
+
+        let mut totals: HashMap<Option<Setting>, f64> = HashMap::new();
+        optional.iter().for_each(|(kind, weight, _)| *totals.entry(*kind).or_default() += weight);
+        let chances = optional
+            .into_iter()
+            .map(|(kind, weight, controls)| (usual_count(kind) * weight / totals[&kind], controls));
+        for (chance, controls) in
+            chances.chain([(MOST_OFTEN, offer.control_files)]).filter(|(_, controls)| !controls.is_empty())
+        {
+            let parameter = Parameter::choice(controls[0].name(), controls.iter().map(Control::value));
+            builder = builder.parameter(parameter.optional(1.0 - chance.min(MOST_OFTEN)));
+            choices.insert(controls[0].name(), controls);
+        }
+        Ok(Self { space: builder.clone().build()?, builder, choices: Arc::new(choices) })
+    }
+
+    /// Adds parameters that are no business of the compiler's, so they are in each config and in no blob.
+    /// Their constraints and conditions can read the macros, and a closure can read the controls.
+    ///
+    /// ```
+    /// use warptune::{ControlSet, ControlSpace, Parameter, Space, ToolkitVersion};
+    ///
+    /// let macros = Space::builder().parameter(Parameter::choice("BLOCK", [128, 256]));
+    /// let launch = Space::builder()
+    ///     .parameter(Parameter::log_range("batch", 64..=4096, 7))
+    ///     .constraint("batch >= BLOCK");
+    /// let mixed = ControlSpace::new(ToolkitVersion::new(13, 0), ControlSet::Default, macros)?
+    ///     .with(Space::builder().group("launch", launch))?;
+    /// for config in mixed.space().sample(10, 0) {
+    ///     assert!(config["launch.batch"].as_i64() >= config["BLOCK"].as_i64());
+    ///     assert_eq!(mixed.blob(&config).params().get("launch.batch"), None);
+    /// }
+    /// # Ok::<(), warptune::Error>(())
+    /// ```
+    pub fn with(self, parameters: SpaceBuilder) -> Result<Self> {
+        let builder = self.builder.joined_with(parameters);
+        Ok(Self { space: builder.clone().build()?, builder, choices: self.choices })
+    }
+
+    /// Every parameter, the controls among them.
+    pub fn space(&self) -> &Space {
+        &self.space
+    }
+
+    /// A search of this space, in which [`Candidate::hex`](crate::Candidate::hex) gives a blob.
+    pub fn search(&self) -> Search {
+        let this = self.clone();
+        Search::new(self.space.clone()).encoder(move |config| this.blob(config).to_bytes())
+    }
+
+    /// The blob for a config from this space.
+    pub fn blob(&self, config: &Config) -> Blob {
+        let control = |(name, value): (&str, &Value)| {
+            self.choices.get(name)?.iter().find(|control| control.value() == *value).cloned()
+        };
+        Blob::new(config.iter().filter_map(control).collect(), None)
+    }
+
+    /// For each parameter, the controls that it chooses between.
+    pub(crate) fn choices(&self) -> impl Iterator<Item = &[Control]> {
+        self.choices.values().map(Vec::as_slice)
+    }
+
+    /// The parameters whose every change runs the front end again.
+    pub(crate) fn before_front_end(&self) -> impl Iterator<Item = &str> {
+        let early = self.choices.iter().filter(|(_, controls)| !controls[0].follows_front_end());
+        early.map(|(name, _)| name.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn names(release: &str, set: ControlSet) -> Vec<String> {
+        let sites = ["unroll", "registers", "smem-spilling"]
+            .map(|name| Site::new(name.to_owned().try_into().unwrap(), "k", crate::Arch::DEFAULT));
+        let offer = Offer { sites: sites.into(), ..Offer::of(|_| true) };
+        let catalog = Catalog::for_release(release.parse().unwrap()).unwrap();
+        ControlSpace::for_offer(catalog, set, Space::builder(), offer)
+            .unwrap()
+            .choices
+            .keys()
+            .cloned()
+            .collect()
+    }
+
+    #[test]
+    fn each_set_holds_what_it_promises() {
+        let sets = [ControlSet::None, ControlSet::Portable, ControlSet::Default, ControlSet::Aggressive];
+        let first_set =
+            |name: &str| sets.into_iter().find(|set| names("13.0", *set).contains(&name.into())).unwrap();
+        for name in ["use_fast_math", "restrict", "fmad", "ftz", "prec-div", "prec-sqrt"] {
+            assert_eq!(first_set(&format!("option:{name}")), ControlSet::Aggressive);
+        }
+        assert_eq!(
+            ["option:maxrregcount", "unroll:k", "registers:k"].map(first_set),
+            [ControlSet::Portable, ControlSet::Portable, ControlSet::Default]
+        );
+    }
+
+    #[test]
+    fn a_setting_waits_for_its_release() {
+        assert_eq!(
+            ["12.9", "13.0"]
+                .map(|release| names(release, ControlSet::Default).contains(&"smem-spilling:k".into())),
+            [false, true]
+        );
+    }
+}

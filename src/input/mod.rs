@@ -1,0 +1,11 @@
+//! What the user asked for, and its sources, job or project made ready to build.
+
+mod job;
+mod open;
+mod setup;
+mod spec;
+
+pub(crate) use job::OpenJob;
+pub(crate) use open::{TuningInput, failed_with_blob};
+pub use spec::TimingMode;
+pub(crate) use spec::{Fetch, RunSpec};

@@ -1,0 +1,99 @@
+//! How far the comparisons in place vouch for a program's kernels.
+
+use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
+
+use super::{Tolerance, VerificationCoverage};
+use crate::compile::KernelId;
+use crate::ptx::kernel_name;
+use crate::stats::Comparison;
+use crate::text::list;
+
+/// What a run that could time in place knows of the kernels.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct InPlaceSummary {
+    pub kernels: Vec<KernelShare>,
+    /// The kernels' time in one run of the program, with the winner and without.
+    pub comparison: Option<Comparison>,
+    /// The kernels for which comparison in place cannot vouch. None if it vouches for nothing, as when macros changed the program.
+    pub unverified: Option<Vec<String>>,
+    pub tolerance: Option<Tolerance>,
+    /// What outputs were compared with, in words.
+    pub against: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct KernelShare {
+    pub name: String,
+    pub launches: usize,
+    /// Of the time of all kernels.
+    pub share: f64,
+    pub tuned: bool,
+}
+
+impl InPlaceSummary {
+    pub fn is_verified(&self) -> bool {
+        self.unverified.as_ref().is_some_and(Vec::is_empty)
+    }
+}
+
+/// What the comparisons at some launches add up to, kernel by kernel.
+#[derive(Default)]
+pub(crate) struct Coverage(pub IndexMap<KernelId, Vec<VerificationCoverage>>);
+
+impl Coverage {
+    fn kernels(&self, has: impl Fn(&[VerificationCoverage]) -> bool) -> Vec<String> {
+        let names = self.0.iter().filter(|(_, all)| has(all)).map(|(kernel, _)| kernel_name(&kernel.mangled));
+        names.collect::<IndexSet<_>>().into_iter().collect()
+    }
+
+    pub fn summary(&self, kernels: &[KernelShare]) -> InPlaceSummary {
+        InPlaceSummary {
+            kernels: kernels.into(),
+            comparison: None,
+            unverified: Some(self.kernels(|all| is_blind(all) || has_gaps(all))),
+            tolerance: self.tolerance(),
+            against: "the baseline's at sample launches".into(),
+        }
+    }
+
+    fn tolerance(&self) -> Option<Tolerance> {
+        self.0.values().flatten().find_map(|checked| checked.tolerance)
+    }
+
+    /// A warning for the kernels that are not compared bit for bit, though the user did not ask for that.
+    pub fn caveats(&self, has_verdict: bool) -> Vec<String> {
+        let instead = if has_verdict {
+            "so only the program's own check vouches for it"
+        } else {
+            "so it is unverified"
+        };
+        let tolerance = self.tolerance().unwrap_or(Tolerance::FOR_UNSTEADY);
+        let is_tolerated = |one: &VerificationCoverage| one.is_unsteady && one.tolerance.is_some();
+        let tolerated = self.kernels(|all| all.iter().any(is_tolerated) && !has_gaps(all));
+        let caveats = [
+            (
+                tolerated,
+                format!("can differ from launch to launch, so its floats are compared within {tolerance}"),
+            ),
+            (
+                self.kernels(has_gaps),
+                format!("differs from launch to launch by more than a tolerance covers, {instead}"),
+            ),
+            (
+                self.kernels(is_blind),
+                format!("is the same before and after a launch, and cannot be poisoned, {instead}"),
+            ),
+        ];
+        let held = caveats.into_iter().filter(|(kernels, _)| !kernels.is_empty());
+        held.map(|(kernels, text)| format!("the output of {} {text}", list(kernels))).collect()
+    }
+}
+
+fn is_blind(launches: &[VerificationCoverage]) -> bool {
+    launches.iter().all(|one| one.is_blind)
+}
+
+fn has_gaps(launches: &[VerificationCoverage]) -> bool {
+    launches.iter().any(|one| one.has_gaps)
+}

@@ -1,0 +1,238 @@
+//! Where a program's GPU time goes, which kernels are tuned, and at which launches they are scored and verified.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::coverage::KernelShare;
+use super::launch::{Code, Launch};
+use super::paused_launch::verify_in_turn;
+use super::picks::{Pick, picks};
+use super::{Conditions, Coverage, Launched, MeasureError, PausedLaunch, Profile, ScoredLaunch, Target};
+use crate::compile::{Build, DeviceModule, KernelId};
+use crate::error::{Error, Result};
+use crate::gpu::GpuAccess;
+use crate::measure::Rules;
+use crate::ptx::kernel_name;
+use crate::search::Attempt;
+use crate::text::{count, list};
+
+/// A kernel with this share of the time is tuned.
+const TUNED_SHARE: f64 = 0.05;
+/// And launches with this share are scored, since a whole-file option can slow any kernel.
+const SCORED_SHARE: f64 = 0.01;
+/// Each keeps a copy of the program paused.
+const MOST_SCORED: usize = 8;
+const MOST_LISTED: usize = 10;
+
+pub(crate) struct KernelProfile {
+    pub build: Arc<Build>,
+    target: Target,
+    conditions: Conditions,
+    /// Those that were launched, and are in our own sources.
+    kernels: Vec<Kernel>,
+    /// The largest first. A template's instances count as one.
+    pub shares: Vec<KernelShare>,
+    total_ms: f64,
+    /// What each of its two runs printed.
+    pub printed: [String; 2],
+    /// At the launches that are scored.
+    pub coverage: Coverage,
+}
+
+struct Kernel {
+    id: KernelId,
+    name: String,
+    module: DeviceModule,
+    launches: Vec<Launch>,
+}
+
+impl KernelProfile {
+    /// `target` is `build` with the probe in it, and has to pass `rules`.
+    pub fn take(
+        build: Arc<Build>,
+        target: Target,
+        rules: &Rules,
+        conditions: Conditions,
+        gpu: &GpuAccess<'_>,
+    ) -> Result<Self> {
+        if !build.has_whole_modules() {
+            return Err(Error::unfit("its device code is compiled for a later link, or for debugging"));
+        }
+        let profile = || {
+            let profile =
+                gpu.alone(0, &target.cancel, || Profile::take(&target).map_err(MeasureError::into_error))?;
+            match rules.judge(&profile.output, Some(profile.total_ms())) {
+                Ok(_) => Ok(profile),
+                Err(_) if profile.launches.is_empty() => {
+                    Err(Error::unfit("no launch through the CUDA runtime was seen"))
+                }
+                Err(invalid) => {
+                    Err(Error::unfit(format!("with its launches timed one by one, the program {invalid}")))
+                }
+            }
+        };
+        let (mut first, second) = (profile()?, profile()?);
+        first.steady_with(&second);
+
+        let (modules, total_ms) = (build.modules()?, first.total_ms());
+        let mut launches: IndexMap<usize, Vec<Launch>> = IndexMap::new();
+        first.launches.iter().for_each(|launch| launches.entry(launch.kernel).or_default().push(*launch));
+        let (owners, mut kernels, mut shares) = (first.owners(modules), Vec::new(), IndexMap::new());
+        for (number, launches) in launches {
+            let (mangled, module) = owners[number];
+            let name = if mangled.is_empty() { "(unknown)".into() } else { kernel_name(mangled) };
+            let share = shares
+                .entry(name.clone())
+                .or_insert(KernelShare { name: name.clone(), ..KernelShare::default() });
+            share.launches += launches.len();
+            share.share += launches.iter().map(|launch| launch.ms).sum::<f64>() / total_ms;
+            kernels.extend(module.map(|module| Kernel {
+                id: KernelId { unit: module.unit, mangled: mangled.into() },
+                name,
+                module: module.clone(),
+                launches,
+            }));
+        }
+        let shares =
+            shares.sorted_by(|_, a, _, b| b.share.total_cmp(&a.share)).map(|(_, share)| share).collect();
+        let (printed, coverage) = ([first.output.stdout, second.output.stdout], Coverage::default());
+        Ok(Self { build, target, conditions, kernels, shares, total_ms, printed, coverage })
+    }
+
+    /// Marks the kernels that are `asked` for as tuned, or with none, those that take enough of the time.
+    pub fn choose(&mut self, asked: &[String]) -> Result<()> {
+        let is_ours = |share: &&mut KernelShare| self.kernels.iter().any(|kernel| kernel.name == share.name);
+        let mut ours: Vec<&mut KernelShare> = self.shares.iter_mut().filter(is_ours).collect();
+        if ours.is_empty() {
+            return Err(Error::unfit("every kernel that it launches is in code that was not compiled here"));
+        }
+        let is_called = |share: &KernelShare, name: &String| {
+            share.name == *name || share.name.ends_with(&format!("::{name}"))
+        };
+        if let Some(unknown) = asked.iter().find(|name| !ours.iter().any(|share| is_called(share, name))) {
+            let error = Error::input(format!("the program launches no kernel of its own named {unknown}"));
+            return Err(error.note(format!("it launches {}", list(ours.iter().map(|share| &share.name)))));
+        }
+        for (rank, share) in ours.iter_mut().enumerate() {
+            share.tuned = asked.iter().any(|name| is_called(share, name))
+                || asked.is_empty() && (rank == 0 || share.share >= TUNED_SHARE);
+        }
+        Ok(())
+    }
+
+    pub fn is_tuned(&self, mangled: &str) -> bool {
+        let name = kernel_name(mangled);
+        self.shares.iter().any(|share| share.tuned && share.name == name)
+    }
+
+    /// The launches whose weighted times make a candidate's score: first the largest of each tuned kernel.
+    fn scored(&self) -> Vec<(&Kernel, Pick)> {
+        let mut all: Vec<_> = self
+            .kernels
+            .iter()
+            .flat_map(|kernel| picks(&kernel.launches).into_iter().map(move |pick| (kernel, pick)))
+            .collect();
+        all.sort_by(|a, b| b.1.total_ms.total_cmp(&a.1.total_ms));
+        let (mut leading, mut rest): (Vec<(&Kernel, Pick)>, _) = (Vec::new(), Vec::new());
+        for (kernel, pick) in all {
+            if self.is_tuned(&kernel.id.mangled) && leading.iter().all(|(other, _)| other.name != kernel.name)
+            {
+                leading.push((kernel, pick));
+            } else if pick.total_ms >= SCORED_SHARE * self.total_ms {
+                rest.push((kernel, pick));
+            }
+        }
+        leading.into_iter().chain(rest).take(MOST_SCORED).collect()
+    }
+
+    fn pause_at(&self, kernel: &Kernel, launch: Launch) -> Result<PausedLaunch, MeasureError> {
+        PausedLaunch::new(&self.target, launch, &kernel.id.mangled, &kernel.module, self.conditions)
+    }
+
+    /// Pauses a copy of the program at each launch that is scored. Only the first has to succeed, and a kernel that
+    /// is then timed nowhere is not tuned.
+    pub fn pause(&mut self, gpu: &GpuAccess<'_>) -> Result<Vec<ScoredLaunch>> {
+        let (mut scored, mut coverage) = (Vec::new(), Coverage::default());
+        let open = |mut pause: PausedLaunch| Ok((gpu.alone(0, &self.target.cancel, || pause.open())?, pause));
+        for (kernel, pick) in self.scored() {
+            for (launch, weight) in [(pick.typical, pick.total_ms / pick.typical.ms), (pick.first, 0.0)] {
+                let (checked, pause) = match self.pause_at(kernel, launch).and_then(open) {
+                    Err(MeasureError::Unfit(why)) if !scored.is_empty() => {
+                        gpu.log.warn(format!("a launch of {} is not scored: {why}", kernel.name));
+                        break;
+                    }
+                    opened => opened.map_err(MeasureError::into_error)?,
+                };
+                if weight > 0.0 || !checked.is_blind {
+                    coverage.0.entry(kernel.id.clone()).or_default().push(checked);
+                    let launched = Launched::Kernel(kernel.id.clone());
+                    scored.push(ScoredLaunch { pause, launched, weight, seen: Default::default() });
+                }
+                if !checked.is_blind || pick.first.nth == pick.typical.nth {
+                    break;
+                }
+            }
+        }
+        let is_timed = |name: &str| coverage.0.keys().any(|kernel| kernel_name(&kernel.mangled) == name);
+        let mut left = Vec::new();
+        for share in self.shares.iter_mut().filter(|share| share.tuned && !is_timed(&share.name)) {
+            share.tuned = false;
+            left.push(&share.name);
+        }
+        if !left.is_empty() {
+            gpu.log.warn(format!(
+                "not every kernel can be scored at once, so these are not tuned: {}",
+                list(left)
+            ));
+        }
+        self.coverage = coverage;
+        Ok(scored)
+    }
+
+    /// Compares each kernel whose code is not the same in `program`, at the first and the last launch of each of its shapes.
+    pub fn verify(&self, program: &Build, gpu: &GpuAccess<'_>) -> Attempt<Coverage> {
+        let (modules, mut coverage, mut pauses) = (program.modules()?, Coverage::default(), Vec::new());
+        for kernel @ Kernel { id, .. } in &self.kernels {
+            let Some(module) = modules.iter().find(|module| module.unit == id.unit) else { continue };
+            if module.kernels.get(&id.mangled) == kernel.module.kernels.get(&id.mangled) {
+                continue;
+            }
+            coverage.0.insert(id.clone(), self.coverage.0.get(id).cloned().unwrap_or_default());
+            let mut launches: Vec<_> =
+                picks(&kernel.launches).iter().flat_map(|pick| [pick.first, pick.last]).collect();
+            launches.dedup_by_key(|launch| launch.nth);
+            let code = Code { cubin: &module.cubin, mangled: &id.mangled, shape: None };
+            for launch in launches {
+                match self.pause_at(kernel, launch) {
+                    Ok(pause) => pauses.push((launch.order, id, (pause, code))),
+                    Err(MeasureError::Error(error)) => return Err(error.into()),
+                    Err(_) => {}
+                }
+            }
+        }
+        pauses.sort_by_key(|(order, ..)| *order);
+        let (kernels, pauses): (Vec<_>, Vec<_>) =
+            pauses.into_iter().map(|(_, id, pause)| (id, pause)).unzip();
+        let all_checked = gpu.alone(0, &self.target.cancel, || verify_in_turn(pauses))?;
+        kernels.into_iter().zip(all_checked).for_each(|(id, checked)| coverage.0[id].extend(checked));
+        Ok(coverage)
+    }
+
+    pub fn describe(&self) -> String {
+        let row = |share: &KernelShare| {
+            let launches = count(share.launches, "launch");
+            format!(
+                "\n  {:5.1}%  {}, {launches}{}",
+                100.0 * share.share,
+                share.name,
+                if share.tuned { ", tuned" } else { "" }
+            )
+        };
+        let shown = self.shares.iter().enumerate().filter(|(rank, share)| *rank < MOST_LISTED || share.tuned);
+        format!(
+            "Kernels, by their share of the GPU's time:{}",
+            shown.map(|(_, share)| row(share)).collect::<String>()
+        )
+    }
+}

@@ -1,0 +1,86 @@
+//! Scoring a build at chosen launches: the weighted sum of its kernels' times there.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::PausedLaunch;
+use super::launch::Code;
+use crate::compile::{Build, Fingerprint, KernelId};
+use crate::error::Error;
+use crate::job::Plan;
+use crate::measure::{Effort, Measurer, failed_again};
+use crate::ptx::find_kernel;
+use crate::search::{Attempt, Failure, Invalid};
+use crate::sys::cancel::CancelToken;
+
+pub(crate) struct InPlace(pub Mutex<Vec<ScoredLaunch>>);
+
+pub(crate) struct ScoredLaunch {
+    pub pause: PausedLaunch,
+    pub launched: Launched,
+    /// How many such launches the program's time holds. With none, it only verifies.
+    pub weight: f64,
+    /// A kernel whose code is the same in another build is not timed again.
+    pub seen: HashMap<Fingerprint, Result<f64, Invalid>>,
+}
+
+/// Which of a build's kernels a launch is of.
+pub(crate) enum Launched {
+    Kernel(KernelId),
+    /// Its name and its shape may depend on the macros.
+    Job(Arc<Plan>),
+}
+
+impl Launched {
+    pub fn code<'a>(&'a self, build: &'a Build) -> Attempt<(Code<'a>, Fingerprint)> {
+        match self {
+            Self::Kernel(kernel) => {
+                let (module, print) = build.kernel(kernel)?;
+                Ok((Code { cubin: &module.cubin, mangled: &kernel.mangled, shape: None }, print))
+            }
+            Self::Job(plan) => {
+                let module =
+                    build.modules()?.first().ok_or_else(|| Invalid::Build("it made no cubin".into()))?;
+                let (names, controls) = (module.kernels.keys().map(String::as_str), &build.info.controls);
+                let mangled = find_kernel(names, &plan.kernel(controls), true)
+                    .map_err(|error| Invalid::Build(error.to_string()))?;
+                let shape = Some(plan.shape(controls).map_err(Invalid::NoScore)?);
+                Ok((Code { cubin: &module.cubin, mangled, shape }, build.info.fingerprint))
+            }
+        }
+    }
+}
+
+impl Measurer for InPlace {
+    fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>> {
+        cancel.check()?;
+        let mut total = 0.0;
+        for ScoredLaunch { pause, launched, weight, seen } in self.0.lock().iter_mut() {
+            let (code, print) = launched.code(build)?;
+            let time = match seen.get(&print).filter(|_| effort == Effort::Quick) {
+                Some(time) => time.clone(),
+                None => match pause.measure(code, effort) {
+                    Ok(ms) => Ok(ms),
+                    Err(failure) => Err(Failure::from(failure).invalid()?),
+                },
+            };
+            seen.insert(print, time.clone());
+            total += *weight * time?;
+        }
+        Ok(vec![total])
+    }
+
+    /// A program can still be run whole, and a job cannot.
+    fn base_failed(&self, invalid: Invalid) -> Error {
+        match self.0.lock()[..] {
+            [ScoredLaunch { launched: Launched::Job(_), .. }] => failed_again(invalid),
+            _ => Error::unfit(format!("the baseline passed at first, and then it {invalid}")),
+        }
+    }
+
+    fn rest(&self) {
+        self.0.lock().iter_mut().for_each(|launch| launch.pause.close());
+    }
+}

@@ -1,0 +1,216 @@
+//! From the search's hopeful times to one measured claim.
+//!
+//! The best of many noisy samples is always too good. So the leaders race on fresh runs, and the
+//! one that wins is pruned and then measured again, against the baseline, with no compiler running.
+
+use super::objective::Contender;
+use super::prove::{Proof, prove};
+use super::prune::{Pruned, prune};
+use super::run::{Run, Scorer};
+use super::search::Searches;
+use super::{Shortfall, Stage, Timing, Verdict};
+use crate::compile::BuildInfo;
+use crate::error::Result;
+use crate::input::failed_with_blob;
+use crate::measure::in_place::InPlaceSummary;
+use crate::search::if_valid;
+use crate::stats::{self, Comparison, Finalist, median};
+use crate::text::count;
+use crate::worker::Method;
+
+/// When every finalist fails on being run again, the next best get their turn, this often.
+const MOST_HEATS: usize = 3;
+const DROPPED: &str = "a finalist is dropped";
+/// Where a winner is kept whose kernels are faster, though the program's own timer does not show it.
+const FASTER_KERNELS: &str = "faster_kernels_config.bin";
+/// Pairs of runs with every launch timed, which give the kernels' speedup.
+const PROFILED_PAIRS: usize = 5;
+
+/// What a run has to report.
+pub(super) struct Finding {
+    pub verdict: Verdict,
+    pub winner: Pruned,
+    pub timing: Timing,
+    /// Why there is no gain, if that is the verdict.
+    pub shortfall: Option<Shortfall>,
+    pub in_place: Option<InPlaceSummary>,
+    /// With several goals, the other programs that may be on the front.
+    pub rivals: Vec<Proof>,
+}
+
+impl Finding {
+    fn new(verdict: Verdict, winner: Pruned, timing: Timing, in_place: Option<InPlaceSummary>) -> Self {
+        Self { verdict, winner, timing, shortfall: None, in_place, rivals: Vec::new() }
+    }
+
+    /// The measurement that proved a gain, if one did.
+    pub fn gain(&self) -> Option<&Comparison> {
+        match (self.verdict, &self.timing) {
+            (Verdict::Improved, Timing::Compared(comparison)) => Some(comparison),
+            _ => None,
+        }
+    }
+
+    /// Whether it has a gain that is not clearly less than `other`.
+    pub fn is_as_good_as(&self, other: &Comparison) -> bool {
+        let intervals = self.gain().and_then(Comparison::interval).zip(other.interval());
+        intervals.is_some_and(|([_, high], [low, _])| high >= low)
+    }
+
+    /// For macros that whole runs chose. What was compared in place had them on both sides, so it says nothing of them.
+    pub fn unverified(self) -> Self {
+        Self { in_place: self.in_place.map(|summary| InPlaceSummary { unverified: None, ..summary }), ..self }
+    }
+
+    /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless the probe fails in those.
+    /// Times in place leave out small kernels, and what one launch does to the cache of the next.
+    pub fn with_kernels_compared(mut self, run: &Run<'_>) -> Result<Self> {
+        let controls = &self.winner.build.controls;
+        if let (Some(summary), Timing::Compared(program), None) =
+            (&mut self.in_place, &self.timing, &self.shortfall)
+        {
+            summary.comparison = match run.baseline.whole.is_total {
+                true => Some(program.clone()),
+                false => if_valid(run.lead().compare(
+                    Method::KernelTotals,
+                    controls.clone(),
+                    PROFILED_PAIRS,
+                    run.cancel,
+                ))?,
+            };
+        }
+        Ok(self)
+    }
+}
+
+/// `contenders` are sorted, best first.
+pub(super) fn race_prune_and_prove(
+    scorer: &Scorer<'_>,
+    contenders: &[Contender],
+    searches: &Searches,
+) -> Result<Finding> {
+    let run = scorer.run;
+    if !run.is_timed() {
+        let best = scorer.compile(&contenders[0].controls).map_err(failed_with_blob)?;
+        return Ok(Finding::new(Verdict::Untimed, prune(scorer, best, 0.0)?, Timing::None, None));
+    }
+    let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
+    let (base, mut waiting): (Vec<&Contender>, Vec<_>) =
+        contenders.iter().partition(|contender| contender.is_base);
+    let (baseline_ms, is_total) = (base[0].score(), scorer.opened.is_total);
+    // Times in place are not the program's, so they are not reported as that.
+    let is_in_place = matches!(scorer.method, Method::InPlace(_));
+    let no_gain = |shortfall: Shortfall| {
+        let timing = match &shortfall.comparison {
+            _ if is_in_place => Timing::Baseline(run.baseline.whole.known_scores()),
+            Some(comparison) => Timing::Compared(comparison.clone()),
+            None => Timing::Baseline(base[0].scores.clone()),
+        };
+        let as_written = if is_in_place { &run.baseline.whole.base } else { &scorer.opened.base };
+        let finding = Finding::new(
+            Verdict::NoGain,
+            Pruned::unweighed(as_written.clone()),
+            timing,
+            scorer.opened.summary.clone(),
+        );
+        Finding { shortfall: Some(shortfall), ..finding }
+    };
+    let closest_ms = waiting.first().map(|leader| leader.score());
+    let mut shortfall =
+        Shortfall { stage: Stage::Search, baseline_ms, closest_ms, comparison: None, is_total };
+
+    for _ in 0..MOST_HEATS {
+        let close =
+            stats::finalists(&Vec::from_iter(waiting.iter().map(|it| it.score())), baseline_ms, noise);
+        if close == 0 {
+            break;
+        }
+        shortfall.stage = Stage::Race;
+        let (builds, order) = race(scorer, waiting.drain(..close))?;
+        let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
+        for Finalist { index, times_ms } in order {
+            let winner = prune(scorer, builds[index].clone(), noise)?;
+            if winner.build.fingerprint == scorer.opened.base.fingerprint {
+                let [closest_ms, baseline_ms] =
+                    winner.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
+                return Ok(no_gain(Shortfall {
+                    stage: Stage::Pruning,
+                    baseline_ms,
+                    closest_ms: Some(closest_ms),
+                    ..shortfall
+                }));
+            }
+            let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise);
+            run.log.note(format!(
+                "Measuring the winner against the baseline, in {pairs} interleaved pairs of runs"
+            ));
+            let Some(comparison) = run.unless_dropped(DROPPED, scorer.compare(&winner.build, pairs))? else {
+                continue;
+            };
+            if !comparison.proves_gain() {
+                return Ok(no_gain(Shortfall::of(comparison, is_total)));
+            }
+            let proof =
+                prove(scorer, winner.build.clone(), comparison.speedup() * searches.head_start, |_| {
+                    Ok(comparison)
+                });
+            if let Some(proof) = run.unless_dropped(DROPPED, proof)? {
+                return conclude(scorer, winner, proof, searches);
+            }
+        }
+    }
+    Ok(no_gain(shortfall))
+}
+
+/// The finalists that still build, and those that still pass, best first.
+fn race<'a>(
+    scorer: &Scorer<'_>,
+    finalists: impl Iterator<Item = &'a Contender>,
+) -> Result<(Vec<BuildInfo>, Vec<Finalist>)> {
+    let (run, mut builds) = (scorer.run, Vec::new());
+    for build in scorer.compile_all(&Vec::from_iter(finalists.map(|finalist| finalist.controls.clone()))) {
+        builds.extend(run.unless_dropped(DROPPED, build)?);
+    }
+    if builds.len() > 1 {
+        run.log.note(format!("Racing {}", count(builds.len(), "finalist")));
+    }
+    let order = stats::race(builds.len(), |left| {
+        let round = scorer.measure_in_turns(left.iter().map(|index| &builds[*index]), 1)?;
+        round
+            .into_iter()
+            .map(|times| run.unless_dropped(DROPPED, times.map(|times| median(&times))))
+            .collect::<Result<_>>()
+    })?;
+    Ok((builds, order))
+}
+
+/// The verdict on a winner that has got past every check. After timing in place, the program may still show no gain.
+fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Searches) -> Result<Finding> {
+    let (run, timing) = (scorer.run, proof.comparison.clone().map_or(Timing::None, Timing::Compared));
+    let mut finding =
+        Finding::new(Verdict::Improved, Pruned { build: proof.build, ..winner }, timing, proof.in_place);
+    if let Some(line) = proof.lost_line {
+        run.log.warn(format!(
+            "the baseline prints \"{line}\" and the winner does not, so the winner is unverified"
+        ));
+    }
+    if let Method::InPlace(_) = scorer.method {
+        finding = finding.with_kernels_compared(run)?;
+    }
+    let Some(program) = proof.comparison.filter(|program| !program.proves_gain()) else { return Ok(finding) };
+    if finding
+        .in_place
+        .as_ref()
+        .and_then(|summary| summary.comparison.as_ref())
+        .is_some_and(Comparison::proves_gain)
+    {
+        let path = searches.store.save_aside(FASTER_KERNELS, &finding.winner.blob(&run.input.origin))?;
+        run.log.warn(format!(
+            "the kernels became faster, but the program's own time does not show it; their controls are in {}",
+            path.display()
+        ));
+    }
+    let (whole, verdict) = (&run.baseline.whole, Verdict::NoGain);
+    let shortfall = Some(Shortfall::of(program, whole.is_total));
+    Ok(Finding { verdict, winner: Pruned::unweighed(whole.base.clone()), shortfall, ..finding })
+}

@@ -1,0 +1,254 @@
+//! Sharing a run out among workers in other processes.
+//!
+//! All of them score the search's candidates. Every other request goes to one, the lead. A request says all that is
+//! needed to answer it, so if the lead is lost, another is simply asked again.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::run::{Evaluate, Scorer, Workers, base_scores};
+use super::run_store::Level;
+use crate::artifact::run_folder::RESUME;
+use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::input::RunSpec;
+use crate::log::{Log, Message};
+use crate::remote::{Pool, Remote, RemoteWorker, decode};
+use crate::search::{Attempt, Candidate, DEFAULT_POOL_SIZE, Evaluation, Failure, SearchResult, Study, Trial};
+use crate::stats::median;
+use crate::sys::cancel::CancelToken;
+use crate::worker::{self, END, Method, REQUEST, Request, START, Wire, Worker};
+
+const MOST_LEADS: usize = 4;
+/// Whole runs are few, so each worker has only enough of them to compile one while it runs another.
+const WHOLE_RUNS_PER_WORKER: usize = 3;
+
+pub(crate) struct Coordinator<'a> {
+    pool: Pool,
+    /// As the workers are sent it.
+    spec: Value,
+    log: Log<'a>,
+    cancel: &'a CancelToken,
+    /// Every one so far, the present one last.
+    leads: Mutex<Vec<Arc<RemoteWorker>>>,
+    /// That of the first lead.
+    compiler: OnceLock<String>,
+    warned: Mutex<HashSet<String>>,
+    has_searched: AtomicBool,
+}
+
+/// One worker, whose notes the user hears only if it leads.
+struct Link<'a> {
+    coordinator: &'a Coordinator<'a>,
+    worker: &'a RemoteWorker,
+    is_lead: bool,
+}
+
+impl Link<'_> {
+    fn call(&self, kind: &str, task: impl Serialize, cancel: &CancelToken) -> Attempt<Value> {
+        let Coordinator { log, warned, .. } = self.coordinator;
+        self.worker.call(kind, task, cancel, |news| match decode(news) {
+            Ok(Message::Warning(text)) if warned.lock().insert(String::clone(&text)) => log.warn(text),
+            Ok(Message::Note(text)) if self.is_lead => log.note(text),
+            _ => {}
+        })
+    }
+
+    /// Sends it the spec, and checks its compiler.
+    fn start(&self, cancel: &CancelToken) -> Result<()> {
+        let own: String =
+            decode(self.call(START, &self.coordinator.spec, cancel).map_err(Failure::into_error)?)?;
+        match self.coordinator.compiler.get_or_init(|| own.clone()) {
+            first if *first == own => Ok(()),
+            first => Err(Error::input(format!("it has nvcc {own}, and the first worker has {first}"))
+                .note("they would make different code; give all of them one with --fetch-toolkit=X.Y")),
+        }
+    }
+}
+
+impl Wire for Link<'_> {
+    fn send(&self, request: &Request, cancel: &CancelToken) -> Attempt<Value> {
+        self.call(REQUEST, request, cancel)
+    }
+}
+
+impl<'a> Coordinator<'a> {
+    /// `pool_log` hears of workers that start or are lost.
+    pub fn start(
+        spec: &RunSpec,
+        remote: &Remote,
+        pool_log: Log<'static>,
+        log: Log<'a>,
+        cancel: &'a CancelToken,
+    ) -> Result<Self> {
+        let remote = worker::for_tuning(remote.clone(), spec)?;
+        let bundle = worker::bundle(spec, &remote)?;
+        let (spec, pool) = (worker::translate(spec, &bundle)?, Pool::start(&remote, bundle, 0, pool_log)?);
+        let (leads, compiler, warned, has_searched) = Default::default();
+        Ok(Self { pool, spec, log, cancel, leads, compiler, warned, has_searched })
+    }
+
+    fn link<'b>(&'b self, worker: &'b RemoteWorker, is_lead: bool) -> Link<'b> {
+        Link { coordinator: self, worker, is_lead }
+    }
+
+    /// The lead, or another if that has gone.
+    fn present_lead(&self) -> Result<Arc<RemoteWorker>> {
+        let mut leads = self.leads.lock();
+        let advise = |error: Error| match self.has_searched.load(Ordering::Relaxed) {
+            true if error.kind() != ErrorKind::Interrupted => error.note(RESUME),
+            _ => error,
+        };
+        loop {
+            if let Some(lead) = leads.last().filter(|lead| self.pool.has(lead)) {
+                return Ok(Arc::clone(lead));
+            } else if leads.len() == MOST_LEADS {
+                return Err(advise(Error::failed(format!(
+                    "the worker that led the run was lost {MOST_LEADS} times"
+                ))));
+            }
+            let lead = self.pool.first(self.cancel).map_err(advise)?;
+            if !leads.is_empty() {
+                self.log.note(format!("The run goes on with {lead}"));
+            }
+            leads.push(Arc::clone(&lead));
+            match self.link(&lead, true).start(self.cancel) {
+                Err(error) if *error.cause() == Cause::WorkerLost => {}
+                // The first lead has shown that the fault is this one's own.
+                Err(error) if self.compiler.get().is_some() && error.kind() != ErrorKind::Interrupted => {
+                    self.pool.leave_out(&lead, error)
+                }
+                started => started.map_err(|error| led_by(&lead, error))?,
+            }
+        }
+    }
+
+    /// Has each worker that is there, or comes, get ready for the search, until that is `over`.
+    fn enlist(
+        &self,
+        level: Level,
+        method: &Method,
+        bases: &Mutex<Vec<(Arc<RemoteWorker>, f64)>>,
+        over: &CancelToken,
+    ) {
+        let mut enlisted = Vec::from_iter(bases.lock().iter().map(|(lead, _)| Arc::clone(lead)));
+        let prepare = |worker: &Arc<RemoteWorker>| -> Result<usize> {
+            let link = self.link(worker, false);
+            link.start(over)?;
+            let opened = link.open(method.clone(), over)?;
+            let baseline = median(&base_scores(&link, method, &opened, over)?);
+            bases.lock().push((Arc::clone(worker), baseline));
+            Ok(level.in_flight(opened.jobs))
+        };
+        thread::scope(|scope| {
+            while !over.is_cancelled() {
+                for worker in self.pool.workers() {
+                    if !enlisted.iter().any(|known| Arc::ptr_eq(known, &worker)) {
+                        enlisted.push(Arc::clone(&worker));
+                        scope.spawn(move || self.pool.employ(&worker, prepare(&worker)));
+                    }
+                }
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
+    }
+}
+
+impl Wire for Coordinator<'_> {
+    fn send(&self, request: &Request, cancel: &CancelToken) -> Attempt<Value> {
+        loop {
+            let lead = self.present_lead()?;
+            match self.link(&lead, true).send(request, cancel) {
+                // One that has just been left out is as good as lost.
+                Err(Failure::Error(_)) if !self.pool.has(&lead) => cancel.check()?,
+                Err(Failure::Error(error)) => return Err(led_by(&lead, error).into()),
+                answer => return answer,
+            }
+        }
+    }
+}
+
+impl Workers for Coordinator<'_> {
+    fn lead(&self) -> &dyn Worker {
+        self
+    }
+
+    fn are_remote(&self) -> bool {
+        true
+    }
+
+    fn search(
+        &self,
+        study: Study,
+        (level, scorer, baseline): (Level, &Scorer<'_>, f64),
+        evaluate: Evaluate<'_>,
+        on_trial: &dyn Fn(&Trial),
+    ) -> Result<SearchResult> {
+        self.has_searched.store(true, Ordering::Relaxed);
+        let (lead, over) = (self.leads.lock().last().cloned(), &self.cancel.child());
+        // The base's score on each worker that is ready.
+        let bases = &Mutex::new(Vec::from_iter(lead.clone().map(|lead| (lead, baseline))));
+        lead.iter().for_each(|lead| self.pool.employ(lead, Ok(level.in_flight(scorer.opened.jobs))));
+
+        let objective = |candidate: &Candidate| {
+            let (evaluation, number) =
+                self.pool.run(candidate.index(), candidate.cancel_token(), false, |worker| {
+                    let base = bases
+                        .lock()
+                        .iter()
+                        .find(|(known, _)| Arc::ptr_eq(known, worker))
+                        .map(|(_, base)| *base);
+                    evaluate(
+                        candidate,
+                        &self.link(worker, false),
+                        base.ok_or_else(|| Error::failed("it is not ready"))?,
+                    )
+                });
+            number
+                .into_iter()
+                .fold(evaluation.unwrap_or_else(Evaluation::failed), |it, number| it.with("worker", number))
+        };
+        let pool_size = scorer.run.spec.pool_size.unwrap_or(DEFAULT_POOL_SIZE);
+        let capacity = || match self.pool.capacity() {
+            [_, slots] if level == Level::InPlace => slots,
+            [workers, slots] => slots.min(pool_size.max(WHOLE_RUNS_PER_WORKER * workers)),
+        };
+        let result = thread::scope(|scope| {
+            scope.spawn(|| self.enlist(level, &scorer.method, bases, over));
+            let result = study.run_within(&objective, capacity, |trial, _| on_trial(trial));
+            over.cancel();
+            result
+        });
+
+        let workers = self.pool.workers();
+        workers.iter().for_each(|worker| self.pool.employ(worker, Ok(0)));
+        if level != Level::Macros && result.is_ok() {
+            // The rest would only wait, perhaps at a price. If the lead is lost, its place is filled again.
+            lead.as_ref()
+                .filter(|lead| self.pool.has(lead))
+                .or(workers.first())
+                .inspect(|kept| self.pool.keep_only(kept));
+        }
+        result
+    }
+}
+
+impl Drop for Coordinator<'_> {
+    fn drop(&mut self) {
+        self.leads.lock().last().inspect(|lead| drop(lead.call(END, (), self.cancel, drop)));
+    }
+}
+
+fn led_by(lead: &RemoteWorker, error: Error) -> Error {
+    if error.kind() == ErrorKind::Interrupted {
+        error
+    } else {
+        error.note(format!("the run was led by {lead}"))
+    }
+}

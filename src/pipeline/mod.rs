@@ -1,0 +1,126 @@
+//! A tuning run from start to end. It runs where the user is, and asks workers to compile and to measure.
+//!
+//! ```text
+//! input -> baseline -> [ propose -> compile -> dedupe -> measure -> record ]* -> race -> prune -> prove -> save
+//! ```
+
+mod benchmark;
+mod commands;
+mod confirm;
+mod coordinator;
+mod event;
+mod front;
+mod macros;
+mod objective;
+mod outcome;
+mod prove;
+mod prune;
+mod run;
+mod run_store;
+mod save;
+mod search;
+mod search_spec;
+mod space;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use crate::error::{Cause, Error, ErrorKind, Result};
+use crate::input::TimingMode;
+use crate::space::SpaceBuilder;
+use crate::worker::Method;
+pub(crate) use benchmark::benchmark;
+use confirm::Finding;
+pub(crate) use coordinator::Coordinator;
+pub use event::Event;
+pub(crate) use event::{Observer, log_to};
+pub use outcome::{Outcome, TradeOff, Verdict};
+pub(crate) use outcome::{Shortfall, Stage, Timing};
+pub(crate) use run::{Context, OneWorker, Workers};
+use run::{Run, Scorer};
+use run_store::{Level, RunStore};
+use search::Searches;
+
+/// `on_failure` gets the run folder, if the run fails once its search has begun.
+pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Result<Outcome> {
+    let input = context.describe()?;
+    let mut searches = Searches::new(RunStore::plan(context.spec, &input)?);
+    let run = Run::from_baseline(context, input)?;
+    let found = find(&run, &mut searches);
+    save::save(&run, found, &searches, on_failure)
+}
+
+fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
+    let macros = run.lead().macros(run.cancel)?.0;
+    if run.input.may_time_in_place {
+        match find_in_place(run, &macros, searches) {
+            Err(error) => fall_back(run, error)?,
+            found => return found,
+        }
+    }
+    let scorer = run.usual_scorer()?;
+    let level = if scorer.method == Method::Job { Level::InPlace } else { Level::Whole };
+    search_and_prove(level, &scorer, macros, searches)
+}
+
+/// One search, and then the fresh measurements on which any claim rests.
+fn search_and_prove(
+    level: Level,
+    scorer: &Scorer<'_>,
+    macros: SpaceBuilder,
+    searches: &mut Searches,
+) -> Result<Finding> {
+    let space = space::assemble(level, scorer, macros)?;
+    let contenders = searches.run(level, scorer, &space)?;
+    let finding = confirm::race_prune_and_prove(scorer, &contenders, searches)?;
+    Ok(Finding { rivals: front::measure(scorer, &contenders)?, ..finding })
+}
+
+/// Macros that reach the host's code are settled first, by whole runs. All else is searched in place.
+fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) -> Result<Finding> {
+    let as_written = run.scorer(Method::InPlace(Vec::new()))?;
+    if !macros::need_whole_runs(run, macros)? {
+        return search_and_prove(Level::InPlace, &as_written, macros.clone(), searches);
+    }
+    let alone = search_and_prove(Level::Macros, &run.whole(), macros.clone(), searches)?;
+    let settled = &alone.winner.build.controls;
+    match (alone.gain(), run.spec.searches_controls()) {
+        (_, false) => {}
+        (None, true) => return search_and_prove(Level::InPlace, &as_written, macros::fixed(&[]), searches),
+        (Some(gain), true) => {
+            searches.head_start = gain.speedup();
+            let scorer = run.scorer(Method::InPlace(settled.clone()));
+            match scorer.and_then(|scorer| {
+                search_and_prove(Level::InPlace, &scorer, macros::fixed(settled), searches)
+            }) {
+                Ok(both) if both.is_as_good_as(gain) => return Ok(both.unverified()),
+                Ok(_) => {}
+                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                Err(error) => run.log.warn(format!(
+                    "the controls could not be tuned, so the macros' gain stands alone: {error}"
+                )),
+            }
+        }
+    }
+    Finding { in_place: as_written.opened.summary, ..alone }.unverified().with_kernels_compared(run)
+}
+
+/// Fails unless whole runs can take the place of timing in place, which gave this `error`.
+fn fall_back(run: &Run<'_>, error: Error) -> Result<()> {
+    let Cause::Unfit(why) = error.cause() else { return Err(error) };
+    if run.spec.timing() == TimingMode::InPlace {
+        return Err(
+            Error::input(format!("the program cannot be timed in place: {why}")).note("use --timing whole")
+        );
+    } else if let Some(lack) = &run.baseline.lack {
+        return Err(
+            Error::input(lack).note(format!("timing in place needs neither a time nor a verdict, but {why}"))
+        );
+    }
+    run.log.note(format!("Timing whole runs, not kernels in place: {why}"));
+    if run.spec.has_in_place_options() {
+        run.log.warn("--kernel, --rtol, --atol and --cold-cache do not apply to whole runs");
+    }
+    Ok(())
+}

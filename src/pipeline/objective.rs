@@ -1,0 +1,175 @@
+//! What becomes of each candidate: it is compiled, and measured unless its code was seen before.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::run::Scorer;
+use crate::compile::{ControlSpace, Figures};
+use crate::controls::Control;
+use crate::measure::Goal;
+use crate::search::{Attempt, Candidate, Evaluation, Trial};
+use crate::stats::median;
+use crate::worker::{Scores, Worker};
+
+/// A distinct program that was measured without failing.
+#[derive(Clone, Debug)]
+pub(super) struct Contender {
+    /// The shortest list of controls that was seen to give it.
+    pub controls: Vec<Control>,
+    pub figures: Figures,
+    /// The time of each run, or the one score from its figures.
+    pub scores: Vec<f64>,
+    pub is_base: bool,
+}
+
+impl Contender {
+    pub fn score(&self) -> f64 {
+        median(&self.scores)
+    }
+}
+
+struct Program {
+    controls: Vec<Control>,
+    /// The trial that `controls` came from. The base has none.
+    trial: Option<usize>,
+    figures: Figures,
+    /// Filled by whichever of the candidates with this program comes first. The others wait.
+    scores: Arc<Mutex<Option<Scores>>>,
+}
+
+/// What a resumed search needs of a trial's details.
+#[derive(serde::Deserialize)]
+struct Recorded {
+    program: String,
+    times_ms: Vec<f64>,
+    figures: Figures,
+}
+
+/// Its scores are on the journal's scale: those of a machine on which the base has the score `reference`.
+pub(super) struct CudaObjective<'a> {
+    scorer: &'a Scorer<'a>,
+    space: &'a ControlSpace,
+    /// By their fingerprints, as the journal has them.
+    programs: Mutex<IndexMap<String, Program>>,
+    best: Mutex<f64>,
+    reference: f64,
+    /// The base's score on the lead.
+    baseline: f64,
+}
+
+impl<'a> CudaObjective<'a> {
+    /// `trials` are those from before the search was resumed.
+    pub fn new(
+        scorer: &'a Scorer<'a>,
+        space: &'a ControlSpace,
+        base_scores: &[f64],
+        reference: f64,
+        trials: &[Trial],
+    ) -> Self {
+        let (run, base, baseline) = (scorer.run, &scorer.opened.base, median(base_scores));
+        let known = |controls: &[Control], trial, figures, scores| Program {
+            controls: controls.into(),
+            trial,
+            figures,
+            scores: Arc::new(Some(Ok(scores)).into()),
+        };
+        let own = known(&base.controls, None, base.figures, scaled(base_scores, reference, baseline));
+        let (mut programs, mut best) = (IndexMap::from([(base.fingerprint.to_string(), own)]), reference);
+        let mut valid: Vec<&Trial> = trials.iter().filter(|trial| trial.invalid().is_none()).collect();
+        valid.sort_by_key(|trial| trial.details.get("repeat") == Some(&true.into()));
+        for trial in valid {
+            let Ok(Recorded { program, times_ms, figures }) =
+                serde_json::from_value(trial.details.clone().into())
+            else {
+                continue;
+            };
+            let scores = match run.is_timed() {
+                true if times_ms.is_empty() => vec![trial.score()],
+                true => times_ms,
+                false => vec![run.input.goal.score(figures)],
+            };
+            best = best.min(median(&scores));
+            programs.entry(program).or_insert(known(
+                space.blob(trial.config()).controls(),
+                Some(trial.index()),
+                figures,
+                scores,
+            ));
+        }
+        Self { scorer, space, programs: programs.into(), best: best.into(), reference, baseline }
+    }
+
+    /// The base has the score `baseline` on this `worker`.
+    pub fn evaluate(&self, candidate: &Candidate, worker: &dyn Worker, baseline: f64) -> Attempt<Evaluation> {
+        let (Scorer { run, method, .. }, index, cancel) =
+            (self.scorer, candidate.index(), candidate.cancel_token());
+        let controls = self.space.blob(candidate.config()).controls().to_vec();
+        let build = worker.compile(method.clone(), controls.clone(), index, cancel)?;
+
+        let mut programs = self.programs.lock();
+        let new = || Program {
+            controls: controls.clone(),
+            trial: Some(index),
+            figures: build.figures,
+            scores: Arc::default(),
+        };
+        let program = programs.entry(build.fingerprint.to_string()).or_insert_with(new);
+        if program.trial.is_some() && (controls.len(), Some(index)) < (program.controls.len(), program.trial)
+        {
+            (program.controls, program.trial) = (controls.clone(), Some(index));
+        }
+        let slot = Arc::clone(&program.scores);
+        drop(programs);
+
+        let mut slot = slot.lock();
+        let (is_repeat, mut gpu_seconds) = (slot.is_some(), 0.0);
+        let scores = match &mut *slot {
+            Some(scores) => scores,
+            None => {
+                let best = scaled(&[*self.best.lock()], baseline, self.reference)[0];
+                let screening = worker.screen(method.clone(), controls, index, best, cancel)?;
+                gpu_seconds = if run.is_timed() { screening.on_gpu.as_secs_f64() } else { 0.0 };
+                slot.insert(screening.scores.map(|scores| scaled(&scores, self.reference, baseline)))
+            }
+        };
+
+        let (score, goals, mut best) =
+            (scores.clone().map(|scores| median(&scores)), run.goals(), self.best.lock());
+        *best = score.iter().fold(*best, |best, score| best.min(*score));
+        let for_goals =
+            |score| if goals.len() == 1 { vec![score] } else { Goal::scores(&goals, score, build.figures) };
+        Ok(Evaluation::from(score.map(for_goals))
+            .with("program", build.fingerprint.to_string())
+            .with("repeat", is_repeat)
+            .with(
+                "times_ms",
+                scores.as_deref().ok().filter(|_| run.is_timed() && !is_repeat).unwrap_or_default(),
+            )
+            .with("gpu_seconds", gpu_seconds)
+            .with("figures", build.figures)
+            .with("build", json!({"seconds": build.duration.as_secs_f64(), "steps": build.steps})))
+    }
+
+    /// Every program that has a score, the base among them, best first and on the lead's scale.
+    pub fn contenders(self) -> Vec<Contender> {
+        let programs = self
+            .programs
+            .into_inner()
+            .sorted_by(|_, a, _, b| (a.controls.len(), a.trial).cmp(&(b.controls.len(), b.trial)));
+        let scored = programs.filter_map(|(_, Program { controls, trial, figures, scores })| {
+            let scores = scaled(&scores.lock().take()?.ok()?, self.baseline, self.reference);
+            Some(Contender { controls, figures, scores, is_base: trial.is_none() })
+        });
+        let mut contenders: Vec<_> = scored.collect();
+        contenders.sort_by(|a, b| a.score().total_cmp(&b.score()));
+        contenders
+    }
+}
+
+/// Scores from where the base has the score `from`, as they would be where it has `to`.
+fn scaled(scores: &[f64], to: f64, from: f64) -> Vec<f64> {
+    scores.iter().map(|score| score * (to / from)).collect()
+}

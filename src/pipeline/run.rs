@@ -1,0 +1,203 @@
+//! What every step has at hand: the spec, the workers, and a way to score builds on them.
+
+use std::ops::Deref;
+use std::thread;
+use std::time::Instant;
+
+use super::Observer;
+use super::run_store::Level;
+use crate::compile::BuildInfo;
+use crate::controls::Control;
+use crate::error::Result;
+use crate::input::RunSpec;
+use crate::log::Log;
+use crate::measure::Goal;
+use crate::search::{Attempt, Candidate, Evaluation, Failure, Invalid, SearchResult, Study, Trial};
+use crate::stats::Comparison;
+use crate::sys::cancel::CancelToken;
+use crate::worker::{Baseline, Described, Description, Method, Opened, Scores, Worker};
+
+/// Scores a candidate on a worker where the base has the given score.
+pub(super) type Evaluate<'a> = &'a (dyn Fn(&Candidate, &dyn Worker, f64) -> Attempt<Evaluation> + Sync);
+
+/// Where requests are served.
+pub(crate) trait Workers: Sync {
+    /// The one that does all but the search, so that its times can be compared.
+    fn lead(&self) -> &dyn Worker;
+
+    /// Whether they come and go. A search then does not wait for the slowest, and keeps the scale of its journal.
+    fn are_remote(&self) -> bool;
+
+    /// Sees a search through. The base has the score `baseline` on the lead.
+    fn search(
+        &self,
+        study: Study,
+        search: (Level, &Scorer<'_>, f64),
+        evaluate: Evaluate<'_>,
+        on_trial: &dyn Fn(&Trial),
+    ) -> Result<SearchResult>;
+}
+
+/// The GPU of this process, with no wire.
+pub(crate) struct OneWorker<'a>(pub &'a dyn Worker);
+
+impl Workers for OneWorker<'_> {
+    fn lead(&self) -> &dyn Worker {
+        self.0
+    }
+
+    fn are_remote(&self) -> bool {
+        false
+    }
+
+    fn search(
+        &self,
+        study: Study,
+        (.., baseline): (Level, &Scorer<'_>, f64),
+        evaluate: Evaluate<'_>,
+        on_trial: &dyn Fn(&Trial),
+    ) -> Result<SearchResult> {
+        let objective =
+            |candidate: &Candidate| evaluate(candidate, self.0, baseline).unwrap_or_else(Evaluation::failed);
+        study.run(&objective, |trial, _| on_trial(trial))
+    }
+}
+
+pub(crate) struct Context<'a> {
+    pub spec: &'a RunSpec,
+    pub workers: &'a dyn Workers,
+    pub observe: Observer<'a>,
+    pub log: Log<'a>,
+    pub cancel: &'a CancelToken,
+    pub start: Instant,
+}
+
+impl Context<'_> {
+    pub(super) fn lead(&self) -> &dyn Worker {
+        self.workers.lead()
+    }
+
+    pub(super) fn describe(&self) -> Result<Description> {
+        Ok(self.lead().describe(self.cancel)?)
+    }
+}
+
+/// A run whose baseline works.
+pub(crate) struct Run<'a> {
+    context: Context<'a>,
+    pub input: Description,
+    pub baseline: Baseline,
+}
+
+impl<'a> Deref for Run<'a> {
+    type Target = Context<'a>;
+
+    fn deref(&self) -> &Context<'a> {
+        &self.context
+    }
+}
+
+impl<'a> Run<'a> {
+    pub fn from_baseline(context: Context<'a>, input: Description) -> Result<Self> {
+        Ok(Self { baseline: context.lead().baseline(context.cancel)?, context, input })
+    }
+
+    pub fn is_timed(&self) -> bool {
+        self.input.goal == Goal::Time
+    }
+
+    pub fn is_job(&self) -> bool {
+        matches!(self.input.input, Described::Job { .. })
+    }
+
+    pub fn goals(&self) -> Vec<Goal> {
+        [self.input.goal].into_iter().chain(self.spec.goals.iter().skip(1).copied()).collect()
+    }
+
+    pub fn scorer(&self, method: Method) -> Result<Scorer<'_>> {
+        Ok(Scorer { run: self, opened: self.lead().open(method.clone(), self.cancel)?, method })
+    }
+
+    pub fn whole(&self) -> Scorer<'_> {
+        Scorer { run: self, opened: self.baseline.whole.clone(), method: Method::Whole }
+    }
+
+    /// The one that scores the input as the user would run it.
+    pub fn usual_scorer(&self) -> Result<Scorer<'_>> {
+        if self.is_job() && self.is_timed() { self.scorer(Method::Job) } else { Ok(self.whole()) }
+    }
+
+    /// Gives nothing if `subject` was invalid this time, and tells the user so.
+    pub fn unless_dropped<T>(
+        &self,
+        subject: &str,
+        attempt: Result<T, impl Into<Failure>>,
+    ) -> Result<Option<T>> {
+        let why = match attempt.map_err(Into::into) {
+            Ok(value) => return Ok(Some(value)),
+            Err(Failure::Invalid(Invalid::NoScore(detail))) => detail,
+            Err(failure) => format!("it {}", failure.invalid()?),
+        };
+        self.log.warn(format!("{subject}, because this time {why}"));
+        Ok(None)
+    }
+}
+
+/// One method, on the lead.
+#[derive(Clone)]
+pub(crate) struct Scorer<'a> {
+    pub run: &'a Run<'a>,
+    pub method: Method,
+    pub opened: Opened,
+}
+
+impl Scorer<'_> {
+    pub fn compile(&self, controls: &[Control]) -> Attempt<BuildInfo> {
+        self.run.lead().compile(self.method.clone(), controls.into(), 0, self.run.cancel)
+    }
+
+    pub fn compile_all(&self, lists: &[Vec<Control>]) -> Vec<Attempt<BuildInfo>> {
+        side_by_side(lists, |controls| self.compile(controls))
+    }
+
+    pub fn measure_base(&self, runs: usize) -> Result<Vec<f64>> {
+        Ok(self.run.lead().measure_base(self.method.clone(), runs, self.run.cancel)?)
+    }
+
+    pub fn measure_in_turns<'b>(
+        &self,
+        builds: impl Iterator<Item = &'b BuildInfo>,
+        rounds: usize,
+    ) -> Result<Vec<Scores>> {
+        let lists = builds.map(|build| build.controls.clone()).collect();
+        Ok(self.run.lead().measure_in_turns(self.method.clone(), lists, rounds, self.run.cancel)?)
+    }
+
+    pub fn compare(&self, build: &BuildInfo, pairs: usize) -> Attempt<Comparison> {
+        self.run.lead().compare(self.method.clone(), build.controls.clone(), pairs, self.run.cancel)
+    }
+}
+
+/// The scores that a search on `worker` starts from: as many of the base as a candidate can get.
+pub(super) fn base_scores(
+    worker: &dyn Worker,
+    method: &Method,
+    opened: &Opened,
+    cancel: &CancelToken,
+) -> Result<Vec<f64>> {
+    let mut scores = opened.known_scores();
+    scores.truncate(opened.most_runs);
+    scores.extend(worker.measure_base(method.clone(), opened.most_runs - scores.len(), cancel)?);
+    Ok(scores)
+}
+
+/// Makes a request for each item at once. The threads only wait, and the worker decides how many compilers run.
+pub(super) fn side_by_side<I: Sync, T: Send>(items: &[I], request: impl Fn(&I) -> T + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| request(item))).collect();
+        threads
+            .into_iter()
+            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    })
+}

@@ -1,0 +1,142 @@
+//! Where a run's results go. This is settled before the search, so that none is lost after it.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::artifact::{Blob, Origin, default_file_name};
+
+use crate::artifact::run_folder::{JOURNALS, RunFolder, Saved, check_output};
+use crate::error::{Error, Result};
+use crate::input::RunSpec;
+use crate::search::SearchResult;
+use crate::sys::files;
+use crate::text::excerpt;
+use crate::worker::{Described, Description};
+
+/// Which search of a run is meant. Each has a journal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Level {
+    /// Everything, by whole programs.
+    Whole,
+    /// The macros by whole programs, before the rest is searched in place.
+    Macros,
+    InPlace,
+}
+
+pub(super) struct RunStore {
+    winner: PathBuf,
+    pub run_folder: RunFolder,
+    /// The name of the winner's copy in the run folder.
+    copy: String,
+    /// What decides the meaning of a score, beyond the conditions that a blob records.
+    pub method: Value,
+}
+
+impl RunStore {
+    /// Checks that results can be written and will harm nothing, and that a run can be resumed. Nothing is left on disk.
+    pub fn plan(spec: &RunSpec, input: &Description) -> Result<Self> {
+        if !input.blob.is_empty() {
+            return Err(Error::input("a search starts from the program as written, not from a blob")
+                .note("add --benchmark-only to measure the blob"));
+        } else if input.stem.contains(['/', '\0']) {
+            // A worker names the results, and must not be able to put them elsewhere.
+            return Err(Error::failed(format!("a worker named the run {}", excerpt(&input.stem))));
+        }
+        let timed = input.origin.is_timed();
+        let copy = default_file_name(&input.stem, timed);
+        let winner = spec.output.clone().unwrap_or_else(|| copy.clone().into());
+        check_output(&winner, spec.run_dir.as_deref(), || objection(&winner, timed))?;
+        let run_folder = RunFolder::plan(spec.run_dir.as_deref(), &input.stem, spec.is_resumed)?;
+        let method = json!({
+            "--build": spec.build_command,
+            "--run": spec.run_command,
+            "--time-regex": spec.time_regex,
+            "--sum-times": spec.sums_times,
+            "--pass-regex": spec.pass_regex,
+            "--no-check": spec.no_check,
+            "--compare-file": Vec::from_iter(spec.compared_files.iter().map(|path| path.to_string_lossy())),
+            "--kernel": spec.kernels,
+            "--rtol and --atol": spec.conditions.tolerance,
+            "--cold-cache": spec.conditions.cold_cache,
+            "the job": if let Described::Job { digest } = &input.input { Some(digest) } else { None },
+        });
+        let store = Self { winner, run_folder, copy, method };
+        if spec.is_resumed {
+            store.check_resumable(&input.origin)?;
+        }
+        Ok(store)
+    }
+
+    /// Fails if the run folder holds trials that were measured under other conditions.
+    fn check_resumable(&self, now: &Origin) -> Result<()> {
+        let method = &self.method;
+        for journal in JOURNALS {
+            let Some(earlier) = SearchResult::from_stopped(&self.run_dir().join(journal))? else { continue };
+            let mut differences = match serde_json::from_value::<Origin>(earlier.subject.clone()) {
+                Ok(then) if then.objective != now.objective => {
+                    vec![format!("the objective: {} then, {} now", then.objective, now.objective)]
+                }
+                Ok(then) => then.differences(now),
+                Err(_) => vec!["it is not the run of a CUDA program".into()],
+            };
+            let options = earlier.subject["method"].as_object().into_iter().flatten();
+            let changed = options.filter(|(option, then)| method[option] != **then);
+            differences
+                .extend(changed.map(|(option, then)| {
+                    excerpt(&format!("{option}: {then} then, {} now", method[option]))
+                }));
+            if !differences.is_empty() {
+                let error =
+                    Error::input(format!("the run in {} cannot be resumed", self.run_dir().display()));
+                return Err(differences
+                    .iter()
+                    .fold(error, Error::note)
+                    .note("leave out --resume to start afresh, in a new folder"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the run folder, and gives the path of a journal in it.
+    pub fn open(&mut self, level: Level) -> Result<PathBuf> {
+        Ok(self.run_folder.open()?.join(JOURNALS[level as usize]))
+    }
+
+    pub fn run_dir(&self) -> &Path {
+        self.run_folder.path()
+    }
+
+    /// The run folder keeps a copy that no other run replaces.
+    pub fn save_winner(&self, blob: &Blob) -> Result<Saved> {
+        self.save(&self.copy, Some(&self.winner), blob)
+    }
+
+    /// Saves a blob that must not take the place of an earlier result.
+    pub fn save_aside(&self, name: &str, blob: &Blob) -> Result<PathBuf> {
+        self.save(name, None, blob).map(|saved| saved.path)
+    }
+
+    fn save(&self, name: &str, output: Option<&Path>, blob: &Blob) -> Result<Saved> {
+        let has_other_controls = |bytes: &[u8]| match Blob::from_bytes(bytes) {
+            Ok(earlier) => !earlier.controls().is_empty() && earlier.controls() != blob.controls(),
+            Err(_) => !bytes.is_empty(),
+        };
+
+        self.run_folder.save(name, &blob.to_bytes(), output, has_other_controls)
+    }
+}
+
+/// What a result saved as `winner` would harm.
+fn objection(winner: &Path, timed: bool) -> Result<Option<&'static str>> {
+    if !winner.exists() {
+        return Ok(None);
+    }
+    let earlier = if winner.is_file() { Some(files::read(winner)?) } else { None };
+    if !earlier.as_deref().is_some_and(Blob::resembles) {
+        return Ok(Some("that would replace a file that is not a blob"));
+    }
+    let earlier = earlier.and_then(|bytes| Blob::from_bytes(&bytes).ok()).unwrap_or_default();
+    let loses_times = !timed && earlier.origin().is_some_and(|origin| origin.is_timed());
+    Ok(loses_times.then_some("that would replace a timed result with an untimed one"))
+}

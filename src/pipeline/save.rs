@@ -1,0 +1,134 @@
+//! The end of a run: saving its winner, or else the best so far.
+
+use std::path::Path;
+
+use super::confirm::Finding;
+use super::outcome::SearchSummary;
+use super::prove::Proof;
+use super::prune::Pruned;
+use super::run::Run;
+use super::run_store::{Level, RunStore};
+use super::search::{Leader, Searches};
+use super::{Outcome, Timing, TradeOff, Verdict, commands, front};
+use crate::artifact::Blob;
+use crate::artifact::run_folder::Saved;
+use crate::error::{Error, ErrorKind, Result};
+use crate::measure::Goal;
+use crate::search::Failures;
+use crate::stats::Comparison;
+
+/// The best so far of a run that did not end.
+const UNCONFIRMED: &str = "unconfirmed_config.bin";
+
+pub(super) fn save(
+    run: &Run<'_>,
+    found: Result<Finding>,
+    searches: &Searches,
+    on_failure: fn(&Path, &Error),
+) -> Result<Outcome> {
+    let store = &searches.store;
+    let (saved, outcome) = match (found.and_then(|finding| conclude(run, finding, store)), &searches.leader) {
+        (Ok(outcome), _) => (store.save_winner(&outcome.blob)?, outcome),
+        (Err(error), Some(leader)) if error.kind() == ErrorKind::Interrupted => {
+            let outcome = unconfirmed(run, leader);
+            (Saved { path: store.save_aside(UNCONFIRMED, &outcome.blob)?, earlier: None }, outcome)
+        }
+        (Err(error), leader) => {
+            let leader = leader.as_ref().filter(|leader| !leader.contender.controls.is_empty());
+            let error =
+                match leader.map(|leader| store.save_aside(UNCONFIRMED, &unconfirmed(run, leader).blob)) {
+                    Some(Ok(path)) => {
+                        error.note(format!("the best so far, unconfirmed, is in {}", path.display()))
+                    }
+                    _ => error,
+                };
+            searches.first_start.inspect(|_| on_failure(store.run_dir(), &error));
+            return Err(error);
+        }
+    };
+    saved.warning().into_iter().for_each(|warning| run.log.warn(warning));
+    let Saved { path, earlier } = saved;
+    let search = SearchSummary {
+        earlier_config: earlier,
+        trials: searches.trials.len(),
+        distinct: searches.distinct,
+        failures: Failures::group(&searches.trials),
+        duration: searches.duration,
+        setup: searches.first_start.unwrap_or(run.start) - run.start,
+        total: run.start.elapsed() + searches.earlier,
+        warnings: Vec::new(),
+        tune_command: run.spec.command_line.clone(),
+        seed: run.spec.seed,
+        run_dir: store.run_dir().into(),
+        replay_command: commands::replay(run, &path),
+        build_command: commands::build(run, &path),
+        export_command: commands::export(run, &path),
+    };
+    Ok(Outcome { config_path: Some(path), search: Some(search), ..outcome })
+}
+
+fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome> {
+    let (gain, Finding { verdict, winner, timing, shortfall, in_place, rivals }) =
+        (finding.gain().cloned(), finding);
+    // After the last build: an edit would have set a new program against the old baseline.
+    let (origin, files) = (&run.input.origin, run.lead().finish(run.cancel)?);
+    if let Some((_, file)) = files.iter().zip(&origin.files).find(|(now, then)| now != then) {
+        let error = Error::failed(format!(
+            "{} changed during the search, so its trials cannot be compared",
+            file.path
+        ));
+        return Err(error.note("tune again"));
+    }
+    for (kernel, before, threads) in winner.build.smaller_blocks_than(&run.baseline.whole.base) {
+        run.log.warn(format!("the kernel {kernel} can now launch with at most {threads} threads a block, where it could with {before}"));
+    }
+    let outcome = Outcome::new(verdict, timing, origin.clone(), &run.baseline);
+    let own =
+        Proof { build: winner.build.clone(), comparison: gain, in_place: in_place.clone(), lost_line: None };
+    Ok(Outcome {
+        blob: winner.blob(origin),
+        best_figures: Some(winner.build.figures),
+        is_checked: outcome.is_checked || own.is_verified() && !run.spec.no_check,
+        front: save_front(run, &outcome, [own].into_iter().chain(rivals), store)?,
+        in_place,
+        shortfall,
+        ..outcome
+    })
+}
+
+fn save_front(
+    run: &Run<'_>,
+    outcome: &Outcome,
+    rivals: impl Iterator<Item = Proof>,
+    store: &RunStore,
+) -> Result<Vec<TradeOff>> {
+    let (goals, base) = (run.goals(), &run.baseline.whole.base);
+    let as_written = Proof { build: base.clone(), comparison: None, in_place: None, lost_line: None };
+    let save = |(proof, number): (Proof, usize)| {
+        let is_verified = proof.is_verified() || proof.build.controls == base.controls;
+        let time = proof.comparison.as_ref().map(Comparison::challenger).or(outcome.baseline_ms());
+        let (figures, blob) = (proof.build.figures, Pruned::unweighed(proof.build).blob(&run.input.origin));
+        Ok(TradeOff {
+            path: store.save_aside(&format!("front_{number}_config.bin"), &blob)?,
+            scores: Goal::scores(&goals, time.unwrap_or(f64::NAN), figures),
+            is_checked: outcome.is_checked || is_verified && !run.spec.no_check,
+            blob,
+            figures,
+            comparison: proof.comparison,
+        })
+    };
+    let all = [as_written].into_iter().chain(rivals).filter(|_| goals.len() > 1);
+    front::settle(&goals, all.collect()).into_iter().zip(1..).map(save).collect()
+}
+
+fn unconfirmed(run: &Run<'_>, Leader { contender, baseline_score, level }: &Leader) -> Outcome {
+    let times = Timing::Unconfirmed { baseline_ms: *baseline_score, best_ms: contender.score() };
+    let timing = if run.is_timed() { times } else { Timing::None };
+    let outcome = Outcome::new(Verdict::Interrupted, timing, run.input.origin.clone(), &run.baseline);
+    Outcome {
+        blob: Blob::new(contender.controls.clone(), Some(run.input.origin.clone())),
+        best_figures: Some(contender.figures),
+        times_kernels: outcome.times_kernels || *level == Level::InPlace,
+        ..outcome
+    }
+}

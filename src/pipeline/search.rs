@@ -1,0 +1,150 @@
+//! The searches of one run, and what they have found so far.
+
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::objective::{Contender, CudaObjective};
+use super::run::{Run, Scorer, base_scores};
+use super::run_store::{Level, RunStore};
+use super::search_spec::SearchSpec;
+use super::{Event, commands};
+use crate::artifact::run_folder::{NO_RETRY, RESUME};
+use crate::compile::ControlSpace;
+use crate::error::{Error, Result};
+use crate::search::{Failures, Invalid, SearchResult, Trial};
+use crate::stats::median;
+use crate::text::count;
+
+pub(super) struct Searches {
+    pub store: RunStore,
+    pub trials: Vec<Trial>,
+    /// How many different programs were measured without failing, the baseline aside.
+    pub distinct: usize,
+    pub duration: Duration,
+    /// How much of that was before the run was resumed.
+    pub earlier: Duration,
+    pub first_start: Option<Instant>,
+    pub leader: Option<Leader>,
+    /// The speedup that the base of the next search already has over the baseline.
+    pub head_start: f64,
+}
+
+/// The best of the latest search, which is not confirmed.
+pub(super) struct Leader {
+    pub contender: Contender,
+    pub baseline_score: f64,
+    pub level: Level,
+}
+
+impl Searches {
+    pub fn new(store: RunStore) -> Self {
+        let (trials, distinct, duration, earlier, first_start, leader) = Default::default();
+        Self { store, trials, distinct, duration, earlier, first_start, leader, head_start: 1.0 }
+    }
+
+    /// Every program that got a score, the base among them, best first.
+    pub fn run(&mut self, level: Level, scorer: &Scorer<'_>, space: &ControlSpace) -> Result<Vec<Contender>> {
+        let (run, is_total) = (scorer.run, scorer.opened.is_total);
+        let base_scores = base_scores(run.lead(), &scorer.method, &scorer.opened, run.cancel)?;
+        let (mut subject, baseline) = (json!(run.input.origin), median(&base_scores));
+        subject["method"] = self.store.method.clone();
+        subject["baseline_score"] = baseline.into();
+        subject["is_total"] = is_total.into();
+
+        self.first_start.get_or_insert_with(Instant::now);
+        let journal = self.store.open(level)?;
+        let resumed = if run.workers.are_remote() { SearchResult::from_stopped(&journal)? } else { None };
+        let reference =
+            resumed.and_then(|earlier| earlier.subject["baseline_score"].as_f64()).unwrap_or(baseline);
+        let SearchSpec { search, candidates, budget } = SearchSpec::new(run, level, space, self.duration);
+        let study = search.journal(&journal).subject(subject).prepare()?;
+        self.store.run_folder.hold(&journal);
+        let (done, earlier, start) = (study.result().trials().len(), study.elapsed(), Instant::now());
+        if done > 0 {
+            run.log.note(format!(
+                "Going on from {} in {}",
+                count(done, "trial"),
+                self.store.run_dir().display()
+            ));
+        }
+
+        let objective = CudaObjective::new(scorer, space, &base_scores, reference, study.result().trials());
+        let candidates = candidates.map(|candidates| candidates.saturating_sub(done));
+        let budget = budget.map(|budget| budget.saturating_sub(earlier));
+        (run.observe)(Event::SearchStarted {
+            goal: run.input.goal,
+            baseline: reference,
+            is_total,
+            candidates,
+            budget,
+        });
+        let result = run.workers.search(
+            study,
+            (level, scorer, baseline),
+            &|candidate, worker, baseline| objective.evaluate(candidate, worker, baseline),
+            &|trial| (run.observe)(Event::Trial(trial)),
+        );
+        self.duration += earlier + start.elapsed();
+        self.earlier += earlier;
+        (run.observe)(Event::SearchEnded);
+        self.store.run_folder.restore()?;
+
+        let contenders = objective.contenders();
+        self.distinct += contenders.len() - 1;
+        self.leader = Some(Leader {
+            contender: contenders[0].clone(),
+            baseline_score: baseline * self.head_start,
+            level,
+        });
+        let result = result.map_err(|error| error.note(RESUME))?;
+        self.trials.extend_from_slice(result.trials());
+        run.cancel.check()?;
+        if result.best().is_none() {
+            return Err(self.nothing_worked(run, level, &Failures::group(result.trials()), space)?);
+        }
+        let differed = result
+            .trials()
+            .iter()
+            .filter(|trial| matches!(trial.invalid(), Some(Invalid::WrongResult(_))))
+            .count();
+        if level == Level::InPlace && differed > 0 {
+            let candidates = count(differed, "candidate");
+            run.log.warn(format!(
+                "the output of {candidates} differed from the baseline's\n  {}",
+                looser_checks(run)
+            ));
+        }
+        Ok(contenders)
+    }
+
+    fn nothing_worked(
+        &self,
+        run: &Run<'_>,
+        level: Level,
+        failures: &[Failures],
+        space: &ControlSpace,
+    ) -> Result<Error> {
+        let Some(Failures { first, .. }) = failures.first() else {
+            return Ok(Error::failed("the time budget ran out before any candidate was measured")
+                .note("allow longer with --time-budget"));
+        };
+        let error = Error::failed("every candidate failed, though the baseline works");
+        let error = failures.iter().map(Failures::to_string).fold(error, Error::note);
+        let error = if run.spec.is_resumed { error.note(NO_RETRY) } else { error };
+        if level == Level::InPlace {
+            return Ok(error.note(looser_checks(run)));
+        }
+        let path = self.store.save_aside("failed_config.bin", &space.blob(first.config()))?;
+        Ok(error.note(format!("to repeat trial {}: {}", first.index(), commands::replay(run, &path))))
+    }
+}
+
+fn looser_checks(run: &Run<'_>) -> &'static str {
+    match run.is_job() {
+        true => {
+            "--rtol and --atol let floats differ; a constraint can rule out parameters that the kernel cannot take"
+        }
+        false => "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
+    }
+}

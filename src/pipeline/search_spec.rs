@@ -1,0 +1,71 @@
+//! How long a search may go on, and how its candidates are proposed.
+
+use std::time::Duration;
+
+use super::run::Run;
+use super::run_store::Level;
+use crate::compile::ControlSpace;
+use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Patience, Search, Strategy};
+
+/// Beyond the compiling ones, this many programs may wait for the GPU.
+const READY_CANDIDATES: usize = 16;
+/// For each level of a run that times in place, unless the user sets a budget.
+const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
+/// In place, this keeps the cores busy while others wait for the GPU. More would only delay what is learnt.
+const IN_FLIGHT_PER_JOB: usize = 2;
+const MOST_IN_FLIGHT: usize = 256;
+const PATIENCE: Patience = Patience { trials: 2000, smallest_gain: 0.005, grows: true };
+
+impl Level {
+    /// How many candidates keep a worker busy that runs so many compilers at once.
+    pub fn in_flight(self, jobs: usize) -> usize {
+        match self {
+            Self::InPlace => jobs.saturating_mul(IN_FLIGHT_PER_JOB).min(MOST_IN_FLIGHT),
+            _ => jobs.saturating_add(READY_CANDIDATES),
+        }
+    }
+}
+
+pub(super) struct SearchSpec {
+    pub search: Search,
+    /// The most candidates, and the longest time.
+    pub candidates: Option<usize>,
+    pub budget: Option<Duration>,
+}
+
+impl SearchSpec {
+    /// The run's earlier searches have `spent` so much of its time.
+    pub fn new(run: &Run<'_>, level: Level, space: &ControlSpace, spent: Duration) -> Self {
+        let spec = run.spec;
+        let (asked, pool_size) = (spec.time_budget, spec.pool_size.unwrap_or(DEFAULT_POOL_SIZE));
+        let by_default = Some(DEFAULT_BUDGET).filter(|_| spec.generations.is_none());
+        let counted = Some(spec.generations.unwrap_or(DEFAULT_GENERATIONS));
+        let left = asked.map(|budget| budget.saturating_sub(spent).max(budget / 2));
+        let (generations, budget) = match level {
+            Level::Whole => (counted, left),
+            Level::Macros => (counted, asked.map(|budget| budget / 2).or(by_default)),
+            Level::InPlace => (spec.generations, left.or(by_default)),
+        };
+        let mut search = space
+            .search()
+            .generations(generations.unwrap_or(usize::MAX))
+            .pool_size(pool_size)
+            .objectives(run.goals().into_iter().map(|goal| (goal.name(), Direction::Minimize)))
+            .seed(spec.seed)
+            .strategy(spec.strategy)
+            .workers(level.in_flight(spec.jobs()))
+            .resumed(spec.is_resumed)
+            .cancel_token(run.cancel.clone());
+        if level == Level::InPlace {
+            search = search.costly(space.before_front_end()).eager();
+        }
+        if run.workers.are_remote() {
+            search = search.eager().workers(usize::MAX);
+        }
+        if generations.is_none() && spec.strategy != Strategy::Random {
+            search = search.patience_of(PATIENCE);
+        }
+        let candidates = generations.map(|generations| generations.saturating_mul(pool_size));
+        Self { search: budget.into_iter().fold(search, Search::time_budget), candidates, budget }
+    }
+}

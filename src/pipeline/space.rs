@@ -1,0 +1,68 @@
+//! Putting together what a search covers.
+
+use super::run::Scorer;
+use super::run_store::Level;
+use crate::compile::{ControlSet, ControlSpace};
+use crate::controls::{Catalog, Control};
+use crate::error::{Error, Result};
+use crate::ptx::{Pass, Target};
+use crate::space::SpaceBuilder;
+use crate::text::{count, list};
+use crate::worker::Method;
+
+/// `macros`, with the controls that could matter to the scores, unless only macros are searched.
+pub(super) fn assemble(
+    level: Level,
+    Scorer { run, method, opened }: &Scorer<'_>,
+    macros: SpaceBuilder,
+) -> Result<ControlSpace> {
+    if level == Level::Macros {
+        return ControlSpace::new(run.input.release, ControlSet::None, macros);
+    }
+    opened.caveats.iter().for_each(|caveat| run.log.warn(caveat));
+    let (catalog, offer) =
+        (Catalog::for_release(run.input.release)?, run.lead().offer(method.clone(), run.cancel)?);
+    let space = ControlSpace::for_offer(catalog, run.spec.controls, macros, offer)?;
+    if space.choices().next().is_none() {
+        return Err(Error::input("there is nothing to search")
+            .note("declare a macro with --param NAME=1,2,4, or leave out --controls none"));
+    }
+    run.log.note(format!("Search space: {}", describe(&space, catalog)));
+    if let Method::InPlace(_) = method {
+        run.log.note(format!(
+            "Timing in place, at {}; each time in the search is a total over all the launches that those stand for",
+            count(opened.launches, "launch")
+        ));
+    }
+    Ok(space)
+}
+
+fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
+    let firsts = || space.choices().filter_map(<[Control]>::first);
+    let sites = |target: Option<Target>| {
+        let all = firsts().filter_map(Control::site);
+        let names =
+            all.filter(|(setting, ..)| setting.pass().map(Pass::target) == target).map(|(_, name, _)| name);
+        names.collect::<std::collections::HashSet<_>>().len()
+    };
+    let counts = [
+        (sites(None), "loop", String::new()),
+        (sites(Some(Target::Kernel)), "kernel", String::new()),
+        (sites(Some(Target::Loads)) + sites(Some(Target::Stores)), "group", " of loads or stores".into()),
+        (
+            space.choices().flatten().filter(|control| matches!(control, Control::Acf { .. })).count(),
+            "use",
+            " of a controls file".into(),
+        ),
+        (
+            firsts().filter_map(Control::option).count(),
+            "option",
+            format!(" from the catalog for CUDA {}", catalog.release),
+        ),
+    ];
+    let counts = counts
+        .into_iter()
+        .filter(|(number, ..)| *number > 0)
+        .map(|(number, noun, rest)| count(number, noun) + &rest);
+    list(firsts().filter(|control| control.is_macro()).map(Control::name).chain(counts))
+}

@@ -1,0 +1,144 @@
+//! The program as written: building it, running it, and learning how to read what it prints.
+
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::evaluator::{Builds, Evaluator};
+use super::requests::{Baseline, Opened};
+use crate::compile::{Build, Compiler, Product, ProgramCompiler};
+use crate::error::{Error, Result};
+use crate::input::TuningInput;
+use crate::measure::workloads::{self, Workload};
+use crate::measure::{Measurer, ProgramRunner, Rules, Sample, WholeProgram, failed_again};
+use crate::search::Invalid;
+use crate::text::{excerpt, significant};
+
+/// The runs of the base, and the most that a candidate gets, unless the user says otherwise.
+pub(super) const DEFAULT_RUNS: usize = 3;
+/// With several workloads, it takes so many runs to know each one's noise.
+const RUNS_OF_SEVERAL: usize = 5;
+/// The baseline, the probe and two kinds of PTX.
+const FEWEST_JOBS_TO_PREPARE: usize = 4;
+
+pub(super) struct AsWritten<'a> {
+    pub whole: Arc<Evaluator<'a>>,
+    /// For each workload, its arguments and how every later run is read.
+    pub rules: Vec<(Vec<String>, Rules)>,
+    pub reply: Baseline,
+}
+
+impl<'a> AsWritten<'a> {
+    pub fn new(input: &TuningInput<'a>, runner: &Arc<ProgramRunner>) -> Result<Self> {
+        let TuningInput { spec, cancel, builder, .. } = input;
+        let compiler = ProgramCompiler {
+            builder: Arc::clone(builder),
+            product: input.product(),
+            project: input.external_build(),
+        };
+        let (build, ()) =
+            rayon::join(|| compiler.compile(input.defaults(), 0, cancel), || prepare(input, runner));
+        let build = build.map_err(|failure| input.baseline_error(failure))?;
+        input.job().map_or(Ok(()), |job| job.check_obeyed(builder, cancel))?;
+
+        let (mut rules, mut workloads, mut lacks) = (Vec::new(), Vec::new(), Vec::new());
+        if !input.is_timed() {
+            if build.info.figures.code_bytes == 0 {
+                return Err(Error::input("the program has no device code, so the compiler has no figures to improve")
+                    .note("a kernel template has to be instantiated; to time the program instead, use --objective time"));
+            }
+            input.log.note(format!("Baseline: {}", build.info.figures));
+        }
+        input.gpu.warn_of_outside_load(cancel)?;
+        for arguments in spec.workloads().into_iter().filter(|_| input.product() == Product::Program) {
+            let (first, times_ms) =
+                input.gpu.alone(0, cancel, || learn(input, runner, &build, &arguments, &mut lacks))?;
+            workloads.push(Workload { arguments: arguments.clone(), step_ms: first.step_ms, times_ms });
+            rules.push((arguments, first.rules));
+        }
+
+        let has_verdict = rules.first().map_or(&input.rules, |(_, rules)| rules).has_verdict();
+        let is_total = rules.first().map_or(input.is_timed(), |(_, rules)| !rules.has_timer());
+        let (measurer, most_runs): (Box<dyn Measurer>, _) = if rules.is_empty() {
+            workloads.push(Workload::default());
+            (Box::new(input.goal), 1)
+        } else {
+            (
+                Box::new(WholeProgram { runner: Arc::clone(runner), workloads: rules.clone() }),
+                spec.runs.unwrap_or(DEFAULT_RUNS),
+            )
+        };
+        let opened = Opened { workloads, is_total, most_runs, jobs: spec.jobs(), ..Opened::default() };
+        let whole = Evaluator::new(Builds::new(compiler, build), measurer, opened, Arc::clone(&input.gpu));
+        let lack = lacks.into_iter().next().map(|lack| input.baseline_error(lack.into()).to_string());
+        let reply = Baseline { whole: whole.opened.clone(), has_verdict, lack };
+        Ok(Self { whole: Arc::new(whole), rules, reply })
+    }
+}
+
+/// Builds what timing in place will need, on cores that would be idle. That meets any failure again.
+fn prepare(input: &TuningInput<'_>, runner: &ProgramRunner) {
+    let is_needed = input.may_time_in_place() && input.project().is_some() && !input.spec.is_benchmark;
+    if is_needed && input.spec.jobs() >= FEWEST_JOBS_TO_PREPARE {
+        let build = |product| drop(input.builder.build(&[], product, &input.cancel));
+        rayon::join(
+            || drop(runner.probe()),
+            || [Product::AnnotatedPtx, Product::Ptx].into_par_iter().for_each(build),
+        );
+    }
+}
+
+/// The first run with these arguments, and the time of each. `lacks` gets the failures that timing in place excuses.
+fn learn(
+    input: &TuningInput<'_>,
+    runner: &ProgramRunner,
+    build: &Build,
+    arguments: &[String],
+    lacks: &mut Vec<Invalid>,
+) -> Result<(Sample, Vec<f64>)> {
+    let (spec, log, mut rules) = (&input.spec, &input.log, input.rules.clone());
+    let is_one_of_several = spec.workloads.len() > 1;
+    let run = |rules: &Rules| {
+        runner
+            .run(build, arguments, rules, &input.cancel)
+            .map_err(|failure| workloads::blame(failure, arguments, spec.workloads.len()))
+    };
+    let first = loop {
+        let invalid = match run(&rules) {
+            Ok(sample) => break sample,
+            Err(failure) => failure.invalid()?,
+        };
+        match (rules.excusing(&invalid).filter(|_| input.may_time_in_place()), lacks.last()) {
+            (Some(looser), _) => rules = looser,
+            (None, Some(untimed @ Invalid::NoScore(_))) => {
+                return Err(input.baseline_error(untimed.clone().into()).note(invalid.parts().1));
+            }
+            (None, _) => return Err(input.baseline_error(invalid.into())),
+        }
+        lacks.push(invalid);
+    };
+    let mut times_ms = vec![first.ms];
+    while is_one_of_several && times_ms.len() < RUNS_OF_SEVERAL {
+        times_ms.push(run(&first.rules).map_err(|failure| failure.fatal(failed_again))?.ms);
+    }
+
+    let name = if is_one_of_several { format!(" {}", workloads::name(arguments)) } else { String::new() };
+    let source = match lacks.last() {
+        Some(Invalid::NoScore(why)) => format!("the total of its kernels, since {why}"),
+        _ => format!("read from \"{}\"", excerpt(first.line.trim())),
+    };
+    log.note(format!("Baseline{name}: {} ms, {source}", significant(first.ms)));
+    if !spec.no_check && !first.rules.has_verdict() {
+        log.note(
+            "It prints no verdict that is known here; if it checks its result, say how with --pass-regex",
+        );
+    }
+    if spec.sums_times && first.line.contains(" + ") && first.line.to_lowercase().contains("total") {
+        log.warn("one of the times that are added up looks like a total of others; pick those that count with --time-regex");
+    }
+    if first.step_ms > first.ms / 100.0 {
+        let share = 100.0 * first.step_ms / first.ms;
+        log.warn(format!("the time is printed in steps of {share:.0}% of itself, which hides smaller gains; print more digits"));
+    }
+    Ok((first, times_ms))
+}

@@ -1,0 +1,127 @@
+//! Getting ready to time cubins: in a program that is paused at its launches, or in a job's server.
+
+use std::sync::Arc;
+
+use super::baseline::{AsWritten, DEFAULT_RUNS};
+use super::evaluator::{Builds, Evaluator};
+use super::requests::Opened;
+use crate::compile::{Compiler, JobCompiler, KernelCompiler};
+use crate::controls::Control;
+use crate::error::{Error, Result};
+use crate::input::TuningInput;
+use crate::job::Plan;
+use crate::measure::ProgramRunner;
+use crate::measure::in_place::{
+    Conditions, InPlace, InPlaceSummary, KernelProfile, Launched, Launcher, MeasureError, PausedLaunch,
+    ScoredLaunch, Tolerance,
+};
+use crate::measure::workloads::Workload;
+use crate::ptx::kernel_name;
+use crate::search::{Failure, if_valid};
+use crate::text::{list, significant};
+
+/// Profiles the program that `macros` give, and pauses it at the launches that matter.
+pub(super) fn open_program<'a>(
+    input: &TuningInput<'a>,
+    runner: &ProgramRunner,
+    as_written: &AsWritten<'_>,
+    macros: &[Control],
+) -> Result<(Evaluator<'a>, KernelProfile)> {
+    let (cancel, (arguments, rules)) = (&input.cancel, &as_written.rules[0]);
+    let program = as_written.whole.builds.get(macros, cancel).map_err(Failure::into_error)?;
+    let target = runner.with_probe(&program, arguments, cancel).map_err(MeasureError::into_error)?;
+    let mut profile = KernelProfile::take(program, target, rules, input.spec.conditions, &input.gpu)?;
+    profile.choose(&input.spec.kernels)?;
+    if macros.is_empty() {
+        input.log.note(profile.describe());
+    }
+    let launches = profile.pause(&input.gpu)?;
+
+    let compiler =
+        KernelCompiler::new(Arc::clone(&input.builder), profile.coverage.0.keys().cloned().collect());
+    let in_program = if_valid(compiler.fingerprint(&profile.build))?;
+    let base = if_valid(compiler.compile(macros, 0, cancel))?
+        .filter(|base| Some(base.info.fingerprint) == in_program);
+    let base =
+        base.ok_or_else(|| Error::unfit("ptxas alone does not give the code that is in the program"))?;
+    let opened = Opened {
+        is_total: true,
+        summary: Some(profile.coverage.summary(&profile.shares)),
+        caveats: profile.coverage.caveats(rules.has_verdict()),
+        ..Opened::default()
+    };
+    Ok((evaluator(input, Builds::new(compiler, base), launches, opened), profile))
+}
+
+/// Starts a server, and checks and times the baseline in it.
+pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<Evaluator<'a>> {
+    let TuningInput { spec, log, cancel, builder, .. } = input;
+    let (compiler, launched) =
+        (JobCompiler::new(Arc::clone(builder), Arc::clone(plan)), Launched::Job(Arc::clone(plan)));
+    let (launcher, base) = rayon::join(
+        || Launcher::start(plan, builder, spec.run_timeout(), cancel),
+        || compiler.compile(&plan.defaults, 0, cancel),
+    );
+    let base = base.map_err(|failure| input.baseline_error(failure))?;
+    let stated = plan.job.tolerance.map(|[rtol, atol]| Tolerance { rtol, atol });
+    let conditions = Conditions { tolerance: spec.conditions.tolerance.or(stated), ..spec.conditions };
+    let (code, _) =
+        launched.code(&base).map_err(|failure| failure.fatal(|invalid| Error::input(invalid.parts().1)))?;
+    let open = || {
+        let mut pause = PausedLaunch::of_job(launcher?, code, &base.modules()?[0], conditions)?;
+        Ok((input.gpu.alone(0, cancel, || pause.open())?, pause))
+    };
+    let (checked, pause) = open().map_err(|failure| match failure {
+        MeasureError::Error(error) => error,
+        failure => Error::input(format!("the baseline, with {}, does not run", list(&plan.defaults)))
+            .note(failure.to_string())
+            .note(r#"see that the job's sizes are the kernel's, or choose another baseline with "defaults""#),
+    })?;
+
+    let against = match (checked.is_blind, plan.has_references()) {
+        (true, _) => "nothing",
+        (_, true) => "the reference",
+        _ => "the baseline's",
+    };
+    let summary = InPlaceSummary {
+        kernels: Vec::new(),
+        comparison: None,
+        unverified: Some(Vec::from_iter(
+            (checked.is_blind || checked.has_gaps).then(|| kernel_name(&plan.job.kernel)),
+        )),
+        tolerance: checked.tolerance,
+        against: against.into(),
+    };
+    let launch = ScoredLaunch { pause, launched, weight: 1.0, seen: Default::default() };
+    let opened = Opened { summary: Some(summary), ..Opened::default() };
+    let evaluator = evaluator(input, Builds::new(compiler, base), vec![launch], opened);
+    let ms = evaluator.measure_base(1, cancel)?[0];
+    log.note(format!("Baseline: {} ms a launch, with {}", significant(ms), list(&plan.defaults)));
+    match (checked.has_gaps, checked.tolerance.filter(|_| conditions.tolerance.is_none())) {
+        (true, _) => log.warn(
+            "an output differs from launch to launch by more than a tolerance covers, so it is unverified",
+        ),
+        (_, Some(tolerance)) => log.warn(format!(
+            "an output can differ from launch to launch, so its floats are compared within {tolerance}"
+        )),
+        _ => {}
+    }
+    Ok(evaluator)
+}
+
+fn evaluator<'a>(
+    input: &TuningInput<'a>,
+    builds: Arc<Builds>,
+    launches: Vec<ScoredLaunch>,
+    opened: Opened,
+) -> Evaluator<'a> {
+    let opened = Opened {
+        workloads: vec![Workload::default()],
+        // A new best always gets more than a quick time, since that compares only the outputs.
+        most_runs: input.spec.runs.unwrap_or(DEFAULT_RUNS).max(2),
+        jobs: input.spec.jobs(),
+        launches: launches.len(),
+        ..opened
+    };
+    Evaluator::new(builds, Box::new(InPlace(launches.into())), opened, Arc::clone(&input.gpu))
+}

@@ -1,0 +1,16 @@
+//! The machine that compiles and measures. It answers requests, the same here as over a wire, and decides nothing.
+
+mod baseline;
+mod evaluator;
+mod in_place;
+mod requests;
+mod session;
+mod space;
+mod wire;
+
+#[cfg(test)]
+pub(crate) use evaluator::{Builds, Evaluator};
+
+pub(crate) use requests::{Baseline, Described, Description, Method, Opened, Request, Scores, Wire, Worker};
+pub(crate) use session::WorkerSession;
+pub(crate) use wire::{END, REQUEST, START, SessionServer, bundle, for_cuda, for_tuning, translate};

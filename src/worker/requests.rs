@@ -1,0 +1,189 @@
+//! All that the pipeline asks of a worker. A request names builds by their controls, so any worker can answer it.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::artifact::{Origin, SourceFile};
+use crate::compile::{BuildInfo, Fingerprint, Offer, Project};
+use crate::controls::Control;
+use crate::error::{Error, Result};
+use crate::measure::Goal;
+use crate::measure::in_place::InPlaceSummary;
+use crate::measure::workloads::Workload;
+use crate::remote::{decode, encode};
+use crate::search::{Attempt, Failure, Invalid};
+use crate::space::Portable;
+use crate::stats::{Comparison, geometric_mean};
+use crate::sys::cancel::CancelToken;
+use crate::target::ToolkitVersion;
+
+/// Makes the trait, and the two ends of the wire that carry its calls.
+macro_rules! requests {
+    ($($(#[$doc:meta])* fn $name:ident($($argument:ident: $kind:ty),*) -> $reply:ty;)*) => {
+        pub(crate) trait Worker: Sync {
+            $($(#[$doc])* fn $name(&self, $($argument: $kind,)* cancel: &CancelToken) -> $reply;)*
+        }
+
+        #[derive(Serialize, Deserialize)]
+        #[allow(non_camel_case_types)]
+        pub(crate) enum Request {
+            $($name { $($argument: $kind),* },)*
+        }
+
+        impl Request {
+            pub fn serve(self, worker: &dyn Worker, cancel: &CancelToken) -> Attempt<Value> {
+                match self {
+                    $(Self::$name { $($argument),* } => Ok(encode(worker.$name($($argument,)* cancel)?)),)*
+                }
+            }
+        }
+
+        impl<T: Wire> Worker for T {
+            $(fn $name(&self, $($argument: $kind,)* cancel: &CancelToken) -> $reply {
+                let reply = self.send(&Request::$name { $($argument),* }, cancel);
+                reply.and_then(|value| Ok(decode(value)?)).map_err(FromFailure::from_failure)
+            })*
+        }
+    };
+}
+
+/// The error of a request. Only those that put a candidate on trial can find it invalid.
+trait FromFailure {
+    fn from_failure(failure: Failure) -> Self;
+}
+
+impl FromFailure for Failure {
+    fn from_failure(failure: Failure) -> Self {
+        failure
+    }
+}
+
+impl FromFailure for Error {
+    fn from_failure(failure: Failure) -> Self {
+        failure.into_error()
+    }
+}
+
+/// Whatever can send a request to a worker elsewhere is a worker too.
+pub(crate) trait Wire: Sync {
+    fn send(&self, request: &Request, cancel: &CancelToken) -> Attempt<Value>;
+}
+
+requests! {
+    /// What is being tuned, and with what. Nothing is run.
+    fn describe() -> Result<Description>;
+    /// Builds the program as written, and runs it if it is to be timed.
+    fn baseline() -> Result<Baseline>;
+    /// The user's macros, from every place that declares them.
+    fn macros() -> Result<Portable>;
+    /// Gets ready to score by a method.
+    fn open(method: Method) -> Result<Opened>;
+    /// The compiler's controls that could matter to that method's scores.
+    fn offer(method: Method) -> Result<Offer>;
+
+    /// The lowest `ticket` gets a core first.
+    fn compile(method: Method, controls: Vec<Control>, ticket: usize) -> Attempt<BuildInfo>;
+    /// Compiles with the blob that is to be replayed, if there is one, and warns if it does not fit.
+    fn compile_blob() -> Result<Option<BuildInfo>>;
+    /// All that a program fixes before a launch: its host code, and how its variables start.
+    fn surroundings(controls: Vec<Control>) -> Attempt<Fingerprint>;
+
+    /// Fresh scores of the base, which has to pass.
+    fn measure_base(method: Method, runs: usize) -> Result<Vec<f64>>;
+    /// Scores a candidate of the search, and again for as long as it seems to beat `best`.
+    fn screen(method: Method, controls: Vec<Control>, ticket: usize, best: f64) -> Attempt<Screening>;
+    /// Scores each of several builds once a round. One that fails is left out of the later rounds.
+    fn measure_in_turns(method: Method, lists: Vec<Vec<Control>>, rounds: usize) -> Result<Vec<Scores>>;
+    /// Times a build against the base, in interleaved pairs.
+    fn compare(method: Method, controls: Vec<Control>, pairs: usize) -> Attempt<Comparison>;
+    /// Compares in place each kernel of the real program that differs from the method's base.
+    fn verify(method: Method, controls: Vec<Control>) -> Attempt<InPlaceSummary>;
+    /// A line that the method's base prints in every run and the real program does not, unless it may be about speed.
+    fn lost_line(method: Method, controls: Vec<Control>) -> Result<Option<String>>;
+    /// Frees the GPU, warns if something else is using it, and reads the user's files again.
+    fn finish() -> Result<Vec<SourceFile>>;
+}
+
+/// A compiler and a measurer, and the base that candidates have to beat.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Method {
+    /// The whole program, by the time that it prints or by the compiler's figures.
+    Whole,
+    /// The whole program, by the total time of its kernels.
+    KernelTotals,
+    /// Cubins, inside the program that these macros give.
+    InPlace(Vec<Control>),
+    /// Cubins, in a job's server.
+    Job,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Description {
+    pub input: Described,
+    /// What results are named after.
+    pub stem: String,
+    pub goal: Goal,
+    pub origin: Origin,
+    pub nvcc: PathBuf,
+    pub release: ToolkitVersion,
+    pub may_time_in_place: bool,
+    /// The bytes of the blob that the compiler's options named, if they did.
+    #[serde(with = "hex")]
+    pub blob: Vec<u8>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Described {
+    Sources(Project),
+    Commands,
+    Job { digest: String },
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    pub whole: Opened,
+    /// Whether a run that passes has vouched for its result.
+    pub has_verdict: bool,
+    /// The error that it would be, if timing in place did not excuse it a time and a verdict.
+    pub lack: Option<String>,
+}
+
+/// What the pipeline has to know of a method.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Opened {
+    pub base: BuildInfo,
+    /// There is at least one.
+    pub workloads: Vec<Workload>,
+    /// Whether each time is a total over the launches of one run.
+    pub is_total: bool,
+    /// The most times that a candidate is scored in the search.
+    pub most_runs: usize,
+    /// How many compilers run at once.
+    pub jobs: usize,
+    /// At how many launches it times in place, and how far those vouch for what passes there.
+    pub launches: usize,
+    pub summary: Option<InPlaceSummary>,
+    /// Warnings for a search with it.
+    pub caveats: Vec<String>,
+}
+
+impl Opened {
+    /// The base's scores from the runs that have been made already.
+    pub fn known_scores(&self) -> Vec<f64> {
+        let of_run =
+            |run: usize| geometric_mean(&Vec::from_iter(self.workloads.iter().map(|it| it.times_ms[run])));
+        (0..self.workloads[0].times_ms.len()).map(of_run).collect()
+    }
+}
+
+/// One for each run of a build, or why it failed.
+pub(crate) type Scores = Result<Vec<f64>, Invalid>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Screening {
+    pub scores: Scores,
+    pub on_gpu: Duration,
+}

@@ -1,0 +1,274 @@
+//! One run's work on this machine. Whatever a request needs is set up when it is first asked for, and kept.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::baseline::AsWritten;
+use super::evaluator::Evaluator;
+use super::requests::{Baseline, Described, Description, Method, Opened, Scores, Screening, Worker};
+use super::{in_place, space};
+use crate::artifact::{Blob, SourceFile};
+use crate::compile::{Build, BuildInfo, Fingerprint, Offer};
+use crate::controls::Control;
+use crate::error::{Error, Result};
+use crate::input::TuningInput;
+use crate::measure::in_place::{InPlaceSummary, KernelProfile, MeasureError, Profile};
+use crate::measure::workloads::Workload;
+use crate::measure::{ProgramRunner, WholeProgram};
+use crate::ptx::find_kernel;
+use crate::search::{Attempt, Failure};
+use crate::space::Portable;
+use crate::stats::Comparison;
+use crate::sys::cancel::CancelToken;
+use crate::text::{excerpt, regex};
+
+pub(crate) struct WorkerSession<'a> {
+    /// The profile is that of a program that is timed in place.
+    methods: Mutex<Vec<(Method, Arc<Evaluator<'a>>, Option<Arc<KernelProfile>>)>>,
+    as_written: OnceLock<Result<AsWritten<'a>>>,
+    user_files: OnceLock<Result<Vec<PathBuf>>>,
+    /// The build with the blob that is replayed.
+    replayed: OnceLock<Arc<Build>>,
+    runner: Arc<ProgramRunner>,
+    pub input: TuningInput<'a>,
+}
+
+impl<'a> WorkerSession<'a> {
+    pub fn new(input: TuningInput<'a>) -> Self {
+        let runner = Arc::new(ProgramRunner {
+            builder: Arc::clone(&input.builder),
+            project: input.external_build().zip(input.spec.run_command.clone()),
+            timeout: input.spec.run_timeout(),
+            cancel: input.cancel.clone(),
+            probe: OnceLock::new(),
+        });
+        let (as_written, user_files, replayed) = Default::default();
+        Self { methods: Mutex::default(), as_written, user_files, replayed, runner, input }
+    }
+
+    fn user_files(&self) -> Result<&[PathBuf]> {
+        self.user_files.get_or_init(|| self.input.user_files()).as_deref().map_err(Error::clone)
+    }
+
+    fn as_written(&self) -> Result<&AsWritten<'a>> {
+        self.as_written
+            .get_or_init(|| AsWritten::new(&self.input, &self.runner))
+            .as_ref()
+            .map_err(Error::clone)
+    }
+
+    fn method(&self, method: &Method) -> Result<(Arc<Evaluator<'a>>, Option<Arc<KernelProfile>>)> {
+        let (input, as_written, mut methods) = (&self.input, self.as_written()?, self.methods.lock());
+        if let Some((_, evaluator, profile)) = methods.iter().find(|(known, ..)| known == method) {
+            return Ok((Arc::clone(evaluator), profile.clone()));
+        }
+        let (evaluator, profile) = match (method, input.job()) {
+            (Method::Whole, _) => (Arc::clone(&as_written.whole), None),
+            (Method::KernelTotals, None) => {
+                let workloads =
+                    as_written.rules.iter().map(|(words, rules)| (words.clone(), rules.without_timer()));
+                let measurer = Box::new(WholeProgram {
+                    runner: Arc::clone(&self.runner),
+                    workloads: workloads.collect(),
+                });
+                let opened = Opened { workloads: vec![Workload::default()], ..Opened::default() };
+                (
+                    Evaluator::new(
+                        Arc::clone(&as_written.whole.builds),
+                        measurer,
+                        opened,
+                        Arc::clone(&input.gpu),
+                    )
+                    .into(),
+                    None,
+                )
+            }
+            (Method::InPlace(macros), None) if input.may_time_in_place() => {
+                methods.iter().for_each(|(_, other, _)| other.measurer.rest());
+                let (evaluator, profile) = in_place::open_program(input, &self.runner, as_written, macros)?;
+                (evaluator.into(), Some(profile.into()))
+            }
+            (Method::Job, Some(job)) => (in_place::open_job(input, &job.plan)?.into(), None),
+            _ => return Err(Error::failed("it cannot measure as the first worker does")),
+        };
+        self.replayed.get().into_iter().for_each(|build| evaluator.builds.keep(Arc::clone(build)));
+        methods.push((method.clone(), Arc::clone(&evaluator), profile.clone()));
+        Ok((evaluator, profile))
+    }
+
+    /// Ends the programs that other methods keep paused, so that the GPU's memory is free.
+    fn rest_all_but(&self, kept: Option<&Method>) {
+        let methods = self.methods.lock();
+        methods
+            .iter()
+            .filter(|(method, ..)| Some(method) != kept)
+            .for_each(|(_, other, _)| other.measurer.rest());
+    }
+
+    fn measuring(&self, method: &Method) -> Result<Arc<Evaluator<'a>>> {
+        self.rest_all_but(Some(method));
+        Ok(self.method(method)?.0)
+    }
+
+    fn program(&self, controls: &[Control], cancel: &CancelToken) -> Attempt<Arc<Build>> {
+        self.method(&Method::Whole)?.0.builds.get(controls, cancel)
+    }
+
+    /// The standard output of one run, or nothing if that cannot be had.
+    fn printed_by(&self, controls: &[Control], cancel: &CancelToken) -> Result<String> {
+        let (program, arguments) =
+            (self.program(controls, cancel).map_err(Failure::into_error)?, &self.input.spec.workloads()[0]);
+        let run = || Profile::take(&self.runner.with_probe(&program, arguments, cancel)?);
+        match self.input.gpu.alone(0, cancel, run) {
+            Err(MeasureError::Error(error)) => Err(error),
+            profile => Ok(profile.map(|profile| profile.output.stdout).unwrap_or_default()),
+        }
+    }
+}
+
+impl Worker for WorkerSession<'_> {
+    fn describe(&self, _: &CancelToken) -> Result<Description> {
+        let (input, toolkit) = (&self.input, self.input.builder.toolkit());
+        let job = input.job().map(|job| Described::Job { digest: job.plan.digest() });
+        Ok(Description {
+            input: input.project().cloned().map(Described::Sources).or(job).unwrap_or(Described::Commands),
+            stem: input.stem()?,
+            goal: input.goal,
+            origin: input.origin(self.user_files()?)?,
+            nvcc: toolkit.path().into(),
+            release: toolkit.version(),
+            may_time_in_place: input.may_time_in_place(),
+            blob: input.blob.as_ref().map(Blob::to_bytes).unwrap_or_default(),
+        })
+    }
+
+    fn baseline(&self, _: &CancelToken) -> Result<Baseline> {
+        Ok(self.as_written()?.reply.clone())
+    }
+
+    fn macros(&self, _: &CancelToken) -> Result<Portable> {
+        Ok(Portable(space::macros(&self.input, self.user_files()?)?))
+    }
+
+    fn open(&self, method: Method, _: &CancelToken) -> Result<Opened> {
+        Ok(self.method(&method)?.0.opened.clone())
+    }
+
+    fn offer(&self, method: Method, _: &CancelToken) -> Result<Offer> {
+        let (evaluator, profile) = self.method(&method)?;
+        let is_wanted = |mangled: &str| {
+            profile.as_ref().is_none_or(|profile| profile.is_tuned(mangled))
+                && self
+                    .input
+                    .job()
+                    .is_none_or(|job| find_kernel([mangled], &job.plan.job.kernel, true).is_ok())
+        };
+        Ok(space::offer(&self.input, self.user_files()?, &evaluator.opened.base.controls, is_wanted)?)
+    }
+
+    fn compile(
+        &self,
+        method: Method,
+        controls: Vec<Control>,
+        ticket: usize,
+        cancel: &CancelToken,
+    ) -> Attempt<BuildInfo> {
+        Ok(self.method(&method)?.0.builds.compile(&controls, ticket, cancel)?.info.clone())
+    }
+
+    fn compile_blob(&self, _: &CancelToken) -> Result<Option<BuildInfo>> {
+        let (input, Some(blob)) = (&self.input, &self.input.blob) else { return Ok(None) };
+        // A job's macros all have values, so one that the blob does not set has the baseline's.
+        let is_unset =
+            |default: &&Control| blob.controls().iter().all(|control| control.name() != default.name());
+        let controls = input.defaults().iter().filter(is_unset).chain(blob.controls()).cloned();
+        let build = input.rebuild(
+            &Blob::new(controls.collect(), blob.origin().cloned()),
+            self.user_files()?,
+            input.product(),
+        )?;
+        Ok(Some(self.replayed.get_or_init(|| build.into()).info.clone()))
+    }
+
+    fn surroundings(&self, controls: Vec<Control>, cancel: &CancelToken) -> Attempt<Fingerprint> {
+        Ok(self.program(&controls, cancel)?.surroundings()?)
+    }
+
+    fn measure_base(&self, method: Method, runs: usize, cancel: &CancelToken) -> Result<Vec<f64>> {
+        Ok(self.measuring(&method)?.measure_base(runs, cancel)?)
+    }
+
+    fn screen(
+        &self,
+        method: Method,
+        controls: Vec<Control>,
+        ticket: usize,
+        best: f64,
+        cancel: &CancelToken,
+    ) -> Attempt<Screening> {
+        self.measuring(&method)?.screen(&controls, ticket, best, cancel)
+    }
+
+    fn measure_in_turns(
+        &self,
+        method: Method,
+        lists: Vec<Vec<Control>>,
+        rounds: usize,
+        cancel: &CancelToken,
+    ) -> Result<Vec<Scores>> {
+        Ok(self.measuring(&method)?.measure_in_turns(&lists, rounds, cancel)?)
+    }
+
+    fn compare(
+        &self,
+        method: Method,
+        controls: Vec<Control>,
+        pairs: usize,
+        cancel: &CancelToken,
+    ) -> Attempt<Comparison> {
+        self.measuring(&method)?.compare(&controls, pairs, cancel)
+    }
+
+    fn verify(
+        &self,
+        method: Method,
+        controls: Vec<Control>,
+        cancel: &CancelToken,
+    ) -> Attempt<InPlaceSummary> {
+        let profile =
+            self.method(&method)?.1.ok_or_else(|| Error::failed("only a program is verified in place"))?;
+        self.rest_all_but(None);
+        Ok(profile.verify(&*self.program(&controls, cancel)?, &self.input.gpu)?.summary(&profile.shares))
+    }
+
+    fn lost_line(
+        &self,
+        method: Method,
+        controls: Vec<Control>,
+        cancel: &CancelToken,
+    ) -> Result<Option<String>> {
+        let profile = self.method(&method)?.1;
+        self.rest_all_but(None);
+        let [first, again] = match profile {
+            Some(profile) => profile.printed.clone(),
+            None => [self.printed_by(&[], cancel)?, self.printed_by(&[], cancel)?],
+        };
+        let now = self.printed_by(&controls, cancel)?;
+        let [again, now] = [&again, &now].map(|text| text.lines().collect::<HashSet<_>>());
+        let is_about_speed =
+            |line| regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b").is_match(line);
+        Ok(first
+            .lines()
+            .find(|line| again.contains(line) && !now.contains(line) && !is_about_speed(*line))
+            .map(excerpt))
+    }
+
+    fn finish(&self, cancel: &CancelToken) -> Result<Vec<SourceFile>> {
+        self.rest_all_but(None);
+        self.input.gpu.warn_of_outside_load(cancel)?;
+        Ok(SourceFile::read_all(self.user_files()?)?)
+    }
+}

@@ -1,0 +1,108 @@
+//! What a program offers to search: its macros, and the compiler's controls.
+
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+
+use crate::artifact::read_control_files;
+use crate::compile::{Offer, Product, Unit, check_macros};
+use crate::controls::{Catalog, Control, FileOption, Tool, read_annotations};
+use crate::error::{Error, Result};
+use crate::input::TuningInput;
+use crate::space::SpaceBuilder;
+use crate::sys::files;
+use crate::text::list;
+
+pub(super) fn macros(input: &TuningInput<'_>, user_files: &[PathBuf]) -> Result<SpaceBuilder> {
+    if let Some(job) = input.job() {
+        return Ok(job.plan.space.clone());
+    }
+    let is_ptx = input.builder.units().iter().all(Unit::is_ptx);
+    let annotate = |space, path: &PathBuf| read_annotations(space, path, &files::read_text(path)?);
+    let annotated = user_files.iter().filter(|_| !is_ptx).try_fold(SpaceBuilder::default(), annotate)?;
+    let macros = annotated.overridden_by(input.spec.macros.0.clone());
+    if is_ptx && !macros.parameters().is_empty() {
+        let names = list(macros.parameters().iter().map(|parameter| &parameter.name));
+        return Err(Error::input(format!("PTX has no macros, so {names} cannot be tuned")));
+    }
+    let warnings = check_macros(&input.builder, &macros.clone().build()?, user_files, &input.cancel)?;
+    warnings.into_iter().for_each(|warning| input.log.warn(warning));
+    Ok(macros)
+}
+
+/// The controls that the compiler offers, and the wanted kernels do under `settled` macros.
+pub(super) fn offer(
+    input: &TuningInput<'_>,
+    user_files: &[PathBuf],
+    settled: &[Control],
+    is_wanted: impl Fn(&str) -> bool,
+) -> Result<Offer> {
+    let units = input.builder.units();
+    let is_ptx = units.iter().all(Unit::is_ptx);
+    // An option that the user set stays as they set it.
+    let is_free = |option: &FileOption| {
+        units.iter().all(|unit| unit.options.setting_of(&option.overrides()).is_none())
+            && (!is_ptx || option.tools.contains(&Tool::Ptxas))
+    };
+    let mut offer = Offer { control_files: control_files(input, is_ptx)?, ..Offer::of(is_free) };
+    if input.spec.searches_controls() {
+        match input.builder.sites(user_files, settled, is_wanted, &input.cancel) {
+            Ok(sites) => offer.sites = sites,
+            Err(failure) => {
+                let why = failure.invalid()?;
+                input.log.warn(format!("single loops, kernels and loads are not tuned: {}", why.headline()));
+            }
+        }
+    }
+    Ok(offer)
+}
+
+/// The files of `--acf`, each at the stages where the compiler takes it.
+fn control_files(input: &TuningInput<'_>, is_ptx: bool) -> Result<Vec<Control>> {
+    let (toolkit, stages) =
+        (input.builder.toolkit(), if is_ptx { &[Tool::Ptxas][..] } else { &[Tool::Nvcc, Tool::Ptxas] });
+    let offered = read_control_files(&input.spec.control_files, stages)?;
+    if !offered.is_empty() && !Catalog::for_release(toolkit.version())?.takes_control_files() {
+        return Err(Error::input(format!(
+            "--acf needs CUDA 13.3 or later, and this is CUDA {}",
+            toolkit.version()
+        ))
+        .note("use --fetch-toolkit=13.3, or name another compiler with --nvcc"));
+    }
+    let refusal = |file: &Control| {
+        let (_turn, controls) =
+            (input.builder.turn(0), [input.defaults(), std::slice::from_ref(file)].concat());
+        input
+            .builder
+            .build(&controls, Product::DeviceCode, &input.cancel)
+            .err()
+            .map(|failure| failure.invalid())
+            .transpose()
+    };
+    let refusals: Vec<_> = offered.par_iter().map(refusal).collect::<Result<_>>()?;
+    for (at_each_stage, refusals) in offered.chunks(stages.len()).zip(refusals.chunks(stages.len())) {
+        let reasons = stages
+            .iter()
+            .zip(refusals)
+            .map(|(stage, why)| Some(format!("\n  {}: {}", stage.name(), why.as_ref()?.headline())));
+        if let (Control::Acf { name, .. }, Some(reasons)) =
+            (&at_each_stage[0], reasons.collect::<Option<String>>())
+        {
+            input
+                .log
+                .warn(format!("the compiler refuses the controls file {name}, so it is left out{reasons}"));
+        }
+    }
+    if !offered.is_empty() && refusals.iter().all(Option::is_some) {
+        return Err(Error::input("the compiler refuses every file of --acf").note(format!(
+            "a controls file suits one compiler and architecture; this is nvcc {} for {}",
+            toolkit.build(),
+            input.arch
+        )));
+    }
+    Ok(offered
+        .into_iter()
+        .zip(refusals)
+        .filter_map(|(file, refusal)| refusal.is_none().then_some(file))
+        .collect())
+}
