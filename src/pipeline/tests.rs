@@ -28,12 +28,13 @@ use crate::stats::noisy_clock;
 use crate::sys::cancel::CancelToken;
 use crate::worker::{Builds, Evaluator, Opened, Request, Wire, Worker};
 
-/// Every control but `option:dlcm` changes the code, and `N = -13` does not build.
+/// Every control but `option:def-load-cache` changes the code, and `N = -13` does not build.
 struct FakeCompiler;
 
 impl Compiler for FakeCompiler {
     fn compile(&self, controls: &[Control], _: usize, _: &CancelToken) -> Attempt<Build> {
-        let effective = Vec::from_iter(controls.iter().filter(|control| control.name() != "option:dlcm"));
+        let effective =
+            Vec::from_iter(controls.iter().filter(|control| control.name() != "option:def-load-cache"));
         let mut build = Build::default();
         (build.info.controls, build.info.fingerprint) =
             (controls.into(), Fingerprint::of(format!("{effective:?}").as_bytes()));
@@ -67,9 +68,9 @@ impl Wire for FakeWorker {
             }),
             Request::baseline {} => json!({"whole": self.0.opened, "has_verdict": true}),
             Request::macros {} => encode(&self.1),
-            Request::offer { .. } => {
-                encode(Offer::of(|option| ["maxrregcount", "dlcm", "dscm"].contains(&option.name)))
-            }
+            Request::offer { .. } => encode(Offer::of(|option| {
+                ["maxrregcount", "def-load-cache", "def-store-cache"].contains(&option.name)
+            })),
             Request::compile { controls, .. } => encode(&self.0.builds.compile(controls, 0, cancel)?.info),
             Request::measure_base { runs, .. } => encode(self.0.measure_base(*runs, cancel)?),
             Request::screen { controls, best, .. } => encode(self.0.screen(controls, 0, *best, cancel)?),

@@ -25,6 +25,7 @@ mod search;
 mod shipping;
 mod support;
 mod timed;
+mod tuner;
 mod typed;
 mod untimed;
 mod workers;
