@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::constraint::{Constraint, Test, Written};
-use super::{Config, Parameter, Space};
+use super::constraint::Constraint;
+use super::part::Part;
+use super::written::{Test, Written};
+use super::{Config, Parameter, Space, Value};
 use crate::error::{Error, Result};
 
 const MOST_PARAMETERS: usize = 10_000;
@@ -21,6 +23,13 @@ pub struct SpaceBuilder {
     pub(super) conditions: Vec<String>,
     /// The first group whose name cannot be used.
     pub(super) bad_group: Option<String>,
+}
+
+impl Space {
+    /// Starts an empty space.
+    pub fn builder() -> SpaceBuilder {
+        SpaceBuilder::default()
+    }
 }
 
 impl SpaceBuilder {
@@ -56,8 +65,8 @@ impl SpaceBuilder {
         names: impl IntoIterator<Item = impl Into<String>>,
         allows: impl Fn(&Config) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.constraints
-            .push(Written::closure(names.into_iter().map(Into::into).collect(), Test(Arc::new(allows))));
+        let names = names.into_iter().map(Into::into).collect();
+        self.constraints.push(Written::closure(names, Test(Arc::new(allows))));
         self
     }
 
@@ -85,13 +94,8 @@ impl SpaceBuilder {
     pub fn group(mut self, name: &str, members: Self) -> Self {
         let is_bad = name.is_empty() || name.contains('.');
         self.bad_group = self.bad_group.or(members.bad_group).or(is_bad.then(|| name.into()));
-        self = members
-            .parameters
-            .into_iter()
-            .map(|parameter| parameter.within(name))
-            .fold(self, Self::parameter);
         self.constraints.extend(members.constraints.into_iter().map(|constraint| constraint.within(name)));
-        self
+        members.parameters.into_iter().map(|parameter| parameter.within(name)).fold(self, Self::parameter)
     }
 
     /// Leaves out each of its parameters unless `condition` is met, as [`Parameter::when`] does for
@@ -107,19 +111,19 @@ impl SpaceBuilder {
     pub fn build(self) -> Result<Space> {
         self.check_size()?;
         self.check_names()?;
-        let constraints = self.constraints.iter().map(|written| Constraint::parse(written, &self.parameters));
+        let Self { parameters, constraints, .. } = self;
+        let constraints = constraints.iter().map(|written| Constraint::parse(written, &parameters));
         let constraints = constraints.collect::<Result<_>>()?;
-        let conditions = self.parameters.iter().map(|parameter| {
-            let parsed = parameter
-                .conditions
-                .iter()
-                .map(|written| Constraint::parse_condition(written, &self.parameters));
-            parsed
-                .collect::<Result<_>>()
-                .map_err(|error| error.at(format!("the parameter {}", parameter.name)))
-        });
-        let conditions = conditions.collect::<Result<_>>()?;
-        Space::new(self.parameters, constraints, conditions)
+        let conditions_of = |Parameter { name, conditions, .. }: &Parameter| {
+            let parsed = conditions.iter().map(|written| Constraint::parse_condition(written, &parameters));
+            parsed.collect::<Result<_>>().map_err(|error| error.at(format!("the parameter {name}")))
+        };
+        let conditions: Arc<[_]> = parameters.iter().map(conditions_of).collect::<Result<_>>()?;
+        let parts = Part::split(&parameters, constraints, &conditions)?.into();
+        let columns = Arc::new(parameters.iter().map(|it| (it.name.clone(), it.column())).collect());
+        let space = Space { parameters: parameters.into(), columns, conditions, parts };
+        space.parts.iter().try_for_each(|part| part.find_witness(&space))?;
+        Ok(space)
     }
 
     pub(crate) fn check_size(&self) -> Result<()> {
@@ -158,23 +162,23 @@ impl SpaceBuilder {
 
     /// Adds a constraint from a line of C++, which may end in a `//` comment.
     pub(crate) fn commented_constraint(mut self, line: &str, place: impl ToString) -> Self {
-        self.constraints.push(Written::commented(line).at(place));
+        self.constraints.push(Written::commented(line, place.to_string()));
         self
     }
 
     /// Says that every constraint and condition so far was written at `place`.
-    pub(super) fn written_at(mut self, place: impl ToString) -> Self {
-        let conditions = self.parameters.iter_mut().flat_map(|parameter| &mut parameter.conditions);
-        conditions
-            .chain(&mut self.constraints)
-            .for_each(|written| *written = written.clone().at(place.to_string()));
-        self
+    pub(super) fn written_at(self, place: impl ToString) -> Self {
+        self.with_each_rule(|written| written.place = Some(place.to_string()))
     }
 
     /// Lets the constraints and conditions so far read these by their names.
-    pub(crate) fn with_constants(mut self, constants: &indexmap::IndexMap<String, super::Value>) -> Self {
+    pub(crate) fn with_constants(self, constants: &indexmap::IndexMap<String, Value>) -> Self {
+        self.with_each_rule(|written| written.constants = constants.clone())
+    }
+
+    fn with_each_rule(mut self, change: impl Fn(&mut Written)) -> Self {
         let conditions = self.parameters.iter_mut().flat_map(|parameter| &mut parameter.conditions);
-        conditions.chain(&mut self.constraints).for_each(|written| written.constants = constants.clone());
+        conditions.chain(&mut self.constraints).for_each(change);
         self
     }
 
@@ -198,6 +202,10 @@ impl SpaceBuilder {
     pub(crate) fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&Parameter> {
+        self.parameters.iter().find(|parameter| parameter.name == name)
+    }
 }
 
 #[cfg(test)]
@@ -209,16 +217,10 @@ mod tests {
         let members = Space::builder().when("mode == fast").parameter(Parameter::range("m", 1..=9, 1));
         let whole =
             Space::builder().parameter(Parameter::choice("mode", ["fast", "safe"])).group("tile", members);
-        let only = |name: &str, value: super::super::Value| {
-            let space =
-                whole.clone().overridden_by(Space::builder().parameter(Parameter::literal(name, value)));
-            let mut configs: Vec<_> = space
-                .build()
-                .unwrap()
-                .sample(99, 0)
-                .iter()
-                .map(|config| serde_json::json!(config).to_string())
-                .collect();
+        let only = |name: &str, value: Value| {
+            let literal = Space::builder().parameter(Parameter::literal(name, value));
+            let all = whole.clone().overridden_by(literal).build().unwrap().sample(99, 0);
+            let mut configs: Vec<_> = all.iter().map(|it| serde_json::json!(it).to_string()).collect();
             configs.sort();
             configs
         };

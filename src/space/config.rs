@@ -9,14 +9,29 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value as Json};
 
-use super::{Parameter, Point, Value};
+use super::Value;
 
-/// The parameters behind a config, by name. All the configs of a space share them.
-pub(super) type Columns = Arc<IndexMap<String, Parameter>>;
+/// The place of a parameter's value in its list, or `None` if it is left out.
+pub(crate) type Gene = Option<u32>;
+/// A gene for each parameter: the compact form of a [`Config`].
+pub(crate) type Point = Vec<Gene>;
 
-pub(super) fn columns(parameters: impl IntoIterator<Item = Parameter>) -> Columns {
-    Arc::new(parameters.into_iter().map(|parameter| (parameter.name.clone(), parameter)).collect())
+/// What a config has to know of a parameter.
+#[derive(Debug)]
+pub(super) struct Column {
+    pub values: Arc<[Value]>,
+    /// How many groups its name starts with.
+    pub depth: usize,
 }
+
+impl Column {
+    pub fn literal(value: impl Into<Value>, depth: usize) -> Self {
+        Self { values: [value.into()].into(), depth }
+    }
+}
+
+/// By the parameters' names. All the configs of a space share them.
+pub(super) type Columns = Arc<IndexMap<String, Column>>;
 
 /// A value for each parameter that is set, by name. Indexing by a name that is not set panics;
 /// use [`get`](Self::get) for optional and conditional parameters.
@@ -40,29 +55,25 @@ pub struct Config {
 impl Config {
     /// The value of a parameter, unless it was left out.
     pub fn get(&self, name: &str) -> Option<&Value> {
-        let (place, _, parameter) = self.columns.get_full(name)?;
-        Some(&parameter.values[self.genes[place]? as usize])
+        let (place, _, column) = self.columns.get_full(name)?;
+        Some(&column.values[self.genes[place]? as usize])
     }
 
     /// The names and values, in the order of the space.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.entries().map(|(parameter, value)| (parameter.name.as_str(), value))
+        let pairs = self.columns.iter().zip(&self.genes);
+        pairs.filter_map(|((name, column), gene)| Some((name.as_str(), &column.values[(*gene)? as usize])))
     }
 
-    fn entries(&self) -> impl Iterator<Item = (&Parameter, &Value)> {
-        let pairs = self.columns.values().zip(&self.genes);
-        pairs.filter_map(|(parameter, gene)| Some((parameter, &parameter.values[(*gene)? as usize])))
-    }
-
-    pub(super) fn of_literals(literals: impl IntoIterator<Item = Parameter>) -> Self {
-        let columns = columns(literals);
+    pub(super) fn of_literals(literals: impl IntoIterator<Item = (String, Column)>) -> Self {
+        let columns: Columns = Arc::new(literals.into_iter().collect());
         Self { genes: vec![Some(0); columns.len()], columns }
     }
 }
 
 impl<N: Into<String>, V: Into<Value>> FromIterator<(N, V)> for Config {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(values: I) -> Self {
-        Self::of_literals(values.into_iter().map(|(name, value)| Parameter::literal(name, value)))
+        Self::of_literals(values.into_iter().map(|(name, value)| (name.into(), Column::literal(value, 0))))
     }
 }
 
@@ -96,9 +107,10 @@ impl fmt::Display for Config {
 impl Serialize for Config {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut root = Json::Object(Map::new());
-        for (parameter, value) in self.entries() {
+        for (name, value) in self.iter() {
+            let path = name.splitn(self.columns[name].depth + 1, '.');
             // No name is both a group's and a parameter's, so each step finds an object or makes one.
-            *parameter.path().fold(&mut root, |group, step| &mut group[step]) = serde_json::json!(value);
+            *path.fold(&mut root, |group, step| &mut group[step]) = serde_json::json!(value);
         }
         root.serialize(serializer)
     }
@@ -110,7 +122,7 @@ impl<'de> Deserialize<'de> for Config {
     }
 }
 
-fn literals(object: Map<String, Json>) -> Result<Vec<Parameter>, String> {
+fn literals(object: Map<String, Json>) -> Result<Vec<(String, Column)>, String> {
     let mut found = Vec::new();
     for (name, value) in object {
         match value {
@@ -119,11 +131,13 @@ fn literals(object: Map<String, Json>) -> Result<Vec<Parameter>, String> {
                 return Err(format!("the group {name} has a dot in its name"));
             }
             Json::Object(group) => {
-                found.extend(literals(group)?.into_iter().map(|inner| inner.within(&name)))
+                for (inner, column) in literals(group)? {
+                    found.push((format!("{name}.{inner}"), Column { depth: column.depth + 1, ..column }));
+                }
             }
             value => {
                 let value = Value::deserialize(value).map_err(|cause| format!("{name}: {cause}"))?;
-                found.push(Parameter::literal(name, value));
+                found.push((name, Column::literal(value, 0)));
             }
         }
     }

@@ -3,69 +3,38 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::config::{Columns, columns};
-use super::descent::Domain;
+use super::config::{Column, Columns};
 use super::evaluate::{is_text, is_true, number};
 use super::grammar::{self, Expression};
+use super::written::{Form, Test, Written};
 use super::{Config, Gene, Parameter, Value, bounds, comment};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::text::{excerpt, list};
 
-/// The user's closure.
-#[derive(Clone)]
-pub(super) struct Test(pub Arc<dyn Fn(&Config) -> bool + Send + Sync>);
+/// What a parameter may still be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Domain {
+    /// Left out if it can be, or else as `Span`.
+    Open(u32, u32),
+    LeftOut,
+    /// From one place in its list to another, with both.
+    Span(u32, u32),
+}
 
-impl fmt::Debug for Test {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Test")
+impl Domain {
+    pub fn is_decided(self) -> bool {
+        self == Self::LeftOut || self.gene().is_some()
     }
-}
 
-/// A constraint or a condition as the user gave it.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub(super) struct Written {
-    form: Form,
-    /// The groups around it, the outermost first.
-    groups: Vec<String>,
-    place: Option<String>,
-    pub constants: indexmap::IndexMap<String, Value>,
-}
-
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-enum Form {
-    Text(String),
-    /// From a C++ source, where `//` may divide or start a comment.
-    Commented(String),
-    #[serde(skip)]
-    Closure(Vec<String>, Test),
+    pub fn gene(self) -> Gene {
+        match self {
+            Self::Span(low, high) if low == high => Some(low),
+            _ => None,
+        }
+    }
 }
 
 impl Written {
-    pub fn new(text: impl Into<String>) -> Self {
-        Self { form: Form::Text(text.into()), groups: Vec::new(), place: None, constants: Default::default() }
-    }
-
-    pub fn commented(text: impl Into<String>) -> Self {
-        Self { form: Form::Commented(text.into()), ..Self::new("") }
-    }
-
-    pub fn closure(names: Vec<String>, test: Test) -> Self {
-        Self { form: Form::Closure(names, test), ..Self::new("") }
-    }
-
-    pub fn at(self, place: impl ToString) -> Self {
-        Self { place: Some(place.to_string()), ..self }
-    }
-
-    pub fn within(mut self, group: &str) -> Self {
-        self.groups.insert(0, group.into());
-        self
-    }
-
-    fn fault(&self, cause: String) -> Error {
-        self.place.iter().fold(Error::input(format!("in {self}: {cause}")), Error::at)
-    }
-
     /// The same, with any comment at its end cut off.
     fn without_comment(&self, parameters: &[Parameter]) -> Result<Self> {
         let Form::Commented(text) = &self.form else { return Ok(self.clone()) };
@@ -84,22 +53,11 @@ impl Written {
             let full = [groups, &[name.into()]].concat().join(".");
             parameters.iter().position(|parameter| parameter.name == full)
         });
+        let names = || list(parameters.iter().take(12).map(|parameter| &parameter.name));
         found.ok_or_else(|| match parameters {
             [] => format!("{name} is not a parameter, and none is declared"),
-            _ => {
-                let names = list(parameters.iter().take(12).map(|parameter| &parameter.name));
-                format!("{name} is not a parameter; there are {names}")
-            }
+            _ => format!("{name} is not a parameter; there are {}", names()),
         })
-    }
-}
-
-impl fmt::Display for Written {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.form {
-            Form::Text(text) | Form::Commented(text) => write!(f, "`{}`", excerpt(text)),
-            Form::Closure(names, _) => write!(f, "the closure over {}", excerpt(&list(names))),
-        }
     }
 }
 
@@ -140,12 +98,8 @@ impl Constraint {
             }
             _ => {}
         });
-        match unknown {
-            Some(word) => {
-                Err(written.fault(format!("no parameter has the value {}", excerpt(&word.to_string()))))
-            }
-            None => Ok(condition),
-        }
+        let Some(word) = unknown else { return Ok(condition) };
+        Err(written.fault(format!("no parameter has the value {}", excerpt(&word.to_string()))))
     }
 
     pub fn is_closure(&self) -> bool {
@@ -233,10 +187,9 @@ impl Meaning {
                         return Err(format!("{name} is named twice"));
                     }
                     reads.push(place);
-                    Ok(Parameter::choice(name, parameters[place].values.iter().cloned()))
+                    Ok((name.clone(), Column { depth: 0, ..parameters[place].column() }))
                 };
-                let own: Vec<Parameter> = names.iter().map(renamed).collect::<Result<_, _>>()?;
-                Self::Closure(test.clone(), columns(own))
+                Self::Closure(test.clone(), Arc::new(names.iter().map(renamed).collect::<Result<_, _>>()?))
             }
         };
         if reads.is_empty() { Err("it reads no parameter".into()) } else { Ok(meaning) }

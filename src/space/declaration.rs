@@ -12,12 +12,11 @@ impl Parameter {
     /// The list may be in brackets, and there a value in quotes is text.
     pub(crate) fn from_declaration(text: &str) -> Result<Self> {
         let Some((name, list)) = text.split_once('=') else {
-            return Err(Error::input(format!(
-                "`{}` declares no values; write NAME = 1, 2, 4",
-                excerpt(text)
-            )));
+            let text = excerpt(text);
+            return Err(Error::input(format!("`{text}` declares no values; write NAME = 1, 2, 4")));
         };
         let (name, list) = (name.trim(), list.trim().trim_end_matches(','));
+        let refuse = |what: &str| Error::input(format!("the parameter {name} has {what}"));
         if regex!(r"^<\s*[-.\w][^<>]*(?:,|\.\.)[^<>]*>$").is_match(list) {
             return Err(Error::input(format!("the values of the parameter {name} are between < and >"))
                 .note("write the list without them, or between [ and ]")
@@ -32,15 +31,11 @@ impl Parameter {
                 range.check()?;
                 values.extend_from_slice(&range.values);
             } else if item.is_empty() {
-                return Err(Error::input(format!(
-                    "the parameter {name} has an empty value between two commas"
-                )));
+                return Err(refuse("an empty value between two commas"));
             } else if inside.is_some() && regex!(r#"^(?:"[^"]*"|'[^']*')$"#).is_match(item) {
                 values.push(item[1..item.len() - 1].into());
             } else if let Some(advice) = slip(item, items.len() == 1, inside.is_some()) {
-                return Err(Error::input(format!("the parameter {name} has the value `{}`", excerpt(item)))
-                    .note(advice)
-                    .note(AS_TEXT));
+                return Err(refuse(&format!("the value `{}`", excerpt(item))).note(advice).note(AS_TEXT));
             } else {
                 values.push(Value::from_typed(item));
             }
@@ -88,8 +83,8 @@ fn range(name: &str, item: &str) -> Option<Parameter> {
     }
     let call = item.strip_prefix("list(").and_then(|rest| rest.strip_suffix(')')).unwrap_or(item);
     let numbers = call.strip_prefix("range(")?.strip_suffix(')')?.split(',');
-    let (start, stop, step) = match numbers.map(|it| it.trim().parse().ok()).collect::<Option<Vec<i64>>>()?[..]
-    {
+    let numbers: Vec<i64> = numbers.map(|it| it.trim().parse().ok()).collect::<Option<_>>()?;
+    let (start, stop, step) = match numbers[..] {
         [stop] => (0, stop, 1),
         [start, stop] => (start, stop, 1),
         [start, stop, step] if step != 0 => (start, stop, step),

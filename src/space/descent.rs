@@ -3,32 +3,9 @@
 
 use std::ops::ControlFlow;
 
-use super::constraint::Constraint;
+use super::constraint::{Constraint, Domain};
 use super::part::Part;
 use super::{Gene, Space};
-
-/// What a parameter may still be.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Domain {
-    /// Left out if it can be, or else as `Span`.
-    Open(u32, u32),
-    LeftOut,
-    /// From one place in its list to another, with both.
-    Span(u32, u32),
-}
-
-impl Domain {
-    pub fn is_decided(self) -> bool {
-        self == Self::LeftOut || self.gene().is_some()
-    }
-
-    fn gene(self) -> Gene {
-        match self {
-            Self::Span(low, high) if low == high => Some(low),
-            _ => None,
-        }
-    }
-}
 
 /// Calls `visit` with each allowed point, the nearest to `towards` first, in which only the places of
 /// `order` are set. Says whether it reached them all within `steps`.
@@ -63,8 +40,8 @@ pub(super) fn descend(
             continue;
         }
         let mut fork = |first, second, is_swapped: bool| {
-            stack
-                .extend(if is_swapped { [first, second] } else { [second, first] }.map(|half| (depth, half)));
+            let halves = if is_swapped { [first, second] } else { [second, first] };
+            stack.extend(halves.map(|half| (depth, half)));
         };
         match domain {
             Domain::Open(..) if !space.has(place, &point) => stack.push((depth, Domain::LeftOut)),
@@ -74,11 +51,8 @@ pub(super) fn descend(
             Domain::Open(low, high) => stack.push((depth, Domain::Span(low, high))),
             Domain::Span(low, high) if low < high => {
                 let middle = low.midpoint(high);
-                fork(
-                    Domain::Span(low, middle),
-                    Domain::Span(middle + 1, high),
-                    towards[place] > Some(middle),
-                );
+                let (lower, upper) = (Domain::Span(low, middle), Domain::Span(middle + 1, high));
+                fork(lower, upper, towards[place] > Some(middle));
             }
             _ => stack.push(start(depth + 1)),
         }
@@ -107,7 +81,7 @@ fn widest(space: &Space, order: &[usize], readers: &[Vec<&Constraint>]) -> Vec<D
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::constraint::Written;
+    use super::super::written::Written;
     use super::*;
     use crate::Parameter;
 

@@ -53,9 +53,7 @@ pub(super) fn is_text(expression: &Expression, parameters: &[Parameter]) -> Resu
             (has_text, has_number) = (has_text || is_text, has_number || !is_text && !is_mixed);
         }
         if has_text && has_number {
-            return Err(
-                "it compares text with a number; quote a word that is also a parameter's name".to_owned()
-            );
+            return Err("it compares text with a number; quote a word that is also a parameter's name".into());
         }
         Ok(false)
     };
@@ -203,9 +201,8 @@ fn evaluate<'a>(
                     let [start, stop, step] = [1, 2, 3].map(|place| argument(place)?.whole());
                     let (start, stop, step) = (start?, stop?, step.filter(|step| *step != 0)?);
                     let span = if step > 0 { start..stop } else { stop + 1..start + 1 };
-                    Some(
-                        first.whole().is_some_and(|it| span.contains(&it) && (it - start) % step == 0).into(),
-                    )
+                    let is_in = |number| span.contains(&number) && (number - start) % step == 0;
+                    Some(first.whole().is_some_and(is_in).into())
                 }
             }
         }

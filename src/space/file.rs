@@ -52,13 +52,10 @@ impl Entry {
                 r#"{name} needs exactly one of "values", "value", "range" and "parameters""#
             ));
         }
+        let is_stepless_range = self.range.is_some() && self.step.is_none();
         for (is_misplaced, key, home) in [
             (self.step.is_some() && self.range.is_none(), "step", "a range"),
-            (
-                self.log.is_some() && (self.range.is_none() || self.step.is_some()),
-                "log",
-                "a range with no step",
-            ),
+            (self.log.is_some() && !is_stepless_range, "log", "a range with no step"),
             (self.constraints.is_some() && self.parameters.is_none(), "constraints", "a group"),
             (self.omit.is_some() && self.parameters.is_some(), "omit", "a single parameter"),
         ] {
@@ -146,10 +143,8 @@ impl<'de> Visitor<'de> for ListOrEntry {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Self, A::Error> {
-        Ok(Self(Entry {
-            values: Some(Deserialize::deserialize(SeqAccessDeserializer::new(items))?),
-            ..self.0
-        }))
+        let values = Some(Vec::deserialize(SeqAccessDeserializer::new(items))?);
+        Ok(Self(Entry { values, ..self.0 }))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<Self, A::Error> {
@@ -233,12 +228,8 @@ mod tests {
                 "mode": {"value": "fast"}},
                 "constraints": ["rate > 0"]}"#,
         );
-        let mut configs: Vec<String> = space
-            .unwrap()
-            .sample(99, 0)
-            .iter()
-            .map(|config| serde_json::to_string(config).unwrap())
-            .collect();
+        let all = space.unwrap().sample(99, 0);
+        let mut configs: Vec<_> = all.iter().map(|config| serde_json::to_string(config).unwrap()).collect();
         configs.sort();
         assert_eq!(
             configs,

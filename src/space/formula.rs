@@ -32,10 +32,8 @@ impl Formula {
             let known = || parameters.iter().map(|parameter| &parameter.name);
             if !known().any(|known| known == name) {
                 let all = list(constants.keys().chain(known()).take(20));
-                return Err(format!(
-                    "{name} is not known; here it can read {}",
-                    if all.is_empty() { "no name" } else { &all }
-                ));
+                let all = if all.is_empty() { "no name" } else { &all };
+                return Err(format!("{name} is not known; here it can read {all}"));
             }
             names.push(name.to_owned());
             Ok(Expression::Parameter(names.len() - 1))
@@ -71,21 +69,16 @@ mod tests {
     #[test]
     fn constants_and_parameters_are_read_and_division_can_round_up() {
         let (constants, parameters) = ([("N".into(), 1000.into())].into(), [Parameter::literal("B", 0)]);
-        let value = |text: &str, block: i64| {
-            Formula::parse(&text.into(), &constants, &parameters)
-                .unwrap()
-                .value(&Config::from_iter([("B", block)]))
-        };
-        assert_eq!(
-            [64, 100, 0].map(|block| value("ceil_div(N, B)", block)),
-            [Some(16.into()), Some(10.into()), None]
-        );
-        assert_eq!(
-            [value("ceil_div(-7, B)", 2), value("1.0 / B", 4)],
-            [Some((-3).into()), Some(0.25.into())]
-        );
-        assert!(
-            Formula::parse(&"M".into(), &constants, &parameters).unwrap_err().to_string().contains("N, B")
-        );
+        let parse = |text: &str| Formula::parse(&text.into(), &constants, &parameters);
+        for (text, block, value) in [
+            ("ceil_div(N, B)", 64, Some(16.into())),
+            ("ceil_div(N, B)", 100, Some(10.into())),
+            ("ceil_div(N, B)", 0, None),
+            ("ceil_div(-7, B)", 2, Some((-3).into())),
+            ("1.0 / B", 4, Some(0.25.into())),
+        ] {
+            assert_eq!(parse(text).unwrap().value(&Config::from_iter([("B", block)])), value, "{text}");
+        }
+        assert!(parse("M").unwrap_err().to_string().contains("N, B"));
     }
 }

@@ -16,17 +16,17 @@ mod part;
 mod portable;
 mod sample;
 mod value;
+mod written;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use rand::{Rng, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::Rng;
 
-use crate::error::Result;
 pub use builder::SpaceBuilder;
-use config::Columns;
 pub use config::Config;
+use config::{Column, Columns};
+pub(crate) use config::{Gene, Point};
 use constraint::Constraint;
 pub(crate) use file::{Members, read_json};
 pub(crate) use formula::Formula;
@@ -35,11 +35,6 @@ use part::Part;
 pub(crate) use portable::Portable;
 pub(crate) use sample::Sampler;
 pub use value::Value;
-
-/// The place of a parameter's value in its list, or `None` if it is left out.
-pub(crate) type Gene = Option<u32>;
-/// A gene for each parameter: the compact form of a [`Config`].
-pub(crate) type Point = Vec<Gene>;
 
 /// What a search may choose from.
 ///
@@ -65,41 +60,9 @@ pub struct Space {
 }
 
 impl Space {
-    /// Starts an empty space.
-    pub fn builder() -> SpaceBuilder {
-        SpaceBuilder::default()
-    }
-
-    /// `count` different allowed configs, drawn at random, or all of them if there are fewer.
-    pub fn sample(&self, count: usize, seed: u64) -> Vec<Config> {
-        let (mut sampler, mut seen) = (Sampler::new(self), HashSet::new());
-        let mut rng = ChaCha8Rng::seed_from_u64(seed);
-        let next = || {
-            let point = sampler.find(&mut rng, |point| !seen.contains(point))?;
-            seen.insert(point.clone());
-            Some(self.config(&point))
-        };
-        std::iter::from_fn(next).take(count).collect()
-    }
-
     /// Whether the space allows `config`, which need not mention a parameter that has only one value.
     pub fn contains(&self, config: &Config) -> bool {
         self.point(config).is_ok()
-    }
-
-    fn new(
-        parameters: Vec<Parameter>,
-        constraints: Vec<Constraint>,
-        conditions: Vec<Vec<Constraint>>,
-    ) -> Result<Self> {
-        let space = Self {
-            parts: Part::split(&parameters, constraints, &conditions)?.into(),
-            columns: config::columns(parameters.iter().cloned()),
-            parameters: parameters.into(),
-            conditions: conditions.into(),
-        };
-        space.parts.iter().try_for_each(|part| part.find_witness(&space))?;
-        Ok(space)
     }
 
     pub(crate) fn parameters(&self) -> &[Parameter] {
@@ -117,12 +80,23 @@ impl Space {
 
     /// Leaves out what has lost its condition, and draws a value for what has gained it.
     pub(crate) fn settle(&self, point: &mut [Gene], rng: &mut impl Rng) {
-        self.tied_parts().for_each(|part| part.settle(self, point, rng));
+        self.tied_parts().for_each(|part| self.settle_part(part, point, rng));
+    }
+
+    fn settle_part(&self, part: &Part, point: &mut [Gene], rng: &mut impl Rng) {
+        for &place in &part.places {
+            let parameter = &self.parameters[place];
+            if !self.has(place, point) {
+                point[place] = None;
+            } else if point[place].is_none() && !parameter.is_optional() {
+                point[place] = parameter.sample(rng);
+            }
+        }
     }
 
     /// Whether a settled point meets the constraints.
     pub(crate) fn allows(&self, point: &[Gene]) -> bool {
-        self.tied_parts().all(|part| part.allows(self, point))
+        self.tied_parts().all(|part| part.allows(&self.parameters, point))
     }
 
     fn tied_parts(&self) -> impl Iterator<Item = &Part> {
@@ -139,19 +113,18 @@ impl Space {
             return self.config(&point);
         }
         let known = self.parameters.iter().filter_map(|parameter| {
-            let literal = parameter
-                .values
-                .first()
-                .filter(|_| parameter.values.len() == 1 && !parameter.can_be_absent());
-            let value = config.get(&parameter.name).or(literal)?;
-            Some(Parameter::literal(&parameter.name, value.clone()).instead_of(parameter))
+            let is_literal = parameter.values.len() == 1 && !parameter.can_be_absent();
+            let value = config.get(&parameter.name).or(parameter.values.first().filter(|_| is_literal))?;
+            Some((parameter.name.clone(), Column::literal(value.clone(), parameter.depth)))
         });
         // One that has the name of a group could not stand beside that in JSON.
         let roots: HashSet<_> =
             self.parameters.iter().filter_map(|parameter| parameter.path().next()).collect();
         let is_foreign = |name: &str| !self.has_parameter(name) && !roots.contains(name);
         let foreign = config.iter().filter(|(name, _)| is_foreign(name));
-        Config::of_literals(known.chain(foreign.map(|(name, value)| Parameter::literal(name, value.clone()))))
+        Config::of_literals(
+            known.chain(foreign.map(|(name, value)| (name.into(), Column::literal(value.clone(), 0)))),
+        )
     }
 
     /// The point of a config that this space allows, or why it does not. A literal may go unsaid.

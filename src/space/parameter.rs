@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use rand::{Rng, RngExt};
 
-use super::constraint::Written;
+use super::config::Column;
+use super::written::Written;
 use super::{Gene, Value};
 use crate::error::{Error, Result};
 
@@ -50,16 +51,9 @@ pub struct Parameter {
 impl Parameter {
     /// One of the given values. List numbers in order: the search takes those side by side to be alike.
     pub fn choice<T: Into<Value>>(name: impl Into<String>, values: impl IntoIterator<Item = T>) -> Self {
+        let name = name.into();
         let values = values.into_iter().take(MAX_VALUES + 1).map(Into::into).collect();
-        Self {
-            name: name.into(),
-            values,
-            omit: 0.0,
-            conditions: Vec::new(),
-            former: Vec::new(),
-            depth: 0,
-            fault: None,
-        }
+        Self { name, values, omit: 0.0, conditions: Vec::new(), former: Vec::new(), depth: 0, fault: None }
     }
 
     /// Always this value.
@@ -140,12 +134,12 @@ impl Parameter {
     /// Takes the place of `old` in its group, and under its conditions unless it has some of its own.
     pub(super) fn instead_of(self, old: &Self) -> Self {
         let conditions = if self.conditions.is_empty() { old.conditions.clone() } else { self.conditions };
-        Self {
-            conditions,
-            former: old.all_values().cloned().collect(),
-            depth: self.depth.max(old.depth),
-            ..self
-        }
+        let former = old.all_values().cloned().collect();
+        Self { conditions, former, depth: self.depth.max(old.depth), ..self }
+    }
+
+    pub(super) fn column(&self) -> Column {
+        Column { values: Arc::clone(&self.values), depth: self.depth }
     }
 
     pub(super) fn all_values(&self) -> impl Iterator<Item = &Value> {
@@ -207,9 +201,8 @@ impl Parameter {
 }
 
 fn backwards<T: PartialOrd + std::fmt::Display>(range: &RangeInclusive<T>) -> Option<String> {
-    range
-        .is_empty()
-        .then(|| format!("has a range that runs backwards, from {} to {}", range.start(), range.end()))
+    let (start, end) = (range.start(), range.end());
+    range.is_empty().then(|| format!("has a range that runs backwards, from {start} to {end}"))
 }
 
 /// `number` to 13 digits of `scale`, so that three steps of 0.1 are 0.3 as a person would write it.

@@ -1,32 +1,15 @@
 //! Parameters that constraints or conditions tie together. Each such part is sampled on its own.
 
 use std::collections::HashMap;
-use std::ops::ControlFlow;
 use std::sync::OnceLock;
 
 use indexmap::{IndexMap, IndexSet};
-use rand::{Rng, RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::{Rng, RngExt};
 
 use super::constraint::Constraint;
-use super::descent::descend;
-use super::{Gene, Parameter, Point, Space};
+use super::{Gene, Parameter};
 use crate::error::{Error, Result};
-use crate::text::{excerpt, list};
-
-/// Blind draws are unbiased, and nearly always enough.
-const BLIND_DRAWS: usize = 2000;
-/// A part with no more combinations than this can always be listed.
-const SMALL_ENOUGH: f64 = 2e7;
-/// A larger one only if its constraints cut the work down to this many steps.
-const LISTING_STEPS: usize = 20_000_000;
-const MOST_LISTED_GENES: usize = 2_000_000;
-const DIVE_STEPS: usize = 2000;
-const DIVE_STEPS_PER_PLACE: usize = 40;
-const MOST_SHUFFLED: usize = 2;
-/// A hunt gives up after this many rounds of blind draws and a dive. It would find one in a million
-/// all but once in 20,000 times.
-const HUNTING_ROUNDS: usize = 5000;
+use crate::text::list;
 
 /// The genes of a part's places, in their order.
 pub(super) type Setting = Vec<Gene>;
@@ -38,8 +21,9 @@ pub(super) struct Part {
     pub constraints: Vec<Constraint>,
     /// For each place, the constraints that read it.
     readers: HashMap<usize, Vec<usize>>,
-    witness: OnceLock<Setting>,
-    listing: OnceLock<Listing>,
+    /// An allowed setting.
+    pub witness: OnceLock<Setting>,
+    pub listing: OnceLock<Listing>,
 }
 
 /// Every allowed setting of a part.
@@ -47,9 +31,9 @@ pub(super) struct Part {
 pub(super) struct Listing {
     pub settings: Vec<Setting>,
     /// The running total of their chances.
-    totals: Vec<f64>,
+    pub totals: Vec<f64>,
     /// If not, only the first setting is kept.
-    is_whole: bool,
+    pub is_whole: bool,
 }
 
 impl Listing {
@@ -115,130 +99,17 @@ impl Part {
         self.places.iter().zip(setting).for_each(|(&place, &gene)| point[place] = gene);
     }
 
-    pub fn allows(&self, space: &Space, point: &[Gene]) -> bool {
-        self.constraints.iter().all(|constraint| constraint.holds(&space.parameters, point))
+    pub fn allows(&self, parameters: &[Parameter], point: &[Gene]) -> bool {
+        self.constraints.iter().all(|constraint| constraint.holds(parameters, point))
     }
 
     /// The same, for a point that was allowed when it had the setting `before`.
-    pub fn allows_change(&self, space: &Space, point: &[Gene], before: &[Gene]) -> bool {
+    pub fn allows_change(&self, parameters: &[Parameter], point: &[Gene], before: &[Gene]) -> bool {
         let changed = self.places.iter().zip(before).filter(|(place, gene)| point[**place] != **gene);
-        changed.flat_map(|(&place, _)| self.readers(place)).all(|rule| rule.holds(&space.parameters, point))
+        changed.flat_map(|(&place, _)| self.readers(place)).all(|rule| rule.holds(parameters, point))
     }
 
     pub fn readers(&self, place: usize) -> impl Iterator<Item = &Constraint> {
         self.readers.get(&place).into_iter().flatten().map(|&index| &self.constraints[index])
-    }
-
-    pub fn settle(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) {
-        for &place in &self.places {
-            let parameter = &space.parameters[place];
-            if !space.has(place, point) {
-                point[place] = None;
-            } else if point[place].is_none() && !parameter.is_optional() {
-                point[place] = parameter.sample(rng);
-            }
-        }
-    }
-
-    /// Whether blind draws came upon an allowed setting, which is then in `point`.
-    pub fn draw(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) -> bool {
-        (0..BLIND_DRAWS).any(|_| {
-            for &place in &self.places {
-                point[place] = space.has(place, point).then(|| space.parameters[place].sample(rng)).flatten();
-            }
-            self.allows(space, point)
-        })
-    }
-
-    /// The same, by a short descent towards the genes that `point` has.
-    pub fn dive(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) -> bool {
-        // Each time in a new order, or the first parameter would always be the one to get its way. With many
-        // constraints, only the order in which they read their parameters lets each fail early.
-        let mut order = self.places.clone();
-        if self.constraints.len() <= MOST_SHUFFLED {
-            order.sort_by_cached_key(|&place| {
-                if space.conditions[place].is_empty() { rng.random() } else { u64::MAX }
-            });
-        }
-        let steps = DIVE_STEPS + DIVE_STEPS_PER_PLACE * order.len();
-        let mut found = None;
-        descend(space, self, &order, point, steps, |point| {
-            found = Some(self.setting(point));
-            ControlFlow::Break(())
-        });
-        found.inspect(|setting| self.set(point, setting)).is_some()
-    }
-
-    /// The same, by every means and at length. It takes no notice of how often a parameter is left out.
-    pub fn hunt(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) -> bool {
-        (0..HUNTING_ROUNDS).any(|_| {
-            for &place in &self.places {
-                point[place] =
-                    rng.random_range(0..=space.parameters[place].values.len() as u32).checked_sub(1);
-            }
-            self.dive(space, point, rng) || self.draw(space, point, rng)
-        })
-    }
-
-    /// None if there are too many settings, or too many combinations to go through.
-    pub fn listing(&self, space: &Space) -> Option<&Listing> {
-        Some(self.listing.get_or_init(|| self.list(space))).filter(|listing| listing.is_whole)
-    }
-
-    fn list(&self, space: &Space) -> Listing {
-        let parameters = || self.places.iter().map(|&place| &space.parameters[place]);
-        let states = |parameter: &Parameter| parameter.values.len() + usize::from(parameter.is_optional());
-        let combinations: f64 = parameters().map(|parameter| states(parameter) as f64).product();
-        let steps = match &self.constraints[..] {
-            _ if combinations <= SMALL_ENOUGH => usize::MAX,
-            [only] if only.is_closure() => 0,
-            _ => LISTING_STEPS,
-        };
-        let (mut listing, mut total) = (Listing::default(), 0.0);
-        let anywhere = vec![None; space.parameters.len()];
-        let is_whole = descend(space, self, &self.places, &anywhere, steps, |point| {
-            let present = self.places.iter().filter(|&&place| space.has(place, point));
-            total += present.map(|&place| space.parameters[place].chance(point[place])).product::<f64>();
-            listing.totals.push(total);
-            listing.settings.push(self.setting(point));
-            match listing.settings.len() * self.places.len() > MOST_LISTED_GENES {
-                true => ControlFlow::Break(()),
-                false => ControlFlow::Continue(()),
-            }
-        });
-        if is_whole {
-            return Listing { is_whole, ..listing };
-        }
-        Listing { settings: Vec::from_iter(listing.settings.first().cloned()), ..Listing::default() }
-    }
-
-    /// An allowed setting.
-    pub fn witness(&self) -> Setting {
-        self.witness.get().cloned().unwrap_or_default()
-    }
-
-    /// Fails if no setting is allowed.
-    pub fn find_witness(&self, space: &Space) -> Result<()> {
-        if !self.is_tied() {
-            return Ok(());
-        }
-        let mut point: Point = vec![None; space.parameters.len()];
-        let rng = &mut ChaCha8Rng::seed_from_u64(0);
-        let rules = || excerpt(&list(&self.constraints));
-        let witness = if self.draw(space, &mut point, rng) || self.dive(space, &mut point, rng) {
-            self.setting(&point)
-        } else if let Some(first) = self.listing.get_or_init(|| self.list(space)).settings.first() {
-            first.clone()
-        } else if self.listing(space).is_some() {
-            return Err(Error::input(format!("the space is empty: no config meets {}", rules())));
-        } else if self.hunt(space, &mut point, rng) {
-            self.setting(&point)
-        } else {
-            let tries = HUNTING_ROUNDS * BLIND_DRAWS / 1_000_000;
-            return Err(Error::input(format!("no config was found that meets {}", rules()))
-                .note(format!("over {tries} million were tried; if there are any, narrow the parameters")));
-        };
-        self.witness.get_or_init(|| witness);
-        Ok(())
     }
 }

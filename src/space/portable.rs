@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::constraint::Written;
+use super::written::Written;
 use super::{Parameter, SpaceBuilder, Value};
 
 /// One with a constraint that is a closure cannot be written out.

@@ -1,11 +1,18 @@
 //! Drawing configs that the constraints allow, however few those are.
 
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+
 use indexmap::IndexSet;
 use rand::seq::{IndexedRandom, SliceRandom};
-use rand::{Rng, RngExt};
+use rand::{Rng, RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
-use super::part::{Part, Setting};
-use super::{Gene, Point, Space};
+use super::descent::descend;
+use super::part::{Listing, Part, Setting};
+use super::{Config, Gene, Parameter, Point, Space};
+use crate::error::{Error, Result};
+use crate::text::{excerpt, list};
 
 /// After this many draws that were not wanted, the space is gone through in order.
 const DRAWS: usize = 40;
@@ -13,6 +20,33 @@ const DRAWS: usize = 40;
 const HUNTS: usize = 20;
 const WALK_STEPS: usize = 200;
 const MOST_KNOWN: usize = 1000;
+/// Blind draws are unbiased, and nearly always enough.
+const BLIND_DRAWS: usize = 2000;
+/// A part with no more combinations than this can always be listed.
+const SMALL_ENOUGH: f64 = 2e7;
+/// A larger one only if its constraints cut the work down to this many steps.
+const LISTING_STEPS: usize = 20_000_000;
+const MOST_LISTED_GENES: usize = 2_000_000;
+const DIVE_STEPS: usize = 2000;
+const DIVE_STEPS_PER_PLACE: usize = 40;
+const MOST_SHUFFLED: usize = 2;
+/// A hunt gives up after this many rounds of blind draws and a dive. It would find one in a million
+/// all but once in 20,000 times.
+const HUNTING_ROUNDS: usize = 5000;
+
+impl Space {
+    /// `count` different allowed configs, drawn at random, or all of them if there are fewer.
+    pub fn sample(&self, count: usize, seed: u64) -> Vec<Config> {
+        let (mut sampler, mut seen) = (Sampler::new(self), HashSet::new());
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let next = || {
+            let point = sampler.find(&mut rng, |point| !seen.contains(point))?;
+            seen.insert(point.clone());
+            Some(self.config(&point))
+        };
+        std::iter::from_fn(next).take(count).collect()
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Sampler {
@@ -34,7 +68,7 @@ impl Sampler {
                 if part.draw(space, &mut point, rng) {
                     continue;
                 }
-                known.insert(part.witness());
+                known.insert(part.witness.get().cloned().unwrap_or_default());
             }
             if let Some(listing) = part.listing(space) {
                 part.set(&mut point, &listing.settings[listing.pick(rng)]);
@@ -82,7 +116,7 @@ impl Sampler {
     /// Moves a settled point to a nearby one that is allowed, if one is quickly found.
     pub fn repair(&self, point: &mut [Gene], rng: &mut impl Rng) -> bool {
         let space = &self.space;
-        space.tied_parts().all(|part| part.allows(space, point) || part.dive(space, point, rng))
+        space.tied_parts().all(|part| part.allows(&space.parameters, point) || part.dive(space, point, rng))
     }
 }
 
@@ -99,8 +133,8 @@ fn walk(space: &Space, part: &Part, point: &mut [Gene], rng: &mut impl Rng) {
                 neighbour.filter(|&gene| (gene as usize) < parameter.values.len() && rng.random());
             point[place] = neighbour.or_else(|| parameter.sample(rng));
         }
-        part.settle(space, point, rng);
-        if part.allows_change(space, point, &before) {
+        space.settle_part(part, point, rng);
+        if part.allows_change(&space.parameters, point, &before) {
             before = part.setting(point);
         }
         part.set(point, &before);
@@ -130,4 +164,103 @@ fn count_through(
         }
     }
     true
+}
+
+impl Part {
+    /// Whether blind draws came upon an allowed setting, which is then in `point`.
+    fn draw(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) -> bool {
+        (0..BLIND_DRAWS).any(|_| {
+            for &place in &self.places {
+                point[place] = space.has(place, point).then(|| space.parameters[place].sample(rng)).flatten();
+            }
+            self.allows(&space.parameters, point)
+        })
+    }
+
+    /// The same, by a short descent towards the genes that `point` has.
+    fn dive(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) -> bool {
+        // Each time in a new order, or the first parameter would always be the one to get its way. With many
+        // constraints, only the order in which they read their parameters lets each fail early.
+        let mut order = self.places.clone();
+        if self.constraints.len() <= MOST_SHUFFLED {
+            order.sort_by_cached_key(|&place| {
+                if space.conditions[place].is_empty() { rng.random() } else { u64::MAX }
+            });
+        }
+        let steps = DIVE_STEPS + DIVE_STEPS_PER_PLACE * order.len();
+        let mut found = None;
+        descend(space, self, &order, point, steps, |point| {
+            found = Some(self.setting(point));
+            ControlFlow::Break(())
+        });
+        found.inspect(|setting| self.set(point, setting)).is_some()
+    }
+
+    /// The same, by every means and at length. It takes no notice of how often a parameter is left out.
+    fn hunt(&self, space: &Space, point: &mut [Gene], rng: &mut impl Rng) -> bool {
+        (0..HUNTING_ROUNDS).any(|_| {
+            for &place in &self.places {
+                point[place] =
+                    rng.random_range(0..=space.parameters[place].values.len() as u32).checked_sub(1);
+            }
+            self.dive(space, point, rng) || self.draw(space, point, rng)
+        })
+    }
+
+    /// None if there are too many settings, or too many combinations to go through.
+    fn listing(&self, space: &Space) -> Option<&Listing> {
+        Some(self.listing.get_or_init(|| self.list(space))).filter(|listing| listing.is_whole)
+    }
+
+    fn list(&self, space: &Space) -> Listing {
+        let parameters = || self.places.iter().map(|&place| &space.parameters[place]);
+        let states = |parameter: &Parameter| parameter.values.len() + usize::from(parameter.is_optional());
+        let combinations: f64 = parameters().map(|parameter| states(parameter) as f64).product();
+        let steps = match &self.constraints[..] {
+            _ if combinations <= SMALL_ENOUGH => usize::MAX,
+            [only] if only.is_closure() => 0,
+            _ => LISTING_STEPS,
+        };
+        let (mut listing, mut total) = (Listing::default(), 0.0);
+        let anywhere = vec![None; space.parameters.len()];
+        let is_whole = descend(space, self, &self.places, &anywhere, steps, |point| {
+            let present = self.places.iter().filter(|&&place| space.has(place, point));
+            total += present.map(|&place| space.parameters[place].chance(point[place])).product::<f64>();
+            listing.totals.push(total);
+            listing.settings.push(self.setting(point));
+            match listing.settings.len() * self.places.len() > MOST_LISTED_GENES {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            }
+        });
+        if is_whole {
+            return Listing { is_whole, ..listing };
+        }
+        Listing { settings: Vec::from_iter(listing.settings.first().cloned()), ..Listing::default() }
+    }
+
+    /// Fails if no setting is allowed.
+    pub fn find_witness(&self, space: &Space) -> Result<()> {
+        if !self.is_tied() {
+            return Ok(());
+        }
+        let mut point: Point = vec![None; space.parameters.len()];
+        let rng = &mut ChaCha8Rng::seed_from_u64(0);
+        let rules = || excerpt(&list(&self.constraints));
+        let witness = if self.draw(space, &mut point, rng) || self.dive(space, &mut point, rng) {
+            self.setting(&point)
+        } else if let Some(first) = self.listing.get_or_init(|| self.list(space)).settings.first() {
+            first.clone()
+        } else if self.listing(space).is_some() {
+            return Err(Error::input(format!("the space is empty: no config meets {}", rules())));
+        } else if self.hunt(space, &mut point, rng) {
+            self.setting(&point)
+        } else {
+            let tries = HUNTING_ROUNDS * BLIND_DRAWS / 1_000_000;
+            return Err(Error::input(format!("no config was found that meets {}", rules()))
+                .note(format!("over {tries} million were tried; if there are any, narrow the parameters")));
+        };
+        self.witness.get_or_init(|| witness);
+        Ok(())
+    }
 }
