@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Candidate, Evaluation, Failure, Invalid, Objective, SearchResult, Study, Trial};
+use super::{Candidate, Evaluation, Failure, Invalid, Objective, Search, SearchResult, Study, Trial};
 use crate::error::{Error, Result};
 
 /// Each is a thread.
@@ -17,6 +17,47 @@ const TICK: Duration = Duration::from_millis(50);
 
 /// A candidate back from a worker. It has no evaluation if the search was stopped under it.
 type Finished = (Candidate, Option<Evaluation>, Duration);
+
+impl Search {
+    /// Runs the search. It fails only on a bad setting, a baseline that fails, or a journal that cannot
+    /// be written.
+    pub fn run(&self, objective: &impl Objective) -> Result<SearchResult> {
+        self.run_observed(objective, |_, _| {})
+    }
+
+    /// Runs the search, and calls `observe` on this thread with each trial as it finishes, and with the
+    /// result so far.
+    ///
+    /// ```
+    /// # use warptune::{Candidate, Parameter, Search, Space};
+    /// # let space = Space::builder().parameter(Parameter::range("x", 0..=9, 1)).build()?;
+    /// # let objective = |candidate: &Candidate| candidate["x"].as_f64().unwrap();
+    /// let mut curve = Vec::new();
+    /// Search::new(space).run_observed(&objective, |trial, so_far| {
+    ///     println!("{} scored {}", trial.config(), trial.score());
+    ///     curve.extend(so_far.best().map(|best| best.score()));
+    /// })?;
+    /// assert!(curve.len() == 10 && curve.iter().rev().is_sorted());
+    /// # Ok::<(), warptune::Error>(())
+    /// ```
+    pub fn run_observed(
+        &self,
+        objective: &impl Objective,
+        observe: impl FnMut(&Trial, &SearchResult),
+    ) -> Result<SearchResult> {
+        self.prepare()?.run(objective, observe)
+    }
+
+    /// The search before its first candidate, with the trials that it has taken over.
+    pub(crate) fn prepare(&self) -> Result<Study> {
+        Study::new(self.clone())
+    }
+
+    /// Starts the search for a caller that runs the loop itself.
+    pub fn start(&self) -> Result<Study> {
+        Study::new(self.clone().eager())
+    }
+}
 
 impl Study {
     pub(crate) fn run(
@@ -53,9 +94,8 @@ impl Study {
                     match thread::Builder::new().spawn_scoped(scope, work) {
                         Ok(_) => drop(numbers.insert(index, slot)),
                         Err(cause) => {
-                            fault.get_or_insert(Error::failed(format!(
-                                "cannot start {workers} workers: {cause}"
-                            )));
+                            let error = Error::failed(format!("cannot start {workers} workers: {cause}"));
+                            fault.get_or_insert(error);
                             self.halt();
                         }
                     }
@@ -63,10 +103,8 @@ impl Study {
                 if numbers.is_empty() {
                     break;
                 }
-                let Ok((candidate, evaluation, duration)) = receiver.recv_timeout(self.time_left().min(TICK))
-                else {
-                    continue;
-                };
+                let wait = self.time_left().min(TICK);
+                let Ok((candidate, evaluation, duration)) = receiver.recv_timeout(wait) else { continue };
                 numbers.remove(&candidate.index);
                 let Some(evaluation) = evaluation else { continue };
                 if let Err(error) = self.record(&candidate, evaluation, Some(duration)) {

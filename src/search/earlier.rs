@@ -25,36 +25,23 @@ impl Earlier {
         let Some(earlier) = &search.earlier else { return Ok(Self::default()) };
         check_objectives(search, earlier)?;
         let (space, baseline) = (&search.space, baseline(search, earlier));
-        let others = earlier.trials.iter().filter(|trial| trial.invalid().is_none());
-        let others = others.filter(|trial| baseline.is_none_or(|base| base.index != trial.index));
+        let valid = || earlier.trials.iter().filter(|trial| trial.invalid().is_none());
+        let others = valid().filter(|trial| baseline.is_none_or(|base| base.index != trial.index));
         let others = others.filter_map(|trial| Some((trial, Some(space.point(&trial.config).ok()?))));
         let renumber = |(index, (trial, point)): (usize, (&Trial, Option<Point>))| {
             let config = point.as_ref().map_or_else(|| trial.config.clone(), |point| space.config(point));
-            (
-                Trial {
-                    index,
-                    generation: index / search.pool_size,
-                    config,
-                    at: Duration::ZERO,
-                    ..trial.clone()
-                },
-                point,
-            )
+            let generation = index / search.pool_size;
+            (Trial { index, generation, config, at: Duration::ZERO, ..trial.clone() }, point)
         };
         let first = baseline.map(|trial| (trial, space.point(&trial.config).ok()));
         let trials: Vec<_> = first.into_iter().chain(others).enumerate().map(renumber).collect();
-        match earlier
-            .trials
-            .iter()
-            .rfind(|trial| trial.invalid().is_none())
-            .map(|trial| space.point(&trial.config))
+        if trials.is_empty()
+            && let Some(Err(cause)) = valid().next_back().map(|last| space.point(&last.config))
         {
-            Some(Err(cause)) if trials.is_empty() => {
-                Err(Error::input("no trial of the earlier search is in this space")
-                    .note(format!("in its last, {cause}")))
-            }
-            _ => Ok(Self { end: trials.len(), trials, baseline: baseline.map(|_| 0), ..Self::default() }),
+            let error = Error::input("no trial of the earlier search is in this space");
+            return Err(error.note(format!("in its last, {cause}")));
         }
+        Ok(Self { end: trials.len(), trials, baseline: baseline.map(|_| 0), ..Self::default() })
     }
 
     /// The trials in the search's own journal, failures too, of which the first `inherited` cost it nothing.

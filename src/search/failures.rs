@@ -29,13 +29,7 @@ impl Failures {
 
 impl std::fmt::Display for Failures {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{} {}, such as trial {}: {}",
-            self.count,
-            self.cause,
-            self.first.index(),
-            self.detail().lines().next().unwrap_or("")
-        )
+        let headline = self.detail().lines().next().unwrap_or("");
+        write!(f, "{} {}, such as trial {}: {headline}", self.count, self.cause, self.first.index())
     }
 }

@@ -112,13 +112,9 @@ impl Journal {
     }
 }
 
-fn read(path: &Path) -> Result<Vec<u8>> {
-    files::read_up_to(path, MOST_BYTES)
-}
-
 /// What the whole lines of a journal hold, if it has any, and how many bytes they are.
 fn read_whole_lines(path: &Path) -> Result<(Option<SearchResult>, usize)> {
-    let bytes = if path.exists() { read(path)? } else { Vec::new() };
+    let bytes = if path.exists() { files::read_up_to(path, MOST_BYTES)? } else { Vec::new() };
     let Some(end) = memchr::memrchr(b'\n', &bytes) else {
         // Only the start of a header may be written over.
         let is_ours =
@@ -131,7 +127,7 @@ fn read_whole_lines(path: &Path) -> Result<(Option<SearchResult>, usize)> {
 impl SearchResult {
     /// Reads the trials of a [journal](Search::journal). A last line that was cut short is passed over.
     pub fn from_journal(path: impl AsRef<Path>) -> Result<Self> {
-        Self::parse(path.as_ref(), &String::from_utf8_lossy(&read(path.as_ref())?))
+        Self::parse(path.as_ref(), &String::from_utf8_lossy(&files::read_up_to(path.as_ref(), MOST_BYTES)?))
     }
 
     /// The same for a run that may have been stopped before its journal had a header, or was made.

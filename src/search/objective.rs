@@ -1,8 +1,10 @@
 //! What is searched for: a candidate in, a score or a reason out.
 
+use std::fmt;
 use std::ops::Index;
+use std::sync::Arc;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Attempt, Failure, Invalid};
 use crate::space::{Config, Value};
@@ -11,6 +13,29 @@ use crate::sys::cancel::CancelToken;
 /// The score of a candidate that failed. It never wins, whether minimising or maximising, and
 /// neither does any other score that is not finite.
 pub const INVALID_SCORE: f64 = f64::INFINITY;
+
+/// Which way an objective's scores get better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    /// Lower is better.
+    Minimize,
+    /// Higher is better.
+    Maximize,
+}
+
+impl Direction {
+    /// A score, turned so that lower is better.
+    pub(crate) fn cost(self, score: f64) -> f64 {
+        if self == Self::Maximize { -score } else { score }
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::Maximize { "maximize" } else { "minimize" })
+    }
+}
 
 /// Scores candidates. With several workers it is called from several threads at once.
 ///
@@ -42,6 +67,18 @@ where
     }
 }
 
+type Encode = dyn Fn(&Config) -> Vec<u8> + Send + Sync;
+
+/// Turns a config into the bytes behind [`Candidate::hex`].
+#[derive(Clone)]
+pub(super) struct Encoder(pub Arc<Encode>);
+
+impl fmt::Debug for Encoder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Encoder")
+    }
+}
+
 /// One config to be scored. Indexing by a parameter's name gives its value.
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -49,7 +86,7 @@ pub struct Candidate {
     /// No other candidate that is being scored has the same.
     pub(crate) slot: usize,
     pub(super) config: Config,
-    pub(super) encoder: super::settings::Encoder,
+    pub(super) encoder: Encoder,
     pub(super) cancel: CancelToken,
 }
 

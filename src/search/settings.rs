@@ -1,6 +1,5 @@
 //! What the user asks of a search.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Objective, Patience, SearchResult, Study, Trial};
+use super::objective::Encoder;
+use super::{Direction, Patience, SearchResult};
 use crate::error::{Error, Result};
 use crate::space::{Config, Space};
 use crate::sys::cancel::CancelToken;
@@ -17,29 +17,6 @@ pub(crate) const DEFAULT_GENERATIONS: usize = 10;
 pub(crate) const DEFAULT_POOL_SIZE: usize = 15;
 const DEFAULT_MUTATION_RATE: f64 = 0.4;
 const MAX_POOL_SIZE: usize = 100_000;
-
-/// Which way an objective's scores get better.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// Lower is better.
-    Minimize,
-    /// Higher is better.
-    Maximize,
-}
-
-impl Direction {
-    /// A score, turned so that lower is better.
-    pub(crate) fn cost(self, score: f64) -> f64 {
-        if self == Self::Maximize { -score } else { score }
-    }
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if *self == Self::Maximize { "maximize" } else { "minimize" })
-    }
-}
 
 /// How candidates are proposed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,18 +28,6 @@ pub enum Strategy {
     Genetic,
     /// At random, as a control.
     Random,
-}
-
-type Encode = dyn Fn(&Config) -> Vec<u8> + Send + Sync;
-
-/// Turns a config into the bytes behind [`Candidate::hex`](super::Candidate::hex).
-#[derive(Clone)]
-pub(super) struct Encoder(pub Arc<Encode>);
-
-impl fmt::Debug for Encoder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Encoder")
-    }
 }
 
 /// A genetic search in which a model chooses the children that are scored. It tries no config twice,
@@ -338,45 +303,6 @@ impl Search {
 
     pub(crate) fn encoder(self, encode: impl Fn(&Config) -> Vec<u8> + Send + Sync + 'static) -> Self {
         Self { encoder: Encoder(Arc::new(encode)), ..self }
-    }
-
-    /// Runs the search. It fails only on a bad setting, a baseline that fails, or a journal that cannot
-    /// be written.
-    pub fn run(&self, objective: &impl Objective) -> Result<SearchResult> {
-        self.run_observed(objective, |_, _| {})
-    }
-
-    /// Runs the search, and calls `observe` on this thread with each trial as it finishes, and with the
-    /// result so far.
-    ///
-    /// ```
-    /// # use warptune::{Candidate, Parameter, Search, Space};
-    /// # let space = Space::builder().parameter(Parameter::range("x", 0..=9, 1)).build()?;
-    /// # let objective = |candidate: &Candidate| candidate["x"].as_f64().unwrap();
-    /// let mut curve = Vec::new();
-    /// Search::new(space).run_observed(&objective, |trial, so_far| {
-    ///     println!("{} scored {}", trial.config(), trial.score());
-    ///     curve.extend(so_far.best().map(|best| best.score()));
-    /// })?;
-    /// assert!(curve.len() == 10 && curve.iter().rev().is_sorted());
-    /// # Ok::<(), warptune::Error>(())
-    /// ```
-    pub fn run_observed(
-        &self,
-        objective: &impl Objective,
-        observe: impl FnMut(&Trial, &SearchResult),
-    ) -> Result<SearchResult> {
-        self.prepare()?.run(objective, observe)
-    }
-
-    /// The search before its first candidate, with the trials that it has taken over.
-    pub(crate) fn prepare(&self) -> Result<Study> {
-        Study::new(self.clone())
-    }
-
-    /// Starts the search for a caller that runs the loop itself.
-    pub fn start(&self) -> Result<Study> {
-        Study::new(self.clone().eager())
     }
 
     /// How many candidates may be proposed.

@@ -80,13 +80,11 @@ impl Study {
         if let Some(kept) = kept {
             earlier = Earlier::resumed(&search, kept, earlier.trials.len())?;
         }
+        let target = search.target.map(|score| search.objectives[0].1.cost(score));
         let mut study = Self {
             engine: Engine::new(&search),
             journal,
-            stopping: Stopping::new(
-                search.target.map(|score| search.objectives[0].1.cost(score)),
-                search.patience,
-            ),
+            stopping: Stopping::new(target, search.patience),
             started: (Instant::now(), earlier.time),
             stop: search.cancel.child(),
             queue: VecDeque::new(),
@@ -149,13 +147,8 @@ impl Study {
         if self.budget_left == 0 {
             self.result.stop_reason = StopReason::Completed;
         }
-        Some(Candidate {
-            index,
-            slot: 0,
-            config,
-            encoder: self.search.encoder.clone(),
-            cancel: self.stop.clone(),
-        })
+        let encoder = self.search.encoder.clone();
+        Some(Candidate { index, slot: 0, config, encoder, cancel: self.stop.clone() })
     }
 
     /// Records what an [`Objective`](super::Objective) would return for a candidate from
@@ -194,11 +187,10 @@ impl Study {
             Err(Failure::Error(error)) if error.kind() == ErrorKind::Interrupted => return Ok(()),
             Err(failure) => Err(failure.invalid()?),
             Ok(scores) if scores.len() == wanted => Ok(scores),
-            Ok(scores) => Err(Invalid::NoScore(format!(
-                "it gave {}, and the search has {}",
-                count(scores.len(), "score"),
-                count(wanted, "objective")
-            ))),
+            Ok(scores) => {
+                let (given, wanted) = (count(scores.len(), "score"), count(wanted, "objective"));
+                Err(Invalid::NoScore(format!("it gave {given}, and the search has {wanted}")))
+            }
         };
         proposal.is_told = true;
         let duration = duration.unwrap_or_else(|| proposal.since.elapsed());

@@ -140,9 +140,8 @@ impl Engine {
             // Repair is slow, so it is kept for constraints that few children meet by chance.
             let is_barren = (BROOD..2 * BROOD).contains(&attempt) && brood.len() * 4 < BROOD;
             let is_allowed = space.allows(&child) || is_barren && sampler.repair(&mut child, rng);
-            if !is_allowed
-                || Some(key(&child)).is_some_and(|key| proposed.contains(&key) || !brood.insert(key))
-            {
+            let mut is_new = |key| !proposed.contains(&key) && brood.insert(key);
+            if !is_allowed || !is_new(key(&child)) {
                 continue;
             }
             let promise = forecast.promise(&child, first, optimism)

@@ -22,13 +22,10 @@ pub(super) struct Reuse {
 
 impl Reuse {
     pub fn new(space: &Space, costly: &[String]) -> Self {
-        let costly = || {
-            space.parameters().iter().enumerate().filter(|(_, parameter)| costly.contains(&parameter.name))
-        };
-        let places: Vec<usize> = costly().map(|(place, _)| place).collect();
-        let left_out =
-            costly().all(|(_, parameter)| parameter.is_optional()).then(|| vec![None; places.len()]);
-        let settings: IndexSet<_> = left_out.into_iter().collect();
+        let all = space.parameters();
+        let places: Vec<usize> = (0..all.len()).filter(|&place| costly.contains(&all[place].name)).collect();
+        let left_out = places.iter().all(|&place| all[place].is_optional()).then(|| vec![None; places.len()]);
+        let settings = IndexSet::from_iter(left_out);
         Self { places, paid: settings.clone(), settings, points: 0 }
     }
 
@@ -77,14 +74,12 @@ mod tests {
     use std::sync::Barrier;
 
     use super::*;
-    use crate::search::Patience;
-    use crate::search::{Candidate, Search, StopReason, Strategy};
-    use crate::space::Parameter;
+    use crate::search::{Candidate, Patience, Search, StopReason, Strategy, Trial};
+    use crate::space::{Parameter, SpaceBuilder};
 
     fn search() -> Search {
         let parameters = ["slow", "slower", "quick", "quicker"].map(|name| Parameter::range(name, 0..=40, 1));
-        let space =
-            parameters.into_iter().fold(Space::builder(), |space, parameter| space.parameter(parameter));
+        let space = parameters.into_iter().fold(Space::builder(), SpaceBuilder::parameter);
         Search::new(space.build().unwrap()).costly(["slow", "slower"])
     }
 
@@ -95,11 +90,8 @@ mod tests {
     #[test]
     fn few_settings_serve_many_points_and_the_best_is_still_found() {
         let result = search().generations(80).workers(4).run(&distance).unwrap();
-        let settings: HashSet<_> = result
-            .trials()
-            .iter()
-            .map(|trial| ["slow", "slower"].map(|name| trial.config()[name].as_i64()))
-            .collect();
+        let setting = |trial: &Trial| ["slow", "slower"].map(|name| trial.config()[name].as_i64());
+        let settings: HashSet<_> = result.trials().iter().map(setting).collect();
         assert!(settings.len() <= 1 + result.trials().len() / POINTS_PER_SETTING, "{}", settings.len());
         assert_eq!(result.best().unwrap().score(), 1.0);
     }
@@ -126,10 +118,8 @@ mod tests {
     #[test]
     fn a_random_search_learns_nothing() {
         let configs = |sign: f64| {
-            let result = search()
-                .strategy(Strategy::Random)
-                .run(&|candidate: &Candidate| sign * distance(candidate))
-                .unwrap();
+            let objective = |candidate: &Candidate| sign * distance(candidate);
+            let result = search().strategy(Strategy::Random).run(&objective).unwrap();
             result.trials().iter().map(|trial| trial.config().clone()).collect::<Vec<_>>()
         };
         assert_eq!(configs(1.0), configs(-1.0));
