@@ -29,21 +29,14 @@ pub(crate) fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
         length if length > limit => Ok(length),
         _ => file.take(limit + 1).read_to_end(&mut bytes).map(|length| length as u64),
     };
-    check_length(
-        path,
-        File::open(path).and_then(read).map_err(|cause| Error::unreadable(path, &cause))?,
-        limit,
-    )?;
-    Ok(bytes)
+    let length = File::open(path).and_then(read).map_err(|cause| Error::unreadable(path, &cause))?;
+    check_length(path, length, limit).map(|()| bytes)
 }
 
 fn check_length(path: &Path, length: u64, limit: u64) -> Result<()> {
     if length > limit {
-        return Err(Error::input(format!(
-            "{} is larger than the limit of {} MiB",
-            path.display(),
-            limit >> 20
-        )));
+        let (path, limit) = (path.display(), limit >> 20);
+        return Err(Error::input(format!("{path} is larger than the limit of {limit} MiB")));
     }
     Ok(())
 }
@@ -64,11 +57,8 @@ pub(crate) fn check_source(path: &Path) -> Result<()> {
         read.map_err(|cause| Error::unreadable(path, &cause))?;
     }
     if start.contains(&0) || Encoding::for_bom(&start).is_some_and(|(encoding, _)| encoding != UTF_8) {
-        return Err(Error::input(format!(
-            "{} seems to be saved as UTF-16, which the compiler cannot read",
-            path.display()
-        ))
-        .note("save it as UTF-8"));
+        let what = format!("{} seems to be saved as UTF-16, which the compiler cannot read", path.display());
+        return Err(Error::input(what).note("save it as UTF-8"));
     }
     Ok(())
 }
@@ -146,10 +136,8 @@ pub(crate) fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
 pub(crate) fn replace(path: &Path, bytes: &[u8], permissions: Permissions) -> Result<()> {
     let attempt = || {
         let path = &link_target(path)?;
-        let mut file = tempfile::Builder::new()
-            .prefix(".warptune-")
-            .permissions(permissions)
-            .tempfile_in(folder_of(path))?;
+        let mut builder = tempfile::Builder::new();
+        let mut file = builder.prefix(".warptune-").permissions(permissions).tempfile_in(folder_of(path))?;
         file.write_all(bytes)?;
         file.as_file().sync_all()?;
         file.persist(path)?;
@@ -176,10 +164,7 @@ pub(crate) fn create_folder(path: &Path) -> Result<()> {
 
 /// A folder inside `parent` that is removed when dropped.
 pub(crate) fn scratch_folder(parent: &Path) -> Result<tempfile::TempDir> {
-    tempfile::Builder::new()
-        .prefix("warptune-")
-        .tempdir_in(parent)
-        .map_err(|cause| Error::unwritable(parent, &cause))
+    tempfile::TempDir::with_prefix_in("warptune-", parent).map_err(|cause| Error::unwritable(parent, &cause))
 }
 
 pub(crate) fn current_folder() -> Result<PathBuf> {

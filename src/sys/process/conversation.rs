@@ -90,9 +90,8 @@ mod tests {
         for script in ["sleep 600", "while :; do echo more >&0; done"] {
             let (mut talk, limits) = (shell(script), Limits::new(limit, &CancelToken::new()));
             while let Ok(Heard::Line(_)) = talk.hear(&limits) {}
-            assert!(
-                matches!(talk.hear(&limits), Ok(Heard::End(ending)) if ending.end == End::TimedOut(limit))
-            );
+            let Ok(Heard::End(ending)) = talk.hear(&limits) else { panic!() };
+            assert_eq!(ending.end, End::TimedOut(limit));
         }
     }
 }

@@ -14,17 +14,17 @@ use std::fmt;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::sys::cancel::CancelToken;
 pub(crate) use attached::Attached;
 pub(crate) use conversation::{Conversation, Heard};
 pub(crate) use embedded::{Embedded, embedded};
 pub(crate) use guardian::{remove_files_if_killed, remove_if_killed};
 pub(crate) use piped::Piped;
-use running::Running;
+pub(crate) use running::run;
 
 /// A child that prints more than this on one stream is ended.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -104,13 +104,6 @@ impl Output {
     }
 }
 
-/// Runs a command to its end and collects its output. Nothing of its process group survives.
-pub(crate) fn run(command: &mut Command, limits: &Limits) -> Result<Output> {
-    let mut child = Running::start(command.stdin(Stdio::null()).stdout(Stdio::piped()), limits)?;
-    let forced_end = child.watch(limits, |_| false);
-    child.finish(forced_end, limits)
-}
-
 /// Becomes the command, which keeps this process's streams, signals and exit status.
 /// Returns only if that fails.
 pub(crate) fn replace_with(command: &mut Command) -> Error {
@@ -138,7 +131,7 @@ mod tests {
     use std::thread;
 
     use super::*;
-    use crate::ErrorKind;
+    use crate::{ErrorKind, Result};
 
     fn shell(script: &str, limits: &Limits) -> Result<Output> {
         run(Command::new("sh").args(["-c", script]), limits)
@@ -161,9 +154,8 @@ mod tests {
     #[test]
     fn a_timeout_ends_the_whole_tree_even_if_it_ignores_sigterm() {
         let limit = Duration::from_secs(1);
-        let output =
-            shell("trap '' TERM; sleep 600 & echo $!; wait", &Limits::new(limit, &CancelToken::new()))
-                .unwrap();
+        let limits = Limits::new(limit, &CancelToken::new());
+        let output = shell("trap '' TERM; sleep 600 & echo $!; wait", &limits).unwrap();
         assert_eq!(output.end, End::TimedOut(limit));
         assert!(!is_running(&output.stdout));
     }
@@ -182,10 +174,8 @@ mod tests {
 
     #[test]
     fn a_signal_is_named() {
-        assert_eq!(
-            shell("kill -SEGV $$", &Limits::brief()).unwrap().end.to_string(),
-            "was killed by SIGSEGV"
-        );
+        let output = shell("kill -SEGV $$", &Limits::brief()).unwrap();
+        assert_eq!(output.end.to_string(), "was killed by SIGSEGV");
     }
 
     #[test]

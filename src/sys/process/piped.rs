@@ -48,16 +48,16 @@ impl Piped {
 
     /// Gives how it ended, if it does so by itself within `time`. If not, it is ended.
     pub fn finish(&mut self, time: Duration) -> Option<End> {
-        let end = wait_up_to(&mut self.child, time);
+        let end = self.wait(time);
         for (signals, wait) in
             [(&[Signal::TERM, Signal::CONT][..], self.grace), (&[Signal::KILL], Duration::from_secs(5))]
         {
             // Until the leader is reaped, its id cannot pass to another group.
-            if wait_up_to(&mut self.child, Duration::ZERO).is_none() {
+            if self.wait(Duration::ZERO).is_none() {
                 for signal in signals {
                     let _ = kill_process_group(Pid::from_child(&self.child), *signal);
                 }
-                wait_up_to(&mut self.child, wait);
+                self.wait(wait);
             }
         }
         end

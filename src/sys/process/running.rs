@@ -21,6 +21,13 @@ const TICK: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_millis(300);
 const BACKGROUND_NICENESS: i32 = 15;
 
+/// Runs a command to its end and collects its output. Nothing of its process group survives.
+pub(crate) fn run(command: &mut Command, limits: &Limits) -> Result<Output> {
+    let mut child = Running::start(command.stdin(Stdio::null()).stdout(Stdio::piped()), limits)?;
+    let forced_end = child.watch(limits, |_| false);
+    child.finish(forced_end, limits)
+}
+
 #[derive(Default)]
 pub(super) struct Pipe {
     source: Option<File>,
