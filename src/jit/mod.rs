@@ -7,10 +7,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::artifact::Blob;
-use crate::compile::{Arguments, Project, Sources};
-use crate::controls::Tool;
-use crate::error::{Error, Result};
-use crate::gpu::Survey;
 use crate::target::Arch;
 pub use module::Module;
 
@@ -101,58 +97,5 @@ impl Jit {
     /// Stops a compile that takes longer than this, in place of two minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
-    }
-
-    /// Compiles the file as it is now, unless the cache has it. The compiler's errors are in
-    /// [`Error::diagnostics`].
-    pub fn compile(&self) -> Result<Module> {
-        self.read().and_then(|sources| self.compile_sources(sources))
-    }
-
-    /// Compiles the first time, and after that only if the file, one of its headers or a setting has changed. So a
-    /// failure is given once. It reads those files each time, which suits a call a frame.
-    ///
-    /// ```no_run
-    /// let mut jit = warptune::Jit::new("filter.cu");
-    /// loop {
-    ///     match jit.reload() {
-    ///         Some(Ok(module)) => println!("loaded {} bytes", module.bytes().len()),
-    ///         Some(Err(error)) => error.diagnostics().iter().for_each(|it| println!("{it}")),
-    ///         None => {}
-    ///     }
-    /// }
-    /// ```
-    pub fn reload(&mut self) -> Option<Result<Module>> {
-        let (sources, before) = (self.read(), self.seen.take());
-        self.seen =
-            Some(blake3::hash(format!("{self:?} {:?}", sources.as_ref().map(Sources::hash)).as_bytes()));
-        (self.seen != before).then(|| self.compile_sources(sources?))
-    }
-
-    fn project(&self, arch: Arch) -> Result<Project> {
-        let options = Arguments::parse(Tool::Nvcc, &self.options);
-        if options.architectures().next().is_some() {
-            return Err(
-                Error::input("the options cannot name an architecture").note("choose it with Jit::arch")
-            );
-        }
-        Project::of_kernels(&self.source, &self.includes, &self.defines, options, arch)
-    }
-
-    fn read(&self) -> Result<Sources> {
-        Sources::read(&self.source, &self.project(Arch::DEFAULT)?.arguments().expanded())
-    }
-
-    fn compile_sources(&self, sources: Sources) -> Result<Module> {
-        let of_gpu = || {
-            let gpu = Survey::of_this_machine().gpu.map_err(|why| {
-                Error::failed(format!("there is no GPU to compile {} for: {why}", self.source.display()))
-                    .note("to compile without one, name an architecture with Jit::arch")
-            })?;
-            let tuned_for = self.blob.origin().map(|origin| origin.arch);
-            Ok(tuned_for.filter(|arch| arch.plain() == gpu.arch).unwrap_or(gpu.arch))
-        };
-        let arch = self.arch.map_or_else(of_gpu, Ok)?;
-        compile::through_cache(self, sources, &self.project(arch)?, arch)
     }
 }

@@ -31,11 +31,8 @@ impl Module {
     /// The name by which the driver knows a kernel, so that it need not be `extern "C"`. Give its name in
     /// the source, with its template arguments if it has several instances.
     pub fn kernel(&self, name: &str) -> Result<&str> {
-        find_kernel(
-            self.kernels.iter().map(String::as_str),
-            name,
-            self.instances.iter().any(|instance| instance == name),
-        )
+        let is_instance = self.instances.iter().any(|instance| instance == name);
+        find_kernel(self.kernels.iter().map(String::as_str), name, is_instance)
     }
 
     /// The compiler's, and one for each control of the blob that was not applied.
