@@ -7,9 +7,12 @@ use super::{Gpu, Monitor};
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::sys::cancel::CancelToken;
+use crate::sys::queue::TicketQueue;
 
 pub(crate) struct GpuAccess<'a> {
-    lock: GpuLock,
+    threads: TicketQueue,
+    /// With no GPU there is nothing to share.
+    lock: Option<GpuLock>,
     pub monitor: Monitor,
     pub log: Log<'a>,
     told_of_waiting: Once,
@@ -18,8 +21,9 @@ pub(crate) struct GpuAccess<'a> {
 
 impl<'a> GpuAccess<'a> {
     pub fn new(gpu: Option<&Gpu>, log: Log<'a>) -> Result<Self> {
-        let (lock, monitor) = (GpuLock::new(gpu)?, Monitor::of(gpu));
-        Ok(Self { lock, monitor, log, told_of_waiting: Once::new(), told_of_load: Once::new() })
+        let (lock, monitor) = (gpu.map(GpuLock::of).transpose()?, Monitor::of(gpu));
+        let threads = TicketQueue::new(1);
+        Ok(Self { threads, lock, monitor, log, told_of_waiting: Once::new(), told_of_load: Once::new() })
     }
 
     /// Runs `work` while nothing else of ours, in any process, uses the GPU. The lowest `ticket` goes first.
@@ -30,7 +34,10 @@ impl<'a> GpuAccess<'a> {
         work: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
         let warn = || self.log.warn("another tuner is using this GPU, so the two take turns");
-        self.lock.with(ticket, cancel, || self.told_of_waiting.call_once(warn), work)
+        let on_wait = || self.told_of_waiting.call_once(warn);
+        let _turn = self.threads.wait(ticket);
+        let _across_processes = self.lock.as_ref().map(|lock| lock.lock(cancel, on_wait)).transpose()?;
+        work()
     }
 
     /// Call it when none of our own programs is running or paused.

@@ -1,5 +1,7 @@
 //! Picking the GPUs that a user asked for, and showing a program only those.
 
+use indexmap::IndexSet;
+
 use super::Survey;
 use crate::error::{Error, Result};
 use crate::target::GpuName;
@@ -15,13 +17,10 @@ impl Survey {
         if !places.is_empty() {
             return Ok(places);
         }
-        let present = self.all.iter().map(|gpu| format!("{} ({})", gpu.name, gpu.arch));
+        let present: IndexSet<_> =
+            self.all.iter().map(|gpu| format!("{} ({})", gpu.name, gpu.arch)).collect();
         Err(Error::input(format!("this machine has no {wanted}")).note(match &self.gpu {
-            Ok(first) => format!(
-                "it has {}; --gpu {} would run on that",
-                list(present.collect::<indexmap::IndexSet<_>>()),
-                first.arch
-            ),
+            Ok(first) => format!("it has {}; --gpu {} would run on that", list(present), first.arch),
             Err(why) => format!("it has no GPU at all: {why}"),
         }))
     }

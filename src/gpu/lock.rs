@@ -1,4 +1,4 @@
-//! One GPU times one thing at a time, across threads and across processes.
+//! One GPU times one thing at a time, across processes.
 
 use std::fs::{File, Permissions, TryLockError};
 use std::os::unix::fs::PermissionsExt;
@@ -10,19 +10,11 @@ use super::Gpu;
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::sys::queue::TicketQueue;
 
 /// A process that finds another waiting holds back for this long, in which that one looks several times.
 const RIGHT_OF_WAY: Duration = Duration::from_millis(20);
 
 pub(super) struct GpuLock {
-    threads: TicketQueue,
-    /// With no GPU there is nothing to share.
-    files: Option<Files>,
-}
-
-/// What is shared with other processes.
-struct Files {
     gpu: File,
     /// Those that wait hold it together. Without that, one that times without a pause would keep the GPU.
     /// It bars nobody, since one that waits may have been suspended.
@@ -30,27 +22,11 @@ struct Files {
 }
 
 impl GpuLock {
-    pub fn new(gpu: Option<&Gpu>) -> Result<Self> {
+    pub fn of(gpu: &Gpu) -> Result<Self> {
         // Not TMPDIR, which differs between the users and jobs that share a GPU.
-        let files = gpu.map(|gpu| Files::open(format!("/tmp/warptune-gpu-{}", gpu.uuid).as_ref()));
-        Ok(Self { threads: TicketQueue::new(1), files: files.transpose()? })
+        Self::open(format!("/tmp/warptune-gpu-{}", gpu.uuid).as_ref())
     }
 
-    /// Runs `work` with the GPU to itself. `on_wait` is called for as long as another process has it.
-    pub fn with<T, E: From<Error>>(
-        &self,
-        ticket: usize,
-        cancel: &CancelToken,
-        on_wait: impl Fn(),
-        work: impl FnOnce() -> Result<T, E>,
-    ) -> Result<T, E> {
-        let _turn = self.threads.wait(ticket);
-        let _across_processes = self.files.as_ref().map(|files| files.lock(cancel, on_wait)).transpose()?;
-        work()
-    }
-}
-
-impl Files {
     fn open(stem: &Path) -> Result<Self> {
         let open = |extension: &str| {
             let path = stem.with_extension(extension);
@@ -62,7 +38,8 @@ impl Files {
         Ok(Self { gpu: open("lock")?, waiting: open("waiting")? })
     }
 
-    fn lock(&self, cancel: &CancelToken, on_wait: impl Fn()) -> Result<files::Lock<'_>> {
+    /// `on_wait` is called for as long as another process has it.
+    pub fn lock(&self, cancel: &CancelToken, on_wait: impl Fn()) -> Result<files::Lock<'_>> {
         match self.waiting.try_lock() {
             Err(TryLockError::WouldBlock) => thread::sleep(RIGHT_OF_WAY),
             _ => drop(self.waiting.unlock()),
@@ -85,7 +62,7 @@ mod tests {
     #[test]
     fn one_that_never_pauses_still_takes_turns_and_a_suspended_one_stops_nobody() {
         let (folder, cancel) = (tempfile::tempdir().unwrap(), CancelToken::new());
-        let [greedy, other] = [(); 2].map(|()| Files::open(&folder.path().join("gpu")).unwrap());
+        let [greedy, other] = [(); 2].map(|()| GpuLock::open(&folder.path().join("gpu")).unwrap());
         let (turns, most) = (AtomicUsize::new(0), 200);
         thread::scope(|scope| {
             scope.spawn(|| {

@@ -19,9 +19,8 @@ impl Monitor {
         let find = |gpu: &Gpu| {
             let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|range| gpu.uuid.get(range).unwrap_or(""));
             let nvml = NVML.as_ref()?;
-            ["GPU", "MIG"]
-                .iter()
-                .find_map(|kind| nvml.device_by_uuid(format!("{kind}-{}", groups.join("-"))).ok())
+            let by_uuid = |kind| nvml.device_by_uuid(format!("{kind}-{}", groups.join("-"))).ok();
+            by_uuid("GPU").or_else(|| by_uuid("MIG"))
         };
         Self(gpu.and_then(find))
     }
