@@ -44,10 +44,8 @@ impl Diagnostic {
         );
         let read = |found: regex::Captures<'_>| {
             // The prelude of macros and the list of template instances are no files of the user's.
-            let file = found
-                .get(1)
-                .map(|file| file.as_str())
-                .filter(|file| !file.starts_with(['<', '_']) || Path::new(file).exists());
+            let file = found.get(1).map(|file| file.as_str());
+            let file = file.filter(|file| !file.starts_with(['<', '_']) || Path::new(file).exists());
             Self {
                 file: file.map_or(source, Path::new).into(),
                 line: file.and(found.get(2).or(found.get(3))).and_then(|line| line.as_str().parse().ok()),

@@ -115,11 +115,8 @@ impl Argument {
 
     /// A buffer with the contents of a NumPy .npy file, and as many elements.
     pub fn npy(name: impl Into<String>, kind: DataType, file: impl Into<PathBuf>) -> Self {
-        Self(ArgumentSpec {
-            count: None,
-            contents: Contents::File(file.into()),
-            ..Self::buffer(name, kind, 0).0
-        })
+        let contents = Contents::File(file.into());
+        Self(ArgumentSpec { count: None, contents, ..Self::buffer(name, kind, 0).0 })
     }
 
     /// Gives every element this value.

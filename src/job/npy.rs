@@ -1,7 +1,7 @@
 //! Checking a NumPy file, and finding its data.
 
 use std::fs::File;
-use std::io::Seek;
+use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use npyz::{DType, Endianness, NpyHeader, Order};
@@ -31,12 +31,10 @@ impl Array {
         }
         let mut file = File::open(path).map_err(unreadable)?;
         let mut start = Vec::new();
-        std::io::Read::read_to_end(&mut std::io::Read::take(&mut file, MOST_HEADER_BYTES), &mut start)
-            .map_err(unreadable)?;
-        let Some(header) = header(&start) else {
+        (&file).take(MOST_HEADER_BYTES).read_to_end(&mut start).map_err(unreadable)?;
+        let Some((header, offset)) = header(&start) else {
             return refuse("is not a .npy file of plain numbers".into(), "write one array with numpy.save");
         };
-        let (header, offset) = header;
         let DType::Plain(stored) = header.dtype() else {
             return refuse("holds records".into(), "save each field as an array of its own");
         };
@@ -45,15 +43,13 @@ impl Array {
             let what = format!("holds {}, and the argument's type is {kind}", excerpt(&stored.to_string()));
             return refuse(what, "convert it with astype before saving it");
         }
-        if header.order() == Order::Fortran && header.shape().iter().filter(|length| **length > 1).count() > 1
-        {
-            return refuse(
-                "is in Fortran order".into(),
-                "save numpy.ascontiguousarray(a) for rows in memory, or a.ravel('F') for columns",
-            );
+        let dimensions = header.shape().iter().filter(|length| **length > 1).count();
+        if header.order() == Order::Fortran && dimensions > 1 {
+            let advice = "save numpy.ascontiguousarray(a) for rows in memory, or a.ravel('F') for columns";
+            return refuse("is in Fortran order".into(), advice);
         }
         let count = header.shape().iter().fold(1_u64, |count, length| count.saturating_mul(*length));
-        let length = file.seek(std::io::SeekFrom::End(0)).map_err(unreadable)?;
+        let length = file.seek(SeekFrom::End(0)).map_err(unreadable)?;
         if length.saturating_sub(offset) < count.saturating_mul(kind.size()) {
             return refuse(format!("is cut short: it should hold {count} elements"), "save it again");
         }
@@ -69,9 +65,8 @@ fn header(start: &[u8]) -> Option<(NpyHeader, u64)> {
         _ => return None,
     };
     let text = start.get(..length)?;
-    let numbers = text
-        .split(|byte| !byte.is_ascii_digit())
-        .filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
+    let runs = text.split(|byte| !byte.is_ascii_digit());
+    let numbers = runs.filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
     let is_tame = text[10..].iter().filter(|byte| b"([{".contains(byte)).count() <= 8
         && numbers.map(|number: f64| number.max(1.0)).product::<f64>() < 1e18;
     Some((is_tame.then(|| NpyHeader::from_reader(text).ok())??, length as u64))

@@ -1,5 +1,6 @@
 //! A job with every size worked out and every file checked.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
@@ -75,7 +76,7 @@ impl Plan {
         let mut code: String = sources.iter().map(|(_, text)| code_only(text) + "\n").collect();
         for (name, value) in defines.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))) {
             code += &format!("{value}\n");
-            let is_parameter = space.parameters().iter().any(|parameter| parameter.name == *name);
+            let is_parameter = space.find(name).is_some();
             job.defaults.extend(is_parameter.then(|| (name.clone(), Value::from_typed(value))));
         }
         let place = job.file.clone();
@@ -97,10 +98,9 @@ impl Plan {
             return Err(Error::input("a tolerance has to be a number, 0 or more"));
         }
         space.parameters().iter().try_for_each(check_macro)?;
-        let is_parameter = |name: &str| space.parameters().iter().any(|parameter| parameter.name == name);
         let mut constants = Constants::new();
         for (name, value) in &job.constants {
-            if is_parameter(name) {
+            if space.find(name).is_some() {
                 return Err(Error::input(format!("{name} is both a constant and a parameter")));
             }
             let value = fixed(value, &constants).map_err(|error| error.at(format!("the constant {name}")))?;
@@ -112,54 +112,42 @@ impl Plan {
                 .map_err(|error| error.at(format!("the argument {}", argument.name)))
         };
         let data: Vec<Datum> = job.arguments.iter().map(datum).collect::<Result<_>>()?;
-        let mut names = std::collections::HashSet::new();
+        let mut names = HashSet::new();
         if let Some(twice) = data.iter().find(|datum| !names.insert(&datum.name)) {
             return Err(Error::input(format!("two arguments are named {}", twice.name)));
         }
 
-        if !is_parameter(MULTIPROCESSORS) {
+        if space.find(MULTIPROCESSORS).is_none() {
             constants.entry(MULTIPROCESSORS.into()).or_insert(i64::from(multiprocessors).into());
         }
         let mut sizes = Vec::new();
         for (what, given) in [("grid", &job.grid), ("block", &job.block)] {
             if !(1..=3).contains(&given.len()) {
-                return Err(Error::input(format!(
-                    "the {what} needs one to three sizes, and has {}",
-                    given.len()
-                )));
+                let count = given.len();
+                return Err(Error::input(format!("the {what} needs one to three sizes, and has {count}")));
             }
             sizes.extend(given.iter().cloned().chain(std::iter::repeat(1.into())).take(3));
         }
+        sizes.push(job.shared_memory.clone().unwrap_or(0.into()));
         let formula = |(size, what): (&Value, &str)| {
             Formula::parse(size, &constants, space.parameters()).map_err(|error| error.at(what))
         };
-        let shape: Vec<Formula> = sizes
-            .iter()
-            .chain([job.shared_memory.as_ref().unwrap_or(&0.into())])
-            .zip(SIZES)
-            .map(formula)
-            .collect::<Result<_>>()?;
+        let shape: Vec<Formula> = sizes.iter().zip(SIZES).map(formula).collect::<Result<_>>()?;
 
         let space = space.with_constants(&constants);
         let defaults = defaults(&job, &space, code)?;
         // A name that is pasted together, or is in a header that was not found, cannot be seen here.
         let sees_all = is_whole && !code.contains("##");
-        let words: std::collections::HashSet<&str> = [code, &job.kernel]
-            .iter()
-            .flat_map(|text| regex!(r"\w+").find_iter(text))
-            .map(|word| word.as_str())
-            .collect();
+        let read: HashSet<&str> = words(code).chain(words(&job.kernel)).collect();
         let unread =
-            space.parameters().iter().filter(|parameter| sees_all && !words.contains(&*parameter.name));
+            space.parameters().iter().filter(|parameter| sees_all && !read.contains(&*parameter.name));
         let mut launch_only = Vec::new();
         for Parameter { name, values, .. } in unread {
             if shape.iter().any(|size| size.reads(name)) {
                 launch_only.push(name.clone());
             } else if values.len() > 1 {
-                return Err(Error::input(format!(
-                    "neither the source nor the launch reads {name}, so it cannot be tuned"
-                ))
-                .note("check its spelling"));
+                let what = format!("neither the source nor the launch reads {name}, so it cannot be tuned");
+                return Err(Error::input(what).note("check its spelling"));
             }
         }
         let defined = regex!(r"(#\s*ifndef\s+\w+\s*)?#\s*define\s+(\w+)").captures_iter(code);
@@ -180,9 +168,8 @@ impl Plan {
             let whole =
                 value.as_ref().and_then(|value| DataType::I32.whole(value)).filter(|size| *size >= least);
             let value = value.map_or("no number".into(), |value| value.to_string());
-            shape[place] = whole
-                .ok_or_else(|| format!("{} is {formula}, which comes to {value}", SIZES[place]))?
-                .cast_unsigned();
+            let misfit = || format!("{} is {formula}, which comes to {value}", SIZES[place]);
+            shape[place] = whole.ok_or_else(misfit)?.cast_unsigned();
         }
         Ok(shape)
     }
@@ -190,7 +177,7 @@ impl Plan {
     /// Notes that the source does not read this parameter after all. Fails if nothing else does.
     pub fn keep_from_source(&mut self, name: &str) -> Result<()> {
         let arguments = self.job.kernel.split_once('<').map_or("", |(_, arguments)| arguments);
-        if regex!(r"\w+").find_iter(arguments).any(|word| word.as_str() == name) {
+        if words(arguments).any(|word| word == name) {
             return Ok(());
         }
         let is_tuned = self.space.parameters().iter().any(|it| it.name == name && it.values.len() > 1);
@@ -216,11 +203,7 @@ impl Plan {
     /// Macros under which the compiler would warn of each parameter that the source sets itself, if it may set any.
     pub fn provoking(&self) -> Option<Vec<Control>> {
         let other = |default: &Control| {
-            let parameter = self
-                .space
-                .parameters()
-                .iter()
-                .find(|it| it.name == default.name() && self.defined.contains(&it.name))?;
+            let parameter = self.space.find(&default.name()).filter(|it| self.defined.contains(&it.name))?;
             crate::controls::macro_controls(parameter).find(|control| control != default)
         };
         let all: Vec<Control> =
@@ -230,11 +213,8 @@ impl Plan {
 
     /// Has nothing compared.
     pub fn without_checks(mut self) -> Self {
-        for datum in self
-            .data
-            .iter_mut()
-            .filter(|datum| datum.is_buffer && !datum.is_symbol || datum.role != Role::Input)
-        {
+        let is_checked = |it: &&mut Datum| it.is_buffer && !it.is_symbol || it.role != Role::Input;
+        for datum in self.data.iter_mut().filter(is_checked) {
             (datum.role, datum.reference) = (Role::Scratch, None);
         }
         self
@@ -257,6 +237,10 @@ impl Plan {
     }
 }
 
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    regex!(r"\w+").find_iter(text).map(|word| word.as_str())
+}
+
 /// A kernel's name, with each template argument that has a value replaced by that.
 fn with_values<'a>(kernel: &str, value_of: impl Fn(&str) -> Option<&'a Value>) -> String {
     let (name, arguments) = kernel.split_at(kernel.find('<').unwrap_or(kernel.len()));
@@ -273,9 +257,7 @@ fn fixed(value: &Value, constants: &Constants) -> Result<Value> {
 /// Each parameter's value from the job, or else from an `#ifndef` in the source, or else its first.
 fn defaults(job: &JobSpec, space: &SpaceBuilder, code: &str) -> Result<Vec<Control>> {
     let parameters = space.parameters();
-    if let Some((name, _)) =
-        job.defaults.iter().find(|(name, _)| parameters.iter().all(|other| other.name != *name))
-    {
+    if let Some((name, _)) = job.defaults.iter().find(|(name, _)| space.find(name).is_none()) {
         return Err(Error::input(format!("{name} has a default, and is not a parameter")));
     }
     let guard = regex!(r"#\s*(?:ifndef\s+|if\s*!\s*defined[\s(]*)(\w+)[\s)]*#\s*define\s+(\w+)[ \t]+(.*\S)");
@@ -283,32 +265,24 @@ fn defaults(job: &JobSpec, space: &SpaceBuilder, code: &str) -> Result<Vec<Contr
     for Parameter { name, values, .. } in parameters {
         let given = job.defaults.iter().rfind(|(other, _)| other == name).map(|(_, value)| value.clone());
         let written = guard.captures_iter(code).find(|found| found[1] == *name && found[2] == *name);
-        let written = written.map(|found| {
-            let text = Value::from_typed(&found[3]);
-            if values.contains(&text) {
-                text
-            } else {
-                fixed(&text, &chosen.iter().cloned().collect()).unwrap_or(text)
-            }
+        let written = written.map(|found| match Value::from_typed(&found[3]) {
+            listed if values.contains(&listed) => listed,
+            text => fixed(&text, &chosen.iter().cloned().collect()).unwrap_or(text),
         });
         chosen.push((name.clone(), given.or(written).unwrap_or_else(|| values[0].clone())));
     }
-    let is_within = parameters
-        .iter()
-        .zip(&chosen)
-        .all(|(it, (_, value))| !it.can_be_absent() && it.values.contains(value));
+    let mut pairs = parameters.iter().zip(&chosen);
+    let is_within = pairs.all(|(it, (_, value))| !it.can_be_absent() && it.values.contains(value));
     let config: Config = chosen.iter().cloned().collect();
     if let Some(why) = built.point(&config).err().filter(|_| is_within) {
         return Err(Error::input(format!("the baseline would be {config}, but {why}"))
             .note(r#"choose another with "defaults""#));
     }
-    let controls: Vec<Control> =
-        chosen.into_iter().map(|(name, value)| Control::Macro { name, value }).collect();
-    controls
-        .iter()
-        .try_for_each(Control::check)
-        .map_err(|error| error.note(r#"give it another in "defaults""#))?;
-    Ok(controls)
+    let control = |(name, value)| {
+        let control = Control::Macro { name, value };
+        control.check().map(|()| control).map_err(|error| error.note(r#"give it another in "defaults""#))
+    };
+    chosen.into_iter().map(control).collect()
 }
 
 impl Datum {
@@ -317,10 +291,8 @@ impl Datum {
         let misfit = |value: &Value| Error::input(format!("{value} is not a value of the type {kind}"));
         let fill = match &argument.contents {
             Contents::Constant(value) => {
-                let special = value
-                    .as_str()
-                    .and_then(|word| word.parse().ok())
-                    .filter(|number: &f64| !number.is_finite());
+                let special = value.as_str().and_then(|word| word.parse::<f64>().ok());
+                let special = special.filter(|number| !number.is_finite());
                 let value = special.map_or_else(|| fixed(value, constants), |number| Ok(number.into()))?;
                 Fill::Constant(kind.encode(&value).ok_or_else(|| misfit(&value))?)
             }
@@ -344,19 +316,13 @@ impl Datum {
         let count = match &argument.count {
             Some(count) => {
                 let count = fixed(count, constants)?;
-                DataType::U64
-                    .whole(&count)
-                    .ok_or_else(|| Error::input(format!("its count is {count}")))?
-                    .cast_unsigned()
+                let whole = DataType::U64.whole(&count).map(i64::cast_unsigned);
+                whole.ok_or_else(|| Error::input(format!("its count is {count}")))?
             }
             None => arrays.clone().next().map_or(1, |array| array.count),
         };
-        if let Some(other) = arrays.clone().find(|array| array.count != count) {
-            return Err(Error::input(format!(
-                "it has {count} elements, and {} has {}",
-                other.path.display(),
-                other.count
-            )));
+        if let Some(Array { path, count: held, .. }) = arrays.clone().find(|array| array.count != count) {
+            return Err(Error::input(format!("it has {count} elements, and {} has {held}", path.display())));
         }
         if !(1..=MOST_BYTES / kind.size()).contains(&count) {
             return Err(Error::input(format!("it cannot have {count} elements")));

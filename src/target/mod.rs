@@ -64,18 +64,16 @@ impl FromStr for Arch {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        let lower = text.trim().to_lowercase();
         let parse = || {
-            let parts = regex!(r"^(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)$")
-                .captures(&text.trim().to_lowercase())?
-                .extract::<3>()
-                .1
-                .map(str::to_owned);
-            let features = match parts[2].as_str() {
+            let pattern = regex!(r"^(?:sm_?|compute_)?([1-9][0-9]?)\.?([0-9])([af]?)$");
+            let (_, [major, minor, suffix]) = pattern.captures(&lower)?.extract();
+            let features = match suffix {
                 "a" => Features::Exact,
                 "f" => Features::Family,
                 _ => Features::Common,
             };
-            Some(Self { major: parts[0].parse().ok()?, minor: parts[1].parse().ok()?, features })
+            Some(Self { major: major.parse().ok()?, minor: minor.parse().ok()?, features })
         };
         parse().ok_or_else(|| {
             Error::input(format!("{text:?} is not an architecture; write one like sm_90, 100 or 100a"))

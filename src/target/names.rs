@@ -130,28 +130,20 @@ mod tests {
 
     #[test]
     fn names_give_their_architectures_in_every_usual_spelling() {
-        let arch = |name: &str| name.parse::<GpuName>().unwrap().arch.to_string();
-        let names = [
-            "h100",
-            "H200",
-            "A10",
-            "A100-80GB",
-            "L4",
-            "L40S",
-            "B200",
-            "B300",
-            "rtx 5090",
-            "RTX-PRO-6000",
-            "100a",
-        ];
-        assert_eq!(
-            names.map(arch).join(" "),
-            "sm_90 sm_90 sm_86 sm_80 sm_89 sm_89 sm_100a sm_103a sm_120 sm_120 sm_100a"
-        );
-        assert_eq!(
-            ["4090", "RTX3080Ti", "NVIDIA Tesla T4", "A6000"].map(arch),
-            ["sm_89", "sm_86", "sm_75", "sm_86"]
-        );
+        for (arch, names) in [
+            ("sm_75", &["NVIDIA Tesla T4"][..]),
+            ("sm_80", &["A100-80GB"]),
+            ("sm_86", &["A10", "RTX3080Ti", "A6000"]),
+            ("sm_89", &["L4", "L40S", "4090"]),
+            ("sm_90", &["h100", "H200"]),
+            ("sm_100a", &["B200", "100a"]),
+            ("sm_103a", &["B300"]),
+            ("sm_120", &["rtx 5090", "RTX-PRO-6000"]),
+        ] {
+            for name in names {
+                assert_eq!(name.parse::<GpuName>().unwrap().arch.to_string(), arch, "{name}");
+            }
+        }
         for name in ["", "A1", "H1000", "hopper", "H100,A100"] {
             assert!(name.parse::<GpuName>().is_err(), "{name}");
         }
