@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::compile::{Cache, Toolkit, scratch_folder};
 use crate::error::{Error, Result};
-use crate::gpu::{Gpu, Monitor, Survey};
+use crate::gpu::{Monitor, Survey};
 use crate::sys::files;
 use crate::sys::process::{self, Limits};
 use crate::target::Arch;
@@ -67,23 +67,10 @@ pub(crate) fn examine(nvcc: Option<&Path>) -> Vec<Finding> {
     let builds = |_| (Health::Ok, "it builds and links a CUDA program".into());
     add("host compiler", built.clone().map_or(Ok(unchecked), |built| built.map(builds)));
     add("driver", driver(&survey, toolkit.as_ref()));
-    add(
-        "GPU",
-        match &survey.gpu {
-            Ok(found) => gpu(found, toolkit.as_ref(), built.and_then(Result::ok)),
-            Err(why) => Ok((
-                Health::Warning,
-                format!(
-                    "none, since {why}, so nothing can be timed\nif there is one, check nvidia-smi and CUDA_VISIBLE_DEVICES, and start a container with --gpus all"
-                ),
-            )),
-        },
-    );
+    add("GPU", gpu(&survey, toolkit.as_ref(), built.and_then(Result::ok)));
     add("cache", Cache::limit().and_then(|limit| room(&files::cache_folder()?, limit, "WARPTUNE_CACHE")));
-    add(
-        "temporary files",
-        scratch.and_then(|_| room(&std::env::temp_dir(), Cache::limit().unwrap_or(0), "TMPDIR")),
-    );
+    let limit = Cache::limit().unwrap_or(0);
+    add("temporary files", scratch.and_then(|_| room(&std::env::temp_dir(), limit, "TMPDIR")));
     findings
 }
 
@@ -93,36 +80,35 @@ fn build(toolkit: &Toolkit, folder: &Path, arch: Option<Arch>) -> Result<String>
     files::write(Path::new(&source), PROGRAM)?;
     let code = arch.map(Arch::gencode);
     let words: Vec<&str> = [&source, "-o", &program].into_iter().chain(code.as_deref()).collect();
-    match toolkit.compile(&words, BUILD_TIMEOUT) {
-        Ok(_) => Ok(program),
-        Err(cause) => {
-            Err(Error::failed("a small CUDA program does not build").note(tail(&cause.to_string(), 4)).note(
-                "install a g++ that this nvcc supports, or name one with NVCC_PREPEND_FLAGS='-ccbin g++-12'",
-            ))
-        }
-    }
+    let advice = "install a g++ that this nvcc supports, or name one with NVCC_PREPEND_FLAGS='-ccbin g++-12'";
+    toolkit.compile(&words, BUILD_TIMEOUT).map(|()| program).map_err(|cause| {
+        Error::failed("a small CUDA program does not build").note(tail(&cause.to_string(), 4)).note(advice)
+    })
 }
 
 fn driver(survey: &Survey, toolkit: Option<&Toolkit>) -> Result<(Health, String)> {
     let Some(release) = survey.driver else {
-        return Ok((
-            Health::Warning,
-            "none is installed\nto time programs, install NVIDIA's driver, which has libcuda.so.1".into(),
-        ));
+        let advice = "to time programs, install NVIDIA's driver, which has libcuda.so.1";
+        return Ok((Health::Warning, format!("none is installed\n{advice}")));
     };
     if let Some(own) = toolkit.map(Toolkit::version).filter(|own| own.major() > release.major()) {
-        return Err(Error::failed(format!(
-            "it supports CUDA {release}, so it cannot run what CUDA {own} builds"
-        ))
-        .note("update the driver, or name an older compiler with --nvcc"));
+        let why = format!("it supports CUDA {release}, so it cannot run what CUDA {own} builds");
+        return Err(Error::failed(why).note("update the driver, or name an older compiler with --nvcc"));
     }
-    let version = Monitor::of(survey.gpu.as_ref().ok())
-        .driver()
-        .map_or(String::new(), |version| format!("{version}, "));
+    let version = Monitor::of(survey.gpu.as_ref().ok()).driver();
+    let version = version.map_or(String::new(), |version| format!("{version}, "));
     Ok((Health::Ok, format!("{version}for CUDA up to {release}")))
 }
 
-fn gpu(gpu: &Gpu, toolkit: Option<&Toolkit>, program: Option<String>) -> Result<(Health, String)> {
+fn gpu(survey: &Survey, toolkit: Option<&Toolkit>, program: Option<String>) -> Result<(Health, String)> {
+    const ADVICE: &str =
+        "if there is one, check nvidia-smi and CUDA_VISIBLE_DEVICES, and start a container with --gpus all";
+    let gpu = match &survey.gpu {
+        Ok(gpu) => gpu,
+        Err(why) => {
+            return Ok((Health::Warning, format!("none, since {why}, so nothing can be timed\n{ADVICE}")));
+        }
+    };
     let (name, monitor) = (format!("{} ({})", gpu.name, gpu.arch), Monitor::of(Some(gpu)));
     toolkit.iter().try_for_each(|toolkit| toolkit.check_arch(gpu.arch))?;
     let others = monitor.processes();

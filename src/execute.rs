@@ -80,12 +80,9 @@ impl Execution {
     /// Builds and runs again whenever a file changes, until it is cancelled.
     pub fn watch(&self, placement: &Placement, log: &Log<'_>) -> Error {
         const WAITING: &str = "waiting for a change";
-        let note = |text: String| log.note(text);
         // No edit would mend these.
-        let is_sound = self
-            .spec
-            .toolkit(Survey::driver_release(), log, &self.cancel)
-            .and_then(|toolkit| placement.arch.map_or(Ok(()), |arch| toolkit.check_arch(arch)));
+        let toolkit = self.spec.toolkit(Survey::driver_release(), log, &self.cancel);
+        let is_sound = toolkit.and_then(|it| placement.arch.map_or(Ok(()), |arch| it.check_arch(arch)));
         if let Err(error) = is_sound.and_then(|()| self.check_output()) {
             return error;
         }
@@ -97,19 +94,19 @@ impl Execution {
                 Ok((program, built)) => (program, Some(built)),
                 Err(error) if error.kind() == ErrorKind::Interrupted => return error,
                 Err(error) => {
-                    note(format!("error: {error}"));
+                    log.note(format!("error: {error}"));
                     (None, None)
                 }
             };
             if program.is_none() {
-                note(format!("Now {WAITING}"));
+                log.note(format!("Now {WAITING}"));
             }
             // An editor may save in steps, so a change has to hold for one more look.
             let (mut last, mut is_running) = (seen.clone(), program.is_some());
             while !self.cancel.is_cancelled() {
                 match program.as_mut().filter(|_| is_running).map(|program| program.wait(LOOK_EVERY)) {
                     Some(Some(end)) => {
-                        note(format!("It {end}; {WAITING}"));
+                        log.note(format!("It {end}; {WAITING}"));
                         is_running = false;
                     }
                     Some(None) => {}
@@ -145,27 +142,22 @@ impl Execution {
             let (kind, detail) = invalid.parts();
             let advice =
                 "a kernel with no main can be tuned with a job file, or loaded with the library's Jit";
-            Error::input(format!("the program {kind}")).note(detail).note(if lacks_main(detail) {
-                advice
-            } else {
-                ""
-            })
+            let advice = if lacks_main(detail) { advice } else { "" };
+            Error::input(format!("the program {kind}")).note(detail).note(advice)
         };
         let build = match &input.blob {
             Some(blob) => input.rebuild(blob, &input.user_files()?, Product::Program)?,
-            None => input
-                .builder
-                .build(&[], Product::Program, &self.cancel)
-                .map_err(|failure| failure.fatal(describe))?,
+            None => {
+                input.builder.build(&[], Product::Program, &self.cancel).map_err(|it| it.fatal(describe))?
+            }
         };
         Some(build.warnings()).filter(|text| !text.is_empty()).into_iter().for_each(|text| log.note(text));
 
         let bytes = files::read_up_to(&build.executable, u64::MAX - 1)?;
         self.copy.iter().try_for_each(|copy| files::write_atomically(copy, &bytes))?;
         if let Some(path) = &self.spec.output {
-            return self
-                .keep(&bytes, log)
-                .map(|()| Built { program: Path::new(".").join(path), _folder: None });
+            self.keep(&bytes, log)?;
+            return Ok(Built { program: Path::new(".").join(path), _folder: None });
         }
         let folder = crate::compile::scratch_folder()?;
         let program = folder.path().join(input.stem()?);
@@ -187,9 +179,8 @@ impl Execution {
 
     fn start(&self, built: &Built, placement: &Placement) -> Result<Option<Attached>> {
         let mut command = Command::new(&built.program);
-        command
-            .args(&self.spec.workloads()[0])
-            .envs(placement.visible.iter().map(|value| (VISIBLE_DEVICES, value)));
+        command.args(&self.spec.workloads()[0]);
+        command.envs(placement.visible.iter().map(|value| (VISIBLE_DEVICES, value)));
         (!self.compile_only).then(|| Attached::start(&mut command)).transpose()
     }
 }
@@ -201,12 +192,9 @@ fn write_program(path: &Path, bytes: &[u8]) -> Result<()> {
 /// Only an earlier program may be replaced, so that a slip such as `-o kernel.cu` loses nothing.
 fn check_replaceable(path: &Path) -> Result<()> {
     let is_program = |bytes: Vec<u8>| {
-        object::File::parse(&*bytes).is_ok_and(|file| {
-            let is_for_host = file.architecture() != object::Architecture::Unknown;
-            is_for_host
-                && (file.kind() == object::ObjectKind::Executable
-                    || file.section_by_name(".interp").is_some())
-        })
+        let Ok(file) = object::File::parse(&*bytes) else { return false };
+        let runs = file.kind() == object::ObjectKind::Executable || file.section_by_name(".interp").is_some();
+        runs && file.architecture() != object::Architecture::Unknown
     };
     crate::artifact::run_folder::check_output(path, None, || {
         let is_foreign =

@@ -12,16 +12,13 @@ use crate::sys::files;
 pub(crate) fn read_control_files(paths: &[PathBuf], stages: &[Tool]) -> Result<Vec<Control>> {
     let mut controls: Vec<Control> = Vec::new();
     for path in paths.iter().map(|path| files_at(path)).collect::<Result<Vec<_>>>()?.concat() {
-        let bytes = files::read(&path)?;
+        let (name, bytes) = (path.display().to_string(), files::read(&path)?);
         if Blob::resembles(&bytes) {
             let what = if bytes.is_empty() { "is empty" } else { "is a warptune blob" };
-            return Err(Error::input(format!(
-                "{} {what}, and --acf takes NVIDIA's controls files",
-                path.display()
-            )));
+            return Err(Error::input(format!("{name} {what}, and --acf takes NVIDIA's controls files")));
         }
         for &stage in stages {
-            let control = Control::Acf { stage, name: path.display().to_string(), bytes: bytes.clone() };
+            let control = Control::Acf { stage, name: name.clone(), bytes: bytes.clone() };
             control.check()?;
             if !controls.contains(&control) {
                 controls.push(control);
@@ -40,8 +37,7 @@ fn files_at(path: &Path) -> Result<Vec<PathBuf>> {
     let mut paths: Vec<PathBuf> = visible.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
     paths.sort();
     if paths.is_empty() {
-        Err(Error::input(format!("{} holds no controls files", path.display())))
-    } else {
-        Ok(paths)
+        return Err(Error::input(format!("{} holds no controls files", path.display())));
     }
+    Ok(paths)
 }

@@ -57,12 +57,10 @@ impl ControlsFile {
         if bytes.is_empty() {
             return Err(Error::input(format!("the controls file {} is empty", path.display())));
         }
-        if !bytes.starts_with(MAGIC) && !MAGIC.starts_with(&bytes) {
+        if !Blob::resembles(&bytes) {
             return Ok(Self::Foreign);
         }
-        Blob::from_bytes(&bytes)
-            .map(|blob| Self::Ours(Box::new(blob)))
-            .map_err(|error| error.at(path.display()))
+        Ok(Self::Ours(Box::new(Blob::from_bytes(&bytes).map_err(|error| error.at(path.display()))?)))
     }
 }
 
@@ -106,10 +104,8 @@ impl Blob {
             .note("update warptune"));
         }
         let contents: Contents = serde_json::from_slice(payload).map_err(|cause| {
-            Error::input(format!(
-                "the blob holds something that this warptune cannot read: {}",
-                excerpt(&cause.to_string())
-            ))
+            let cause = excerpt(&cause.to_string());
+            Error::input(format!("the blob holds something that this warptune cannot read: {cause}"))
         })?;
         let mut names = HashSet::new();
         for control in &contents.controls {
@@ -172,15 +168,11 @@ pub(crate) fn default_file_name(stem: &str, timed: bool) -> String {
 
 fn point_to_untimed(error: Error, missing: &Path) -> Error {
     let stem = missing.to_str().and_then(|path| path.strip_suffix(&default_file_name("", true)));
-    match stem
-        .map(|stem| default_file_name(stem, false))
-        .filter(|untimed| !missing.exists() && Path::new(untimed).exists())
-    {
-        Some(untimed) => {
-            error.note(format!("only a timed search writes that file; an untimed one wrote {untimed}"))
-        }
-        None => error,
-    }
+    let untimed = stem.map(|stem| default_file_name(stem, false));
+    let Some(untimed) = untimed.filter(|it| !missing.exists() && Path::new(it).exists()) else {
+        return error;
+    };
+    error.note(format!("only a timed search writes that file; an untimed one wrote {untimed}"))
 }
 
 fn seal(payload: &[u8], version: u32) -> Vec<u8> {
@@ -206,10 +198,8 @@ mod tests {
     fn sample() -> Blob {
         let define = |name: &str, value: Value| Control::Macro { name: name.into(), value };
         let option = Control::Option { name: "maxrregcount".into(), value: 64.into() };
-        Blob::new(
-            vec![define("N", 4.into()), define("F", 2.0.into()), define("T", "unsigned int".into()), option],
-            None,
-        )
+        let text = define("T", "unsigned int".into());
+        Blob::new(vec![define("N", 4.into()), define("F", 2.0.into()), text, option], None)
     }
 
     #[test]
@@ -239,10 +229,8 @@ mod tests {
             let mut flipped = bytes.clone();
             flipped[place] ^= 1;
             assert!(Blob::from_bytes(&flipped).is_err(), "flip at {place}");
-            assert!(
-                Blob::from_bytes(&bytes[..place]).unwrap_err().to_string().contains("damaged"),
-                "cut at {place}"
-            );
+            let error = Blob::from_bytes(&bytes[..place]).unwrap_err();
+            assert!(error.to_string().contains("damaged"), "cut at {place}");
         }
     }
 

@@ -22,11 +22,9 @@ pub(crate) fn write_export(folder: &Path, contents: &[(String, Vec<u8>)], warn: 
     };
     if let Some((name, _)) = contents.iter().find(is_in_the_way) {
         let why = if earlier.contains(name) { "has been edited" } else { "no export wrote" };
-        return Err(Error::input(format!(
-            "the export would replace {}, which {why}",
-            folder.join(name).display()
-        ))
-        .note("move it away, or name another folder with --out-dir"));
+        let path = folder.join(name);
+        return Err(Error::input(format!("the export would replace {}, which {why}", path.display()))
+            .note("move it away, or name another folder with --out-dir"));
     }
     files::create_folder(folder)?;
     contents.iter().try_for_each(|(name, bytes)| manifest.write(name, bytes, warn))?;

@@ -92,12 +92,7 @@ impl Manifest {
 
 /// A path in `folder` that is free, for what a file called `name` used to hold.
 pub(crate) fn name_for_earlier(folder: &Path, name: &str) -> PathBuf {
-    let mut path = folder.join(format!("earlier_{name}"));
-    for number in 2.. {
-        if path.symlink_metadata().is_err() {
-            break;
-        }
-        path = folder.join(format!("earlier_{number}_{name}"));
-    }
-    path
+    let numbered = (2..).map(|number| format!("earlier_{number}_{name}"));
+    let mut paths = [format!("earlier_{name}")].into_iter().chain(numbered).map(|name| folder.join(name));
+    paths.find(|path| path.symlink_metadata().is_err()).expect("the numbers have no end")
 }

@@ -85,15 +85,10 @@ impl Origin {
         let changed = facts.into_iter().filter(|(_, then, now)| then != now);
         let mut differences: Vec<_> =
             changed.map(|(what, then, now)| format!("{what}: {then} then, {now} now")).collect();
-        for file in
-            self.files.iter().filter(|file| !now.files.iter().any(|other| other.blake3 == file.blake3))
-        {
+        for file in self.files.iter().filter(|file| now.files.iter().all(|it| it.blake3 != file.blake3)) {
             let remains = now.files.iter().any(|other| other.name() == file.name());
-            differences.push(format!(
-                "{} {}",
-                file.name(),
-                if remains { "has changed" } else { "is not part of this build" }
-            ));
+            let fate = if remains { "has changed" } else { "is not part of this build" };
+            differences.push(format!("{} {fate}", file.name()));
         }
         differences.iter().map(|difference| excerpt(difference)).collect()
     }

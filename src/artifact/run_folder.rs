@@ -58,11 +58,8 @@ impl RunFolder {
         let Some(path) = asked.or(latest.as_deref()) else {
             let now =
                 humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-            return Ok(Self {
-                path: Path::new(RUNS_FOLDER).join(format!("{stem}-{now}")),
-                is_settled: false,
-                journals: Vec::new(),
-            });
+            let path = Path::new(RUNS_FOLDER).join(format!("{stem}-{now}"));
+            return Ok(Self { path, is_settled: false, journals: Vec::new() });
         };
         if path.is_file() || !resume && holds_run(path) {
             let what = if path.is_file() { "is a file" } else { "already holds a run" };
@@ -151,16 +148,14 @@ impl RunFolder {
             files::write_atomically(path, bytes).map(|()| Saved { path: path.into(), earlier })
         };
         let copy = self.restore().and_then(|()| save_as(&self.path.join(name)));
-        match (output.map(save_as), copy) {
-            (None, copy) => copy,
+        let Some(output) = output else { return copy };
+        match (save_as(output), copy.ok()) {
             // The output may be that very copy.
-            (Some(Ok(saved)), copy) => {
-                Ok(Saved { earlier: saved.earlier.or(copy.ok().and_then(|copy| copy.earlier)), ..saved })
-            }
-            (Some(Err(error)), Ok(copy)) => {
+            (Ok(saved), copy) => Ok(Saved { earlier: saved.earlier.or_else(|| copy?.earlier), ..saved }),
+            (Err(error), Some(copy)) => {
                 Err(error.note(format!("the result is safe in {}", copy.path.display())))
             }
-            (Some(Err(error)), Err(_)) => Err(error),
+            (Err(error), None) => Err(error),
         }
     }
 }
@@ -186,27 +181,21 @@ pub(crate) fn check_output(
     objection: impl FnOnce() -> Result<Option<&'static str>>,
 ) -> Result<()> {
     let refuse = |why: &str| {
-        Err(Error::input(format!("the result cannot be saved as {}: {why}", output.display()))
-            .note("name another file with -o"))
+        Error::input(format!("the result cannot be saved as {}: {why}", output.display()))
+            .note("name another file with -o")
     };
     if output.is_dir() || output.to_string_lossy().ends_with('/') {
-        return refuse("it is a folder");
+        return Err(refuse("it is a folder"));
     }
     if let Some(why) = objection()? {
-        return refuse(why);
+        return Err(refuse(why));
     }
-    let target = match files::link_target(output) {
-        Ok(target) => target,
-        Err(cause) => return refuse(&cause.to_string()),
-    };
+    let target = files::link_target(output).map_err(|cause| refuse(&cause.to_string()))?;
     let folder = files::folder_of(&target);
-    if run_dir == Some(folder) && JOURNALS.iter().chain(&REPORT).any(|name| target.ends_with(name)) {
-        return refuse("the run has a file of that name");
-    }
-    if run_dir != Some(folder)
-        && let Err(cause) = tempfile::tempfile_in(folder)
-    {
-        return refuse(&cause.kind().to_string());
+    if run_dir != Some(folder) {
+        tempfile::tempfile_in(folder).map_err(|cause| refuse(&cause.kind().to_string()))?;
+    } else if JOURNALS.iter().chain(&REPORT).any(|name| target.ends_with(name)) {
+        return Err(refuse("the run has a file of that name"));
     }
     Ok(())
 }
