@@ -1,18 +1,19 @@
 //! Writing a blob out as files that need no `tune`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use crate::artifact::{Blob, Origin, write_export};
 use crate::compile::{Arguments, check_missing_sites};
-use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
-use crate::controls::{Control, Setting, Tool};
+use crate::controls::unroll::{unroll_source, unrolls_in};
+use crate::controls::{Control, Tool};
 use crate::error::{Error, Result};
 use crate::input::{RunSpec, TuningInput};
 use crate::log::Log;
 use crate::measure::Goal;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::text::{regex, shell_line};
+use crate::text::{excerpt, regex, shell_line};
 
 const OPTIONS_FILE: &str = "nvcc.options";
 const PATCH_FILE: &str = "source.patch";
@@ -44,27 +45,16 @@ pub(crate) fn export(
     let input = (!spec.sources.is_empty())
         .then(|| TuningInput::open(spec.clone(), log.clone(), cancel.clone()))
         .transpose()?;
+    let recorded = blob.origin().into_iter().flat_map(|origin| &origin.files);
     let user_files = match &input {
         Some(input) => input.user_files()?,
-        None => blob
-            .origin()
-            .into_iter()
-            .flat_map(|origin| &origin.files)
-            .map(|file| file.path.clone().into())
-            .collect(),
+        None => recorded.map(|file| file.path.clone().into()).collect(),
     };
     let build = input.as_ref().map(|input| input.rebuild(blob, &user_files, input.product())).transpose()?;
     let (patch, patch_root, unrolled) = patch(blob.controls(), &user_files)?;
     if input.is_none() {
-        let is_lost = |control: &&Control| {
-            control.site().is_some_and(|(setting, ..)| setting == Setting::Unroll)
-                && !unrolled.contains(&control.name())
-        };
-        check_missing_sites(
-            &blob.controls().iter().filter(is_lost).collect::<Vec<_>>(),
-            spec.ignore_missing_sites,
-            warn,
-        )?;
+        let lost = blob.controls().iter().filter(|it| it.is_unroll() && it.lacks_site(&unrolled));
+        check_missing_sites(&Vec::from_iter(lost), spec.ignore_missing_sites, warn)?;
         warn(
             "the blob names no sources of its own, so no PTX or cubin is written; name the sources, with their options",
         );
@@ -91,10 +81,8 @@ pub(crate) fn export(
         contents.push((PATCH_FILE.into(), patch));
     }
     let quoted = |word: String| if word.contains(' ') { format!("\"{word}\"") } else { word };
-    contents.push((
-        OPTIONS_FILE.into(),
-        (flags.words().into_iter().map(quoted).collect::<Vec<_>>().join("\n") + "\n").into(),
-    ));
+    let lines: Vec<String> = flags.words().into_iter().map(quoted).collect();
+    contents.push((OPTIONS_FILE.into(), (lines.join("\n") + "\n").into()));
     let mut code = Vec::new();
     for (name, file) in input.iter().zip(&build).flat_map(|(input, build)| input.builder.device_files(build))
     {
@@ -107,19 +95,11 @@ pub(crate) fn export(
     let project = input.as_ref().and_then(|input| input.project());
     let command = project.map(|project| {
         let mode = project.is_ptx().then(|| "-cubin".to_owned());
-        project.command(
-            &["nvcc".into()],
-            &["--options-file".into(), options_file.display().to_string()],
-            mode.as_slice(),
-        )
+        let more = ["--options-file".into(), options_file.display().to_string()];
+        project.command(&["nvcc".into()], &more, mode.as_slice())
     });
-    Ok(Export {
-        code,
-        not_portable: blob.controls().iter().filter(|control| control.edits_ptx()).cloned().collect(),
-        options_file,
-        patch: patch_file,
-        command,
-    })
+    let not_portable = blob.controls().iter().filter(|control| control.edits_ptx()).cloned().collect();
+    Ok(Export { code, not_portable, options_file, patch: patch_file, command })
 }
 
 /// The spec, with the blob's own architecture, sources and options where they have none.
@@ -130,11 +110,9 @@ fn completed(mut spec: RunSpec, origin: Option<&Origin>) -> Result<RunSpec> {
     if spec.sources.is_empty() {
         spec.sources = origin.sources.iter().map(PathBuf::from).collect();
         if let Some(moved) = spec.sources.iter().find(|source| !source.exists()) {
-            return Err(Error::input(format!(
-                "the blob was tuned for {}, which is not here",
-                crate::text::excerpt(&moved.to_string_lossy())
-            ))
-            .note("name the sources after the blob"));
+            let moved = excerpt(&moved.to_string_lossy());
+            return Err(Error::input(format!("the blob was tuned for {moved}, which is not here"))
+                .note("name the sources after the blob"));
         }
     }
     if spec.nvcc_options.is_empty() && spec.includes.is_empty() && spec.defines.is_empty() {
@@ -143,13 +121,10 @@ fn completed(mut spec: RunSpec, origin: Option<&Origin>) -> Result<RunSpec> {
             r"^(?:-[IL][\w./+@= -]+|-l[\w+.-]+|-D\w+(?:=[\w.+ -]*)?|-O[0-3]|-std=c\+\+\d\d|-rdc=true|-lineinfo|--?(?:expt-)?(?:relaxed-constexpr|extended-lambda)|--?use_fast_math|--?maxrregcount=\d+)$"
         );
         if !origin.nvcc_options.iter().all(|word| harmless.is_match(word)) {
-            return Err(Error::input(
-                "the blob was tuned with compiler options that are not taken from a blob",
-            )
-            .note(format!(
-                "if you trust them, add: --nvcc-options {}",
-                crate::text::excerpt(&shell_line([shell_line(&origin.nvcc_options)]))
-            )));
+            let error =
+                Error::input("the blob was tuned with compiler options that are not taken from a blob");
+            let options = excerpt(&shell_line([shell_line(&origin.nvcc_options)]));
+            return Err(error.note(format!("if you trust them, add: --nvcc-options {options}")));
         }
         spec.nvcc_options.clone_from(&origin.nvcc_options);
     }
@@ -158,23 +133,15 @@ fn completed(mut spec: RunSpec, origin: Option<&Origin>) -> Result<RunSpec> {
 
 /// A patch that writes the unroll factors into `user_files`, the folder in which it applies, and
 /// the names of the controls in it.
-fn patch(controls: &[Control], user_files: &[PathBuf]) -> Result<(Vec<u8>, PathBuf, Vec<String>)> {
-    let (mut edits, mut unrolled) = (Vec::new(), Vec::new());
+fn patch(controls: &[Control], user_files: &[PathBuf]) -> Result<(Vec<u8>, PathBuf, HashSet<String>)> {
+    let (mut edits, mut unrolled) = (Vec::new(), HashSet::new());
     for file in user_files {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         if unrolls_in(&name, controls).next().is_some() {
             let source = files::read(file)?;
-            let loops = match_loops(&name, &source, controls)?;
-            unrolled.extend(loops.iter().map(|(_, control)| control.name()));
-            let edited = unrolled_source(
-                &source,
-                loops.into_iter().map(|(found, control)| (found, control.value())).collect(),
-            );
-            edits.push((
-                file.canonicalize().map_err(|cause| Error::unreadable(file, &cause))?,
-                source,
-                edited,
-            ));
+            let edited = unroll_source(&name, &source, controls, &mut unrolled)?;
+            let real = file.canonicalize().map_err(|cause| Error::unreadable(file, &cause))?;
+            edits.push((real, source, edited));
         }
     }
     edits.retain(|(_, source, edited)| source != edited);
@@ -188,13 +155,8 @@ fn patch(controls: &[Control], user_files: &[PathBuf]) -> Result<(Vec<u8>, PathB
         let path = file.strip_prefix(root).unwrap_or(file).display();
         // The tab tells `patch` where a name with spaces ends.
         patch.extend(format!("--- a/{path}\t\n+++ b/{path}\t\n").bytes());
-        patch.extend(
-            diffy::create_patch_bytes(source, edited)
-                .to_bytes()
-                .splitn(3, |byte| *byte == b'\n')
-                .nth(2)
-                .unwrap_or_default(),
-        );
+        let whole = diffy::create_patch_bytes(source, edited).to_bytes();
+        patch.extend(whole.splitn(3, |byte| *byte == b'\n').nth(2).unwrap_or_default());
     }
     Ok((patch, if root == here { ".".into() } else { root.into() }, unrolled))
 }

@@ -1,8 +1,7 @@
 //! Command lines of nvcc and ptxas: reading them, and setting controls on them.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::unit::is_source;
 use super::valued_options::takes_value;
 use crate::controls::{Control, FileOption, Tool};
 use crate::sys::files;
@@ -24,6 +23,9 @@ pub(super) const MODE_OPTIONS: &[&str] = &[
     "c", "compile", "dc", "device-c", "dw", "device-w", "dlink", "device-link", "E", "preprocess", "M", "generate-dependencies",
     "MM", "generate-nonsystem-dependencies", "cuda", "ptx", "cubin", "fatbin", "lib", "shared", "run",
 ];
+/// Options with which nvcc writes a dependency file and compiles nothing.
+pub(super) const DEPENDENCY_MODES: &[&str] =
+    &["M", "generate-dependencies", "MM", "generate-nonsystem-dependencies"];
 /// nvcc adds these variables to its command line.
 pub(super) const HIDDEN_FLAGS: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
 pub(super) const LTO_OPTIONS: &[&str] = &["dlto", "dlink-time-opt", "lto"];
@@ -73,11 +75,10 @@ impl Arguments {
 
     /// The name and the attached value of one word.
     fn split(&self, word: &str) -> (Option<String>, Option<String>) {
-        let Some(option) =
-            word.strip_prefix("--").or(word.strip_prefix('-')).filter(|option| !option.is_empty())
-        else {
+        let option = word.strip_prefix("--").or(word.strip_prefix('-')).unwrap_or("");
+        if option.is_empty() {
             return (None, Some(word.into()));
-        };
+        }
         let (name, value) =
             option.split_once('=').map_or((option, None), |(name, value)| (name, Some(value)));
         let is_glued = option.starts_with(['D', 'U', 'I', 'L'])
@@ -98,22 +99,14 @@ impl Arguments {
             });
             self = Self::parse(self.tool, [before, self.words(), after].concat());
         }
-        let read = |files: &str| {
-            files
-                .split(',')
-                .map(|file| shlex::split(&files::read_text(file.trim_matches('"').as_ref()).ok()?))
-                .collect::<Option<Vec<_>>>()
+        let read = |file: &str| shlex::split(&files::read_text(file.trim_matches('"').as_ref()).ok()?);
+        // A file that cannot be read stays, for the tool to report.
+        let words = |argument: &Argument| {
+            let list = argument.value.as_deref().filter(|_| argument.is(&["optf", "options-file"]));
+            let held = list.and_then(|list| list.split(',').map(read).collect::<Option<Vec<_>>>());
+            held.map_or(argument.words.clone(), |files| files.concat())
         };
         for _ in 0..MOST_NESTED {
-            // A file that cannot be read stays, for the tool to report.
-            let words = |argument: &Argument| {
-                argument
-                    .value
-                    .as_deref()
-                    .filter(|_| argument.is(&["optf", "options-file"]))
-                    .and_then(read)
-                    .map_or(argument.words.clone(), |files| files.concat())
-            };
             self = Self::parse(self.tool, self.list.iter().flat_map(words));
         }
         self
@@ -128,15 +121,12 @@ impl Arguments {
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &str> {
-        self.list
-            .iter()
-            .filter(|argument| argument.name.is_none())
-            .filter_map(|argument| argument.value.as_deref())
+        self.list.iter().filter(|it| it.name.is_none()).filter_map(|it| it.value.as_deref())
     }
 
     /// The inputs that are compiled, and not only linked.
     pub fn sources(&self) -> impl Iterator<Item = &str> {
-        let has_language = self.tool == Tool::Ptxas || self.find(&["x"]).is_some();
+        let has_language = self.tool == Tool::Ptxas || self.has(&["x"]);
         self.inputs().filter(move |input| has_language || is_source(input))
     }
 
@@ -146,10 +136,30 @@ impl Arguments {
     }
 
     pub fn values<'a>(&'a self, names: &'a [&str]) -> impl Iterator<Item = &'a str> {
-        self.list
-            .iter()
-            .filter(|argument| argument.is(names))
-            .filter_map(|argument| argument.value.as_deref())
+        self.list.iter().filter(|it| it.is(names)).filter_map(|it| it.value.as_deref())
+    }
+
+    pub fn has(&self, names: &[&str]) -> bool {
+        self.find(names).is_some()
+    }
+
+    /// The value that counts, which is the last.
+    pub fn value(&self, names: &[&str]) -> Option<&str> {
+        self.list.iter().filter(|it| it.is(names)).filter_map(|it| it.value.as_deref()).next_back()
+    }
+
+    pub fn output_folder(&self) -> &Path {
+        Path::new(self.value(&["odir", "output-directory"]).unwrap_or(""))
+    }
+
+    /// The file that `-o` names.
+    pub fn output(&self) -> Option<PathBuf> {
+        self.value(&["o", "output-file"]).map(|file| self.output_folder().join(file))
+    }
+
+    /// What nvcc makes of `source` where no file is named.
+    pub fn output_for(&self, source: &str, ending: &str) -> PathBuf {
+        self.output_folder().join(Path::new(source).file_name().unwrap_or_default()).with_extension(ending)
     }
 
     /// Removes the options with these names, and returns the value of each.
@@ -176,7 +186,7 @@ impl Arguments {
     pub fn take_for_ptxas(&mut self, arch: Arch) -> Self {
         let mut taken = Self::parse(Tool::Ptxas, [format!("-arch={arch}"), "-m64".into()]);
         for name in ["maxrregcount", "fmad"] {
-            taken.extend(self.values(&[name]).last().map(|value| format!("--{name}={value}")));
+            taken.extend(self.value(&[name]).map(|value| format!("--{name}={value}")));
         }
         taken.extend(self.find(&["lineinfo", "generate-line-info"]).map(|_| "--generate-line-info"));
         taken.extend(self.find(&["G", "device-debug"]).map(|_| "--device-debug"));
@@ -189,14 +199,11 @@ impl Arguments {
     pub fn take_macros(&mut self) -> Vec<(String, Option<String>)> {
         let (defines, undefines) = (["D", "define-macro"], ["U", "undefine-macro"]);
         let mut macros = Vec::new();
-        for argument in self.list.extract_if(.., |argument| argument.is(&defines) || argument.is(&undefines))
-        {
+        let unescape = |text: &str| text.replace("\\,", ",");
+        for argument in self.list.extract_if(.., |it| it.is(&defines) || it.is(&undefines)) {
             for item in regex!(r"(?:\\,|[^,])+").find_iter(argument.value.as_deref().unwrap_or("")) {
                 let (name, value) = item.as_str().split_once('=').unwrap_or((item.as_str(), "1"));
-                macros.push((
-                    name.replace("\\,", ","),
-                    argument.is(&defines).then(|| value.replace("\\,", ",")),
-                ));
+                macros.push((unescape(name), argument.is(&defines).then(|| unescape(value))));
             }
         }
         macros
@@ -228,11 +235,9 @@ impl Arguments {
 
     /// Leaves what says how to compile, and removes what says which files and how far.
     pub fn keep_only_options(&mut self) {
-        let is_relocatable = self.find(&["dc", "device-c"]).is_some();
+        let is_relocatable = self.has(&["dc", "device-c"]);
         let modes = if self.tool == Tool::Nvcc { MODE_OPTIONS } else { &[] };
-        self.list.retain(|argument| {
-            argument.name.is_some() && !argument.is(OUTPUT_OPTIONS) && !argument.is(modes)
-        });
+        self.list.retain(|it| it.name.is_some() && !it.is(OUTPUT_OPTIONS) && !it.is(modes));
         self.extend(is_relocatable.then_some("-rdc=true"));
     }
 
@@ -255,7 +260,7 @@ impl Arguments {
 
     /// Whether machine code is made only by the link, with link-time optimisation.
     pub fn has_lto(&self) -> bool {
-        self.find(LTO_OPTIONS).is_some() || self.values(ARCH_OPTIONS).any(|value| value.contains("lto_"))
+        self.has(LTO_OPTIONS) || self.values(ARCH_OPTIONS).any(|value| value.contains("lto_"))
     }
 
     /// Whether more architectures may be asked for than can be seen here.
@@ -279,9 +284,9 @@ impl Arguments {
     fn unset(&mut self, option: &FileOption) -> Vec<Option<String>> {
         let names = [option.name, option.short];
         let mut values = if option.tools.contains(&self.tool) { self.take(&names) } else { Vec::new() };
-        values.extend(
-            option.tools.contains(&Tool::Ptxas).then(|| self.take_from_ptxas(&names)).into_iter().flatten(),
-        );
+        if option.tools.contains(&Tool::Ptxas) {
+            values.extend(self.take_from_ptxas(&names));
+        }
         values
     }
 
@@ -301,11 +306,8 @@ impl Arguments {
             let is_same = control.option().is_some_and(|(option, wanted)| {
                 option.name == name && value.is_none_or(|value| value == wanted.to_string())
             });
-            warnings.extend(
-                (!is_same).then(|| {
-                    format!("{} is not applied, since the build sets --{name} itself", control.name())
-                }),
-            );
+            let warning = format!("{} is not applied, since the build sets --{name} itself", control.name());
+            warnings.extend((!is_same).then_some(warning));
         }
         (allowed, warnings)
     }
@@ -325,14 +327,19 @@ impl Arguments {
     }
 }
 
+pub(crate) fn is_source(path: &str) -> bool {
+    is_known_to_nvcc(path) || !path.to_lowercase().ends_with(".ptx") && is_known_to_nvcc(&path.to_lowercase())
+}
+
+pub(super) fn is_known_to_nvcc(path: &str) -> bool {
+    [".cu", ".cpp", ".cc", ".cxx", ".c", ".ptx"].iter().any(|ending| path.ends_with(ending))
+}
+
 /// nvcc hands an `-Xptxas` item to a shell, which splits it at spaces. The path of a controls file
 /// never gets that far, so its spaces are kept.
 fn words_of_item(item: &str) -> Vec<&str> {
-    if item.contains("apply-controls=") && !item.contains(" -") {
-        vec![item.trim()]
-    } else {
-        item.split_whitespace().collect()
-    }
+    let is_one_path = item.contains("apply-controls=") && !item.contains(" -");
+    if is_one_path { vec![item.trim()] } else { item.split_whitespace().collect() }
 }
 
 #[cfg(test)]
@@ -357,10 +364,8 @@ mod tests {
             nvcc("-O3 -maxrregcount 32 -Xptxas '-v -O3' --ptxas-options=-dlcm=cg,-maxrregcount=40 a.cu");
         let option = |name: &str, value: i32| Control::Option { name: name.into(), value: value.into() };
         arguments.apply(&[option("maxrregcount", 64), option("opt-level", 1)]);
-        assert_eq!(
-            arguments.words().join(" "),
-            "-O3 a.cu --maxrregcount=64 -Xptxas=-v -Xptxas=-dlcm=cg -Xptxas=--opt-level=1"
-        );
+        let expected = "-O3 a.cu --maxrregcount=64 -Xptxas=-v -Xptxas=-dlcm=cg -Xptxas=--opt-level=1";
+        assert_eq!(arguments.words().join(" "), expected);
     }
 
     #[test]

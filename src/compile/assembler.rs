@@ -77,19 +77,12 @@ impl Assembler {
     fn keep(&self, build: &Build) -> Result<Front> {
         let (folder, mut units) = (self.builder.scratch_folder()?, Vec::new());
         for (index, work) in &build.notes.units {
-            let Some((ptx, options)) =
-                files_ending(work, ".ptx").pop().zip(build.notes.assembling.get(index))
-            else {
-                continue;
-            };
-            let (copy, mut options) = (folder.path().join(format!("{index}.ptx")), options.clone());
+            let Some(ptx) = files_ending(work, ".ptx").pop() else { continue };
+            let Some(mut options) = build.notes.assembling.get(index).cloned() else { continue };
+            let copy = folder.path().join(format!("{index}.ptx"));
             files::write(&copy, files::read(&ptx)?)?;
             options.keep_only_options();
-            let folder = self.builder.units()[*index].folder.clone();
-            units.push((
-                *index,
-                Unit { folder, source: copy.display().to_string(), options, is_generated: true },
-            ));
+            units.push((*index, Unit::generated(&self.builder.units()[*index].folder, &copy, options)));
         }
         Ok(Front { _folder: folder, units })
     }

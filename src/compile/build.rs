@@ -9,12 +9,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::cubin::{Fingerprint, Fingerprinter};
+use super::cubin::{Fingerprint, Fingerprinter, unreadable};
 use super::staged::HOST_CODE;
-use super::{Arguments, DeviceModule, Figures, figures, preprocessed};
+use super::{Arguments, DeviceModule, Figures, KernelId, figures, preprocessed};
 use crate::controls::Control;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ptx::{Module, kernel_name, largest_block};
+use crate::search::{Attempt, Invalid};
 use crate::sys::files;
 use crate::text::regex;
 
@@ -61,7 +62,7 @@ pub(crate) struct Build {
     pub executable: PathBuf,
     pub(super) notes: Notes,
     /// Read when they are first asked for.
-    pub(super) modules: OnceLock<Result<Vec<DeviceModule>>>,
+    modules: OnceLock<Result<Vec<DeviceModule>>>,
 }
 
 /// What was gathered while the units were compiled.
@@ -113,10 +114,8 @@ impl Build {
 
         let (mut bounds, mut kernel_parameters) = (HashMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
         let has_argument_site = |(kernel, _): &(String, String)| {
-            controls
-                .iter()
-                .filter_map(Control::site)
-                .any(|(_, site, _)| site.strip_prefix(kernel).is_some_and(|rest| rest.starts_with(":arg")))
+            let mut sites = controls.iter().filter_map(Control::site);
+            sites.any(|(_, site, _)| site.starts_with(&format!("{kernel}:arg")))
         };
         for ptx in notes.files_ending(".ptx") {
             let text = files::read(&ptx)?;
@@ -129,29 +128,21 @@ impl Build {
         let mut largest_blocks = BTreeMap::new();
         for (kernel, registers) in figures::registers_by_kernel(&notes.log) {
             let threads = largest_block(registers).min(bounds.get(kernel).copied().unwrap_or(u64::MAX));
-            largest_blocks
-                .entry(kernel.to_owned())
-                .and_modify(|least: &mut u64| *least = threads.min(*least))
-                .or_insert(threads);
+            let least = largest_blocks.entry(kernel.to_owned()).or_insert(threads);
+            *least = threads.min(*least);
         }
-        let figures = Figures::from_log(&notes.log, print.code_bytes);
         let info = BuildInfo {
             controls: controls.into(),
             fingerprint: print.finish(),
             device_code,
-            figures,
+            figures: Figures::from_log(&notes.log, print.code_bytes),
             largest_blocks,
             kernel_parameters,
             duration: Duration::ZERO,
             steps: notes.ran.iter().map(ToString::to_string).collect(),
         };
-        Ok(Self {
-            info,
-            executable: executable_in(folder.path()),
-            _folder: Some(folder),
-            notes,
-            modules: OnceLock::new(),
-        })
+        let executable = executable_in(folder.path());
+        Ok(Self { info, executable, _folder: Some(folder), notes, modules: OnceLock::new() })
     }
 
     /// What the compilers printed, less the figures of ptxas.
@@ -172,11 +163,49 @@ impl Build {
 
     /// The controls whose sites are not in this build.
     pub fn missing_sites(&self) -> Vec<&Control> {
-        self.info
-            .controls
-            .iter()
-            .filter(|control| control.site().is_some() && !self.notes.found.contains(&control.name()))
-            .collect()
+        self.info.controls.iter().filter(|control| control.lacks_site(&self.notes.found)).collect()
+    }
+
+    /// The module that holds a kernel, and the kernel's fingerprint.
+    pub fn kernel(&self, KernelId { unit, mangled }: &KernelId) -> Attempt<(&DeviceModule, Fingerprint)> {
+        let module = self.modules()?.iter().find(|module| module.unit == *unit);
+        let found = module.and_then(|module| Some((module, *module.kernels.get(mangled)?)));
+        Ok(found.ok_or_else(|| Invalid::Build(format!("it has no kernel {}", kernel_name(mangled))))?)
+    }
+
+    /// Whether each cubin stands alone, with no device link to come.
+    pub fn has_whole_modules(&self) -> bool {
+        self.notes.unstaged.is_none() && self.notes.is_whole_program.values().all(|is_whole| *is_whole)
+    }
+
+    pub fn modules(&self) -> Result<&[DeviceModule]> {
+        self.modules.get_or_init(|| self.read_modules()).as_deref().map_err(Error::clone)
+    }
+
+    fn read_modules(&self) -> Result<Vec<DeviceModule>> {
+        let registers: Vec<(&str, u64)> = figures::registers_by_kernel(&self.notes.log).collect();
+        let mut modules = Vec::new();
+        for (unit, work) in &self.notes.units {
+            let Some(cubin) = files_ending(work, ".cubin").pop() else { continue };
+            let (bytes, ptx) = (files::read(&cubin)?, files_ending(work, ".ptx").into_iter().next());
+            modules.push(DeviceModule::read(*unit, cubin, ptx, &bytes, &registers).map_err(unreadable)?);
+        }
+        Ok(modules)
+    }
+
+    /// All that a program fixes before a launch: its host code, and how its variables start.
+    pub fn surroundings(&self) -> Result<Fingerprint> {
+        let mut print = Fingerprinter::default();
+        for host_code in self.notes.files_ending(".cudafe1.cpp") {
+            print.add(preprocessed::host_code_hash(&files::read_text(&host_code)?).as_bytes());
+        }
+        for plain in self.notes.files_ending(&format!(".o{HOST_CODE}")) {
+            print.add(preprocessed::code_hash(&files::read_text(&plain)?).as_bytes());
+        }
+        for variable in self.modules()?.iter().flat_map(|module| &module.variables) {
+            print.add(format!("{} {} {}", variable.name, variable.size, variable.initial).as_bytes());
+        }
+        Ok(print.finish())
     }
 }
 

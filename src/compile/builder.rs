@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use super::arguments::{ARCH_OPTIONS, LTO_OPTIONS};
 use super::build::{Notes, executable_in, files_ending};
 use super::complaint::failed_build;
-use super::kernels::FrontEnd;
+use super::nvrtc::{Nvrtc, Request};
+use super::sources::Hidden;
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::{Arguments, Build, Project, Sources, Toolkit, Unit, preprocessed, shell};
 use crate::controls::{Control, Tool};
@@ -31,6 +32,14 @@ pub(crate) enum Product {
     DeviceCode,
     /// Enough to tell one program from another, and the program itself if the builder can link it.
     Program,
+}
+
+/// NVRTC in the place of nvcc's preprocessor and front end.
+pub(super) struct FrontEnd {
+    pub nvrtc: Nvrtc,
+    pub sources: Sources,
+    pub instances: Vec<String>,
+    pub hidden: Hidden,
 }
 
 pub(crate) struct Builder {
@@ -56,17 +65,8 @@ impl Builder {
     ) -> Result<Self> {
         let (scratch, limit) = (shell::scratch_folder()?, Cache::limit()?);
         let snapshot = Cache::new(scratch.path().join("cache"), limit);
-        Ok(Self {
-            toolkit,
-            units,
-            front_end: None,
-            link,
-            timeout,
-            places: TicketQueue::new(1),
-            lasting: Cache::lasting(limit),
-            snapshot,
-            scratch,
-        })
+        let (places, lasting) = (TicketQueue::new(1), Cache::lasting(limit));
+        Ok(Self { toolkit, units, front_end: None, link, timeout, places, lasting, snapshot, scratch })
     }
 
     /// For sources that it also links.
@@ -137,9 +137,7 @@ impl Builder {
             // The unit may be one that was made from the user's, and has earlier controls among its options.
             let (allowed, withheld) = self.units[index].options.sift(controls);
             notes.withheld.extend(withheld);
-            notes
-                .found
-                .extend(controls.iter().filter(|control| !allowed.contains(control)).map(Control::name));
+            notes.found.extend(controls.iter().filter(|it| !allowed.contains(it)).map(Control::name));
             let (controls, mut unit) = (&allowed[..], unit.clone());
             if let Some(front_end) = self.front_end.as_ref().filter(|_| !unit.is_ptx() && !needs_nvcc) {
                 unit.options.extend(extra.iter().copied());
@@ -149,28 +147,18 @@ impl Builder {
             }
             let is_cubin = unit.options.tool() == Tool::Ptxas
                 || self.link.is_some() && link.is_none() && !unit.options.has_lto();
-            let output = work
-                .join(format!("unit{index}.{}", if is_cubin { "cubin" } else { "o" }))
-                .display()
-                .to_string();
+            let ending = if is_cubin { "cubin" } else { "o" };
+            let output = work.join(format!("unit{index}.{ending}")).display().to_string();
             let mut arguments = unit.options.clone();
             arguments.apply(controls);
+            let mode = if is_cubin { "-cubin" } else { "-c" };
             match arguments.tool() {
                 Tool::Ptxas => arguments.extend(["-v"]),
-                Tool::Nvcc => arguments.extend(
-                    ["-Xptxas=-v", if is_cubin { "-cubin" } else { "-c" }].iter().chain(extra).copied(),
-                ),
+                Tool::Nvcc => arguments.extend([&["-Xptxas=-v", mode], extra].concat()),
             }
             arguments.extend([&unit.source, "-o", &output]);
-            let compilation = Compilation {
-                toolkit: &self.toolkit,
-                folder: &unit.folder,
-                work: &work,
-                controls,
-                limits,
-                caches,
-                until,
-            };
+            let (toolkit, folder) = (&self.toolkit, &unit.folder);
+            let compilation = Compilation { toolkit, folder, work: &work, controls, limits, caches, until };
             self.compile(&compilation, arguments, index, &mut notes)?;
             notes.units.push((index, work));
             notes.objects.push(output);
@@ -189,11 +177,8 @@ impl Builder {
 
     /// With link-time optimisation, only a link makes the machine code that a build's figures are of.
     fn link_device_code(&self, controls: &[Control], limits: &Limits, notes: &mut Notes) -> Attempt<()> {
-        let units = notes
-            .units
-            .iter()
-            .zip(&notes.objects)
-            .map(|((index, work), object)| (&self.units[*index], work, object));
+        let made = notes.units.iter().zip(&notes.objects);
+        let units = made.map(|((index, work), object)| (&self.units[*index], work, object));
         let units: Vec<_> = units.filter(|(unit, ..)| unit.is_cuda() && unit.options.has_lto()).collect();
         let Some((first, work, _)) = units.first() else { return Ok(()) };
         self.toolkit.check_lto()?;
@@ -265,9 +250,8 @@ impl Builder {
             staging => {
                 if let Staging::NotUnderstood(why) = staging {
                     if compilation.controls.iter().any(Control::needs_stages) {
-                        return Err(Failure::Invalid(Invalid::Build(format!(
-                            "controls for single loops, kernels and loads cannot be applied: {why}"
-                        ))));
+                        let refusal = "controls for single loops, kernels and loads cannot be applied";
+                        return Err(Invalid::Build(format!("{refusal}: {why}")).into());
                     }
                     notes.unstaged = Some(why);
                 }
@@ -296,17 +280,19 @@ impl Builder {
             // `nvcc -E` takes one architecture, and shows a .cu file as the device compiler sees it.
             arguments.keep_newest_architecture();
             arguments.extend([&["-E", &unit.source, "-o", &output.to_string_lossy()], side, extra].concat());
-            self.succeeded(process::run(
-                self.toolkit.command(&arguments).current_dir(&unit.folder).env("TMPDIR", work.path()),
-                &limits,
-            )?)?;
+            let mut command = self.toolkit.command(&arguments);
+            command.current_dir(&unit.folder).env("TMPDIR", work.path());
+            self.succeeded(process::run(&mut command, &limits)?)?;
             Ok::<_, Failure>(files::read_text(&output)?)
         };
-        let units = self.units.iter().filter(|unit| !unit.is_ptx());
-        let passes = units.flat_map(|unit| {
-            [(unit, &["-U__CUDA_ARCH__"][..]), (unit, &[])].into_iter().take(1 + usize::from(unit.is_cuda()))
-        });
-        passes.map(|(unit, side)| Ok((unit.folder.as_path(), pass(unit, side)?))).collect()
+        let mut outputs = Vec::new();
+        for unit in self.units.iter().filter(|unit| !unit.is_ptx()) {
+            outputs.push((unit.folder.as_path(), pass(unit, &["-U__CUDA_ARCH__"])?));
+            if unit.is_cuda() {
+                outputs.push((unit.folder.as_path(), pass(unit, &[])?));
+            }
+        }
+        Ok(outputs)
     }
 
     /// The sources, then the user's own headers that they include.
@@ -314,9 +300,7 @@ impl Builder {
         let outputs = self.preprocess(&[], &[], cancel)?;
         let sources =
             self.units.iter().filter(|unit| !unit.is_generated).map(|unit| unit.folder.join(&unit.source));
-        let headers = outputs
-            .iter()
-            .flat_map(|(folder, output)| preprocessed::user_files(output, folder, &self.toolkit));
+        let headers = outputs.iter().flat_map(|(at, code)| preprocessed::user_files(code, at, &self.toolkit));
         let mut by_real_path = IndexMap::new();
         for file in sources.chain(headers) {
             by_real_path.entry(file.canonicalize().ok()).or_insert(files::from_here(&file));
@@ -328,17 +312,13 @@ impl Builder {
     pub fn device_files(&self, build: &Build) -> Vec<(String, PathBuf)> {
         let mut named: Vec<(String, PathBuf)> = Vec::new();
         for (index, work) in &build.notes.units {
-            let stem =
-                Path::new(&self.units[*index].source).file_stem().unwrap_or_default().to_string_lossy();
-            for (ending, file) in [".ptx", ".cubin"]
-                .into_iter()
-                .flat_map(|ending| files_ending(work, ending).into_iter().map(move |file| (ending, file)))
-            {
-                let is_taken = named.iter().any(|(name, _)| *name == format!("{stem}{ending}"));
-                named.push((
-                    if is_taken { format!("{stem}-{index}{ending}") } else { format!("{stem}{ending}") },
-                    file,
-                ));
+            let stem = Path::new(&self.units[*index].source).file_stem().unwrap_or_default().display();
+            for ending in [".ptx", ".cubin"] {
+                for file in files_ending(work, ending) {
+                    let plain = format!("{stem}{ending}");
+                    let is_taken = named.iter().any(|(name, _)| *name == plain);
+                    named.push((if is_taken { format!("{stem}-{index}{ending}") } else { plain }, file));
+                }
             }
         }
         named
@@ -361,5 +341,28 @@ impl Builder {
     fn check_machine(&self, said: &str) -> Result<()> {
         crate::sys::disk::check_complaint(said, Some(self.scratch.path()))?;
         self.units.iter().try_for_each(|unit| Sources::check_named_in(said, &unit.folder))
+    }
+}
+
+impl FrontEnd {
+    /// Writes the PTX of `unit` in `work`, and gives that as a unit for ptxas.
+    fn make_ptx(
+        &self,
+        unit: &Unit,
+        controls: &[Control],
+        cache: &Cache,
+        work: &Path,
+        limits: &Limits,
+        notes: &mut Notes,
+    ) -> Attempt<Unit> {
+        let request = Request::new(&self.sources, &unit.options, controls, &self.instances, &self.hidden)?;
+        let made = self.nvrtc.compile(&request, false, Some(cache), work, limits)?;
+        // The step that assembles it writes the edited PTX under this name, in place of this.
+        let source = work.join("0.ptx");
+        files::write(&source, made.ptx)?;
+        notes.log += &made.log;
+        notes.ran.extend((!made.was_cached).then_some("nvrtc"));
+        notes.found.extend(request.found);
+        Ok(Unit::generated(&unit.folder, &source, request.assembling))
     }
 }

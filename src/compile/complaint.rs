@@ -12,18 +12,12 @@ pub(crate) fn complaint(output: &Output) -> String {
         !line.trim().is_empty() && !regex!(r"^ptxas info|bytes stack frame|^Error: Payload").is_match(line)
     };
     let lines: Vec<&str> = text.lines().filter(is_news).collect();
-    let first = lines.iter().position(|line| {
-        regex!(
-            r"(?i)\b(?:error|fatal)\b[^:]*:|undefined reference|multiple definition|cannot find|not supported"
-        )
-        .is_match(line)
-    });
-    let shown: Vec<String> = lines
-        .iter()
-        .skip(first.unwrap_or(lines.len().saturating_sub(MOST_LINES)))
-        .take(MOST_LINES)
-        .map(|line| excerpt(line))
-        .collect();
+    let error = regex!(
+        r"(?i)\b(?:error|fatal)\b[^:]*:|undefined reference|multiple definition|cannot find|not supported"
+    );
+    let first = lines.iter().position(|line| error.is_match(line));
+    let first = first.unwrap_or(lines.len().saturating_sub(MOST_LINES));
+    let shown: Vec<String> = lines.into_iter().skip(first).take(MOST_LINES).map(excerpt).collect();
     if shown.is_empty() { format!("it {}", output.end) } else { shown.join("\n") }
 }
 

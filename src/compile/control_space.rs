@@ -123,15 +123,12 @@ impl ControlSpace {
                 unit: site.unit.clone(),
                 value: value.clone(),
             };
-            optional.push((
-                Some(site.setting),
-                site.weight,
-                catalog.values(site.setting).iter().filter(|value| site.takes(value)).map(set_to).collect(),
-            ));
+            let values = catalog.values(site.setting);
+            let controls = values.iter().filter(|value| site.takes(value)).map(set_to).collect();
+            optional.push((Some(site.setting), site.weight, controls));
         }
-        for (option, values) in
-            catalog.options().filter(|(option, _)| offer.options.iter().any(|offered| offered == option.name))
-        {
+        let is_offered = |option: &FileOption| offer.options.iter().any(|offered| offered == option.name);
+        for (option, values) in catalog.options().filter(|(option, _)| is_offered(option)) {
             let set_to = |value: &Value| Control::Option { name: option.name.into(), value: value.clone() };
             optional.push((None, option.weight, values.iter().map(set_to).collect()));
         }
@@ -139,12 +136,9 @@ impl ControlSpace {
 
         let mut totals: HashMap<Option<Setting>, f64> = HashMap::new();
         optional.iter().for_each(|(kind, weight, _)| *totals.entry(*kind).or_default() += weight);
-        let chances = optional
-            .into_iter()
-            .map(|(kind, weight, controls)| (usual_count(kind) * weight / totals[&kind], controls));
-        for (chance, controls) in
-            chances.chain([(MOST_OFTEN, offer.control_files)]).filter(|(_, controls)| !controls.is_empty())
-        {
+        let chance = |(kind, weight, controls)| (usual_count(kind) * weight / totals[&kind], controls);
+        let chances = optional.into_iter().map(chance).chain([(MOST_OFTEN, offer.control_files)]);
+        for (chance, controls) in chances.filter(|(_, controls)| !controls.is_empty()) {
             let parameter = Parameter::choice(controls[0].name(), controls.iter().map(Control::value));
             builder = builder.parameter(parameter.optional(1.0 - chance.min(MOST_OFTEN)));
             choices.insert(controls[0].name(), controls);
@@ -215,12 +209,8 @@ mod tests {
             .map(|name| Site::new(name.to_owned().try_into().unwrap(), "k", crate::Arch::DEFAULT));
         let offer = Offer { sites: sites.into(), ..Offer::of(|_| true) };
         let catalog = Catalog::for_release(release.parse().unwrap()).unwrap();
-        ControlSpace::for_offer(catalog, set, Space::builder(), offer)
-            .unwrap()
-            .choices
-            .keys()
-            .cloned()
-            .collect()
+        let space = ControlSpace::for_offer(catalog, set, Space::builder(), offer).unwrap();
+        space.choices.keys().cloned().collect()
     }
 
     #[test]
@@ -231,18 +221,13 @@ mod tests {
         for name in ["use_fast_math", "restrict", "fmad", "ftz", "prec-div", "prec-sqrt"] {
             assert_eq!(first_set(&format!("option:{name}")), ControlSet::Aggressive);
         }
-        assert_eq!(
-            ["option:maxrregcount", "unroll:k", "registers:k"].map(first_set),
-            [ControlSet::Portable, ControlSet::Portable, ControlSet::Default]
-        );
+        let expected = [ControlSet::Portable, ControlSet::Portable, ControlSet::Default];
+        assert_eq!(["option:maxrregcount", "unroll:k", "registers:k"].map(first_set), expected);
     }
 
     #[test]
     fn a_setting_waits_for_its_release() {
-        assert_eq!(
-            ["12.9", "13.0"]
-                .map(|release| names(release, ControlSet::Default).contains(&"smem-spilling:k".into())),
-            [false, true]
-        );
+        let has_it = |release| names(release, ControlSet::Default).contains(&"smem-spilling:k".into());
+        assert_eq!(["12.9", "13.0"].map(has_it), [false, true]);
     }
 }

@@ -58,15 +58,14 @@ impl Fingerprinter {
 
     fn add_elf(&mut self, bytes: &[u8]) -> object::Result<()> {
         let elf = ElfFile64::<Endianness>::parse(bytes)?;
+        // These hold names, the tools' own arguments, or places in the source.
+        let left_out = regex!(
+            r"^(?:\.nv\.merc)?(?:\.rela?)?\.(?:note|debug|nv_debug|(?:sh)?strtab|symtab|nv\.prototype)"
+        );
         for section in elf.sections() {
             let name = section.name()?;
             let kind = regex!(r"\.(?:_Z|__nv_static_)").split(name).next().unwrap_or(name);
-            // These hold names, the tools' own arguments, or places in the source.
-            if regex!(
-                r"^(?:\.nv\.merc)?(?:\.rela?)?\.(?:note|debug|nv_debug|(?:sh)?strtab|symtab|nv\.prototype)"
-            )
-            .is_match(kind)
-            {
+            if left_out.is_match(kind) {
                 continue;
             }
             self.add(kind.as_bytes());

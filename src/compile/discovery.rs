@@ -29,12 +29,11 @@ impl Builder {
         cancel: &CancelToken,
     ) -> Attempt<Vec<Site>> {
         let build = match self.build(macros, Product::AnnotatedPtx, cancel) {
-            Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => Err(Invalid::Build(why)),
+            Ok(Build { notes: Notes { unstaged: Some(why), .. }, .. }) => Err(why),
             Ok(build) => Ok(build),
-            Err(failure) => {
-                Err(Invalid::Build(format!("with -lineinfo, the program {}", failure.invalid()?)))
-            }
-        }?;
+            Err(failure) => Err(format!("with -lineinfo, the program {}", failure.invalid()?)),
+        };
+        let build = build.map_err(Invalid::Build)?;
         let user_files: Vec<_> =
             user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
         let mut sites: IndexMap<_, (Site, HashSet<usize>)> = IndexMap::new();
@@ -45,36 +44,27 @@ impl Builder {
                 let module = Module::parse(&text).with_kernels(&is_wanted);
                 let mut found = Vec::new();
                 for (path, lines) in module.line_use().into_iter().filter(|_| !unit.is_ptx()) {
-                    if let Some(file) =
-                        unit.folder.join(&path).canonicalize().ok().filter(|file| user_files.contains(file))
-                    {
-                        found.extend(loop_sites(
-                            &find_loops(&file_name(&path), &files::read(&file)?)?,
-                            &lines,
-                            module.arch,
-                        ));
-                    }
+                    let real = unit.folder.join(&path).canonicalize().ok();
+                    let Some(file) = real.filter(|file| user_files.contains(file)) else { continue };
+                    let loops = find_loops(&file_name(&path), &files::read(&file)?)?;
+                    found.extend(loop_sites(&loops, &lines, module.arch));
                 }
                 found.extend(ptx_sites(&module, build.notes.is_whole_program.get(index) == Some(&true)));
                 found.retain(|site| unit.options.setting_of(site.setting.overrides()).is_none());
                 // One name covers each instance of a template, and each architecture.
                 for site in found {
-                    let (known, holders) = sites
-                        .entry((site.setting, site.name.clone()))
-                        .or_insert_with(|| (site.clone(), HashSet::new()));
+                    let key = (site.setting, site.name.clone());
+                    let (known, holders) = sites.entry(key).or_insert_with(|| (site.clone(), HashSet::new()));
                     holders.insert(*index);
                     (known.arch, known.weight) = (known.arch.max(site.arch), known.weight.max(site.weight));
                 }
             }
         }
         // A build is held to a site by its source's name, so every source of that name must have it.
-        let named = |name: &String| {
-            (0..self.units().len())
-                .filter(|index| self.units()[*index].name().as_ref() == Some(name))
-                .collect::<HashSet<_>>()
-        };
+        let names: Vec<_> = self.units().iter().map(Unit::name).collect();
         let unit = |holders: &HashSet<usize>| {
-            self.units().iter().filter_map(Unit::name).find(|name| named(name).is_subset(holders))
+            let lacking = || (0..names.len()).filter(|index| !holders.contains(index));
+            names.iter().flatten().find(|name| lacking().all(|it| names[it].as_ref() != Some(name))).cloned()
         };
         Ok(sites.into_values().map(|(site, holders)| Site { unit: unit(&holders), ..site }).collect())
     }

@@ -1,7 +1,7 @@
 //! Installing NVIDIA's compiler packages from PyPI into the cache folder.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -34,33 +34,24 @@ impl Toolkit {
         announce: impl FnOnce(&Path),
     ) -> Result<Self> {
         let (oldest, below) = releases(wanted, driver)?;
-        let home = folder()?;
+        let home = find::fetched_folder()?;
         files::create_folder(&home)?;
         let lock_path = home.join("lock");
         let lock = File::create(&lock_path).map_err(|cause| Error::unwritable(&lock_path, &cause))?;
         let _turn = files::lock(&lock, cancel, || {})?;
-        let has_nvrtc = |nvcc: &Path| {
-            nvcc.ancestors()
-                .nth(2)
-                .is_some_and(|root| !find::newest_first(&root.join("lib"), "libnvrtc.so.").is_empty())
-        };
-        if let Some((_, nvcc)) =
-            fetched().into_iter().find(|(release, nvcc)| (oldest..below).contains(release) && has_nvrtc(nvcc))
-        {
+        let has_nvrtc = |root: &Path| !find::newest_first(&root.join("lib"), "libnvrtc.so.").is_empty();
+        let mut suitable = find::fetched().into_iter().filter(|(it, _)| (oldest..below).contains(it));
+        if let Some((_, nvcc)) = suitable.find(|(_, nvcc)| nvcc.ancestors().nth(2).is_some_and(has_nvrtc)) {
             return Self::at(nvcc).inspect(link_nvvm);
         }
 
         announce(&home);
         let staging = files::scratch_folder(&home)?;
-        pip_install(
-            &format!("cuda-toolkit[nvcc,crt,nvvm,cudart,cccl,nvrtc]>={oldest},<{below}"),
-            staging.path(),
-            cancel,
-        )?;
-        let nvcc = find::in_packages(staging.path())
-            .into_iter()
-            .next()
-            .ok_or_else(|| Error::failed("pip installed the CUDA packages, but they hold no nvcc"))?;
+        let requirement = format!("cuda-toolkit[nvcc,crt,nvvm,cudart,cccl,nvrtc]>={oldest},<{below}");
+        pip_install(&requirement, staging.path(), cancel)?;
+        let Some(nvcc) = find::in_packages(staging.path()).into_iter().next() else {
+            return Err(Error::failed("pip installed the CUDA packages, but they hold no nvcc"));
+        };
         let target = home.join(format!("cuda-{}", Self::at(&nvcc)?.version()));
         // Whatever is there lacks nvcc or NVRTC, or it would have been found above.
         let _ = fs::remove_dir_all(&target);
@@ -85,14 +76,11 @@ fn releases(
     let conda =
         |release: ToolkitVersion| format!("`conda install -c conda-forge cuda-nvcc cuda-version={release}`");
     if let Some(driver) = driver.filter(|driver| *driver < FIRST_ON_PYPI) {
-        return Err(Error::failed(format!(
-            "the driver supports CUDA {driver}, and PyPI has nvcc only from {FIRST_ON_PYPI}"
-        ))
-        .note(format!(
-            "install CUDA {driver} from developer.nvidia.com/cuda-toolkit-archive, or with {}",
-            conda(driver)
-        ))
-        .note("or update the driver to release 580 or later"));
+        let why = format!("the driver supports CUDA {driver}, and PyPI has nvcc only from {FIRST_ON_PYPI}");
+        let archive = "developer.nvidia.com/cuda-toolkit-archive";
+        return Err(Error::failed(why)
+            .note(format!("install CUDA {driver} from {archive}, or with {}", conda(driver)))
+            .note("or update the driver to release 580 or later"));
     }
     match (wanted, driver) {
         (Some(wanted), _) if wanted < FIRST_ON_PYPI => {
@@ -119,47 +107,14 @@ fn pip_install(requirement: &str, target: &Path, cancel: &CancelToken) -> Result
         Error::failed("fetching the compiler needs pip, and none was found")
             .note("install it, as with `apt install python3-pip`")
     })?);
-    command
-        .args(["install", "--quiet", "--no-input", "--only-binary=:all:", "--target"])
-        .arg(target)
-        .arg(requirement);
-    let output = process::run(
-        command.env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0"),
-        &Limits::new(DOWNLOAD_TIME, cancel),
-    )?;
+    command.args(["install", "--quiet", "--no-input", "--only-binary=:all:", "--target"]).arg(target);
+    command.arg(requirement).env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0");
+    let output = process::run(&mut command, &Limits::new(DOWNLOAD_TIME, cancel))?;
     if !output.succeeded() {
         return Err(Error::failed(format!("pip could not install {requirement}: it {}", output.end))
             .note(tail(&output.text(), 6)));
     }
     Ok(())
-}
-
-fn folder() -> Result<PathBuf> {
-    Ok(files::cache_folder()?.join("toolkits"))
-}
-
-/// Each fetched release and its nvcc, newest first.
-fn fetched() -> Vec<(ToolkitVersion, PathBuf)> {
-    let entry = |root: PathBuf| {
-        Some((
-            root.file_name()?.to_str()?.strip_prefix("cuda-")?.parse().ok()?,
-            find::in_packages(&root).into_iter().next()?,
-        ))
-    };
-    folder().iter().flat_map(|home| find::newest_first(home, "cuda-")).filter_map(entry).collect()
-}
-
-/// The folder above `bin` of each fetched toolkit, oldest first, since those suit the most drivers.
-pub(super) fn roots() -> Vec<PathBuf> {
-    fetched().iter().rev().filter_map(|(_, nvcc)| Some(nvcc.ancestors().nth(2)?.into())).collect()
-}
-
-/// The fetched compilers whose programs `driver` can run, those that it supports in full first.
-pub(super) fn installed(driver: Option<ToolkitVersion>) -> Vec<PathBuf> {
-    let mut usable = fetched();
-    usable.retain(|(release, _)| driver.is_none_or(|driver| release.major() <= driver.major()));
-    usable.sort_by_key(|(release, _)| driver.is_some_and(|driver| *release > driver));
-    usable.into_iter().map(|(_, nvcc)| nvcc).collect()
 }
 
 #[cfg(test)]

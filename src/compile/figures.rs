@@ -32,19 +32,13 @@ impl Figures {
 
 /// The mangled name and the registers of each kernel in what `ptxas --verbose` printed.
 pub(super) fn registers_by_kernel(log: &str) -> impl Iterator<Item = (&str, u64)> {
-    let kernels =
-        regex!(r"Compiling entry function '([^']+)'(?s:.*?)Used (\d+) registers").captures_iter(log);
-    kernels
-        .map(|found| found.extract().1)
-        .filter_map(|[name, registers]| Some((name, registers.parse().ok()?)))
+    let kernel = regex!(r"Compiling entry function '([^']+)'(?s:.*?)Used (\d+) registers");
+    kernel.captures_iter(log).filter_map(|found| Some((found.get(1)?.as_str(), found[2].parse().ok()?)))
 }
 
 impl fmt::Display for Figures {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} spill bytes, {} registers, {} code bytes",
-            self.spill_bytes, self.registers, self.code_bytes
-        )
+        let Self { spill_bytes, registers, code_bytes } = self;
+        write!(f, "{spill_bytes} spill bytes, {registers} registers, {code_bytes} code bytes")
     }
 }

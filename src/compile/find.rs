@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use super::{Toolkit, fetch};
+use super::Toolkit;
 use crate::error::{Cause, Error, Result};
-use crate::sys::files::path_from_env;
+use crate::sys::files::{cache_folder, path_from_env};
 use crate::sys::process::{self, Limits};
 use crate::target::ToolkitVersion;
 use crate::text::regex;
@@ -20,31 +20,23 @@ impl Toolkit {
 
     /// Like [`find`](Self::find), but passes over fetched toolkits that are too new for the driver.
     pub(crate) fn search(driver: impl FnOnce() -> Option<ToolkitVersion>) -> Result<Self> {
-        if let Some(named) =
-            path_from_env("CUDACXX").map(|named| resolve(&named)).filter(|named| !is_stand_in(named))
-        {
+        if let Some(named) = named_by_variable().filter(|named| !is_stand_in(named)) {
             return Self::at(&named).map_err(|error| error.note("it was named by CUDACXX"));
         }
         let later: [Box<dyn FnOnce() -> Vec<PathBuf>>; 4] =
-            [Box::new(usual), Box::new(conda), Box::new(pip), Box::new(|| fetch::installed(driver()))];
-        let mut passed_over = Vec::new();
-        for nvcc in chosen().chain(later.into_iter().flat_map(|look| look())) {
-            if nvcc.is_file() && !is_stand_in(&nvcc) {
-                match Self::at(&nvcc) {
-                    Ok(toolkit) => return Ok(toolkit),
-                    Err(error) => passed_over.extend(
-                        error.to_string().lines().next().map(|cause| format!("passed over: {cause}")),
-                    ),
-                }
-            }
-        }
-        let error = Error::failed("no CUDA compiler was found")
+            [Box::new(usual), Box::new(conda), Box::new(pip), Box::new(|| fetched_for(driver()))];
+        let mut error = Error::failed("no CUDA compiler was found")
             .because(Cause::NoCompiler)
             .note("looked at CUDACXX, CUDA_HOME, PATH, /usr/local/cuda*, /opt/cuda*, conda and pip");
-        Err(passed_over
-            .iter()
-            .fold(error, Error::note)
-            .note("name one with CUDACXX, or tune with --fetch-toolkit to install one from PyPI"))
+        let all = chosen().chain(later.into_iter().flat_map(|look| look()));
+        for nvcc in all.filter(|nvcc| nvcc.is_file() && !is_stand_in(nvcc)) {
+            let cause = match Self::at(&nvcc) {
+                Ok(toolkit) => return Ok(toolkit),
+                Err(cause) => cause.to_string(),
+            };
+            error = error.note(format!("passed over: {}", cause.lines().next().unwrap_or("")));
+        }
+        Err(error.note("name one with CUDACXX, or tune with --fetch-toolkit to install one from PyPI"))
     }
 
     /// The compiler that a wrapper stands for: the one that it was `launched` with, if that is not
@@ -70,18 +62,18 @@ fn chosen() -> impl Iterator<Item = PathBuf> {
 
 /// The folders that may hold a toolkit, in the order of the search, as far as they are known without running anything.
 pub(crate) fn likely_roots() -> Vec<PathBuf> {
-    let named = path_from_env("CUDACXX").map(|named| resolve(&named));
-    let compilers = named.into_iter().chain(chosen()).chain(usual()).chain(conda());
+    let compilers = named_by_variable().into_iter().chain(chosen()).chain(usual()).chain(conda());
     let root = |nvcc: PathBuf| Some(nvcc.canonicalize().unwrap_or(nvcc).ancestors().nth(2)?.into());
     compilers.filter_map(root).collect()
 }
 
+fn named_by_variable() -> Option<PathBuf> {
+    path_from_env("CUDACXX").map(|named| resolve(&named))
+}
+
 fn resolve(name: &Path) -> PathBuf {
-    which::which_all(name)
-        .into_iter()
-        .flatten()
-        .find(|file| !is_stand_in(file))
-        .unwrap_or_else(|| name.into())
+    let mut found = which::which_all(name).into_iter().flatten();
+    found.find(|file| !is_stand_in(file)).unwrap_or_else(|| name.into())
 }
 
 /// Whether a file called nvcc is a link to this program or to a compiler cache.
@@ -94,52 +86,64 @@ fn is_stand_in(file: &Path) -> bool {
 
 fn usual() -> Vec<PathBuf> {
     let mut roots = vec![PathBuf::from("/usr/local/cuda"), PathBuf::from("/opt/cuda")];
-    roots.extend(
-        ["/usr/local", "/opt"].into_iter().flat_map(|parent| newest_first(Path::new(parent), "cuda-")),
-    );
+    roots.extend(["/usr/local", "/opt"].iter().flat_map(|parent| newest_first(parent.as_ref(), "cuda-")));
     roots.push("/usr/lib/cuda".into());
     roots.iter().map(|root| root.join("bin/nvcc")).collect()
 }
 
 fn conda() -> Vec<PathBuf> {
-    let bases = env::home_dir()
-        .into_iter()
-        .flat_map(|home| ["miniforge3", "miniconda3", "anaconda3", "micromamba"].map(|name| home.join(name)));
+    let names = ["miniforge3", "miniconda3", "anaconda3", "micromamba"];
+    let bases = env::home_dir().into_iter().flat_map(|home| names.map(|name| home.join(name)));
     path_from_env("CONDA_PREFIX").into_iter().chain(bases).map(|root| root.join("bin/nvcc")).collect()
 }
 
 fn pip() -> Vec<PathBuf> {
     // The first entry is the current folder, from which nothing should be run unasked.
-    let listing = process::run(
-        Command::new("python3").args(["-c", "import sys; print(*filter(None, sys.path), sep='\\n')"]),
-        &Limits::brief(),
-    );
+    let script = "import sys; print(*filter(None, sys.path), sep='\\n')";
+    let listing = process::run(Command::new("python3").args(["-c", script]), &Limits::brief());
     let folders = listing.map(|output| output.stdout).unwrap_or_default();
     folders.lines().flat_map(|folder| in_packages(Path::new(folder))).collect()
 }
 
 /// The compilers that pip may have put in a folder of Python packages.
 pub(super) fn in_packages(folder: &Path) -> Vec<PathBuf> {
-    newest_first(&folder.join("nvidia"), "cu")
-        .iter()
-        .map(|root| root.join("bin/nvcc"))
-        .filter(|nvcc| nvcc.is_file())
-        .collect()
+    let roots = newest_first(&folder.join("nvidia"), "cu");
+    roots.iter().map(|root| root.join("bin/nvcc")).filter(|nvcc| nvcc.is_file()).collect()
 }
 
 /// The entries of `parent` whose names start with `prefix`, by the numbers in their names.
 pub(super) fn newest_first(parent: &Path, prefix: &str) -> Vec<PathBuf> {
-    let names = fs::read_dir(parent)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .filter_map(|entry| entry.file_name().into_string().ok());
+    let entries = fs::read_dir(parent).into_iter().flatten().flatten();
+    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     let mut names: Vec<String> = names.filter(|name| name.starts_with(prefix)).collect();
-    names.sort_by_cached_key(|name| {
-        regex!(r"\d+")
-            .find_iter(name)
-            .map(|number| number.as_str().parse().unwrap_or(0))
-            .collect::<Vec<u64>>()
-    });
+    let number = |digits: regex::Match<'_>| digits.as_str().parse::<u64>().unwrap_or(0);
+    names.sort_by_cached_key(|name| Vec::from_iter(regex!(r"\d+").find_iter(name).map(number)));
     names.iter().rev().map(|name| parent.join(name)).collect()
+}
+
+/// Where [`Toolkit::fetch`] installs.
+pub(super) fn fetched_folder() -> Result<PathBuf> {
+    Ok(cache_folder()?.join("toolkits"))
+}
+
+/// Each fetched release and its nvcc, newest first.
+pub(super) fn fetched() -> Vec<(ToolkitVersion, PathBuf)> {
+    let entry = |root: PathBuf| {
+        let release = root.file_name()?.to_str()?.strip_prefix("cuda-")?.parse().ok()?;
+        Some((release, in_packages(&root).into_iter().next()?))
+    };
+    fetched_folder().iter().flat_map(|home| newest_first(home, "cuda-")).filter_map(entry).collect()
+}
+
+/// The folder above `bin` of each fetched toolkit, oldest first, since those suit the most drivers.
+pub(super) fn fetched_roots() -> Vec<PathBuf> {
+    fetched().iter().rev().filter_map(|(_, nvcc)| Some(nvcc.ancestors().nth(2)?.into())).collect()
+}
+
+/// The fetched compilers whose programs `driver` can run, those that it supports in full first.
+fn fetched_for(driver: Option<ToolkitVersion>) -> Vec<PathBuf> {
+    let mut usable = fetched();
+    usable.retain(|(release, _)| driver.is_none_or(|driver| release.major() <= driver.major()));
+    usable.sort_by_key(|(release, _)| driver.is_some_and(|driver| *release > driver));
+    usable.into_iter().map(|(_, nvcc)| nvcc).collect()
 }

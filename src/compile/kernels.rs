@@ -2,26 +2,17 @@
 
 use std::path::Path;
 
-use super::build::Notes;
+use super::builder::FrontEnd;
 use super::nvrtc::{Nvrtc, Request};
 use super::sources::{Clashes, Hidden};
 use super::unit::file_name;
-use super::{Arguments, Builder, Cache, Product, Sources, Unit};
+use super::{Arguments, Builder, Product, Sources, Unit};
 use crate::controls::{Control, Tool};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, Result};
 use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::sys::process::Limits;
-
-/// NVRTC in the place of nvcc's preprocessor and front end.
-pub(super) struct FrontEnd {
-    nvrtc: Nvrtc,
-    sources: Sources,
-    instances: Vec<String>,
-    hidden: Hidden,
-}
 
 /// How a file of kernels came to be compiled.
 pub(crate) struct Choice {
@@ -124,29 +115,5 @@ impl Builder {
 
     pub fn nvrtc(&self) -> Option<&Path> {
         self.front_end.as_ref().map(|front_end| front_end.nvrtc.path())
-    }
-}
-
-impl FrontEnd {
-    /// Writes the PTX of `unit` in `work`, and gives that as a unit for ptxas.
-    pub fn make_ptx(
-        &self,
-        unit: &Unit,
-        controls: &[Control],
-        cache: &Cache,
-        work: &Path,
-        limits: &Limits,
-        notes: &mut Notes,
-    ) -> Attempt<Unit> {
-        let request = Request::new(&self.sources, &unit.options, controls, &self.instances, &self.hidden)?;
-        let made = self.nvrtc.compile(&request, false, Some(cache), work, limits)?;
-        // The step that assembles it writes the edited PTX under this name, in place of this.
-        let source = work.join("0.ptx");
-        files::write(&source, made.ptx)?;
-        notes.log += &made.log;
-        notes.ran.extend((!made.was_cached).then_some("nvrtc"));
-        notes.found.extend(request.found);
-        let (folder, source) = (unit.folder.clone(), source.display().to_string());
-        Ok(Unit { folder, source, options: request.assembling, is_generated: true })
     }
 }

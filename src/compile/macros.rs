@@ -30,11 +30,11 @@ pub(crate) fn check_macros(
     user_files: &[PathBuf],
     cancel: &CancelToken,
 ) -> Result<Vec<String>> {
-    let sources: Vec<String> = user_files
-        .iter()
-        .filter(|_| !space.parameters().is_empty())
-        .map(|path| Ok(code_only(&files::read_text(path)?).into_owned()))
-        .collect::<Result<_>>()?;
+    if space.parameters().is_empty() {
+        return Ok(Vec::new());
+    }
+    let read = |path: &PathBuf| Ok(code_only(&files::read_text(path)?).into_owned());
+    let sources: Vec<String> = user_files.iter().map(read).collect::<Result<_>>()?;
     let check = |parameter: &Parameter| {
         let checker = Checker { builder, space, parameter, cancel };
         checker.refuse_override()?;
@@ -67,30 +67,24 @@ impl Checker<'_> {
         if place.is_none() && self.find_line(values[0].clone(), &redefines)?.is_some() {
             place = self.find_line(values[values.len() - 1].clone(), &redefines)?;
         }
-        place.map_or(Ok(()), |place| {
-            Err(Error::input(format!("the source sets {name} itself, so it cannot be tuned"))
-                .at(place)
-                .note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")))
-        })
+        let Some(place) = place else { return Ok(()) };
+        let error = Error::input(format!("the source sets {name} itself, so it cannot be tuned")).at(place);
+        Err(error.note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")))
     }
 
     /// The first of the user's lines that matches when the macro has this value.
     fn find_line(&self, value: Value, wanted: &Regex) -> Result<Option<String>> {
-        let outputs =
-            if_valid(self.builder.preprocess(&[self.define(value)], &["-Xcompiler=-dD,-w"], self.cancel))?
-                .unwrap_or_default();
-        let mut lines = outputs
-            .iter()
-            .flat_map(|(folder, output)| preprocessed::user_lines(output, folder, self.builder.toolkit()));
-        let found = lines
-            .find(|line| line.text.contains(&self.parameter.name) && wanted.is_match(&code_only(line.text)));
+        let outputs = self.builder.preprocess(&[self.define(value)], &["-Xcompiler=-dD,-w"], self.cancel);
+        let (outputs, toolkit) = (if_valid(outputs)?.unwrap_or_default(), self.builder.toolkit());
+        let mut lines = outputs.iter().flat_map(|(at, code)| preprocessed::user_lines(code, at, toolkit));
+        let name = &self.parameter.name;
+        let found = lines.find(|line| line.text.contains(name) && wanted.is_match(&code_only(line.text)));
         Ok(found.map(|line| format!("{}:{}", line.file, line.number)))
     }
 
     /// Looks for two values that give different code.
     fn check_read(&self, is_named: bool) -> Result<Option<String>> {
-        let name = &self.parameter.name;
-        let values = &self.parameter.values;
+        let (name, values) = (&self.parameter.name, &self.parameter.values);
         let mut tried: Vec<Value> =
             values.iter().step_by(values.len().div_ceil(MOST_VALUES)).cloned().collect();
         if tried.len() == 1 {
@@ -102,11 +96,8 @@ impl Checker<'_> {
             for value in &tried {
                 let controls = [&context[..], &[self.define(value.clone())]].concat();
                 let outputs = if_valid(self.builder.preprocess(&controls, &[], self.cancel))?;
-                let code = outputs.map(|outputs| {
-                    preprocessed::code_hash(
-                        &outputs.into_iter().map(|(_, output)| output).collect::<String>(),
-                    )
-                });
+                let whole = outputs.map(|outputs| String::from_iter(outputs.into_iter().map(|it| it.1)));
+                let code = whole.as_deref().map(preprocessed::code_hash);
                 if *first.get_or_insert(code) != code || code.is_none() {
                     return Ok(None);
                 }
@@ -139,11 +130,9 @@ impl Checker<'_> {
             seen.insert(others(&point));
             let config = self.space.config(&point);
             let settings = config.iter().filter(|(name, _)| *name != self.parameter.name);
-            contexts.push(
-                settings
-                    .map(|(name, value)| Control::Macro { name: name.into(), value: value.clone() })
-                    .collect(),
-            );
+            let define =
+                |(name, value): (&str, &Value)| Control::Macro { name: name.into(), value: value.clone() };
+            contexts.push(settings.map(define).collect());
         }
         contexts
     }
@@ -151,10 +140,8 @@ impl Checker<'_> {
 
 /// Whether the name stands anywhere but in the lines that give it a default.
 fn is_named_in(name: &str, source: &str) -> bool {
-    let (word, guard) = (
-        pattern(&format!(r"\b{name}\b")),
-        pattern(&format!(r"^\s*#\s*(?:ifndef|define|if\s*!\s*defined)[\s(]*{name}\b")),
-    );
+    let word = pattern(&format!(r"\b{name}\b"));
+    let guard = pattern(&format!(r"^\s*#\s*(?:ifndef|define|if\s*!\s*defined)[\s(]*{name}\b"));
     source.lines().any(|line| word.is_match(line) && !guard.is_match(line))
 }
 

@@ -29,8 +29,7 @@ mod unit;
 mod valued_options;
 mod wrapper;
 
-pub(crate) use arguments::Arguments;
-
+pub(crate) use arguments::{Arguments, is_source};
 pub(crate) use build::{Build, BuildInfo};
 pub(crate) use builder::{Builder, Product};
 pub(crate) use compiler::{Compiler, JobCompiler, KernelCompiler, ProgramCompiler};
@@ -49,5 +48,5 @@ pub(crate) use shell::scratch_folder;
 pub(crate) use sources::Sources;
 pub(crate) use staged::Cache;
 pub use toolkit::Toolkit;
-pub(crate) use unit::{Unit, is_source};
+pub(crate) use unit::Unit;
 pub(crate) use wrapper::{CONTROLS_VARIABLE, Wrapped, Wrapper, check_missing_sites, ignores_missing_sites};

@@ -1,18 +1,14 @@
 //! A build's cubins, as things that can be loaded into a running program.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::build::files_ending;
-use super::cubin::{Fingerprint, Fingerprinter, unreadable};
-use super::staged::HOST_CODE;
-use super::{Build, figures, preprocessed};
+use super::cubin::{Fingerprint, Fingerprinter};
 use crate::error::{Error, Result};
 use crate::ptx::{Entry, Module, kernel_name};
-use crate::search::{Attempt, Invalid};
 use crate::sys::files;
 use crate::text::{list, regex};
 
@@ -22,6 +18,7 @@ pub(crate) struct DeviceModule {
     /// The unit's place in the builder's list.
     pub unit: usize,
     pub cubin: PathBuf,
+    pub ptx: Option<PathBuf>,
     /// By mangled name. A kernel's fingerprint does not depend on the others' code.
     pub kernels: HashMap<String, Fingerprint>,
     pub variables: Vec<Variable>,
@@ -32,8 +29,8 @@ pub(crate) struct DeviceModule {
 pub(crate) struct Variable {
     pub name: String,
     pub is_constant: bool,
-    size: u64,
-    initial: blake3::Hash,
+    pub(super) size: u64,
+    pub(super) initial: blake3::Hash,
 }
 
 /// A kernel of a program. Two sources may each have a static kernel of one name.
@@ -44,55 +41,14 @@ pub(crate) struct KernelId {
     pub mangled: String,
 }
 
-impl Build {
-    /// The module that holds a kernel, and the kernel's fingerprint.
-    pub fn kernel(&self, KernelId { unit, mangled }: &KernelId) -> Attempt<(&DeviceModule, Fingerprint)> {
-        let module = self.modules()?.iter().find(|module| module.unit == *unit);
-        let found = module.and_then(|module| Some((module, *module.kernels.get(mangled)?)));
-        Ok(found.ok_or_else(|| Invalid::Build(format!("it has no kernel {}", kernel_name(mangled))))?)
-    }
-
-    /// Whether each cubin stands alone, with no device link to come.
-    pub fn has_whole_modules(&self) -> bool {
-        self.notes.unstaged.is_none() && self.notes.is_whole_program.values().all(|is_whole| *is_whole)
-    }
-
-    pub fn modules(&self) -> Result<&[DeviceModule]> {
-        self.modules.get_or_init(|| self.read_modules()).as_deref().map_err(Error::clone)
-    }
-
-    fn read_modules(&self) -> Result<Vec<DeviceModule>> {
-        let registers: Vec<(&str, u64)> = figures::registers_by_kernel(&self.notes.log).collect();
-        let units = self.notes.units.iter();
-        let cubins = units.filter_map(|(unit, work)| Some((*unit, files_ending(work, ".cubin").pop()?)));
-        let read = |(unit, cubin): (usize, PathBuf)| {
-            let bytes = files::read(&cubin)?;
-            DeviceModule::read(unit, cubin, &bytes, &registers).map_err(unreadable)
-        };
-        cubins.map(read).collect()
-    }
-
-    /// All that a program fixes before a launch: its host code, and how its variables start.
-    pub fn surroundings(&self) -> Result<Fingerprint> {
-        let mut print = Fingerprinter::default();
-
-        for host_code in self.notes.files_ending(".cudafe1.cpp") {
-            print.add(preprocessed::host_code_hash(&files::read_text(&host_code)?).as_bytes());
-        }
-        for plain in self.notes.files_ending(&format!(".o{HOST_CODE}")) {
-            print.add(preprocessed::code_hash(&files::read_text(&plain)?).as_bytes());
-        }
-        for Variable { name, size, initial, .. } in
-            self.modules()?.iter().flat_map(|module| &module.variables)
-        {
-            print.add(format!("{name} {size} {initial}").as_bytes());
-        }
-        Ok(print.finish())
-    }
-}
-
 impl DeviceModule {
-    fn read(unit: usize, cubin: PathBuf, bytes: &[u8], registers: &[(&str, u64)]) -> object::Result<Self> {
+    pub(super) fn read(
+        unit: usize,
+        cubin: PathBuf,
+        ptx: Option<PathBuf>,
+        bytes: &[u8],
+        registers: &[(&str, u64)],
+    ) -> object::Result<Self> {
         let elf = ElfFile64::<Endianness>::parse(bytes)?;
         let mut variables = Vec::new();
         for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data && symbol.size() > 0) {
@@ -124,7 +80,7 @@ impl DeviceModule {
             kernels.extend((kind == ".text").then_some(owner));
         }
         let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();
-        Ok(Self { unit, cubin, kernels, variables })
+        Ok(Self { unit, cubin, ptx, kernels, variables })
     }
 
     /// The variable that has this name in the source.
@@ -139,7 +95,7 @@ impl DeviceModule {
 
     /// What the PTX says of one of its kernels.
     pub fn entry(&self, mangled: &str) -> Result<Option<Entry>> {
-        let read = |ptx: &Path| Ok(Module::parse(&files::read(ptx)?).entry(mangled));
-        files_ending(files::folder_of(&self.cubin), ".ptx").first().map_or(Ok(None), |ptx| read(ptx))
+        let Some(ptx) = &self.ptx else { return Ok(None) };
+        Ok(Module::parse(&files::read(ptx)?).entry(mangled))
     }
 }

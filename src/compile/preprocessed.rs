@@ -32,17 +32,13 @@ pub(super) fn user_lines<'a>(
     toolkit: &Toolkit,
 ) -> impl Iterator<Item = Line<'a>> {
     let headers = [toolkit.root().join("include"), toolkit.root().join("targets")];
+    let is_own = move |real: &Path| real.is_file() && !headers.iter().any(|theirs| real.starts_with(theirs));
     // A file's first marker decides: later ones flag the user's file while a system macro expands.
     let mut is_users: HashMap<&str, bool> = HashMap::new();
     let mut place = None;
     output.lines().filter_map(move |text| {
         if let Some((file, number, is_system)) = marker(text) {
-            let judge = || {
-                !is_system
-                    && folder.join(file).canonicalize().is_ok_and(|real| {
-                        real.is_file() && !headers.iter().any(|theirs| real.starts_with(theirs))
-                    })
-            };
+            let judge = || !is_system && folder.join(file).canonicalize().is_ok_and(|real| is_own(&real));
             place = is_users.entry(file).or_insert_with(judge).then_some((file, number));
             return place.map(|(file, number)| Line { file, number, text: "" });
         }

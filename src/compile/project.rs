@@ -3,8 +3,8 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use super::arguments::{ARCH_OPTIONS, MODE_OPTIONS, OUTPUT_OPTIONS};
-use super::unit::{file_name, is_known_to_nvcc, is_source};
+use super::arguments::{ARCH_OPTIONS, MODE_OPTIONS, OUTPUT_OPTIONS, is_known_to_nvcc, is_source};
+use super::unit::file_name;
 use super::{Arguments, Unit, shell};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
@@ -44,9 +44,7 @@ impl Project {
             options.extend([format!("-I{}", folder.display())]);
         }
         // nvcc would split a value at a bare comma.
-        options.extend(
-            defines.iter().map(|define| format!("-D{}", define.replace("\\,", ",").replace(',', "\\,"))),
-        );
+        options.extend(defines.iter().map(|it| format!("-D{}", it.replace("\\,", ",").replace(',', "\\,"))));
         options.words().iter().try_for_each(|word| shell::check_option(word))?;
         shell::check_paths_in(&options)?;
         Ok(Self { sources: Self::check_sources(sources)?, options, arch })
@@ -63,11 +61,10 @@ impl Project {
         if source.extension().is_none_or(|ending| !ending.eq_ignore_ascii_case("cu")) {
             return Err(Error::input(format!("{} is not a .cu file", source.display())));
         }
-        let is_relocatable = options.values(&["rdc", "relocatable-device-code"]).last() == Some("true");
+        let is_relocatable = options.value(&["rdc", "relocatable-device-code"]) == Some("true");
         if is_relocatable || options.has_lto() {
-            return Err(Error::input(
-                "-rdc and -dlto need a link, and a file of kernels is loaded by itself",
-            ));
+            let why = "-rdc and -dlto need a link, and a file of kernels is loaded by itself";
+            return Err(Error::input(why));
         }
         Self::new(&[source.into()], includes, defines, options, arch)
     }
@@ -76,28 +73,19 @@ impl Project {
     pub fn check_sources(paths: &[PathBuf]) -> Result<Vec<String>> {
         let mut sources = Vec::new();
         for path in paths {
-            if File::open(path)
-                .and_then(|file| file.metadata())
-                .map_err(|cause| Error::unreadable(path, &cause))?
-                .is_dir()
-            {
-                return Err(Error::input(format!(
-                    "{} is a folder; name the source files in it",
-                    path.display()
-                )));
+            let (text, about) = (path.to_string_lossy(), File::open(path).and_then(|file| file.metadata()));
+            if about.map_err(|cause| Error::unreadable(path, &cause))?.is_dir() {
+                return Err(Error::input(format!("{text} is a folder; name the source files in it")));
             }
             shell::check_path(path)?;
             shell::check_list_item(Path::new(&file_name(path)))?;
-            let text = path.to_string_lossy();
             if !is_source(&text) {
                 return Err(Error::input(format!("{text} is not a .cu, .cpp, .cc, .cxx, .c or .ptx file"))
                     .note("give objects and libraries in --nvcc-options"));
             }
             files::check_source(path)?;
-            if sources
-                .iter()
-                .any(|earlier| Path::new(earlier).canonicalize().ok() == path.canonicalize().ok())
-            {
+            let real = path.canonicalize().ok();
+            if sources.iter().any(|earlier| Path::new(earlier).canonicalize().ok() == real) {
                 return Err(Error::input(format!("{text} is named twice")));
             }
             // A bare name that starts with a dash would be read as an option.
@@ -136,11 +124,9 @@ impl Project {
             defaults.into_iter().filter(|(_, names)| !self.is_ptx() && self.options.find(names).is_none());
         let mut arguments = Arguments::parse(Tool::Nvcc, defaults.map(|(default, _)| default));
         // nvcc refuses -dlto beside -gencode.
-        arguments.extend([if self.options.has_lto() {
-            format!("-arch={}", self.arch)
-        } else {
-            self.arch.gencode()
-        }]);
+        let target =
+            if self.options.has_lto() { format!("-arch={}", self.arch) } else { self.arch.gencode() };
+        arguments.extend([target]);
         arguments.extend(self.options.words());
         arguments
     }
@@ -162,34 +148,25 @@ impl Project {
                 continue;
             };
             steps.push([compiler, &[language, "-c".into(), source.clone()], &options.words(), more].concat());
-            inputs.extend(
-                (output != ["-c"])
-                    .then(|| Path::new(&file_name(source)).with_extension("o").display().to_string()),
-            );
+            if output != ["-c"] {
+                inputs.push(Path::new(&file_name(source)).with_extension("o").display().to_string());
+            }
         }
-        steps.extend(
-            (!inputs.is_empty())
-                .then(|| [compiler, &inputs, &self.arguments().words(), more, output].concat()),
-        );
+        if !inputs.is_empty() {
+            steps.push([compiler, &inputs, &self.arguments().words(), more, output].concat());
+        }
         steps.into_iter().map(shell_line).collect::<Vec<_>>().join(" && ")
     }
 
     pub fn units(&self) -> Result<Vec<Unit>> {
         let (folder, mut options) = (files::current_folder()?, self.arguments().expanded());
         options.keep_only_options();
-        Ok(self
-            .sources
-            .iter()
-            .map(|source| Unit {
-                folder: folder.clone(),
-                source: source.clone(),
-                options: Arguments::parse(
-                    Tool::Nvcc,
-                    self.language_of(source).into_iter().chain(options.words()),
-                ),
-                is_generated: false,
-            })
-            .collect())
+        let unit = |source: &String| {
+            let words = self.language_of(source).into_iter().chain(options.words());
+            let options = Arguments::parse(Tool::Nvcc, words);
+            Unit { folder: folder.clone(), source: source.clone(), options, is_generated: false }
+        };
+        Ok(self.sources.iter().map(unit).collect())
     }
 
     /// The options that link the units' objects.

@@ -32,12 +32,10 @@ fn check_text(path: &Path) -> Result<()> {
 /// Like [`check_path`], for a path that nvcc also splits at commas.
 pub(super) fn check_list_item(path: &Path) -> Result<()> {
     check_path(path)?;
-    if path.to_string_lossy().contains(',') {
-        return Err(Error::input(format!(
-            "the path {} holds a comma, at which nvcc would split it",
-            path.display()
-        ))
-        .note("rename it, or reach it through a symbolic link"));
+    let text = path.to_string_lossy();
+    if text.contains(',') {
+        return Err(Error::input(format!("the path {text} holds a comma, at which nvcc would split it"))
+            .note("rename it, or reach it through a symbolic link"));
     }
     Ok(())
 }
@@ -53,10 +51,8 @@ pub(crate) fn scratch_folder() -> Result<tempfile::TempDir> {
 /// Refuses an option that would run a command.
 pub(super) fn check_option(option: &str) -> Result<()> {
     if option.contains("$(") || option.contains(['`', '\n', '\0']) {
-        return Err(Error::input(format!(
-            "the option {} would run a command in the shell that nvcc uses",
-            excerpt(option)
-        )));
+        let why = format!("the option {} would run a command in the shell that nvcc uses", excerpt(option));
+        return Err(Error::input(why));
     }
     Ok(())
 }

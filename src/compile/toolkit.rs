@@ -4,13 +4,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::arguments::HIDDEN_FLAGS;
-use super::external_build::HOOK_VARIABLE;
 use super::{Arguments, shell};
 use crate::controls::{Catalog, Control, Tool};
 use crate::error::{Error, Result};
+use crate::sys::files;
 use crate::sys::process::{self, Limits};
 use crate::target::{Arch, ToolkitVersion};
 use crate::text::{list, regex, shell_line, tail};
+
+/// Names the program that external_build/hook.cpp starts in place of nvcc.
+pub(super) const HOOK_VARIABLE: &str = "WARPTUNE_WRAPPER";
 
 /// An nvcc that runs, and its release.
 ///
@@ -48,9 +51,7 @@ impl Toolkit {
                 .note(tail(&banner, 2))
         })?;
         Catalog::for_release(version).map_err(|error| error.at(nvcc.display()))?;
-        let build = regex!(r"\bV(\d[\d.]*)")
-            .captures(&banner)
-            .map_or_else(|| version.to_string(), |found| found[1].into());
+        let build = regex!(r"\bV(\d[\d.]*)").captures(&banner).map_or(version.to_string(), |it| it[1].into());
         Ok(Self { nvcc, version, build })
     }
 
@@ -103,8 +104,7 @@ impl Toolkit {
     /// The architectures that it builds for, oldest first, less their `a` and `f` forms.
     pub(super) fn architectures(&self) -> Result<Vec<Arch>> {
         let listing = process::run(Command::new(&self.nvcc).arg("--list-gpu-code"), &Limits::brief())?;
-        let mut known: Vec<Arch> =
-            listing.stdout.split_whitespace().filter_map(|name| name.parse().ok()).collect();
+        let mut known: Vec<Arch> = listing.stdout.split_whitespace().flat_map(str::parse).collect();
         known.sort();
         Ok(known)
     }
@@ -115,11 +115,8 @@ impl Toolkit {
         if arguments.tool() == Tool::Nvcc && (targets.is_empty() || arguments.leaves_architecture_open()) {
             let listing = process::run(self.command(arguments).arg("--dryrun"), &Limits::brief());
             let steps = listing.map(|output| output.stderr).unwrap_or_default();
-            targets.extend(
-                regex!(r"-arch[= ](?:sm|compute)_(\w+)")
-                    .captures_iter(&steps)
-                    .flat_map(|found| found[1].parse::<Arch>()),
-            );
+            let named = regex!(r"-arch[= ](?:sm|compute)_(\w+)").captures_iter(&steps);
+            targets.extend(named.flat_map(|found| found[1].parse::<Arch>()));
         }
         targets.sort();
         targets.dedup();
@@ -134,27 +131,18 @@ impl Toolkit {
 
     pub(super) fn check_lto(&self) -> Result<()> {
         let Some([library, wanted]) = self.misplaced_nvvm() else { return Ok(()) };
-        Err(Error::input(
-            "-dlto needs libnvvm.so, which this toolkit does not have where nvlink looks for it",
-        )
-        .note(format!(
-            "to mend that: mkdir -p {} && ln -s {}",
-            shell_line([crate::sys::files::folder_of(&wanted)]),
-            shell_line([&library, &wanted])
-        )))
+        let (folder, link) = (shell_line([files::folder_of(&wanted)]), shell_line([&library, &wanted]));
+        let why = "-dlto needs libnvvm.so, which this toolkit does not have where nvlink looks for it";
+        Err(Error::input(why).note(format!("to mend that: mkdir -p {folder} && ln -s {link}")))
     }
 
     /// Refuses an architecture that this compiler cannot build for, naming those that it can.
     pub(crate) fn check_arch(&self, arch: Arch) -> Result<()> {
         let known = self.architectures()?;
         // The listing leaves out the `a` and `f` forms, so nvcc is asked about those.
-        let accepts = || {
-            process::run(
-                Command::new(&self.nvcc).args([&arch.gencode(), "--dryrun", "-cubin", "x.cu"]),
-                &Limits::brief(),
-            )
-            .is_ok_and(|output| !output.stderr.contains("architecture"))
-        };
+        let words = [&arch.gencode(), "--dryrun", "-cubin", "x.cu"];
+        let ask = || process::run(Command::new(&self.nvcc).args(words), &Limits::brief());
+        let accepts = || ask().is_ok_and(|output| !output.stderr.contains("architecture"));
         if known.is_empty() || known.contains(&arch) || known.contains(&arch.plain()) && accepts() {
             return Ok(());
         }
@@ -167,12 +155,9 @@ impl Toolkit {
     pub(crate) fn check_controls(&self, controls: &[Control]) -> Result<()> {
         for control in controls {
             if let Some(needed) = Catalog::first_with(control).filter(|needed| *needed > self.version) {
-                return Err(Error::input(format!(
-                    "the blob sets {}, which needs CUDA {needed}; this is CUDA {}",
-                    control.name(),
-                    self.version
-                ))
-                .note("use a newer compiler, or tune again with this one"));
+                let (name, own) = (control.name(), self.version);
+                let why = format!("the blob sets {name}, which needs CUDA {needed}; this is CUDA {own}");
+                return Err(Error::input(why).note("use a newer compiler, or tune again with this one"));
             }
         }
         Ok(())
@@ -185,10 +170,7 @@ impl Toolkit {
     pub(crate) fn for_tests() -> Vec<Self> {
         let extra = std::env::var_os("WARPTUNE_TEST_NVCC").unwrap_or_default();
         let extra = std::env::split_paths(&extra).filter(|path| !path.as_os_str().is_empty()).map(Self::at);
-        [Self::find().or_else(|_| Self::fetch(ToolkitVersion::new(13, 0)))]
-            .into_iter()
-            .chain(extra)
-            .collect::<Result<_>>()
-            .unwrap()
+        let own = Self::find().or_else(|_| Self::fetch(ToolkitVersion::new(13, 0)));
+        [own].into_iter().chain(extra).collect::<Result<_>>().unwrap()
     }
 }

@@ -16,18 +16,18 @@ pub(crate) struct Unit {
 }
 
 impl Unit {
+    pub fn generated(folder: &Path, ptx: &Path, options: Arguments) -> Self {
+        Self { folder: folder.into(), source: ptx.display().to_string(), options, is_generated: true }
+    }
+
     pub fn is_ptx(&self) -> bool {
         self.source.ends_with(".ptx")
     }
 
     /// Whether it can hold device code.
     pub fn is_cuda(&self) -> bool {
-        self.is_ptx()
-            || self
-                .options
-                .values(&["x"])
-                .last()
-                .map_or(self.source.ends_with(".cu"), |language| language == "cu")
+        let language = self.options.value(&["x"]);
+        self.is_ptx() || language.map_or(self.source.ends_with(".cu"), |language| language == "cu")
     }
 
     /// The name by which a blob says that a site must be found in this source.
@@ -38,12 +38,4 @@ impl Unit {
 
 pub(super) fn file_name(path: impl AsRef<Path>) -> String {
     path.as_ref().file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-pub(crate) fn is_source(path: &str) -> bool {
-    is_known_to_nvcc(path) || !path.to_lowercase().ends_with(".ptx") && is_known_to_nvcc(&path.to_lowercase())
-}
-
-pub(super) fn is_known_to_nvcc(path: &str) -> bool {
-    [".cu", ".cpp", ".cc", ".cxx", ".c", ".ptx"].iter().any(|ending| path.ends_with(ending))
 }

@@ -24,7 +24,6 @@ static CATALOGS: LazyLock<Vec<Catalog>> = LazyLock::new(|| {
         let added: Catalog = serde_json::from_str(json).expect("an embedded catalog is valid");
         let mut whole = Catalog { release: added.release, ..catalogs.last().unwrap_or(&added).clone() };
         whole.options.extend(added.options);
-
         whole.control_files |= added.control_files;
         catalogs.push(whole);
     }
@@ -106,16 +105,11 @@ mod tests {
     fn catalogs_hold_only_known_controls_and_values_that_they_accept() {
         for catalog in &*CATALOGS {
             assert_eq!(catalog.options().count(), catalog.options.len());
-            assert!(
-                catalog.options().all(|(option, values)| values.iter().all(|value| option.accepts(value)))
-            );
+            assert!(catalog.options().all(|(option, values)| values.iter().all(|it| option.accepts(it))));
             assert!(catalog.unroll.iter().all(|value| Setting::Unroll.accepts(value)));
         }
-        assert!(
-            crate::ptx::PASSES
-                .iter()
-                .all(|pass| CATALOGS.iter().any(|catalog| catalog.release == pass.since()))
-        );
+        let has_catalog = |release| CATALOGS.iter().any(|catalog| catalog.release == release);
+        assert!(crate::ptx::PASSES.iter().all(|pass| has_catalog(pass.since())));
         assert_eq!(CATALOGS.last().unwrap().options.len(), FileOption::all().len());
     }
 }

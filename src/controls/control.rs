@@ -1,5 +1,6 @@
 //! One typed instruction to the compiler.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -69,6 +70,15 @@ impl Control {
         matches!(self, Self::Macro { .. })
     }
 
+    pub fn is_unroll(&self) -> bool {
+        matches!(self, Self::Site { setting: Setting::Unroll, .. })
+    }
+
+    /// Whether it is for one site, and is not among those that were `found` by name.
+    pub fn lacks_site(&self, found: &HashSet<String>) -> bool {
+        self.site().is_some() && !found.contains(&self.name())
+    }
+
     /// Whether it is an edit of the PTX, which stock nvcc has no way to make.
     pub fn edits_ptx(&self) -> bool {
         self.site().is_some_and(|(setting, ..)| setting != Setting::Unroll)
@@ -96,11 +106,8 @@ impl Control {
     pub fn check(&self) -> Result<()> {
         let (name, value) = (self.name(), self.value());
         let refuse = |what: &str| {
-            Error::input(format!(
-                "{what} {} cannot have the value `{}`",
-                excerpt(&name),
-                excerpt(&value.to_string())
-            ))
+            let (name, value) = (excerpt(&name), excerpt(&value.to_string()));
+            Error::input(format!("{what} {name} cannot have the value `{value}`"))
         };
         match self {
             Self::Macro { .. } if !regex!(r"^[A-Za-z_][A-Za-z0-9_]{0,199}$").is_match(&name) => Err(Error::input(format!("`{}` is not the name of a macro", excerpt(&name)))),

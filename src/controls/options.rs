@@ -61,7 +61,7 @@ const BOTH: &[Tool] = &[Tool::Nvcc, Tool::Ptxas];
 const LOAD_CACHES: Domain = Domain::Words(&["ca", "cg", "cs"]);
 const STORE_CACHES: Domain = Domain::Words(&["wb", "cg", "cs", "wt"]);
 
-const fn safe(
+const fn option(
     name: &'static str,
     short: &'static str,
     tools: &'static [Tool],
@@ -71,45 +71,39 @@ const fn safe(
     FileOption { name, short, tools, domain, changes_results: false, weight: 1.0, meaning }
 }
 
-const fn aggressive(
-    name: &'static str,
-    short: &'static str,
-    tools: &'static [Tool],
-    domain: Domain,
-    meaning: &'static str,
-) -> FileOption {
-    FileOption { changes_results: true, ..safe(name, short, tools, domain, meaning) }
-}
-
 #[rustfmt::skip]
 static OPTIONS: &[FileOption] = &[
-    safe("maxrregcount", "maxrregcount", BOTH, Domain::Int(16, 255), "use at most {} registers a thread").weighted(3.0),
-    safe("opt-level", "O", PTXAS, Domain::Int(0, 3), "run ptxas at optimisation level {}").weighted(3.0),
-    safe("register-usage-level", "regUsageLevel", PTXAS, Domain::Int(0, 10), "spend registers on speed at level {} of 10").weighted(8.0),
-    safe("allow-expensive-optimizations", "allow-expensive-optimizations", PTXAS, Domain::Bool, "turn the costly optimisations of ptxas {}"),
-    safe("def-load-cache", "dlcm", PTXAS, LOAD_CACHES, "give plain global loads the cache operator .{}"),
-    safe("def-store-cache", "dscm", PTXAS, STORE_CACHES, "give plain global stores the cache operator .{}"),
-    safe("disable-optimizer-constants", "disable-optimizer-consts", PTXAS, Domain::Switch, "keep the optimiser's constants out of constant memory"),
-    safe("dont-merge-basicblocks", "no-bb-merge", PTXAS, Domain::Switch, "leave basic blocks unmerged"),
-    safe("position-independent-code", "pic", PTXAS, Domain::Bool, "turn position-independent device code {}"),
-    safe("enable-func-clone-sc", "enable-func-clone-sc", PTXAS, Domain::Bool, "turn cloning of device functions for each kernel {}"),
-    safe("minnctapersm", "minnctapersm", PTXAS, Domain::Int(1, 32), "fit at least {} blocks on an SM, in kernels with launch bounds"),
-    safe("extra-device-vectorization", "extra-device-vectorization", NVCC, Domain::Switch, "vectorise device code more eagerly"),
-    safe("jump-table-density", "jtd", NVCC, Domain::Int(0, 101), "use a jump table for a switch whose cases are {}% dense"),
-    aggressive("use_fast_math", "use_fast_math", NVCC, Domain::Switch, "use fast, approximate maths").weighted(8.0),
-    aggressive("ftz", "ftz", NVCC, Domain::Bool, "turn flushing of denormal floats to zero {}"),
-    aggressive("prec-div", "prec-div", NVCC, Domain::Bool, "turn exact float division {}"),
-    aggressive("prec-sqrt", "prec-sqrt", NVCC, Domain::Bool, "turn exact float square roots {}"),
-    aggressive("fmad", "fmad", BOTH, Domain::Bool, "turn fusing of multiplies and adds {}"),
-    aggressive("restrict", "restrict", NVCC, Domain::Switch, "assume that kernels' pointer arguments never overlap"),
-    aggressive("optimize-float-atomics", "opt-fp-atomics", PTXAS, Domain::Switch, "optimise float atomics at some cost in precision"),
-    aggressive("force-load-cache", "flcm", PTXAS, LOAD_CACHES, "force the cache operator .{} on every global load"),
-    aggressive("force-store-cache", "fscm", PTXAS, STORE_CACHES, "force the cache operator .{} on every global store"),
+    option("maxrregcount", "maxrregcount", BOTH, Domain::Int(16, 255), "use at most {} registers a thread").weighted(3.0),
+    option("opt-level", "O", PTXAS, Domain::Int(0, 3), "run ptxas at optimisation level {}").weighted(3.0),
+    option("register-usage-level", "regUsageLevel", PTXAS, Domain::Int(0, 10), "spend registers on speed at level {} of 10").weighted(8.0),
+    option("allow-expensive-optimizations", "allow-expensive-optimizations", PTXAS, Domain::Bool, "turn the costly optimisations of ptxas {}"),
+    option("def-load-cache", "dlcm", PTXAS, LOAD_CACHES, "give plain global loads the cache operator .{}"),
+    option("def-store-cache", "dscm", PTXAS, STORE_CACHES, "give plain global stores the cache operator .{}"),
+    option("disable-optimizer-constants", "disable-optimizer-consts", PTXAS, Domain::Switch, "keep the optimiser's constants out of constant memory"),
+    option("dont-merge-basicblocks", "no-bb-merge", PTXAS, Domain::Switch, "leave basic blocks unmerged"),
+    option("position-independent-code", "pic", PTXAS, Domain::Bool, "turn position-independent device code {}"),
+    option("enable-func-clone-sc", "enable-func-clone-sc", PTXAS, Domain::Bool, "turn cloning of device functions for each kernel {}"),
+    option("minnctapersm", "minnctapersm", PTXAS, Domain::Int(1, 32), "fit at least {} blocks on an SM, in kernels with launch bounds"),
+    option("extra-device-vectorization", "extra-device-vectorization", NVCC, Domain::Switch, "vectorise device code more eagerly"),
+    option("jump-table-density", "jtd", NVCC, Domain::Int(0, 101), "use a jump table for a switch whose cases are {}% dense"),
+    option("use_fast_math", "use_fast_math", NVCC, Domain::Switch, "use fast, approximate maths").aggressive().weighted(8.0),
+    option("ftz", "ftz", NVCC, Domain::Bool, "turn flushing of denormal floats to zero {}").aggressive(),
+    option("prec-div", "prec-div", NVCC, Domain::Bool, "turn exact float division {}").aggressive(),
+    option("prec-sqrt", "prec-sqrt", NVCC, Domain::Bool, "turn exact float square roots {}").aggressive(),
+    option("fmad", "fmad", BOTH, Domain::Bool, "turn fusing of multiplies and adds {}").aggressive(),
+    option("restrict", "restrict", NVCC, Domain::Switch, "assume that kernels' pointer arguments never overlap").aggressive(),
+    option("optimize-float-atomics", "opt-fp-atomics", PTXAS, Domain::Switch, "optimise float atomics at some cost in precision").aggressive(),
+    option("force-load-cache", "flcm", PTXAS, LOAD_CACHES, "force the cache operator .{} on every global load").aggressive(),
+    option("force-store-cache", "fscm", PTXAS, STORE_CACHES, "force the cache operator .{} on every global store").aggressive(),
 ];
 
 impl FileOption {
     const fn weighted(self, weight: f64) -> Self {
         Self { weight, ..self }
+    }
+
+    const fn aggressive(self) -> Self {
+        Self { changes_results: true, ..self }
     }
 
     pub fn named(name: &str) -> Option<&'static Self> {
@@ -122,9 +116,8 @@ impl FileOption {
 
     /// The long names of the options that it would replace or defeat, itself among them.
     pub fn overrides(&self) -> Vec<&'static str> {
-        let group = [REGISTER_OPTIONS, LOAD_OPTIONS, STORE_OPTIONS]
-            .into_iter()
-            .find(|group| group.contains(&self.name));
+        let groups = [REGISTER_OPTIONS, LOAD_OPTIONS, STORE_OPTIONS];
+        let group = groups.into_iter().find(|group| group.contains(&self.name));
         [self.name].into_iter().chain(group.into_iter().flatten().filter(|name| *name != self.name)).collect()
     }
 
@@ -147,10 +140,9 @@ impl FileOption {
         let flag =
             if self.takes_value() { format!("--{}={value}", self.name) } else { format!("--{}", self.name) };
         if self.tools.contains(&tool) {
-            Some(flag)
-        } else {
-            (tool == Tool::Nvcc).then(|| format!("-Xptxas={flag}"))
+            return Some(flag);
         }
+        (tool == Tool::Nvcc).then(|| format!("-Xptxas={flag}"))
     }
 
     pub fn describe(&self, value: &Value) -> String {

@@ -22,25 +22,17 @@ pub(crate) fn rewrite_ptx(
     is_whole_program: bool,
     found: &mut HashSet<String>,
 ) -> (Vec<u8>, Vec<String>) {
-    let (names, choices): (Vec<String>, Vec<Choice<'_>>) = controls
-        .iter()
-        .filter_map(|control| match control.site()? {
-            (Setting::Pass(pass), site, value) => Some((control.name(), Choice { pass, site, value })),
-            (Setting::Unroll, ..) => None,
-        })
-        .unzip();
+    let choices = controls.iter().filter_map(|control| {
+        let (setting, site, value) = control.site()?;
+        Some((control.name(), Choice { pass: setting.pass()?, site, value }))
+    });
+    let (names, choices): (Vec<String>, Vec<Choice<'_>>) = choices.unzip();
     if choices.is_empty() {
         return (text.into(), Vec::new());
     }
     let rewritten = Module::parse(text).rewrite(&choices, is_whole_program);
     found.extend(rewritten.found.into_iter().map(|number| names[number].clone()));
     let why = "since the kernel has a register cap or a count of blocks of its own";
-    (
-        rewritten.text,
-        rewritten
-            .withheld
-            .into_iter()
-            .map(|number| format!("{} is not applied, {why}", names[number]))
-            .collect(),
-    )
+    let warning = |number: usize| format!("{} is not applied, {why}", names[number]);
+    (rewritten.text, rewritten.withheld.into_iter().map(warning).collect())
 }

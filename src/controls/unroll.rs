@@ -1,6 +1,7 @@
 //! Unroll factors: which loops can take one, and how one is written into the code.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use super::loops::{find_in_one_piece, find_loops};
 use super::{Control, Loop, Setting, Site};
@@ -16,10 +17,8 @@ const UNROLLED_WEIGHT: f64 = 0.2;
 pub(crate) fn loop_sites(loops: &[Loop], lines: &LineUse, arch: Arch) -> Vec<Site> {
     let innermost = |line: &usize| loops.iter().rposition(|found| found.lines.contains(line));
     let rolled: Vec<usize> = lines.branching_back.iter().filter_map(innermost).collect();
-    let live = loops
-        .iter()
-        .enumerate()
-        .filter(|(_, found)| lines.compiled.range(found.lines.clone()).next().is_some());
+    let is_live = |found: &Loop| lines.compiled.range(found.lines.clone()).next().is_some();
+    let live = loops.iter().enumerate().filter(|(_, found)| is_live(found));
     let site = |(index, found): (usize, &Loop)| Site {
         weight: if rolled.contains(&index) { 1.0 } else { UNROLLED_WEIGHT },
         ..Site::new(Setting::Unroll, &found.name, arch)
@@ -30,11 +29,9 @@ pub(crate) fn loop_sites(loops: &[Loop], lines: &LineUse, arch: Arch) -> Vec<Sit
 /// The unroll controls that name a loop of this file.
 pub(crate) fn unrolls_in<'a>(file_name: &str, controls: &'a [Control]) -> impl Iterator<Item = &'a Control> {
     let prefix = format!("{file_name}:");
-    controls.iter().filter(move |control| {
-        control
-            .site()
-            .is_some_and(|(setting, site, _)| setting == Setting::Unroll && site.starts_with(&prefix))
-    })
+    let is_here =
+        move |control: &Control| control.site().is_some_and(|(_, site, _)| site.starts_with(&prefix));
+    controls.iter().filter(move |control| control.is_unroll() && is_here(control))
 }
 
 /// Each loop of a source that a control names, with that control.
@@ -59,9 +56,21 @@ pub(crate) fn match_loops<'a>(
     Ok(if whole.len() > usual.len() { whole } else { usual })
 }
 
+/// A source with the unroll controls applied. The name of each whose loop is there goes into `found`.
+pub(crate) fn unroll_source(
+    file_name: &str,
+    source: &[u8],
+    controls: &[Control],
+    found: &mut HashSet<String>,
+) -> Result<Vec<u8>> {
+    let loops = match_loops(file_name, source, controls)?;
+    found.extend(loops.iter().map(|(_, control)| control.name()));
+    Ok(with_factors(source, loops.into_iter().map(|(at, control)| (at, control.value())).collect()))
+}
+
 /// A source file with the factors written in. No line moves, so `__LINE__`, and with it the code
 /// of an `assert`, stays as it was when the program was timed.
-pub(crate) fn unrolled_source(source: &[u8], mut factors: Vec<(Loop, Value)>) -> Vec<u8> {
+fn with_factors(source: &[u8], mut factors: Vec<(Loop, Value)>) -> Vec<u8> {
     let existing = lazy_regex::bytes_regex!(
         r"(?-u)[\r\n][ \t]*(#[ \t]*pragma[ \t]+unroll\b[^\r\n/\\]*?)[ \t]*(?://[^\r\n]*)?[\r\n]\s*\z"
     );
@@ -87,7 +96,7 @@ mod tests {
             b"// caf\xe9\r\nvoid f() {\r\n  #pragma unroll 2  // why\r\n  for (;;) while (a) {}\r\n}";
         let factors = find_loops("k.cu", source).unwrap().into_iter().zip([8.into(), 4.into()]).collect();
         let expected = b"// caf\xe9\r\nvoid f() {\r\n  #pragma unroll 8  // why\r\n  for (;;) _Pragma(\"unroll 4\") while (a) {}\r\n}";
-        assert_eq!(unrolled_source(source, factors), expected);
+        assert_eq!(with_factors(source, factors), expected);
     }
 
     proptest::proptest! {
@@ -97,7 +106,7 @@ mod tests {
         ) {
             let source = format!("void f() {{ {body} }}");
             let loops = find_loops("k.cu", source.as_bytes()).unwrap_or_default();
-            let edited = unrolled_source(source.as_bytes(), loops.into_iter().map(|found| (found, 8.into())).collect());
+            let edited = with_factors(source.as_bytes(), loops.into_iter().map(|found| (found, 8.into())).collect());
             let undone = String::from_utf8(edited).unwrap().replace("_Pragma(\"unroll 8\") ", "").replace("unroll 8", "unroll 2");
             proptest::prop_assert_eq!(undone, source);
         }

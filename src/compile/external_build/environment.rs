@@ -4,24 +4,20 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
-use crate::compile::Toolkit;
+use crate::compile::toolkit::{HOOK_VARIABLE, Toolkit};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
 use crate::sys::process::embedded;
 use crate::sys::{files, tune_program};
 
-/// Names the program that hook.cpp starts in place of nvcc.
-pub(in crate::compile) const HOOK_VARIABLE: &str = "WARPTUNE_WRAPPER";
+/// Set to anything but 0, it means `--ignore-missing-sites`.
+pub(in crate::compile) const IGNORE_VARIABLE: &str = "TUNE_IGNORE_MISSING_SITES";
 
 pub(super) type Variables = Vec<(String, String)>;
 
 fn tune_program() -> Result<PathBuf> {
-    tune_program::find().ok_or_else(|| {
-        Error::failed(
-            "a project's own build goes through the tune program, and none of this release is on the PATH",
-        )
-        .note("install it with cargo install warptune")
-    })
+    let why = "a project's own build goes through the tune program, and none of this release is on the PATH";
+    tune_program::find().ok_or_else(|| Error::failed(why).note("install it with cargo install warptune"))
 }
 
 /// For commands that call nvcc or ptxas by name, and for Triton.
@@ -58,16 +54,14 @@ pub(super) fn through_hook() -> Result<Variables> {
 
 /// A folder with links named nvcc and ptxas to `program`. It lasts, since builds remember paths.
 fn links_to(program: &Path) -> Result<PathBuf> {
-    let folder = files::cache_folder()?
-        .join("wrappers")
-        .join(&blake3::hash(program.as_os_str().as_encoded_bytes()).to_hex()[..12]);
+    let hash = blake3::hash(program.as_os_str().as_encoded_bytes()).to_hex();
+    let folder = files::cache_folder()?.join("wrappers").join(&hash[..12]);
     files::create_folder(&folder)?;
     for link in [Tool::Nvcc, Tool::Ptxas].map(|tool| folder.join(tool.name())) {
-        match symlink(program, &link) {
-            Err(cause) if cause.kind() != io::ErrorKind::AlreadyExists => {
-                return Err(Error::unwritable(&link, &cause));
-            }
-            _ => {}
+        if let Err(cause) = symlink(program, &link)
+            && cause.kind() != io::ErrorKind::AlreadyExists
+        {
+            return Err(Error::unwritable(&link, &cause));
         }
     }
     Ok(folder)

@@ -7,6 +7,6 @@ mod project;
 mod recording;
 
 pub(crate) use apply::build_with_blob;
-pub(super) use environment::HOOK_VARIABLE;
+pub(super) use environment::IGNORE_VARIABLE;
 pub(crate) use project::ExternalBuild;
 pub(crate) use recording::{Records, is_cmake_probe};

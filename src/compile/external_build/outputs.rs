@@ -10,7 +10,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use memchr::memmem;
-
 use walkdir::WalkDir;
 
 use crate::error::{Error, Result};
@@ -36,11 +35,8 @@ impl Outputs {
         let key = format!("{:?} {command:?}", files::current_folder()?);
         let list = folder.join(blake3::hash(key.as_bytes()).to_hex().as_str());
         let left = files::read_text(&list).unwrap_or_default();
-        Ok(Self {
-            files: left.lines().map(|path| (path.into(), None)).collect(),
-            list,
-            scratch: scratch.into(),
-        })
+        let files = left.lines().map(|path| (path.into(), None)).collect();
+        Ok(Self { files, list, scratch: scratch.into() })
     }
 
     /// To be called after each build.
@@ -69,18 +65,15 @@ impl Outputs {
         // An installed copy may have the time in whole seconds.
         let is_fresh =
             |path: &Path| modified(path).is_some_and(|time| time + Duration::from_secs(1) >= oldest);
+        let holds_code = |bytes: Vec<u8>| code.iter().any(|(_, code)| memmem::find(&bytes, code).is_some());
         let is_linked = |path: &PathBuf| {
-            let is_ours = starts_with(path, b"\x7fELF")
-                || is_archive(path) && path.starts_with(here) && !before.contains(path);
-            is_ours
-                && fs::read(path)
-                    .is_ok_and(|bytes| code.iter().any(|(_, code)| memmem::find(&bytes, code).is_some()))
+            let is_new_archive = is_archive(path) && path.starts_with(here) && !before.contains(path);
+            (starts_with(path, b"\x7fELF") || is_new_archive) && fs::read(path).is_ok_and(holds_code)
         };
         let outermost =
             folders.iter().filter(|folder| !folder.ancestors().skip(1).any(|above| folders.contains(above)));
-        let fresh = outermost
-            .flat_map(|folder| files_below(folder))
-            .filter(|path| !self.files.contains_key(path) && is_fresh(path));
+        let all = outermost.flat_map(|folder| files_below(folder));
+        let fresh = all.filter(|path| !self.files.contains_key(path) && is_fresh(path));
         self.add(fresh.filter(is_linked).collect::<Vec<_>>())
     }
 

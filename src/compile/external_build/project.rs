@@ -13,11 +13,10 @@ use std::time::Duration;
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tempfile::TempDir;
 
-use super::environment::{Variables, through_hook, through_links};
+use super::environment::{IGNORE_VARIABLE, Variables, through_hook, through_links};
 use super::outputs::{Outputs, archives_below};
 use super::recording::{Invocation, Records};
 use crate::artifact::Blob;
-use crate::compile::wrapper::IGNORE_VARIABLE;
 use crate::compile::{Toolkit, Unit, complaint, shell};
 use crate::controls::{Control, Tool};
 use crate::error::{Error, ErrorKind, Result};
@@ -72,23 +71,15 @@ impl ExternalBuild {
             _ => {}
         }
         let scratch = shell::scratch_folder()?;
-        let (records, mut environment) =
-            (Records::create(scratch.path(), &scratch.path().join(BLOB), true)?, through_links(toolkit)?);
+        let records = Records::create(scratch.path(), &scratch.path().join(BLOB), true)?;
+        let mut environment = through_links(toolkit)?;
         // Triton gets a cache of its own, so that no candidate is left in the user's.
         environment.push(("TRITON_CACHE_DIR".into(), scratch.path().join("triton").display().to_string()));
         environment.extend([records.variable(), (IGNORE_VARIABLE.into(), "1".into())]);
         let outputs = Outputs::new(build_command.as_deref(), scratch.path())?;
         let state = State { installed: None, outputs, sources: Vec::new(), compiles_when_run: false };
-        Ok(Self {
-            build_command,
-            timeout,
-            environment,
-            records,
-            state: state.into(),
-            files: RwLock::default(),
-            scratch,
-            _folder: folder,
-        })
+        let (state, files) = (Mutex::new(state), RwLock::default());
+        Ok(Self { build_command, timeout, environment, records, state, files, scratch, _folder: folder })
     }
 
     /// The environment of the command that runs the program.
@@ -107,19 +98,13 @@ impl ExternalBuild {
         // A configure step's tests leave neither a source nor an output.
         let is_lasting =
             |call: &Invocation| !call.has_lost_files() || call.outputs().iter().any(|file| file.is_file());
-        if invocations
-            .iter()
-            .any(|call| is_lasting(call) && self.records.units(call).iter().any(Unit::is_cuda))
-        {
+        let has_cuda = |call: &Invocation| self.records.units(call).iter().any(Unit::is_cuda);
+        if invocations.iter().any(|call| is_lasting(call) && has_cuda(call)) {
             invocations.retain(is_lasting);
         }
         state.sources = invocations.iter().flat_map(Invocation::sources).collect();
-        let folders = invocations.iter().map(|invocation| invocation.folder.clone());
-        state.outputs.add_linked(
-            &self.records.device_code(),
-            &folders.chain([here.clone()]).collect(),
-            (&here, &archives),
-        )?;
+        let folders = invocations.iter().map(|call| call.folder.clone()).chain([here.clone()]).collect();
+        state.outputs.add_linked(&self.records.device_code(), &folders, (&here, &archives))?;
         Ok(invocations)
     }
 
@@ -184,14 +169,10 @@ impl ExternalBuild {
         };
         for source in &state.sources {
             let Some(place) = compiled.iter().position(|again| again == source) else {
-                let name = source
-                    .as_ref()
-                    .map_or("a source that it generates".into(), |path| path.to_string_lossy());
-                return Err(Error::failed(format!(
-                    "the build did not compile {name} again, so its object would be stale"
-                ))
-                .note("turn off any compiler cache, or make --build start from clean")
-                .into());
+                let name = source.as_deref().unwrap_or("a source that it generates".as_ref()).display();
+                let why = format!("the build did not compile {name} again, so its object would be stale");
+                let advice = "turn off any compiler cache, or make --build start from clean";
+                return Err(Error::failed(why).note(advice).into());
             };
             if source.is_none() {
                 compiled.swap_remove(place);
@@ -234,20 +215,16 @@ impl ExternalBuild {
 
         let output = output?;
         state.installed = output.succeeded().then(|| controls.into());
-        match output.end {
-            End::Exited(0) => Ok(invocations),
-            end @ End::TimedOut(_) => Err(Invalid::BuildTimeout(format!(
-                "the --build command {end}; allow longer with --compile-timeout"
-            ))
-            .into()),
-            _ => Err(Invalid::Build(complaint(&output)).into()),
-        }
+        let advice = "allow longer with --compile-timeout";
+        Err(Failure::Invalid(match output.end {
+            End::Exited(0) => return Ok(invocations),
+            end @ End::TimedOut(_) => Invalid::BuildTimeout(format!("the --build command {end}; {advice}")),
+            _ => Invalid::Build(complaint(&output)),
+        }))
     }
 
     fn shell(&self, command: &str, more: Variables, limits: &Limits) -> Result<Output> {
-        process::run(
-            Command::new("/bin/sh").args(["-c", command]).envs(self.environment()).envs(more),
-            limits,
-        )
+        let mut shell = Command::new("/bin/sh");
+        process::run(shell.args(["-c", command]).envs(self.environment()).envs(more), limits)
     }
 }

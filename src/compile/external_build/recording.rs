@@ -9,8 +9,8 @@ use std::time::SystemTime;
 use object::{Object, ObjectSection};
 use serde::{Deserialize, Serialize};
 
+use crate::compile::arguments::DEPENDENCY_MODES;
 use crate::compile::build::files_ending;
-use crate::compile::unit::file_name;
 use crate::compile::{Arguments, Sources, Toolkit, Unit};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
@@ -77,16 +77,8 @@ impl Records {
 
     /// Leaves a record, unless the call only asks a question or preprocesses.
     pub fn add(&self, toolkit: &Toolkit, arguments: &Arguments) -> Result<Option<Invocation>> {
-        let asks = [
-            "E",
-            "preprocess",
-            "M",
-            "MM",
-            "generate-dependencies",
-            "generate-nonsystem-dependencies",
-            "dryrun",
-        ];
-        let makes_nothing = arguments.tool() == Tool::Nvcc && arguments.find(&asks).is_some();
+        let asks = arguments.has(&["E", "preprocess", "dryrun"]) || arguments.has(DEPENDENCY_MODES);
+        let makes_nothing = arguments.tool() == Tool::Nvcc && asks;
         let Some(input) = arguments.inputs().next().filter(|_| !makes_nothing) else { return Ok(None) };
         let (mut ptx, mut copied) = (None, Vec::new());
         if arguments.tool() == Tool::Ptxas {
@@ -107,9 +99,7 @@ impl Records {
 
     /// Keeps the device code of what nvcc has just made, which the build may link and then delete.
     pub fn add_device_code(&self, invocation: &Invocation) -> Result<()> {
-        for output in
-            invocation.outputs().iter().filter(|output| invocation.tool == Tool::Nvcc && output.is_file())
-        {
+        for output in invocation.outputs().iter().filter(|it| invocation.tool == Tool::Nvcc && it.is_file()) {
             let Some(code) = fs::read(output).ok().as_deref().and_then(device_code) else { continue };
             let copy = self.0.join(format!("{}.fatbin", blake3::hash(&code)));
             files::write(&copy, code)?;
@@ -187,8 +177,7 @@ impl Records {
         let mut options = arguments.clone();
         options.keep_only_options();
         if let Some(ptx) = &invocation.ptx {
-            let (folder, source) = (files::folder_of(ptx).into(), ptx.display().to_string());
-            return vec![Unit { folder, source, options, is_generated: true }];
+            return vec![Unit::generated(files::folder_of(ptx), ptx, options)];
         }
         if invocation.has_lost_files() {
             let folders = arguments.include_folders().map(|included| self.copy_of(&folder.join(included)));
@@ -201,12 +190,8 @@ impl Records {
                 false => source.into(),
             };
             let folder = if folder.is_dir() { folder.clone() } else { self.0.clone() };
-            folder.join(&source).is_file().then(|| Unit {
-                folder,
-                source,
-                options: options.clone(),
-                is_generated: false,
-            })
+            let unit = Unit { folder, source, options: options.clone(), is_generated: false };
+            unit.folder.join(&unit.source).is_file().then_some(unit)
         };
         arguments.sources().filter_map(unit).collect()
     }
@@ -231,18 +216,15 @@ impl Invocation {
     /// The files that it made.
     pub(super) fn outputs(&self) -> Vec<PathBuf> {
         let arguments = self.arguments();
-        let folder = self.folder.join(arguments.values(&["odir", "output-directory"]).last().unwrap_or(""));
-        if let Some(named) = arguments.values(&["o", "output-file"]).last() {
-            return vec![folder.join(named)];
+        if let Some(named) = arguments.output() {
+            return vec![self.folder.join(named)];
         }
         if self.tool == Tool::Ptxas || arguments.builds_program() {
-            return vec![folder.join(if self.tool == Tool::Ptxas { "elf.o" } else { "a.out" })];
+            let name = if self.tool == Tool::Ptxas { "elf.o" } else { "a.out" };
+            return vec![self.folder.join(arguments.output_folder()).join(name)];
         }
-        let ending = ["ptx", "cubin", "fatbin"]
-            .into_iter()
-            .find(|mode| arguments.find(&[mode]).is_some())
-            .unwrap_or("o");
-        arguments.sources().map(|source| folder.join(file_name(source)).with_extension(ending)).collect()
+        let ending = ["ptx", "cubin", "fatbin"].into_iter().find(|it| arguments.has(&[it])).unwrap_or("o");
+        arguments.sources().map(|source| self.folder.join(arguments.output_for(source, ending))).collect()
     }
 }
 

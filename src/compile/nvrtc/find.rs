@@ -3,8 +3,8 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::compile::find::{likely_roots, newest_first};
-use crate::compile::{Toolkit, fetch};
+use crate::compile::Toolkit;
+use crate::compile::find::{fetched_roots, likely_roots, newest_first};
 use crate::error::{Error, Result};
 use crate::sys::files::path_from_env;
 
@@ -26,16 +26,13 @@ pub(super) fn library(toolkit: Option<&Toolkit>) -> Result<Option<PathBuf>> {
         None => {
             let listed = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
             let listed = env::split_paths(&listed).filter(|folder| folder.is_absolute());
-            let roots = [likely_roots(), in_python(), fetch::roots(), vec!["/usr".into()]].concat();
+            let roots = [likely_roots(), in_python(), fetched_roots(), vec!["/usr".into()]].concat();
             roots.into_iter().flat_map(in_root).chain(listed).collect()
         }
     };
     let is_supported = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
-        name.split('.')
-            .nth(2)
-            .and_then(|major| major.parse().ok())
-            .is_some_and(|major: u32| (12..100).contains(&major))
+        name.split('.').nth(2).is_some_and(|major| matches!(major.parse::<u32>(), Ok(12..100)))
     };
     let files = folders.iter().flat_map(|folder| newest_first(folder, "libnvrtc.so."));
     Ok(files.filter(is_supported).find_map(|file| file.canonicalize().ok()))
@@ -45,10 +42,8 @@ pub(super) fn library(toolkit: Option<&Toolkit>) -> Result<Option<PathBuf>> {
 fn in_python() -> Vec<PathBuf> {
     let python = which::which("python3").ok();
     let prefix = python.and_then(|python| Some(python.parent()?.parent()?.to_owned()));
-    let prefixes = prefix
-        .into_iter()
-        .chain(env::home_dir().map(|home| home.join(".local")))
-        .chain(["/usr/local".into()]);
+    let of_user = env::home_dir().map(|home| home.join(".local"));
+    let prefixes = [prefix, of_user, Some("/usr/local".into())].into_iter().flatten();
     let versions = prefixes.flat_map(|prefix| newest_first(&prefix.join("lib"), "python3"));
     let packages =
         versions.flat_map(|version| ["site-packages", "dist-packages"].map(|name| version.join(name)));

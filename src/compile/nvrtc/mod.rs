@@ -66,11 +66,9 @@ impl Nvrtc {
     ) -> Attempt<Made> {
         let ptx_only = || vec![format!("-arch={}", request.arch).replace("sm_", "compute_")];
         let own = self.header_folders().map(|folder| format!("-I{}", folder.display())).collect();
-        let options =
-            [request.options.clone(), own, if with_cubin { request.for_cubin() } else { ptx_only() }]
-                .concat();
-        let mut bytes: Vec<u8> =
-            options.iter().flat_map(|option| format!("o{option}\0").into_bytes()).collect();
+        let target = if with_cubin { request.for_cubin() } else { ptx_only() };
+        let options = [request.options.clone(), own, target].concat();
+        let mut bytes = Vec::from_iter(options.iter().flat_map(|option| format!("o{option}\0").into_bytes()));
         bytes.extend(&request.inputs);
 
         let Some(cache) = cache.filter(|_| request.is_complete) else { return self.run(bytes, work, limits) };
@@ -103,13 +101,11 @@ impl Nvrtc {
         let [ptx, cubin, log] =
             ["ptx", "cubin", "log"].map(|kind| fs::read(path.with_extension(kind)).unwrap_or_default());
         let log = String::from_utf8_lossy(&log).into_owned();
-        match status.parse().unwrap_or(1) {
-            0 => Ok(Made { ptx, cubin, log, was_cached: false }),
-            status => {
-                Err(failed_build(&Output { end: End::Exited(status), stdout: String::new(), stderr: log })
-                    .into())
-            }
+        let end = End::Exited(status.parse().unwrap_or(1));
+        if end != End::Exited(0) {
+            return Err(failed_build(&Output { end, stdout: String::new(), stderr: log }).into());
         }
+        Ok(Made { ptx, cubin, log, was_cached: false })
     }
 
     fn start(&self, limits: &Limits) -> Result<Worker> {

@@ -9,7 +9,7 @@ use crate::compile::arguments::ARCH_OPTIONS;
 use crate::compile::sources::Hidden;
 use crate::compile::unit::file_name;
 use crate::compile::{Arguments, Sources};
-use crate::controls::unroll::{match_loops, unrolled_source, unrolls_in};
+use crate::controls::unroll::{unroll_source, unrolls_in};
 use crate::controls::{Control, Tool};
 use crate::error::Result;
 use crate::sys::files;
@@ -64,10 +64,7 @@ impl Request {
         }
 
         // NVRTC reads -D before its own headers, which a macro called T or N would then break.
-        let mut macros = IndexMap::new();
-        for (name, value) in options.take_macros() {
-            macros.insert(name, value);
-        }
+        let macros: IndexMap<_, _> = options.take_macros().into_iter().collect();
         let define = |(name, value): (&String, &Option<String>)| match value {
             Some(value) => format!("#define {name} {value}\n"),
             None => format!("#undef {name}\n"),
@@ -81,19 +78,13 @@ impl Request {
 
         let (mut inputs, mut found) = (Vec::new(), HashSet::new());
         instances.iter().for_each(|instance| inputs.extend(format!("e{instance}\0").bytes()));
-        inputs.extend(
-            format!("f<options>\0{BUILT_IN}{prelude}\0f<standard>\0{}\0", include_str!("standard.h")).bytes(),
-        );
+        let standard = include_str!("standard.h");
+        inputs.extend(format!("f<options>\0{BUILT_IN}{prelude}\0f<standard>\0{standard}\0").bytes());
         STANDARD.iter().for_each(|name| inputs.extend(format!("f{name}\0#include \"<standard>\"\0").bytes()));
         for (place, path) in sources.paths().enumerate() {
             let (name, mut text) = (file_name(path), sources.with_real_names(place));
             if unrolls_in(&name, controls).next().is_some() {
-                let loops = match_loops(&name, &text, controls)?;
-                found.extend(loops.iter().map(|(_, control)| control.name()));
-                text = unrolled_source(
-                    &text,
-                    loops.into_iter().map(|(at, control)| (at, control.value())).collect(),
-                );
+                text = unroll_source(&name, &text, controls, &mut found)?;
             }
             inputs.extend([b"f", path.as_os_str().as_bytes(), b"\0", &text, b"\0"].concat());
         }

@@ -32,16 +32,16 @@ impl Hidden {
     /// The lines of `code`, with the macros hidden from them.
     pub(in crate::compile) fn around(&self, code: &str) -> String {
         let (mut before, mut after) = (String::new(), String::new());
+        let kind = |is_type: &bool| if *is_type { "using" } else { "constexpr auto" };
         for (name, is_type) in &self.constants {
-            let kind = if *is_type { "using" } else { "constexpr auto" };
-            before += &format!("#ifdef {name}\n{kind} warptune_{name} = {name};\n#endif\n");
+            before += &format!("#ifdef {name}\n{} warptune_{name} = {name};\n#endif\n", kind(is_type));
         }
         for name in &self.names {
-            before += &format!("#pragma push_macro(\"{name}\")\n");
-            let declaration = self.constants.iter().find(|(it, _)| it == name).map(|(_, is_type)| {
-                format!("{} {name} = warptune_{name};\n", if *is_type { "using" } else { "constexpr auto" })
-            });
-            before += &format!("#ifdef {name}\n#undef {name}\n{}#endif\n", declaration.unwrap_or_default());
+            before += &format!("#pragma push_macro(\"{name}\")\n#ifdef {name}\n#undef {name}\n");
+            if let Some((_, is_type)) = self.constants.iter().find(|(it, _)| it == name) {
+                before += &format!("{} {name} = warptune_{name};\n", kind(is_type));
+            }
+            before += "#endif\n";
             after += &format!("#pragma pop_macro(\"{name}\")\n");
         }
         before + code + &after
@@ -53,6 +53,7 @@ impl Hidden {
 }
 
 /// What the sources do with the names of the macros among some controls.
+#[derive(Default)]
 pub(crate) struct Clashes<'a> {
     macros: Vec<(&'a str, &'a Value)>,
     /// The preprocessor tests or sets these, and would silently take 0 for one that is no macro.
@@ -66,15 +67,12 @@ pub(crate) struct Clashes<'a> {
 
 impl<'a> Clashes<'a> {
     pub fn of(sources: &Sources, options: &Arguments, controls: &'a [Control]) -> Self {
-        let macros: Vec<(&str, &Value)> = controls
-            .iter()
-            .filter_map(
-                |it| if let Control::Macro { name, value } = it { Some((&**name, value)) } else { None },
-            )
-            .collect();
+        let macros = Vec::from_iter(controls.iter().filter_map(|control| match control {
+            Control::Macro { name, value } => Some((name.as_str(), value)),
+            _ => None,
+        }));
         let names: HashSet<&str> = macros.iter().map(|(name, _)| *name).collect();
-        let [pinned, mentioned, declared] = [(); 3].map(|()| HashSet::new());
-        let mut clashes = Self { macros, pinned, mentioned, declared, has_type_parameter: false };
+        let mut clashes = Self { macros, ..Self::default() };
         let (mut tested, mut bodies) = (Vec::new(), HashMap::<String, Vec<String>>::new());
         let given = options.clone().take_macros().into_iter().filter_map(|(name, body)| Some((name, body?)));
         let values = clashes.macros.iter().map(|(name, value)| ((*name).to_owned(), value.to_string()));
@@ -131,14 +129,9 @@ impl<'a> Clashes<'a> {
         mut compile: impl FnMut(&Hidden) -> Attempt<T>,
     ) -> Result<(Hidden, Result<T, String>)> {
         let hiding = |is_wanted: &dyn Fn(&str, &Value) -> bool| {
-            let free = self
-                .macros
-                .iter()
-                .filter(|(name, value)| !self.pinned.contains(name) && is_wanted(name, value));
-            Hidden {
-                is_late: is_nvcc && self.is_possible(),
-                ..Hidden::all(free.map(|(name, _)| (*name).into()))
-            }
+            let free = self.macros.iter().filter(|(name, _)| !self.pinned.contains(name));
+            let names = free.filter(|(name, value)| is_wanted(name, value)).map(|(name, _)| (*name).into());
+            Hidden { is_late: is_nvcc && self.is_possible(), ..Hidden::all(names) }
         };
         let mut attempts = vec![
             Hidden::default(),
@@ -162,11 +155,10 @@ impl<'a> Clashes<'a> {
                 }
             };
             // Otherwise a clash would be blamed, and not the error that remains without it.
+            let is_clear =
+                |name: &String| self.is_declared_or_absent(name) && !log.contains(&format!("\"{name}\""));
             let is_rid_of_clash = hidden.names.iter().any(|name| self.declared.contains(&**name))
-                && hidden
-                    .names
-                    .iter()
-                    .all(|name| self.is_declared_or_absent(name) && !log.contains(&format!("\"{name}\"")));
+                && hidden.names.iter().all(is_clear);
             if failure.is_none() || is_rid_of_clash {
                 failure = Some((hidden, log));
             }

@@ -54,9 +54,7 @@ impl<'a> Directives<'a> {
     /// Each macro's name and what it stands for.
     pub fn definitions(&self) -> impl Iterator<Item = (String, String)> {
         let directive = regex!(r"(?m)^[ \t]*#[ \t]*define[ \t]+(\w+)(?:\([^)\n]*\))?");
-        directive
-            .captures_iter(&self.code)
-            .map(|found| (found[1].into(), self.line_from(found.get_match().end())))
+        directive.captures_iter(&self.code).map(|it| (it[1].into(), self.line_from(it.get_match().end())))
     }
 
     /// The code from here to the end of the line, and of those that continue it.
@@ -82,10 +80,8 @@ mod tests {
             Header::Named(range) => text[range].to_owned(),
             Header::Unclear(text) => text + "?",
         };
-        assert_eq!(
-            Vec::from_iter(directives.headers().map(show)),
-            ["\"a.h\"", "<c//d.h>", "<f>", "\"g.h\"", "NAME?", "<h>?"]
-        );
+        let expected = ["\"a.h\"", "<c//d.h>", "<f>", "\"g.h\"", "NAME?", "<h>?"];
+        assert_eq!(Vec::from_iter(directives.headers().map(show)), expected);
         assert_eq!(Vec::from_iter(directives.definitions()), [("PICK".into(), "\"é.h\"".into())]);
     }
 

@@ -58,24 +58,18 @@ impl Sources {
     pub fn check_named_in(log: &str, folder: &Path) -> Result<()> {
         let places = regex!(r"(?m)^([^\s:][^:\n]*?)(?:\(\d+\)|:\d+):").captures_iter(log);
         let names: IndexSet<PathBuf> = places.map(|place| folder.join(&place[1])).collect();
-        names
-            .iter()
-            .filter(|path| path.is_file())
-            .try_for_each(|path| files::check_source(&files::from_here(path)))
+        let mut named = names.iter().filter(|path| path.is_file());
+        named.try_for_each(|path| files::check_source(&files::from_here(path)))
     }
 
     fn read_with(source: &Path, options: &Arguments, read: fn(&Path) -> Result<Vec<u8>>) -> Result<Self> {
         let real = source.canonicalize().map_err(|cause| Error::unreadable(source, &cause))?;
         let listed = ["CPATH", "CPLUS_INCLUDE_PATH"].into_iter().filter_map(files::path_from_env);
-        let listed: Vec<PathBuf> =
-            listed.flat_map(|list| Vec::from_iter(std::env::split_paths(&list))).collect();
+        let listed = listed.flat_map(|list| Vec::from_iter(std::env::split_paths(&list)));
         // A toolkit's own headers are many, and are the compiler's business.
-        let listed = listed
-            .iter()
-            .map(PathBuf::as_path)
-            .filter(|folder| !folder.join("cuda_runtime.h").exists() && !folder.join("stdio.h").exists());
+        let listed = listed.filter(|it| !it.join("cuda_runtime.h").exists() && !it.join("stdio.h").exists());
         let mut walk = Walk {
-            folders: options.include_folders().chain(listed).map(Into::into).collect(),
+            folders: options.include_folders().map(PathBuf::from).chain(listed).collect(),
             files: [(real, Source::default())].into(),
             names: [source.into()].into(),
             first_names: vec![source.into()],
@@ -138,8 +132,8 @@ struct Walk {
 impl Walk {
     /// Gives its place.
     fn add(&mut self, found: PathBuf) -> Result<usize> {
-        let entry =
-            self.files.entry(found.canonicalize().map_err(|cause| Error::unreadable(&found, &cause))?);
+        let real = found.canonicalize().map_err(|cause| Error::unreadable(&found, &cause))?;
+        let entry = self.files.entry(real);
         let place = entry.index();
         entry.or_default();
         self.names.insert(found.clone());
@@ -176,11 +170,9 @@ impl Walk {
     /// Adds each file that an unclear header may be. Those can define more macros in turn.
     fn guess(&mut self, options: &Arguments) -> Result<()> {
         let (mut macros, mut known) = (Macros::default(), 0);
-        let given = options.clone().take_macros().into_iter();
         // nvcc takes a quote from its command line with or without a backslash.
-        given
-            .filter_map(|(name, body)| Some((name, body?.replace("\\\"", "\""))))
-            .for_each(|it| macros.define(it));
+        let unescape = |(name, body): (String, Option<String>)| Some((name, body?.replace("\\\"", "\"")));
+        options.clone().take_macros().into_iter().filter_map(unescape).for_each(|it| macros.define(it));
         while known < self.files.len() {
             for source in self.files.values().skip(known) {
                 Directives::of(&source.bytes).definitions().for_each(|it| macros.define(it));

@@ -81,27 +81,21 @@ impl Cache {
 
     /// Stores an entry if it can. A build does not fail for want of a cache.
     pub fn put(&self, key: blake3::Hash, parts: &[Vec<u8>]) {
-        let write = || -> io::Result<()> {
+        let mut entry = Vec::new();
+        for part in parts {
+            entry.extend((part.len() as u64).to_le_bytes());
+            entry.extend(part);
+        }
+        entry.extend(blake3::hash(&entry).as_bytes());
+        let write = || -> io::Result<File> {
             fs::create_dir_all(&self.folder)?;
-            let (mut file, mut checksum) =
-                (tempfile::NamedTempFile::new_in(&self.folder)?, blake3::Hasher::new());
-            for part in parts {
-                for bytes in [&(part.len() as u64).to_le_bytes()[..], part] {
-                    checksum.update(bytes);
-                    file.write_all(bytes)?;
-                }
-            }
-            file.write_all(checksum.finalize().as_bytes())?;
-            file.persist(self.folder.join(key.to_hex().as_str()))?;
-            Ok(())
+            let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
+            file.write_all(&entry)?;
+            Ok(file.persist(self.folder.join(key.to_hex().as_str()))?)
         };
-        let size =
-            (parts.iter().map(|part| size_of::<u64>() + part.len()).sum::<usize>() + blake3::OUT_LEN) as u64;
-        if size <= self.limit
-            && write().is_ok()
-            && self.added_since_trim.fetch_add(size, Ordering::Relaxed).saturating_add(size)
-                > self.limit / TRIM_SHARE
-        {
+        let size = entry.len() as u64;
+        let added = || self.added_since_trim.fetch_add(size, Ordering::Relaxed).saturating_add(size);
+        if size <= self.limit && write().is_ok() && added() > self.limit / TRIM_SHARE {
             self.added_since_trim.store(0, Ordering::Relaxed);
             self.trim();
         }
@@ -144,13 +138,8 @@ mod tests {
             cache.put(key(number), &[vec![number; 700], Vec::new()]);
             thread::sleep(Duration::from_millis(5));
             assert_eq!(cache.get(key(0)), Some(vec![vec![0; 700], Vec::new()]));
-            assert!(
-                fs::read_dir(folder.path())
-                    .unwrap()
-                    .map(|entry| entry.unwrap().metadata().unwrap().len())
-                    .sum::<u64>()
-                    <= 10_000
-            );
+            let sizes = fs::read_dir(folder.path()).unwrap().map(|it| it.unwrap().metadata().unwrap().len());
+            assert!(sizes.sum::<u64>() <= 10_000);
         }
         assert!(cache.get(key(1)).is_none() && cache.get(key(39)).is_some());
     }
@@ -160,12 +149,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::new(folder.path().into(), 10_000);
         cache.put(key(0), &[vec![7; 100]]);
-        File::options()
-            .write(true)
-            .open(folder.path().join(key(0).to_hex().as_str()))
-            .unwrap()
-            .set_len(90)
-            .unwrap();
+        let entry = folder.path().join(key(0).to_hex().as_str());
+        File::options().write(true).open(entry).unwrap().set_len(90).unwrap();
         assert_eq!(cache.get(key(0)), None);
     }
 

@@ -5,9 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Stop;
 use super::plan::{Kind, Step};
-use super::runner::StepRunner;
+use super::runner::{StepRunner, Stop};
 use crate::sys::files;
 use crate::text::regex;
 
@@ -18,18 +17,15 @@ impl StepRunner<'_> {
     /// Compiles the host side of a CUDA source.
     pub(super) fn compile_host(&mut self, step: &Step) -> Result<(), Stop> {
         let object = &step.outputs[0];
-        let made = || self.plan.steps.iter().flat_map(|step| &step.outputs);
-        let fatbins: Vec<&PathBuf> =
-            made().filter(|path| path.to_string_lossy().ends_with(".fatbin.c")).collect();
+        let made = |ending| self.plan.outputs().filter(move |path| path.to_string_lossy().ends_with(ending));
+        let fatbins: Vec<&PathBuf> = made(".fatbin.c").collect();
         let (Some(cache), [fatbin], true) =
             (self.compilation.caches.lasting, &fatbins[..], object.starts_with(self.compilation.work))
         else {
             return self.run(step);
         };
-        let symbol = format!(
-            "warptune_fatbin_{}",
-            &blake3::hash(object.file_name().unwrap_or_default().as_encoded_bytes()).to_hex()[..16]
-        );
+        let hash = blake3::hash(object.file_name().unwrap_or_default().as_encoded_bytes()).to_hex();
+        let symbol = format!("warptune_fatbin_{}", &hash[..16]);
         let whole = files::read_text(fatbin)?;
         let Some((declarations, assembly)) = split_fatbin(&whole, &symbol) else { return self.run(step) };
 
@@ -39,26 +35,18 @@ impl StepRunner<'_> {
         files::write(Path::new(&data), assembly)?;
         // An unroll factor can change how the launch stubs are laid out in lines, and nothing else.
         let mut included = declarations.into_bytes();
-        for stub in made().filter(|path| path.to_string_lossy().ends_with(".stub.c")) {
+        for stub in made(".stub.c") {
             included.extend(regex!(r"(?m)^# [0-9].*|\s+").replace_all(&files::read_text(stub)?, "").bytes());
         }
         // The assembler reads a file that `.incbin` names, and the key does not hold that.
-        let reads_more = memchr::memmem::find(
-            &files::read(Path::new(step.input(".cudafe1.cpp").unwrap_or_default()))?,
-            b".incbin",
-        )
-        .is_some();
-        self.run_cached(
-            &step.replacing(&object, &host_only),
-            if reads_more { self.compilation.caches.snapshot } else { Some(cache) },
-            &included,
-        )?;
+        let code = files::read(Path::new(step.input(".cudafe1.cpp").unwrap_or_default()))?;
+        let reads_more = memchr::memmem::find(&code, b".incbin").is_some();
+        let cache = if reads_more { self.compilation.caches.snapshot } else { Some(cache) };
+        self.run_cached(&step.replacing(&object, &host_only), cache, &included)?;
 
         let join = [&step.words[0], "-r", "-nostdlib", &host_only, &data, "-o", &object];
-        if matches!(
-            self.run(&Step::new(Kind::Link, join.map(String::from).into(), Vec::new())),
-            Err(Stop::Failed)
-        ) {
+        let join = Step::new(Kind::Link, join.map(String::from).into(), Vec::new());
+        if let Err(Stop::Failed) = self.run(&join) {
             // Not every host compiler can do that, and then it has to do all the work each time.
             files::write(fatbin, whole)?;
             return self.run(step);
@@ -70,17 +58,14 @@ impl StepRunner<'_> {
     pub(super) fn compile_plain(&mut self, step: &Step, preprocess_only: bool) -> Result<(), Stop> {
         let Some(cache) = self.compilation.caches.snapshot else { return self.run(step) };
         let object = step.outputs[0].display().to_string();
-        let preprocess = Step {
-            kind: Kind::Preprocess,
-            ..step.replacing("-c", "-E").replacing(&object, &format!("{object}{HOST_CODE}"))
-        };
+        let mut preprocess = step.replacing("-c", "-E").replacing(&object, &format!("{object}{HOST_CODE}"));
+        preprocess.kind = Kind::Preprocess;
         self.run_cached(&preprocess, Some(cache), &[])?;
         // The compiler reads the headers again, so its object cannot safely outlast this run.
         if preprocess_only {
-            Ok(())
-        } else {
-            self.run_cached(step, Some(cache), &files::read(&preprocess.outputs[0])?)
+            return Ok(());
         }
+        self.run_cached(step, Some(cache), &files::read(&preprocess.outputs[0])?)
     }
 }
 

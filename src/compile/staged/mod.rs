@@ -11,72 +11,18 @@ mod runner;
 use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use super::{Arguments, Toolkit};
-
-use crate::controls::{Control, Setting, Tool, rewrite_ptx};
-use crate::error::{Error, Result};
+use super::Arguments;
+use crate::controls::{Control, Tool, rewrite_ptx};
+use crate::error::Result;
 use crate::sys::files;
-use crate::sys::process::{self, End, Limits, Output};
+use crate::sys::process::{self, End, Output};
 use crate::text::shell_line;
 pub(crate) use cache::Cache;
 pub(super) use host::HOST_CODE;
 use plan::{Kind, Plan, Step};
-use runner::StepRunner;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Caches<'a> {
-    /// For steps whose every input is in the key.
-    pub lasting: Option<&'a Cache>,
-    /// For steps that read headers, during one tuning run. Each run preprocesses afresh, and that
-    /// is how a changed, new or shadowing header reaches the keys of all later steps.
-    pub snapshot: Option<&'a Cache>,
-}
-
-/// How many of the steps are run.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Until {
-    Ptx,
-    Cubins,
-    Done,
-}
-
-/// One command line of nvcc or ptxas, with controls to apply.
-#[derive(Clone, Copy)]
-pub(super) struct Compilation<'a> {
-    pub toolkit: &'a Toolkit,
-    /// The folder that the command line is relative to.
-    pub folder: &'a Path,
-    /// An empty folder, which ends up holding every intermediate file.
-    pub work: &'a Path,
-    /// Those that are flags must be among the arguments already.
-    pub controls: &'a [Control],
-    pub limits: &'a Limits,
-    pub caches: Caches<'a>,
-    pub until: Until,
-}
-
-/// What a compilation printed and did.
-pub(super) struct Compiled {
-    pub output: Output,
-    /// The names of the controls that found their sites.
-    pub found: HashSet<String>,
-    /// A warning for each of those that would have overruled the kernel's author.
-    pub withheld: Vec<String>,
-    /// The steps that were really run.
-    pub ran: Vec<&'static str>,
-    /// The arguments of ptxas, where the plan has that.
-    pub assembling: Option<Arguments>,
-    pub is_whole_program: bool,
-}
-
-impl Compiled {
-    fn append(&mut self, stdout: &str, stderr: &str) {
-        self.output.stdout += stdout;
-        self.output.stderr += stderr;
-    }
-}
+pub(super) use runner::{Caches, Compilation, Compiled, Until};
+use runner::{StepRunner, Stop};
 
 pub(super) enum Staging {
     Done(Compiled),
@@ -84,18 +30,6 @@ pub(super) enum Staging {
     NotNeeded,
     /// The steps cannot be run here, for this reason.
     NotUnderstood(String),
-}
-
-enum Stop {
-    /// A step failed, as the output shows.
-    Failed,
-    Error(Error),
-}
-
-impl From<Error> for Stop {
-    fn from(error: Error) -> Self {
-        Self::Error(error)
-    }
 }
 
 impl Compilation<'_> {
@@ -110,25 +44,20 @@ impl Compilation<'_> {
             Break(instead) => return Ok(instead),
         };
         let output = Output { end: End::Exited(0), stdout: String::new(), stderr: plan.remarks.clone() };
+        let ptxas = plan.steps.iter().find(|step| step.kind == Kind::Assemble);
         let mut compiled = Compiled {
             output,
             found: HashSet::new(),
             withheld: Vec::new(),
             ran: Vec::new(),
-            assembling: plan
-                .steps
-                .iter()
-                .find(|step| step.kind == Kind::Assemble)
-                .map(|step| Arguments::parse(Tool::Ptxas, &step.words[1..])),
+            assembling: ptxas.map(|step| Arguments::parse(Tool::Ptxas, &step.words[1..])),
             is_whole_program: plan.is_whole_program(),
         };
         let mut runner = StepRunner { compilation: self, plan: &plan, compiled: &mut compiled };
         let attempt = runner.make_ptx().and_then(|steps| {
             // With -ptx the output is written by now, and a build system would take it as done.
-            let ptx = steps
-                .iter()
-                .filter(|step| step.kind == Kind::FrontEnd)
-                .map(|step| self.folder.join(&step.outputs[0]));
+            let front_ends = steps.iter().filter(|step| step.kind == Kind::FrontEnd);
+            let ptx = front_ends.map(|step| self.folder.join(&step.outputs[0]));
             check(&runner.compiled.found).inspect_err(|_| {
                 ptx.filter(|file| file.is_file()).for_each(|file| drop(std::fs::remove_file(file)))
             })?;
@@ -143,50 +72,23 @@ impl Compilation<'_> {
     fn plan(&self, arguments: &Arguments) -> Result<ControlFlow<Staging, Plan>> {
         let mut arguments = arguments.clone();
         if arguments.tool() == Tool::Ptxas {
-            let output = arguments.values(&["o", "output-file"]).last().map(PathBuf::from);
+            let output = arguments.value(&["o", "output-file"]).map(PathBuf::from);
             let words =
                 [vec![self.toolkit.path_of(Tool::Ptxas).display().to_string()], arguments.words()].concat();
-            return Ok(Continue(Plan {
-                steps: vec![Step::new(Kind::Assemble, words, output.into_iter().collect())],
-                ..Plan::default()
-            }));
+            let steps = vec![Step::new(Kind::Assemble, words, output.into_iter().collect())];
+            return Ok(Continue(Plan { steps, ..Plan::default() }));
         }
         arguments.take(&["t", "threads", "keep", "save-temps", "keep-dir"]);
         arguments.extend(["--dryrun".into(), "--keep".into(), format!("--keep-dir={}", self.work.display())]);
         arguments.extend(self.control_file(Tool::Nvcc)?);
         let listing = process::run(&mut self.in_place(self.toolkit.command(&arguments)), self.limits)?;
+        let has_device_code = |plan: &Plan| plan.has(Kind::FrontEnd) || plan.has(Kind::Assemble);
         Ok(match Plan::parse(&listing.stderr) {
             _ if !listing.succeeded() => Break(Staging::NotNeeded),
-            Ok(plan)
-                if [Kind::FrontEnd, Kind::Assemble].iter().any(|kind| plan.has(*kind))
-                    || self.caches.snapshot.is_some() =>
-            {
-                Continue(plan)
-            }
+            Ok(plan) if has_device_code(&plan) || self.caches.snapshot.is_some() => Continue(plan),
             Ok(_) => Break(Staging::NotNeeded),
             Err(why) => Break(Staging::NotUnderstood(why)),
         })
-    }
-
-    /// Writes out the NVIDIA controls file that is meant for `stage`, and gives its option.
-    pub fn control_file(&self, stage: Tool) -> Result<Option<String>> {
-        let write = |bytes: &Vec<u8>| {
-            let path = self.work.join("controls.acf");
-            files::write(&path, bytes).map(|()| format!("--apply-controls={}", path.display()))
-        };
-        let is_for_stage = |control| {
-            if let &Control::Acf { stage: its, ref bytes, .. } = control {
-                (its == stage).then_some(bytes)
-            } else {
-                None
-            }
-        };
-        self.controls.iter().find_map(is_for_stage).map(write).transpose()
-    }
-
-    pub fn in_place(&self, mut command: Command) -> Command {
-        command.current_dir(self.folder).env("TMPDIR", self.work);
-        command
     }
 }
 
@@ -200,26 +102,16 @@ impl StepRunner<'_> {
                 Kind::Preprocess => self.run_cached(step, caches.snapshot, &[])?,
                 Kind::Split => self.run_cached(step, caches.lasting, &[])?,
                 Kind::FrontEnd => {
-                    let unrolls = controls
-                        .iter()
-                        .filter_map(Control::site)
-                        .any(|(setting, ..)| setting == Setting::Unroll);
+                    let unrolls = controls.iter().any(Control::is_unroll);
                     if let Some(code) = step.input(".ii").filter(|_| unrolls).map(Path::new) {
-                        files::write(
-                            code,
-                            pragmas::unroll(&files::read(code)?, folder, controls, &mut self.compiled.found)?,
-                        )?;
+                        let found = &mut self.compiled.found;
+                        files::write(code, pragmas::unroll(&files::read(code)?, folder, controls, found)?)?;
                     }
                     self.run_cached(step, caches.lasting, &[])?;
                     self.edit_ptx(&folder.join(&step.outputs[0]), &folder.join(&step.outputs[0]))?;
                 }
                 Kind::Assemble => {
-                    let is_made_here = |ptx: &&str| {
-                        self.plan
-                            .steps
-                            .iter()
-                            .any(|other| other.outputs.iter().any(|output| output == Path::new(ptx)))
-                    };
+                    let is_made_here = |ptx: &str| self.plan.outputs().any(|output| output == Path::new(ptx));
                     if let Some(users) = step.input(".ptx").filter(|ptx| !is_made_here(ptx)) {
                         let copy = work.join(format!("{index}.ptx"));
                         if self.edit_ptx(&folder.join(users), &copy)? {

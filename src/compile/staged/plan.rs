@@ -62,22 +62,16 @@ impl Step {
 
     /// The first word with this ending that is not an output.
     pub fn input(&self, ending: &str) -> Option<&str> {
-        self.words.iter().map(String::as_str).find(|word| {
-            word.ends_with(ending)
-                && !word.starts_with('-')
-                && !self.outputs.iter().any(|output| output == Path::new(word))
-        })
+        let is_output = |word: &str| self.outputs.iter().any(|output| output == Path::new(word));
+        let mut words = self.words.iter().map(String::as_str);
+        words.find(|word| word.ends_with(ending) && !word.starts_with('-') && !is_output(word))
     }
 
     /// The same step with one word in place of another.
     pub fn replacing(&self, old: &str, new: &str) -> Self {
         let words = self.words.iter().map(|word| if word == old { new } else { word }.to_owned()).collect();
-        let outputs = self
-            .outputs
-            .iter()
-            .map(|output| if output == Path::new(old) { new.into() } else { output.clone() })
-            .collect();
-        Self::new(self.kind, words, outputs)
+        let replace = |output: &PathBuf| if output == Path::new(old) { new.into() } else { output.clone() };
+        Self::new(self.kind, words, self.outputs.iter().map(replace).collect())
     }
 }
 
@@ -108,24 +102,22 @@ impl Plan {
             } else if let Some(file) = line.strip_prefix("-- Filter Dependencies -- > ") {
                 plan.steps.push(Step::new(Kind::Dependencies, Vec::new(), vec![file.trim().into()]));
             } else if !line.starts_with("rm ") {
-                plan.steps.push(step(line).ok_or_else(|| {
-                    format!(
-                        "nvcc has a step that is not known here: {}",
-                        excerpt(line).chars().take(100).collect::<String>()
-                    )
-                })?);
+                let start = || excerpt(line).chars().take(100).collect::<String>();
+                let unknown = || format!("nvcc has a step that is not known here: {}", start());
+                plan.steps.push(step(line).ok_or_else(unknown)?);
             }
         }
         let mut made = HashSet::new();
-        let outputs =
-            plan.steps.iter().filter(|step| step.kind != Kind::Dependencies).flat_map(|step| &step.outputs);
-        if let Some(twice) = outputs.into_iter().find(|output| !made.insert(*output)) {
-            return Err(format!(
-                "two sources with one name would both make {}",
-                twice.file_name().unwrap_or_default().display()
-            ));
+        let steps = plan.steps.iter().filter(|step| step.kind != Kind::Dependencies);
+        if let Some(twice) = steps.flat_map(|step| &step.outputs).find(|output| !made.insert(*output)) {
+            let name = twice.file_name().unwrap_or_default().display();
+            return Err(format!("two sources with one name would both make {name}"));
         }
         Ok(plan)
+    }
+
+    pub fn outputs(&self) -> impl Iterator<Item = &PathBuf> {
+        self.steps.iter().flat_map(|step| &step.outputs)
     }
 
     pub fn has(&self, kind: Kind) -> bool {
@@ -134,32 +126,21 @@ impl Plan {
 
     /// Whether ptxas sees all of a kernel's code at once, with no later link and no debug mode.
     pub fn is_whole_program(&self) -> bool {
-        let separate = [
-            "--compile-only",
-            "-c",
-            "--device-c",
-            "-g",
-            "--device-debug",
-            "-ewp",
-            "--extensible-whole-program",
-        ];
-        let device_steps =
-            self.steps.iter().filter(|step| matches!(step.kind, Kind::FrontEnd | Kind::Assemble));
-        !device_steps.flat_map(|step| &step.words).any(|word| separate.contains(&word.as_str()))
+        let separate = ["--compile-only", "-c", "--device-c", "-ewp", "--extensible-whole-program"];
+        let debug = ["-g", "--device-debug"];
+        let device_steps = self.steps.iter().filter(|it| matches!(it.kind, Kind::FrontEnd | Kind::Assemble));
+        let mut words = device_steps.flat_map(|step| &step.words).map(String::as_str);
+        !words.any(|word| separate.contains(&word) || debug.contains(&word))
     }
 
     /// The file that a step runs.
     pub fn program(&self, step: &Step) -> Option<PathBuf> {
         let variable = |name: &str| {
-            self.environment
-                .iter()
-                .rfind(|(set, _)| set == name)
-                .map(|(_, value)| value.clone())
-                .or_else(|| env::var(name).ok())
+            let set = self.environment.iter().rfind(|(set, _)| set == name);
+            set.map(|(_, value)| value.clone()).or_else(|| env::var(name).ok())
         };
-        let program = regex!(r"\$(\w+)").replace_all(step.words.first()?, |found: &regex::Captures<'_>| {
-            variable(&found[1]).unwrap_or_default()
-        });
+        let expand = |found: &regex::Captures<'_>| variable(&found[1]).unwrap_or_default();
+        let program = regex!(r"\$(\w+)").replace_all(step.words.first()?, expand);
         env::split_paths(&variable("PATH")?).map(|folder| folder.join(&*program)).find(|file| file.is_file())
     }
 }
@@ -170,26 +151,19 @@ fn step(line: &str) -> Option<Step> {
     let ends = |ending: &str| words.iter().any(|word| word.ends_with(ending) && !word.starts_with('-'));
     let module_id = if has("--gen_module_id_file") { "--module_id_file_name" } else { "" };
     let output_if_any: &[&str] = if has("-o") { &["-o"] } else { &[] };
+    let lto = regex!(r"^--?(?:[a-z]+-)*(?:o?lto(?:ir)?|optix)(?:-[a-z]+)*$");
+    let of_cicc = ["-o", "--gen_c_file_name", "--stub_file_name", "--gen_device_file_name", module_id];
     let (kind, output_options): (Kind, &[&str]) = match Path::new(words.first()?).file_name()?.to_str()? {
         "cudafe++" => (Kind::Split, &["--gen_c_file_name", module_id]),
         // With link-time optimisation the code comes from NVVM's own form, not from the PTX.
-        "cicc"
-            if !words.iter().any(|word| {
-                regex!(r"^--?(?:[a-z]+-)*(?:o?lto(?:ir)?|optix)(?:-[a-z]+)*$").is_match(word)
-            }) =>
-        {
-            (
-                Kind::FrontEnd,
-                &["-o", "--gen_c_file_name", "--stub_file_name", "--gen_device_file_name", module_id],
-            )
-        }
+        "cicc" if words.iter().any(|word| lto.is_match(word)) => return None,
+        "cicc" => (Kind::FrontEnd, &of_cicc),
         "ptxas" => (Kind::Assemble, output_if_any),
         "fatbinary" => (Kind::Fatbinary, &["--create", "--embedded-fatbin"]),
         "nvlink" => (Kind::Link, &["-o"]),
         name if name == "ar" || name.ends_with("-ar") || name.ends_with("-print-prog-name=ar`") => {
             (Kind::Link, &[])
         }
-        "cicc" => return None,
         _ if has("-E") && has("-x") => (Kind::Preprocess, output_if_any),
         _ if has("-c") && has("-x") && ends(".cudafe1.cpp") => (Kind::HostCompile, &["-o"]),
         _ if has("-c") && has("-x") && ends("link.stub") => (Kind::Link, &["-o"]),
@@ -197,18 +171,10 @@ fn step(line: &str) -> Option<Step> {
         _ if has("-o") && (has("-Wl,--start-group") || ends(".o")) => (Kind::Link, &["-o"]),
         _ => return None,
     };
-    let outputs: Vec<PathBuf> = output_options
-        .iter()
-        .filter(|option| !option.is_empty())
-        .filter_map(|option| value(&words, option))
-        .map(PathBuf::from)
-        .collect();
-    (output_options.is_empty() || !outputs.is_empty()).then(|| Step {
-        kind,
-        line: line.into(),
-        words,
-        outputs,
-    })
+    let named = output_options.iter().filter(|option| !option.is_empty());
+    let outputs: Vec<PathBuf> = named.filter_map(|option| value(&words, option)).map(PathBuf::from).collect();
+    let is_known = output_options.is_empty() || !outputs.is_empty();
+    is_known.then(|| Step { kind, line: line.into(), words, outputs })
 }
 
 #[cfg(test)]
@@ -223,21 +189,15 @@ mod tests {
 #$ "$CICC_PATH/cicc" --gen_module_id_file --module_id_file_name "/w/a.module_id" "/w w/a.cpp1.ii" --simt-only -o "/w/a.ptx"
 #$ fatbinary --create="/w/a.fatbin" -64 "--image3=kind=elf,sm=90,file=/w/a.cubin" --embedded-fatbin="/w/a.fatbin.c" --device-c"#;
         let plan = Plan::parse(listing).unwrap();
-        assert_eq!(
-            (plan.remarks.as_str(), plan.steps[0].input(".ii")),
-            ("nvcc warning : something\n", Some("/w w/a.cpp1.ii"))
-        );
-        let outputs: Vec<_> =
-            plan.steps.iter().flat_map(|step| &step.outputs).map(|path| path.to_str().unwrap()).collect();
+        assert_eq!(plan.remarks, "nvcc warning : something\n");
+        assert_eq!(plan.steps[0].input(".ii"), Some("/w w/a.cpp1.ii"));
+        let outputs: Vec<_> = plan.outputs().map(|path| path.to_str().unwrap()).collect();
         assert_eq!(outputs, ["/w/a.ptx", "/w/a.module_id", "/w/a.fatbin", "/w/a.fatbin.c"]);
     }
 
     #[test]
     fn one_unknown_step_spoils_the_plan() {
-        assert!(
-            Plan::parse("#$ ptxas a.ptx -o a.cubin\n#$ newtool a.cubin -o b.cubin")
-                .unwrap_err()
-                .contains("newtool")
-        );
+        let why = Plan::parse("#$ ptxas a.ptx -o a.cubin\n#$ newtool a.cubin -o b.cubin").unwrap_err();
+        assert!(why.contains("newtool"));
     }
 }

@@ -39,38 +39,31 @@ pub(super) fn unroll(
         if !loops_of.contains_key(file) {
             let (name, path) = (file_name(file), folder.join(file));
             let is_wanted = unrolls_in(&name, controls).next().is_some() && path.is_file();
-            loops_of.insert(
-                file,
-                if is_wanted { match_loops(&name, &files::read(&path)?, controls)? } else { Vec::new() },
-            );
+            let loops = if is_wanted { match_loops(&name, &files::read(&path)?, controls)? } else { vec![] };
+            loops_of.insert(file, loops);
         }
     }
     loops_of.retain(|_, loops| !loops.is_empty());
     found.extend(loops_of.values().flatten().map(|(_, control)| control.name()));
 
     let (mut edited, mut copied) = (Vec::with_capacity(code.len()), 0);
-    for on_line in keywords(code, |file| loops_of.contains_key(file))
-        .chunk_by(|a, b| (a.file, a.line) == (b.file, b.line))
-    {
-        let wanted =
-            loops_of[on_line[0].file].iter().filter(|(found, _)| *found.lines.start() == on_line[0].line);
-        let locate = |found: &Loop| {
-            found
-                .among(&on_line.iter().filter(|keyword| keyword.word == found.keyword).collect::<Vec<_>>())
-                .copied()
-        };
+    let keywords = keywords(code, |file| loops_of.contains_key(file));
+    for on_line in keywords.chunk_by(|a, b| (a.file, a.line) == (b.file, b.line)) {
+        let Keyword { file, line, .. } = on_line[0];
+        let wanted = loops_of[file].iter().filter(|(found, _)| *found.lines.start() == line);
+        let alike = |found: &Loop| Vec::from_iter(on_line.iter().filter(|it| it.word == found.keyword));
+        let locate = |found: &Loop| found.among(&alike(found)).copied();
         let mut targets: Vec<_> =
             wanted.filter_map(|(found, control)| Some((locate(found)?, control.value()))).collect();
         targets.sort_by_key(|(keyword, _)| keyword.offset);
-        for (Keyword { file, line, offset, column, pragma, .. }, factor) in targets {
+        for (Keyword { offset, column, pragma, .. }, factor) in targets {
             if let Some(pragma) = pragma.as_ref().filter(|pragma| pragma.start >= copied) {
                 edited.extend_from_slice(&code[copied..pragma.start]);
                 copied = pragma.end;
             }
             edited.extend_from_slice(&code[copied..*offset]);
-            edited.extend(
-                format!("\n#pragma unroll {factor}\n# {line} \"{file}\"\n{}", " ".repeat(*column)).bytes(),
-            );
+            let indent = " ".repeat(*column);
+            edited.extend(format!("\n#pragma unroll {factor}\n# {line} \"{file}\"\n{indent}").bytes());
             copied = *offset;
         }
     }
@@ -92,9 +85,8 @@ fn keywords(code: &[u8], is_wanted: impl Fn(&str) -> bool) -> Vec<Keyword<'_>> {
             if text.starts_with(b"#pragma unroll") {
                 pragma = Some(start..start + text.trim_ascii_end().len());
             } else if !text.starts_with(b"#") && !text.trim_ascii().is_empty() {
-                for found in regex!(r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:for|while|do)\b"#)
-                    .find_iter(&ascii_only(text))
-                {
+                let tokens = regex!(r#""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)'|\b(?:for|while|do)\b"#);
+                for found in tokens.find_iter(&ascii_only(text)) {
                     let (column, word) = (found.start(), str::from_utf8(&text[found.range()]).unwrap_or(""));
                     let pragma = pragma.take().filter(|_| text[..column].trim_ascii().is_empty());
                     keywords.push(Keyword { file, line, word, offset: start + column, column, pragma });

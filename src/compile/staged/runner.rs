@@ -1,6 +1,7 @@
 //! Running one step, or taking its outputs from a cache.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -8,15 +9,104 @@ use std::process::Command;
 
 use memchr::memmem;
 
+use super::Cache;
 use super::plan::{Kind, Plan, Step};
-use super::{Cache, Compilation, Compiled, Stop};
+use crate::compile::{Arguments, Toolkit};
+use crate::controls::{Control, Tool};
+use crate::error::{Error, Result};
 use crate::sys::files;
-use crate::sys::process;
+use crate::sys::process::{self, Limits, Output};
 
 /// Part of every key. Change it when entries or keys change their meaning.
 const KEY_VERSION: &str = "warptune-step-1";
 /// Stands for the work folder, which is different in every build, in keys and in stored text.
 const WORK: &[u8] = b"/warptune-work-folder";
+
+#[derive(Clone, Copy)]
+pub(in crate::compile) struct Caches<'a> {
+    /// For steps whose every input is in the key.
+    pub lasting: Option<&'a Cache>,
+    /// For steps that read headers, during one tuning run. Each run preprocesses afresh, and that
+    /// is how a changed, new or shadowing header reaches the keys of all later steps.
+    pub snapshot: Option<&'a Cache>,
+}
+
+/// How many of the steps are run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::compile) enum Until {
+    Ptx,
+    Cubins,
+    Done,
+}
+
+/// One command line of nvcc or ptxas, with controls to apply.
+#[derive(Clone, Copy)]
+pub(in crate::compile) struct Compilation<'a> {
+    pub toolkit: &'a Toolkit,
+    /// The folder that the command line is relative to.
+    pub folder: &'a Path,
+    /// An empty folder, which ends up holding every intermediate file.
+    pub work: &'a Path,
+    /// Those that are flags must be among the arguments already.
+    pub controls: &'a [Control],
+    pub limits: &'a Limits,
+    pub caches: Caches<'a>,
+    pub until: Until,
+}
+
+/// What a compilation printed and did.
+pub(in crate::compile) struct Compiled {
+    pub output: Output,
+    /// The names of the controls that found their sites.
+    pub found: HashSet<String>,
+    /// A warning for each of those that would have overruled the kernel's author.
+    pub withheld: Vec<String>,
+    /// The steps that were really run.
+    pub ran: Vec<&'static str>,
+    /// The arguments of ptxas, where the plan has that.
+    pub assembling: Option<Arguments>,
+    pub is_whole_program: bool,
+}
+
+impl Compiled {
+    fn append(&mut self, stdout: &str, stderr: &str) {
+        self.output.stdout += stdout;
+        self.output.stderr += stderr;
+    }
+}
+
+pub(super) enum Stop {
+    /// A step failed, as the output shows.
+    Failed,
+    Error(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+impl Compilation<'_> {
+    /// Writes out the NVIDIA controls file that is meant for `stage`, and gives its option.
+    pub fn control_file(&self, stage: Tool) -> Result<Option<String>> {
+        for control in self.controls {
+            if let Control::Acf { stage: its, bytes, .. } = control
+                && *its == stage
+            {
+                let path = self.work.join("controls.acf");
+                files::write(&path, bytes)?;
+                return Ok(Some(format!("--apply-controls={}", path.display())));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn in_place(&self, mut command: Command) -> Command {
+        command.current_dir(self.folder).env("TMPDIR", self.work);
+        command
+    }
+}
 
 pub(super) struct StepRunner<'a> {
     pub compilation: &'a Compilation<'a>,
@@ -62,9 +152,8 @@ impl StepRunner<'_> {
         self.run(step)?;
         let said = [&self.compiled.output.stdout[before[0]..], &self.compiled.output.stderr[before[1]..]]
             .map(|text| Some(text.as_bytes().to_vec()));
-        let made = step.outputs.iter().map(|path| {
-            fs::read(path).ok().map(|bytes| rename_folder(bytes.into(), work, WORK).into_owned())
-        });
+        let read = |path| Some(rename_folder(fs::read(path).ok()?.into(), work, WORK).into_owned());
+        let made = step.outputs.iter().map(read);
         if let Some(parts) = said.into_iter().chain(made).collect::<Option<Vec<_>>>() {
             cache.put(key, &parts);
         }
@@ -92,22 +181,15 @@ impl StepRunner<'_> {
                 continue;
             }
             add(word.as_bytes());
-            let file = folder.join(
-                word.rsplit_once('=')
-                    .filter(|_| word.starts_with('-'))
-                    .map_or(word.as_str(), |(_, value)| value),
-            );
+            let option = word.rsplit_once('=').filter(|_| word.starts_with('-'));
+            let file = folder.join(option.map_or(word.as_str(), |(_, value)| value));
             if !step.outputs.contains(&file) {
-                add(&contents(&file));
+                add(&if file.is_file() { fs::read(file).unwrap_or_default() } else { Vec::new() });
             }
         }
         add(also_reads);
         hasher.finalize()
     }
-}
-
-fn contents(file: &Path) -> Vec<u8> {
-    if file.is_file() { fs::read(file).unwrap_or_default() } else { Vec::new() }
 }
 
 /// Text with one folder in place of another. Objects are left alone, since their offsets would move.

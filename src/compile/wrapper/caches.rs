@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::compile::Arguments;
-use crate::compile::unit::file_name;
+use crate::compile::arguments::DEPENDENCY_MODES;
 use crate::error::{Error, Result};
 use crate::sys::files;
 use crate::sys::process::Output;
@@ -13,7 +13,6 @@ use crate::text::regex;
 
 const BESIDE_COMPILE: &[&str] =
     &["MD", "generate-dependencies-with-compile", "MMD", "generate-nonsystem-dependencies-with-compile"];
-const INSTEAD_OF_COMPILE: &[&str] = &["M", "generate-dependencies", "MM", "generate-nonsystem-dependencies"];
 
 /// Text that changes when the blob does, or can no longer be read.
 pub(super) fn identity(blob: &Path) -> String {
@@ -32,22 +31,17 @@ pub(super) enum Mention {
 impl Mention {
     pub fn wanted_by(arguments: &Arguments, blob: Option<&Path>) -> Option<Self> {
         let blob = blob.and_then(|blob| std::path::absolute(blob).ok());
-        let folder = Path::new(arguments.values(&["odir", "output-directory"]).last().unwrap_or(""));
-        let named = |names| arguments.values(names).last().map(|file| folder.join(file));
-        let output = named(&["o", "output-file"]);
-        if arguments.find(&["E", "preprocess"]).is_some() {
+        let output = arguments.output();
+        if arguments.has(&["E", "preprocess"]) {
             return is_run_by_ccache().then_some(Self::Preprocessed { blob, file: output });
         }
-        let files = match (named(&["MF", "dependency-output"]), output) {
-            _ if arguments.find(&[BESIDE_COMPILE, INSTEAD_OF_COMPILE].concat()).is_none() => return None,
-            (Some(file), _) => vec![file],
-            (None, output) if arguments.find(INSTEAD_OF_COMPILE).is_some() => Vec::from_iter(output),
+        let files = match (arguments.value(&["MF", "dependency-output"]), output) {
+            _ if !arguments.has(BESIDE_COMPILE) && !arguments.has(DEPENDENCY_MODES) => return None,
+            (Some(file), _) => vec![arguments.output_folder().join(file)],
+            (None, output) if arguments.has(DEPENDENCY_MODES) => Vec::from_iter(output),
             (None, Some(output)) => vec![output.with_extension("d")],
-            (None, None) => {
-                arguments.sources().map(|source| folder.join(file_name(source)).with_extension("d")).collect()
-            }
+            (None, None) => arguments.sources().map(|source| arguments.output_for(source, "d")).collect(),
         };
-
         Some(Self::Dependency { blob: blob?, files })
     }
 
@@ -67,10 +61,8 @@ impl Mention {
                     output.stdout += &text;
                     return Ok(());
                 };
-                let appended = File::options()
-                    .append(true)
-                    .open(file)
-                    .and_then(|mut file| file.write_all(text.as_bytes()));
+                let opened = File::options().append(true).open(file);
+                let appended = opened.and_then(|mut file| file.write_all(text.as_bytes()));
                 appended.map_err(|cause| Error::unwritable(file, &cause))
             }
         }

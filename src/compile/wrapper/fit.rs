@@ -4,8 +4,8 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::artifact::{Origin, SourceFile};
 use crate::compile::build::files_ending;
-use crate::compile::unit::{file_name, is_source};
-use crate::compile::{Arguments, Sources, Toolkit};
+use crate::compile::unit::file_name;
+use crate::compile::{Arguments, Sources, Toolkit, is_source};
 use crate::controls::{Control, Setting, Tool};
 use crate::error::Result;
 use crate::ptx::Module;
@@ -64,16 +64,10 @@ impl Fit {
         let known =
             record.same_as(&now).or_else(|| record.named_as(&now).find(|then| record.is_at(then, source)));
         let Some(then) = known else {
-            match record.named_as(&now).next() {
-                Some(other) => {
-                    self.warnings.push(format!(
-                        "the blob was tuned for {}, and {source} is another file",
-                        excerpt(&other.path)
-                    ));
-                    self.rename(now.name(), None);
-                }
-                None => self.unknown.push(source.into()),
-            }
+            let Some(other) = record.named_as(&now).next() else { return self.unknown.push(source.into()) };
+            let other = excerpt(&other.path);
+            self.warnings.push(format!("the blob was tuned for {other}, and {source} is another file"));
+            self.rename(now.name(), None);
             return;
         };
         self.compare_files(then, &now);
@@ -87,17 +81,13 @@ impl Fit {
 
     fn compare_files(&mut self, then: &SourceFile, now: &SourceFile) {
         self.read.push(then.path.clone());
+        let (old, new) = (then.name(), now.name());
         if then.blake3 != now.blake3 {
-            self.warnings.push(format!(
-                "{} has changed since the blob was tuned, so its controls may land on other code; tune again",
-                now.name()
-            ));
-        } else if then.name() != now.name() && self.rename(then.name(), Some(now.name())) {
-            self.warnings.push(format!(
-                "the blob was tuned for {}, and {} is taken for that file under another name",
-                excerpt(then.name()),
-                now.name()
-            ));
+            let risk = "so its controls may land on other code; tune again";
+            self.warnings.push(format!("{new} has changed since the blob was tuned, {risk}"));
+        } else if old != new && self.rename(old, Some(new)) {
+            let taken = format!("{new} is taken for that file under another name");
+            self.warnings.push(format!("the blob was tuned for {}, and {taken}", excerpt(old)));
         }
     }
 
@@ -120,17 +110,13 @@ impl Fit {
 
     fn compare_machines(&mut self, origin: &Origin, arguments: &Arguments, toolkit: &Toolkit) {
         if origin.compiler != toolkit.build() {
-            let then = excerpt(&origin.compiler);
-            self.warnings
-                .push(format!("the blob was tuned with CUDA {then}, and this is {}", toolkit.build()));
+            let (then, now) = (excerpt(&origin.compiler), toolkit.build());
+            self.warnings.push(format!("the blob was tuned with CUDA {then}, and this is {now}"));
         }
         let built: Vec<Arch> = toolkit.targets_of(arguments);
         if !built.is_empty() && built.iter().all(|arch| arch.plain() != origin.arch.plain()) {
-            self.warnings.push(format!(
-                "the blob was tuned for {}, and this builds for {}",
-                origin.arch,
-                list(built)
-            ));
+            let (then, now) = (origin.arch, list(built));
+            self.warnings.push(format!("the blob was tuned for {then}, and this builds for {now}"));
         } else if !built.is_empty() && arguments.leaves_code_to_driver() {
             self.warnings
                 .push("this builds only PTX, which the driver compiles without the options for ptxas".into());
@@ -145,9 +131,8 @@ pub(super) fn compare_parameters(origin: &Origin, folder: &Path, warn: impl Fn(&
         let is_other = |(kernel, types): &(String, String)| {
             origin.kernel_parameters.get(kernel).is_some_and(|then| !then.contains(types))
         };
-        changed.extend(
-            Module::parse(&files::read(ptx)?).parameter_types().filter(is_other).map(|(kernel, _)| kernel),
-        );
+        let text = files::read(ptx)?;
+        changed.extend(Module::parse(&text).parameter_types().filter(is_other).map(|(kernel, _)| kernel));
     }
     for kernel in changed {
         warn(&format!(

@@ -10,7 +10,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::build::files_ending;
-use super::external_build::{Records, is_cmake_probe};
+use super::external_build::{IGNORE_VARIABLE, Records, is_cmake_probe};
 use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::unit::file_name;
 use super::{Arguments, Toolkit, shell};
@@ -25,8 +25,7 @@ use fit::Fit;
 
 /// Names a controls file for every command line that names none itself.
 pub(crate) const CONTROLS_VARIABLE: &str = "TUNE_CONTROLS";
-/// Set to anything but 0, it means `--ignore-missing-sites`.
-pub(super) const IGNORE_VARIABLE: &str = "TUNE_IGNORE_MISSING_SITES";
+
 pub(crate) fn ignores_missing_sites() -> bool {
     std::env::var_os(IGNORE_VARIABLE).is_some_and(|value| !value.is_empty() && value != "0")
 }
@@ -73,7 +72,7 @@ impl Wrapper<'_> {
         let file = self.choose_file(records.as_ref().and_then(Records::blob), warn);
 
         // Triton takes its own ptxas, and says nothing, if ours fails to give its version.
-        let asks_version = self.arguments.find(&["V", "version"]).is_some();
+        let asks_version = self.arguments.has(&["V", "version"]);
         let is_passed_on = asks_version || is_cmake_probe(&self.arguments);
         if is_passed_on {
             self.arguments.take_controls_files();
@@ -98,8 +97,8 @@ impl Wrapper<'_> {
             records.as_ref().map(|records| records.add(toolkit, &self.arguments)).transpose()?.flatten();
         let is_lasting = self.arguments.tool() == Tool::Nvcc && !self.is_tuning() && !self.is_dry_run();
         let mention = is_lasting.then(|| Mention::wanted_by(&self.arguments, file.as_deref())).flatten();
-        let wrapped = match blob.zip(file).filter(|(blob, _)| !blob.controls().is_empty() || self.is_tuning())
-        {
+        let blob = blob.filter(|blob| !blob.controls().is_empty() || self.is_tuning());
+        let wrapped = match blob.zip(file) {
             Some((blob, file)) => self.apply(&blob, &file, &limits, warn)?,
             None => Wrapped::Real(real),
         };
@@ -125,22 +124,16 @@ impl Wrapper<'_> {
             if !matches!(ControlsFile::read(own), Ok(ControlsFile::Foreign)) {
                 self.arguments.take_controls_files();
             }
-            if own.canonicalize().ok() != imposed.canonicalize().ok()
-                && self.arguments.sources().next().is_some()
-                && !self.is_tuning()
-            {
-                warn(&format!(
-                    "{} is applied in place of {}, which the build names",
-                    imposed.display(),
-                    own.display()
-                ));
+            let is_other = own.canonicalize().ok() != imposed.canonicalize().ok();
+            if is_other && self.arguments.sources().next().is_some() && !self.is_tuning() {
+                let (imposed, own) = (imposed.display(), own.display());
+                warn(&format!("{imposed} is applied in place of {own}, which the build names"));
             }
         }
         if imposed.is_some() || named.is_none() {
             self.default_controls = imposed.or(own);
-            self.arguments.extend(
-                self.default_controls.iter().map(|file| format!("--apply-controls={}", file.display())),
-            );
+            let option = |file: &PathBuf| format!("--apply-controls={}", file.display());
+            self.arguments.extend(self.default_controls.iter().map(option));
             return self.default_controls.clone();
         }
         own
@@ -152,7 +145,7 @@ impl Wrapper<'_> {
     }
 
     fn is_dry_run(&self) -> bool {
-        self.arguments.find(&["dryrun"]).is_some()
+        self.arguments.has(&["dryrun"])
     }
 
     fn apply(
@@ -174,7 +167,7 @@ impl Wrapper<'_> {
             warnings.insert(format!("ptxas cannot apply {names}; make the PTX with `tune nvcc -ptx`"));
         }
         // Another step of the same build will say it all.
-        let is_quiet = self.arguments.find(&["E", "preprocess", "M", "MM"]).is_some() && tool == Tool::Nvcc;
+        let is_quiet = self.arguments.has(&["E", "preprocess", "M", "MM"]) && tool == Tool::Nvcc;
         let warn = |text: &str| {
             if !is_quiet {
                 warn(text)
@@ -185,9 +178,8 @@ impl Wrapper<'_> {
         self.arguments.apply(&controls);
         let (wrapped, found) = self.compile(&controls, blob.origin(), limits, warn)?;
         let is_alone = self.arguments.builds_program() && self.records.is_none() && fit.read.is_empty();
-        if !fit.unknown.is_empty()
-            && (is_alone || fit.has_lost_a_source || fit.read.is_empty() && !found.is_empty())
-        {
+        let is_suspect = is_alone || fit.has_lost_a_source || fit.read.is_empty() && !found.is_empty();
+        if is_suspect && !fit.unknown.is_empty() {
             warn(&format!("the blob was not tuned for {}", list(&fit.unknown)));
         }
         self.records.iter().try_for_each(|records| records.add_reached(fit.read.iter().chain(&found)))?;
@@ -247,32 +239,23 @@ impl Wrapper<'_> {
             file_name(input) == unit
                 || input.ends_with(".ptx") && Path::new(input).file_stem() == Path::new(unit).file_stem()
         };
-        let missing =
-            controls.iter().filter(|control| control.site().is_some() && !found.contains(&control.name()));
-        let (gone, elsewhere): (Vec<_>, Vec<_>) = missing.partition(
-            |control| matches!(control, Control::Site { unit: Some(unit), .. } if self.arguments.inputs().any(|input| is_from(input, unit))),
-        );
-        if !elsewhere.is_empty()
-            && (is_ptxas || self.arguments.builds_program())
-            && self.default_controls.is_none()
-        {
-            warn(&format!(
-                "these sources do not have {}",
-                list(elsewhere.iter().map(|control| control.name()))
-            ));
+        let is_input = |unit: &str| self.arguments.inputs().any(|input| is_from(input, unit));
+        let missing = controls.iter().filter(|control| control.lacks_site(found));
+        let (gone, elsewhere): (Vec<_>, Vec<_>) =
+            missing.partition(|it| matches!(it, Control::Site { unit: Some(unit), .. } if is_input(unit)));
+        let is_whole = is_ptxas || self.arguments.builds_program();
+        if !elsewhere.is_empty() && is_whole && self.default_controls.is_none() {
+            warn(&format!("these sources do not have {}", list(elsewhere.into_iter().map(Control::name))));
         }
         check_missing_sites(&gone, self.ignore_missing_sites, warn)
     }
 
     /// Does what `--keep` would have.
     fn keep_intermediates(&self, work: &Path) -> Result<()> {
-        let folder = Path::new(self.arguments.values(&["keep-dir"]).last().unwrap_or("."));
-        for file in files_ending(work, "")
-            .into_iter()
-            .filter(|_| self.arguments.find(&["keep", "save-temps"]).is_some())
-        {
-            let copy = folder.join(file_name(&file));
-            fs::copy(&file, &copy).map_err(|cause| Error::unwritable(&copy, &cause))?;
+        let folder = Path::new(self.arguments.value(&["keep-dir"]).unwrap_or("."));
+        for file in files_ending(work, "").iter().filter(|_| self.arguments.has(&["keep", "save-temps"])) {
+            let copy = folder.join(file_name(file));
+            fs::copy(file, &copy).map_err(|cause| Error::unwritable(&copy, &cause))?;
         }
         Ok(())
     }
@@ -285,12 +268,10 @@ pub(crate) fn check_missing_sites(gone: &[&Control], ignore: bool, warn: impl Fn
         names.iter().for_each(|name| warn(&format!("{name} is not in this build, so it is not applied")));
         return Ok(());
     }
-    Err(Error::input(format!(
-        "the blob names {} no longer in the program",
-        if gone.len() == 1 { "a site that is" } else { "sites that are" }
-    ))
-    .note(names.join("\n"))
-    .note(format!("tune again, or go on without with --ignore-missing-sites or {IGNORE_VARIABLE}=1")))
+    let sites = if gone.len() == 1 { "a site that is" } else { "sites that are" };
+    Err(Error::input(format!("the blob names {sites} no longer in the program"))
+        .note(names.join("\n"))
+        .note(format!("tune again, or go on without with --ignore-missing-sites or {IGNORE_VARIABLE}=1")))
 }
 
 impl Toolkit {
@@ -307,11 +288,10 @@ impl Toolkit {
             records: None,
         };
         let output = wrapper.run(|| Ok(limits.clone()), |_| {})?.finish(&limits)?;
-        if output.succeeded() {
-            Ok(())
-        } else {
-            Err(Error::failed(format!("nvcc {}", output.end)).note(tail(&output.text(), 20)))
+        if !output.succeeded() {
+            return Err(Error::failed(format!("nvcc {}", output.end)).note(tail(&output.text(), 20)));
         }
+        Ok(())
     }
 
     /// Removes our blob from a command line. Any other controls file stays, for the compiler.
@@ -320,9 +300,8 @@ impl Toolkit {
         let files = without.take_controls_files();
         let mut ours = None;
         for file in &files {
-            let path = Path::new(
-                file.as_deref().ok_or_else(|| Error::input("--apply-controls needs the name of a file"))?,
-            );
+            let unnamed = || Error::input("--apply-controls needs the name of a file");
+            let path = Path::new(file.as_deref().ok_or_else(unnamed)?);
             match ControlsFile::read(path)? {
                 ControlsFile::Ours(_) if files.iter().any(|other| other != file) => {
                     return Err(Error::input("--apply-controls is given more than once"));
@@ -339,11 +318,10 @@ impl Toolkit {
     }
 
     fn check_foreign(&self, path: &Path, arguments: &Arguments) -> Result<()> {
-        if !Catalog::for_release(self.version())?.takes_control_files() {
-            return Err(Error::input(format!("{} is not a warptune blob", path.display())).note(format!(
-                "NVIDIA's own controls files need CUDA 13.3 or later, and this is CUDA {}",
-                self.version()
-            )));
+        let own = self.version();
+        if !Catalog::for_release(own)?.takes_control_files() {
+            let why = format!("NVIDIA's own controls files need CUDA 13.3 or later, and this is CUDA {own}");
+            return Err(Error::input(format!("{} is not a warptune blob", path.display())).note(why));
         }
         // nvcc hands the items of -Xptxas to its shell with no quotes.
         let is_unquoted = arguments.tool() == Tool::Nvcc

@@ -26,11 +26,12 @@ fn around_statements(code: &str) -> Vec<Range<usize>> {
     for token in regex!(r"\b(?:for|if|switch|constexpr)\s*\(|[(){};]").find_iter(code) {
         match token.as_str() {
             ";" => open.last_mut().into_iter().for_each(|(_, _, has_statement)| *has_statement = true),
-            ")" | "}" => ranges.extend(
-                open.pop()
-                    .filter(|(_, is_call, has_statement)| *is_call && *has_statement && token.as_str() == ")")
-                    .map(|(start, ..)| start..token.start()),
-            ),
+            "}" => drop(open.pop()),
+            ")" => {
+                if let Some((start, true, true)) = open.pop() {
+                    ranges.push(start..token.start());
+                }
+            }
             opener => open.push((token.end(), opener == "(", false)),
         }
     }

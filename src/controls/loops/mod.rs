@@ -4,7 +4,8 @@ mod macros;
 mod pieces;
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::iter::successors;
+use std::ops::{Range, RangeInclusive};
 
 use tree_sitter::{Node, Parser, Tree};
 
@@ -77,13 +78,9 @@ fn find_in_pieces(file_name: &str, source: &[u8], sizes: Sizes) -> Result<Vec<Lo
         for (keyword, token) in keywords(&tree) {
             let line = first_line + token.start_position().row;
             let earlier = count(&mut keywords_seen, (line, keyword));
-            let statement = token
-                .parent()
-                .filter(|parent| parent.start_byte() == token.start_byte() && !parent.is_error());
-            let Some((statement, offset)) = statement.zip(token.start_byte().checked_sub(before.len()))
-            else {
-                continue;
-            };
+            let is_statement = |it: &Node<'_>| it.start_byte() == token.start_byte() && !it.is_error();
+            let Some(statement) = token.parent().filter(is_statement) else { continue };
+            let Some(offset) = token.start_byte().checked_sub(before.len()) else { continue };
             let name = format!("{file_name}:{}:{}", scope(statement, &text), header(statement, &text));
             let name = match count(&mut names_seen, name.clone()) {
                 0 => name,
@@ -164,13 +161,9 @@ fn compact(code: &[u8]) -> String {
 
 /// The loop without its body.
 fn header(statement: Node<'_>, source: &[u8]) -> String {
-    let body = statement
-        .child_by_field_name("body")
-        .map_or(statement.end_byte()..statement.end_byte(), |body| body.byte_range());
-    let text = compact(
-        &[&source[statement.start_byte()..body.start], b" ", &source[body.end..statement.end_byte()]]
-            .concat(),
-    );
+    let Range { start, end } = statement.byte_range();
+    let body = statement.child_by_field_name("body").map_or(end..end, |body| body.byte_range());
+    let text = compact(&[&source[start..body.start], b" ", &source[body.end..end]].concat());
     let text = text.trim_end_matches(';');
     match text.char_indices().nth(MAX_HEADER_CHARS) {
         Some((cut, _)) => format!("{}...{}", &text[..cut], &blake3::hash(text.as_bytes()).to_hex()[..6]),
@@ -180,30 +173,21 @@ fn header(statement: Node<'_>, source: &[u8]) -> String {
 
 /// The classes and the function around a node, as in `Tile::load`.
 fn scope<'t>(node: Node<'t>, source: &[u8]) -> String {
+    // A function's name is the innermost declarator, under any `*`, `&` and parameter list.
+    let inner = |node: &Node<'t>| match node.kind() {
+        "reference_declarator" => node.named_child(0),
+        _ => node.child_by_field_name("declarator"),
+    };
     let name_of = |outer: Node<'t>| match outer.kind() {
-        "struct_specifier" | "class_specifier" | "namespace_definition" => {
-            outer.child_by_field_name("name").map(|name| name.byte_range())
-        }
+        "struct_specifier" | "class_specifier" | "namespace_definition" => outer.child_by_field_name("name"),
         // Inside a function, what looks like one is a macro that opens a block.
-        "function_definition"
-            if outer.parent().is_none_or(|parent| parent.kind() != "compound_statement") =>
-        {
-            // The name is the innermost declarator, under any `*`, `&` and parameter list.
-            let inner = |node: &Node<'t>| {
-                if node.kind() == "reference_declarator" {
-                    node.named_child(0)
-                } else {
-                    node.child_by_field_name("declarator")
-                }
-            };
-            std::iter::successors(inner(&outer), inner).last().map(|name| name.byte_range())
+        "function_definition" if outer.parent().is_none_or(|it| it.kind() != "compound_statement") => {
+            successors(inner(&outer), inner).last()
         }
         _ => None,
     };
-    let mut names: Vec<String> = std::iter::successors(node.parent(), Node::parent)
-        .filter_map(name_of)
-        .map(|name| compact(&source[name]))
-        .collect();
+    let names = successors(node.parent(), Node::parent).filter_map(name_of);
+    let mut names: Vec<String> = names.map(|name| compact(&source[name.byte_range()])).collect();
     names.reverse();
     names.join("::")
 }
@@ -274,15 +258,8 @@ struct S* g() { auto h = [] { for (int i : {1, 2}) puts("};"); }; h(); h(); for 
                 for (int a = 0; a < n; ++a) { UNROLL(4) while (n) --n; }
                 EACH(t, n) { _Pragma(\"unroll\") for (int b = 0; b < n; ++b) if (n) for (;;) {} }
             }";
-        assert_eq!(
-            names(source),
-            [
-                "k.cu:k:for(int a=0;a<n;++a)",
-                "k.cu:k:while(n)",
-                "k.cu:k:for(int b=0;b<n;++b)",
-                "k.cu:k:for(;;)"
-            ]
-        );
+        let headers = ["for(int a=0;a<n;++a)", "while(n)", "for(int b=0;b<n;++b)", "for(;;)"];
+        assert_eq!(names(source), headers.map(|header| format!("k.cu:k:{header}")));
     }
 
     #[test]

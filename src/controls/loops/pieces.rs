@@ -65,13 +65,8 @@ pub(super) fn cut(source: &mut [u8], code: &str, size: usize) -> Vec<Piece> {
                 let head = (block.head.is_some() && block.brackets == 0 && opens_scope(words))
                     .then(|| head_of(words));
                 let is_in_brackets = block.is_in_brackets || block.brackets > 0;
-                blocks.push(Block {
-                    head,
-                    start: token.end(),
-                    brackets: 0,
-                    is_in_brackets,
-                    loops_before: [loops; 2],
-                });
+                let (start, loops_before) = (token.end(), [loops; 2]);
+                blocks.push(Block { head, start, brackets: 0, is_in_brackets, loops_before });
             }
             ";" | "}" if block.brackets == 0 && ends_statement(token.as_str(), &code[token.end()..]) => {
                 // The statement after one with a loop stays, in case it is really the end of that.
@@ -81,12 +76,8 @@ pub(super) fn cut(source: &mut [u8], code: &str, size: usize) -> Vec<Piece> {
                 (block.start, block.loops_before) = (token.end(), [loops, block.loops_before[0]]);
                 if block.head.is_some() && token.end() - start > size {
                     let after = "};".repeat(blocks.len() - 1);
-                    let next = blocks.iter().filter_map(|block| block.head.as_deref()).collect();
-                    pieces.push(Piece {
-                        before: std::mem::replace(&mut before, next),
-                        range: start..token.end(),
-                        after,
-                    });
+                    pieces.push(Piece { before, range: start..token.end(), after });
+                    before = blocks.iter().filter_map(|block| block.head.as_deref()).collect();
                     start = token.end();
                 }
             }
