@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use signal_hook::consts::{SIGHUP, SIGTERM};
-
+use super::this_process::{cancel_on_signals, cancel_on_termination, exit_code};
 use crate::compile::{Toolkit, build_with_blob};
 use crate::error::{Error, Result};
 use crate::gpu::Survey;
@@ -28,18 +27,12 @@ pub(super) fn run(options: &Options) -> Result<ExitCode> {
     let toolkit =
         options.nvcc.as_deref().map_or_else(|| Toolkit::search(Survey::driver_release), Toolkit::named)?;
     let mut command = Command::new(&options.command[0]);
-    // Ctrl-C is the command's own business.
-    let (_, stop) = (super::cancel_on_signals()?, super::cancel_on(&[SIGTERM, SIGHUP])?);
+    command.args(&options.command[1..]);
+    let (_, stop) = (cancel_on_signals()?, cancel_on_termination()?);
     let warn = |text: &str| super::progress::log().warn(text);
-    match build_with_blob(
-        &toolkit,
-        &options.apply_controls,
-        command.args(&options.command[1..]),
-        &stop,
-        warn,
-    )? {
-        End::Exited(status) => Ok(u8::try_from(status).unwrap_or(super::FAILED).into()),
-        End::Signalled(signal) => Ok(u8::try_from(128 + signal).unwrap_or(super::FAILED).into()),
+    match build_with_blob(&toolkit, &options.apply_controls, &mut command, &stop, warn)? {
+        End::Exited(status) => Ok(exit_code(status)),
+        End::Signalled(signal) => Ok(exit_code(128 + signal)),
         end => Err(Error::failed(format!("the command {end}"))),
     }
 }

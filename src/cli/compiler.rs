@@ -45,16 +45,9 @@ impl CompilerOptions {
             arch: self.arch,
             includes: self.includes,
             defines: self.defines,
-            nvcc_options: self
-                .nvcc_options
-                .iter()
-                .map(|line| split("--nvcc-options", line))
-                .collect::<Result<Vec<_>>>()?
-                .concat(),
+            nvcc_options: split("--nvcc-options", &self.nvcc_options)?.concat(),
             nvcc: self.nvcc,
-            fetch: self
-                .fetch_toolkit
-                .map_or(Fetch::Never, |release| release.map_or(Fetch::IfMissing, Fetch::Release)),
+            fetch: self.fetch_toolkit.map_or(Fetch::Never, |it| it.map_or(Fetch::IfMissing, Fetch::Release)),
             compile_timeout: self.compile_timeout,
             ignore_missing_sites: self.ignore_missing_sites || ignores_missing_sites(),
             ..RunSpec::default()

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::this_process::{FAILED, print};
 use crate::doctor::{Finding, Health, examine};
 use crate::error::Result;
 
@@ -22,10 +23,10 @@ pub(super) fn run(options: &Options) -> Result<ExitCode> {
         let mark = ["ok", "warning", "FAILED"][*health as usize];
         format!("{mark:<9}{subject:<17}{}\n", detail.replace('\n', &format!("\n{:26}", "")))
     };
-    super::print(&match options.json {
+    print(&match options.json {
         true => format!("{:#}", serde_json::json!({"checks": findings})),
         false => findings.iter().map(row).collect(),
     })?;
     let has_failed = findings.iter().any(|finding| finding.health == Health::Failed);
-    Ok(if has_failed { super::FAILED.into() } else { ExitCode::SUCCESS })
+    Ok(if has_failed { FAILED.into() } else { ExitCode::SUCCESS })
 }

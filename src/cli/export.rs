@@ -5,6 +5,7 @@ use std::process::ExitCode;
 
 use super::compiler::CompilerOptions;
 use super::progress::log;
+use super::this_process::{cancel_on_signals, print};
 use crate::artifact::Blob;
 use crate::error::Result;
 use crate::export::export;
@@ -27,7 +28,6 @@ pub(super) struct Options {
 pub(super) fn run(options: Options) -> Result<ExitCode> {
     let blob = Blob::read(&options.blob)?;
     let spec = options.compiler.configure(options.sources)?;
-    let export = export(&blob, spec, &options.out_dir, &log(), &super::cancel_on_signals()?)?;
-    super::print(&report::export::render(&export))?;
-    Ok(ExitCode::SUCCESS)
+    let export = export(&blob, spec, &options.out_dir, &log(), &cancel_on_signals()?)?;
+    print(&report::export::render(&export))
 }

@@ -11,6 +11,7 @@ mod run;
 mod run_elsewhere;
 mod search;
 mod show;
+mod this_process;
 mod timing;
 mod tune;
 mod values;
@@ -20,19 +21,13 @@ mod workers;
 mod wrap;
 
 use std::env;
-use std::ffi::OsString;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::sys::cancel::CancelToken;
-
-const FAILED: u8 = 1;
-const BAD_INPUT: u8 = 2;
-const INTERRUPTED: u8 = 130;
+use this_process::{BAD_INPUT, FAILED, INTERRUPTED, print};
 
 /// Finds the compiler controls and kernel parameters that make a CUDA program fastest, proves the
 /// gain, and saves it.
@@ -108,11 +103,12 @@ fn run() -> Result<ExitCode> {
     if let Some(call) = wrap::Call::recognise(&words) {
         return call.run();
     }
-    let cli = Cli::try_parse_from(plain_words()?)
+    let plain_words = words::normalise(Cli::command(), &words)?;
+    let cli = Cli::try_parse_from(&plain_words)
         .unwrap_or_else(|error| words::with_advice(error, &Cli::command(), &words).exit());
     match cli.command {
         None => tune::run(cli.tune),
-        Some(Command::Run(options)) => run::run(*options),
+        Some(Command::Run(options)) => run::run(*options, &plain_words),
         Some(Command::Worker(options)) => worker::run(&options),
         Some(Command::Show(options)) => show::run(&options),
         Some(Command::Search(options)) => search::run(*options),
@@ -121,63 +117,10 @@ fn run() -> Result<ExitCode> {
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tune", &mut script);
-            print(&String::from_utf8_lossy(&script)).map(|()| ExitCode::SUCCESS)
+            print(&String::from_utf8_lossy(&script))
         }
         Some(Command::Build(options)) => build::run(&options),
         Some(Command::Export(options)) => export::run(*options),
         Some(Command::Nvcc | Command::Ptxas) => Err(Error::input("nvcc or ptxas must be the first argument")),
-    }
-}
-
-/// This process's arguments, with any of nvcc's among them under our own options.
-fn plain_words() -> Result<Vec<OsString>> {
-    words::normalise(Cli::command(), &Vec::from_iter(env::args_os()))
-}
-
-/// This process's arguments, as they would be typed.
-fn command_line() -> String {
-    crate::text::shell_line(["tune".into()].into_iter().chain(env::args_os().skip(1)))
-}
-
-/// Becomes this command again, with `more` arguments and only these GPUs in sight: the driver reads their list once.
-fn start_again(visible: &str, more: &[&str]) -> Error {
-    let mut again = std::process::Command::new(env::current_exe().unwrap_or("/proc/self/exe".into()));
-    crate::sys::process::replace_with(
-        again.args(env::args_os().skip(1)).args(more).env(crate::gpu::VISIBLE_DEVICES, visible),
-    )
-}
-
-/// A token that Ctrl-C, SIGTERM and a closed terminal cancel.
-fn cancel_on_signals() -> Result<CancelToken> {
-    cancel_on(&[SIGINT, SIGTERM, SIGHUP])
-}
-
-fn cancel_on(signals: &[i32]) -> Result<CancelToken> {
-    let cancel = CancelToken::new();
-    for &signal in signals {
-        // Under nohup the run must outlive its terminal.
-        if signal != SIGHUP || !is_ignored(signal) {
-            signal_hook::flag::register(signal, cancel.flag())
-                .map_err(|cause| Error::failed(format!("cannot handle signals: {cause}")))?;
-        }
-    }
-    Ok(cancel)
-}
-
-/// Whether this process was started with `signal` ignored.
-fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
-}
-
-/// Prints a result. A reader that has gone away, as `head` does, is no error.
-fn print(text: &str) -> Result<()> {
-    match writeln!(io::stdout(), "{}", text.trim_end()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::failed(format!("cannot print the result: {cause}")))
-        }
-        _ => Ok(()),
     }
 }

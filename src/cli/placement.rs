@@ -2,7 +2,7 @@
 
 use std::env;
 
-use super::start_again;
+use super::this_process::start_again;
 use super::workers::WorkerOptions;
 use crate::error::{Error, Result};
 use crate::gpu::{Survey, VISIBLE_DEVICES};
@@ -38,10 +38,8 @@ pub(super) fn place(
     }
     let workers = options.workers.unwrap_or(alike.len());
     if workers > alike.len().max(1) {
-        let error = Error::input(format!(
-            "--workers asks for more than this machine's {}",
-            count(alike.len(), "such GPU")
-        ));
+        let gpus = count(alike.len(), "such GPU");
+        let error = Error::input(format!("--workers asks for more than this machine's {gpus}"));
         return Err(error.note("add --remote to use other machines"));
     } else if spec.is_benchmark || spec.is_ptx() {
         return Ok(None);

@@ -50,45 +50,34 @@ impl Progress {
 
     pub fn show(&self, event: Event<'_>) {
         let mut search = self.search.lock();
-        let say = |search: &Option<Searching>, line: &str| {
-            let write = || drop(writeln!(io::stderr(), "{line}"));
-            search.as_ref().map_or_else(write, |search| search.bar.suspend(write));
+        let say = |line: &str| match &*search {
+            Some(search) => say_above(&search.bar, line),
+            None => drop(writeln!(io::stderr(), "{line}")),
         };
         match event {
-            Event::Note(text) => say(&search, text),
-            Event::Warning(text) => say(&search, &format!("warning: {text}")),
+            Event::Note(text) => say(text),
+            Event::Warning(text) => say(&format!("warning: {text}")),
             Event::SearchStarted { goal, baseline, is_total, candidates, budget } => {
-                let bar = bar(candidates, budget.unwrap_or(Duration::MAX));
-                let started = search.insert(Searching {
-                    bar,
-                    goal,
-                    baseline,
-                    is_total,
-                    best: baseline,
-                    candidates,
-                    done: 0,
-                    next_line: LINE_EVERY,
-                });
-                started.bar.set_message(self.status(started, 0));
+                let (bar, best, next_line) = (bar(candidates, budget), baseline, LINE_EVERY);
+                let started =
+                    Searching { bar, goal, baseline, is_total, best, candidates, done: 0, next_line };
+                started.bar.set_message(self.status(&started, 0));
+                *search = Some(started);
             }
             Event::Trial(trial) => {
-                let Some(searching) = search.as_mut() else { return };
-                searching.best = searching.best.min(trial.score());
-                searching.done += 1;
-                let (done, elapsed) = (searching.done, searching.bar.elapsed());
-                searching.bar.set_position(if searching.candidates.is_some() {
-                    done as u64
-                } else {
-                    elapsed.as_secs()
-                });
-                searching.bar.set_message(self.status(searching, done));
-                let is_due = searching
-                    .candidates
-                    .map_or(elapsed >= searching.next_line, |_| done.is_multiple_of(self.pool_size));
-                if searching.bar.is_hidden() && is_due {
-                    searching.next_line = elapsed + LINE_EVERY;
-                    let line = self.status(searching, done - 1);
-                    say(&search, &line);
+                let Some(search) = search.as_mut() else { return };
+                search.best = search.best.min(trial.score());
+                search.done += 1;
+                let (done, elapsed) = (search.done, search.bar.elapsed());
+                let (position, is_due) = match search.candidates {
+                    Some(_) => (done as u64, done.is_multiple_of(self.pool_size)),
+                    None => (elapsed.as_secs(), elapsed >= search.next_line),
+                };
+                search.bar.set_position(position);
+                search.bar.set_message(self.status(search, done));
+                if search.bar.is_hidden() && is_due {
+                    search.next_line = elapsed + LINE_EVERY;
+                    say_above(&search.bar, &self.status(search, done - 1));
                 }
             }
             Event::SearchEnded => search.take().into_iter().for_each(|search| search.bar.finish_and_clear()),
@@ -122,10 +111,8 @@ pub(super) struct SearchProgress {
 
 impl SearchProgress {
     pub fn new(candidates: usize, done: usize, budget: Option<Duration>) -> Self {
-        let candidates = Some(candidates)
-            .filter(|candidates| *candidates < usize::MAX)
-            .map(|all| all.saturating_sub(done));
-        let bar = bar(candidates, budget.unwrap_or(Duration::MAX));
+        let candidates = (candidates < usize::MAX).then(|| candidates.saturating_sub(done));
+        let bar = bar(candidates, budget);
         if candidates.is_none() && budget.is_none() {
             bar.set_style(ProgressStyle::default_spinner());
         }
@@ -140,15 +127,13 @@ impl SearchProgress {
 
     /// The first failure is shown at once, since it may be that of every candidate.
     pub fn show(&self, trial: &Trial, so_far: &SearchResult) {
-        let say = |line: &str| self.bar.suspend(|| drop(writeln!(io::stderr(), "{line}")));
+        let say = |line: &str| say_above(&self.bar, line);
         if let Some(invalid) = trial.invalid().filter(|_| !self.has_failed.replace(true)) {
             say(&format!("warning: trial {} {}", trial.index(), invalid.to_string().replace('\n', "\n  ")));
         }
         let best = so_far.best().map_or("none".into(), |best| scores(so_far, best));
-        let (status, elapsed) = (
-            format!("{}, best so far {best}", count(so_far.trials().len(), "candidate")),
-            self.bar.elapsed(),
-        );
+        let status = format!("{}, best so far {best}", count(so_far.trials().len(), "candidate"));
+        let elapsed = self.bar.elapsed();
         self.bar.set_position(if self.is_counted { self.bar.position() + 1 } else { elapsed.as_secs() });
         if self.bar.is_hidden() && elapsed >= self.next_line.get() {
             self.next_line.set(elapsed + LINE_EVERY);
@@ -162,17 +147,16 @@ impl SearchProgress {
     }
 }
 
+fn say_above(bar: &ProgressBar, line: &str) {
+    bar.suspend(|| drop(writeln!(io::stderr(), "{line}")));
+}
+
 /// It counts candidates, or else seconds.
-fn bar(candidates: Option<usize>, budget: Duration) -> ProgressBar {
+fn bar(candidates: Option<usize>, budget: Option<Duration>) -> ProgressBar {
+    let budget = budget.unwrap_or(Duration::MAX);
     let time_left = move |state: &ProgressState, out: &mut dyn std::fmt::Write| {
-        let _ = match state.pos() {
-            0 => write!(out, "starting"),
-            _ => write!(
-                out,
-                "{:#} left",
-                HumanDuration(state.eta().min(budget.saturating_sub(state.elapsed())))
-            ),
-        };
+        let left = HumanDuration(state.eta().min(budget.saturating_sub(state.elapsed())));
+        let _ = if state.pos() == 0 { write!(out, "starting") } else { write!(out, "{left:#} left") };
     };
     let style = ProgressStyle::with_template("{msg} [{wide_bar}] {time_left}")
         .unwrap_or_else(|_| ProgressStyle::default_bar());

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::this_process::print;
 use crate::error::Result;
 use crate::report::folder;
 
@@ -14,10 +15,6 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
-    super::print(
-        &folder::write_again(&options.folder, &|text| super::progress::log().warn(text))?
-            .display()
-            .to_string(),
-    )?;
-    Ok(ExitCode::SUCCESS)
+    let page = folder::write_again(&options.folder, &|text| super::progress::log().warn(text))?;
+    print(&page.to_string_lossy())
 }

@@ -1,17 +1,16 @@
 //! `tune run`
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use signal_hook::consts::{SIGHUP, SIGTERM};
-
-use crate::execute::Execution;
-
 use super::compiler::CompilerOptions;
 use super::progress::log;
+use super::this_process::{cancel_on_signals, cancel_on_termination, exit_code};
 use super::values::split;
 use super::workers::WorkerOptions;
 use crate::error::{Cause, Error, Result};
+use crate::execute::Execution;
 use crate::remote::{Launcher, Remote, check_modal};
 use crate::sys::process::End;
 use crate::target::GpuName;
@@ -77,11 +76,11 @@ fn fall_back(missing: Error, wanted: Option<GpuName>, is_forbidden: bool) -> Res
         .note(why_not))
 }
 
-pub(super) fn run(options: Options) -> Result<ExitCode> {
+/// `words` are those that the options were read from.
+pub(super) fn run(options: Options, words: &[OsString]) -> Result<ExitCode> {
     let Options { sources, gpu, compile_only, .. } = options;
     let by_stem = sources[0].file_stem().filter(|_| options.keep_binary || compile_only).map(PathBuf::from);
-    let arguments =
-        options.exec_args.iter().map(|line| split("--exec-args", line)).collect::<Result<Vec<_>>>()?;
+    let arguments = split("--exec-args", &options.exec_args)?;
     let mut spec = options.compiler.configure(sources)?;
     spec.output = options.output.or(by_stem).filter(|_| !options.on_worker);
     // A worker has chosen its GPU already.
@@ -89,7 +88,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let gpu = gpu.filter(|_| !options.on_worker);
     spec.nvcc_options.extend(options.apply_controls.map(|file| format!("--apply-controls={file}")));
     spec.workloads.push([arguments.concat(), options.arguments].concat());
-    let (log, cancel) = (log(), super::cancel_on_signals()?);
+    let (log, cancel) = (log(), cancel_on_signals()?);
     let execution = Execution { spec, cancel, gpu, compile_only, copy: options.copy_to };
     let wanted = GpuName::asked_for(execution.gpu.as_ref(), execution.spec.arch)?;
     let elsewhere = |remote: Remote| {
@@ -98,11 +97,10 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
             return Err(Error::input("a program runs on one worker, so --workers cannot be more"));
         }
         let remote = for_cuda(remote, &execution.spec, advice)?;
-        super::run_elsewhere::run(&execution, remote, options.watch, &log).map(ExitCode::from)
+        super::run_elsewhere::run(&execution, words, remote, options.watch, &log).map(ExitCode::from)
     };
-    if let Some(remote) =
-        options.workers.asked(wanted.as_ref().filter(|_| !compile_only))?.filter(|_| !options.on_worker)
-    {
+    let asked = options.workers.asked(wanted.as_ref().filter(|_| !compile_only))?;
+    if let Some(remote) = asked.filter(|_| !options.on_worker) {
         return elsewhere(remote);
     }
     let placement = match execution.place() {
@@ -118,11 +116,11 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     if options.watch {
         return Err(execution.watch(&placement, &log));
     }
-    Ok(match execution.once(&placement, &log, &super::cancel_on(&[SIGTERM, SIGHUP])?)? {
-        Some(End::Exited(status)) => u8::try_from(status).unwrap_or(super::FAILED).into(),
+    Ok(match execution.once(&placement, &log, &cancel_on_termination()?)? {
+        Some(End::Exited(status)) => exit_code(status),
         Some(end @ End::Signalled(signal)) => {
             log.note(format!("The program {end}"));
-            u8::try_from(128 + signal).unwrap_or(super::FAILED).into()
+            exit_code(128 + signal)
         }
         _ => ExitCode::SUCCESS,
     })

@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::progress::{SearchProgress, log};
+use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
 use super::values::{StrategyName, at_least_one, duration, parameters};
 use super::workers::WorkerOptions;
 use crate::artifact::run_folder::{JOURNALS, RunFolder};
@@ -118,27 +119,22 @@ pub(super) struct Options {
 }
 
 fn objective(text: &str) -> Result<(String, Option<Direction>), &'static str> {
-    let found = regex!(r"^\s*([\w./-]+)(?::(min|max))?\s*$")
-        .captures(text)
-        .ok_or("expected NAME, NAME:min or NAME:max")?;
-    let direction = |word: regex::Match<'_>| {
-        if word.as_str() == "max" { Direction::Maximize } else { Direction::Minimize }
-    };
-    Ok((found[1].into(), found.get(2).map(direction)))
+    let found = regex!(r"^\s*([\w./-]+)(?::(min|max))?\s*$").captures(text);
+    let found = found.ok_or("expected NAME, NAME:min or NAME:max")?;
+    let direction = |word| if word == "max" { Direction::Maximize } else { Direction::Minimize };
+    Ok((found[1].into(), found.get(2).map(|word| direction(word.as_str()))))
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
     let space = options.space()?;
     if let Some(number) = options.sample {
-        let lines: Vec<String> =
-            space.sample(number, options.seed).iter().map(|config| json!(config).to_string()).collect();
-        return super::print(&lines.join("\n")).map(|()| ExitCode::SUCCESS);
+        let configs = space.sample(number, options.seed);
+        return print(&String::from_iter(configs.iter().map(|config| format!("{}\n", json!(config)))));
     }
     let (earlier, remote) = (options.earlier()?, options.workers.asked(options.gpu.as_ref())?);
     if remote.is_none() && options.workers.workers.is_some() {
-        return Err(
-            Error::input("--workers needs --remote").note("to run several commands at once here, use --jobs")
-        );
+        let error = Error::input("--workers needs --remote");
+        return Err(error.note("to run several commands at once here, use --jobs"));
     }
     let search = earlier.iter().cloned().fold(options.search(&space)?, Search::continue_from);
     // A bad setting is met here, before it can leave a folder behind.
@@ -162,19 +158,14 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
         }
     }
     if options.jobs > options.pool_size && !options.eager && remote.is_none() {
-        warn(format!(
-            "at most {} commands run at once; for more, raise --pool-size or add --eager",
-            options.pool_size
-        ));
+        let most = options.pool_size;
+        warn(format!("at most {most} commands run at once; for more, raise --pool-size or add --eager"));
     }
 
     let of_command =
         || format!("search-{:.6}", blake3::hash(json!(runner.words).to_string().as_bytes()).to_hex());
-    let stem = options
-        .space
-        .as_deref()
-        .and_then(Path::file_stem)
-        .map_or_else(of_command, |stem| stem.to_string_lossy().into());
+    let stem = options.space.as_deref().and_then(Path::file_stem);
+    let stem = stem.map_or_else(of_command, |stem| stem.to_string_lossy().into());
     let run_folder = RunFolder::plan(options.run_dir.as_deref(), &stem, options.resume)?;
     let mut done = 0;
     if options.resume
@@ -182,16 +173,16 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     {
         let folder = run_folder.path().display();
         if stopped.subject["command"] != json!(runner.words) {
-            return Err(Error::input(format!(
-                "the run in {folder} cannot be resumed, since it had another command"
-            ))
-            .note("leave out --resume to start afresh; --continue-from would keep its scores all the same"));
+            let why = format!("the run in {folder} cannot be resumed, since it had another command");
+            let advice =
+                "leave out --resume to start afresh; --continue-from would keep its scores all the same";
+            return Err(Error::input(why).note(advice));
         }
         done = stopped.trials().len().saturating_sub(taken);
         say(format!("Going on from {} in {folder}", count(stopped.trials().len(), "trial")));
     }
     let progress = SearchProgress::new(search.budget(), done, options.time_budget);
-    let (confirm, cancel) = (options.confirm.map(usize::from), super::cancel_on_signals()?);
+    let (confirm, cancel) = (options.confirm.map(usize::from), cancel_on_signals()?);
     remote.map_or(Ok(()), |remote| runner.move_to(&remote, options.jobs, progress.log(), &cancel))?;
     let job = CommandSearch {
         search,
@@ -205,14 +196,14 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     };
     let findings = job.run(|trial, so_far| progress.show(trial, so_far), || progress.end())?;
     findings.doubt.iter().for_each(|why| warn(format!("no gain is confirmed: {why}")));
-    let result = report::findings::json(&findings, &super::command_line());
+    let result = report::findings::json(&findings, &command_line());
     findings.replaced().into_iter().for_each(warn);
     report::folder::write(&findings.run_dir, &result, &|text| warn(text.into()));
-    super::print(&match options.json {
+    print(&match options.json {
         true => format!("{result:#}"),
         false => report::findings::render(&findings),
     })?;
-    Ok(if findings.is_interrupted { super::INTERRUPTED.into() } else { ExitCode::SUCCESS })
+    Ok(if findings.is_interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
 }
 
 impl Options {
@@ -232,13 +223,10 @@ impl Options {
     fn search(&self, space: &Space) -> Result<Search> {
         let usual = if self.maximize { Direction::Maximize } else { Direction::Minimize };
         let has_other_limit = self.time_budget.is_some() || self.patience.is_some();
+        let usual_generations = if has_other_limit { usize::MAX } else { DEFAULT_GENERATIONS };
         let mut search = Search::new(space.clone())
             .objectives(self.objective.iter().map(|(name, direction)| (name, direction.unwrap_or(usual))))
-            .generations(self.generations.unwrap_or(if has_other_limit {
-                usize::MAX
-            } else {
-                DEFAULT_GENERATIONS
-            }))
+            .generations(self.generations.unwrap_or(usual_generations))
             .pool_size(self.pool_size)
             .strategy(self.strategy.into())
             .seed(self.seed)
@@ -269,11 +257,8 @@ fn baseline(text: &str, space: &Space) -> Result<Config> {
 
 /// One config or a list, as JSON or in the file of that name.
 fn configs(text: &str) -> Result<Vec<Config>> {
-    let json = if text.trim_start().starts_with(['{', '[']) {
-        text.into()
-    } else {
-        files::read_text(Path::new(text))?
-    };
+    let is_json = text.trim_start().starts_with(['{', '[']);
+    let json = if is_json { text.into() } else { files::read_text(Path::new(text))? };
     let parsed = files::parse_json(&json).and_then(|value: Value| {
         let list = if value.is_array() { value } else { json!([value]) };
         serde_json::from_value(list).map_err(|cause| Error::input(excerpt(&cause.to_string())))

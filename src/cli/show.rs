@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::this_process::print;
 use crate::artifact::Blob;
 use crate::error::Result;
 use crate::report;
@@ -18,10 +19,8 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
     let blob = Blob::read(&options.blob)?;
-    super::print(&if options.json {
-        format!("{:#}", report::json::blob(&blob))
-    } else {
-        report::describe_blob(&blob)
-    })?;
-    Ok(ExitCode::SUCCESS)
+    print(&match options.json {
+        true => format!("{:#}", report::json::blob(&blob)),
+        false => report::describe_blob(&blob),
+    })
 }

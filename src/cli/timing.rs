@@ -4,7 +4,6 @@ use clap::ValueEnum;
 
 use super::values::not_negative;
 use crate::input::{RunSpec, TimingMode};
-
 use crate::measure::in_place::{Conditions, Tolerance};
 
 const HEADING: &str = "Timing in place";

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -10,6 +9,7 @@ use clap::ValueEnum;
 use super::compiler::CompilerOptions;
 use super::placement::place;
 use super::progress::{Progress, log};
+use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
 use super::workers::WorkerOptions;
@@ -160,17 +160,16 @@ enum ControlSetName {
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
     let spec = options.clone().into_spec()?;
-    let (remote, progress) =
-        (place(&spec, options.gpu.as_ref(), &options.workers, &log())?, Progress::new(spec.pool_size));
-    let (tuner, show) = (Tuner { spec, remote, cancel: super::cancel_on_signals()? }, |event: Event<'_>| {
-        progress.show(event)
-    });
+    let remote = place(&spec, options.gpu.as_ref(), &options.workers, &log())?;
+    let progress = Progress::new(spec.pool_size);
+    let tuner = Tuner { spec, remote, cancel: cancel_on_signals()? };
+    let show = |event: Event<'_>| progress.show(event);
     let outcome = if options.benchmark_only { tuner.benchmark(show) } else { tuner.run(show) }?;
-    super::print(&match options.json {
+    print(&match options.json {
         true => format!("{:#}", report::json::outcome(&outcome)),
         false => report::terminal::render(&outcome),
     })?;
-    Ok(if outcome.verdict() == Verdict::Interrupted { super::INTERRUPTED.into() } else { ExitCode::SUCCESS })
+    Ok(if outcome.verdict() == Verdict::Interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
 }
 
 impl Options {
@@ -202,11 +201,11 @@ impl Options {
             time_budget: self.time_budget,
             jobs: self.jobs,
 
-            workloads: self.exec_args.iter().map(|line| split("--exec-args", line)).collect::<Result<_>>()?,
+            workloads: split("--exec-args", &self.exec_args)?,
             sums_times: self.sum_times,
             compared_files: self.compare_file,
             is_resumed: self.resume,
-            command_line: Some(super::command_line()),
+            command_line: Some(command_line()),
             time_regex: self.time_regex,
             pass_regex: self.pass_regex,
             no_check: self.no_check,
@@ -228,10 +227,9 @@ impl Options {
             ObjectiveName::Registers => Ok(Goal::Registers),
             ObjectiveName::CodeSize => Ok(Goal::CodeSize),
         };
-        if let [ObjectiveName::Auto] = self.objective[..] {
-            Ok(Vec::new())
-        } else {
-            self.objective.iter().map(goal).collect()
+        match self.objective[..] {
+            [ObjectiveName::Auto] => Ok(Vec::new()),
+            _ => self.objective.iter().map(goal).collect(),
         }
     }
 }

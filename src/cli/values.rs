@@ -42,8 +42,10 @@ pub(super) fn parameters(
     Ok(from_file.overridden_by(from_flags.map_err(|error| error.at("--param"))?))
 }
 
-pub(super) fn split(option: &str, line: &str) -> Result<Vec<String>> {
-    shlex::split(line).ok_or_else(|| Error::input(format!("{option} has a quote that is not closed: {line}")))
+/// The words of each of an option's lines.
+pub(super) fn split(option: &str, lines: &[String]) -> Result<Vec<Vec<String>>> {
+    let unclosed = |line| Error::input(format!("{option} has a quote that is not closed: {line}"));
+    lines.iter().map(|line| shlex::split(line).ok_or_else(|| unclosed(line))).collect()
 }
 
 pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
@@ -51,18 +53,16 @@ pub(super) fn at_least_one(text: &str) -> Result<usize, &'static str> {
 }
 
 pub(super) fn not_negative(text: &str) -> Result<f64, &'static str> {
-    text.parse()
-        .ok()
-        .filter(|number: &f64| number.is_finite() && *number >= 0.0)
-        .ok_or("expected a number, 0 or more")
+    let number = text.parse::<f64>().ok();
+    number.filter(|number| number.is_finite() && *number >= 0.0).ok_or("expected a number, 0 or more")
 }
 
 pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
-    let parsed = text.parse().map_or_else(
-        |_| humantime::parse_duration(text).ok(),
-        |seconds| Duration::try_from_secs_f64(seconds).ok(),
-    );
+    let parsed = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
     parsed
-        .filter(|duration| !duration.is_zero())
+        .filter(|time| !time.is_zero())
         .ok_or("expected a positive number of seconds, or a duration such as 2m")
 }

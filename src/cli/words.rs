@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::error::{ContextKind, ContextValue};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command};
 use indexmap::IndexSet;
 
@@ -30,6 +30,8 @@ const LIKE_OURS: &[&str] = &[
     "gen-opt-lto", "odir", "optf", "opt-info", "optix-ir", "objtemp", "jtd", "jobserver", "hls",
 ];
 
+const ONE_ARCH: &str = "tune builds for one at a time; choose it with --arch";
+
 /// The same words, with nvcc's options under `--nvcc-options` and `--arch`.
 pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsString>> {
     root.build();
@@ -52,10 +54,8 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
             continue;
         }
         let is_positional = !word.starts_with('-');
-        let is_ours = long(command, name_of(word))
-            .filter(|_| word.starts_with("--"))
-            .or(short(command, word))
-            .is_some();
+        let is_long = word.starts_with("--") && long(command, name_of(word)).is_some();
+        let is_ours = is_long || short(command, word).is_some();
         // The rest is the command of a search, or follows a slip that clap will name.
         if is_positional && !builds || !is_positional && !is_ours {
             break;
@@ -75,15 +75,10 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
     }
     architectures.extend(own_arch);
     if architectures.len() > 1 {
-        return Err(Error::input(format!(
-            "the options name several architectures: {}",
-            list(&architectures)
-        ))
-        .note("tune builds for one at a time; choose it with --arch"));
+        let error = Error::input(format!("the options name several architectures: {}", list(&architectures)));
+        return Err(error.note(ONE_ARCH));
     }
-    kept.extend(
-        architectures.iter().filter(|_| own_arch.is_none()).map(|arch| format!("--arch={arch}").into()),
-    );
+    kept.extend(architectures.first().filter(|_| own_arch.is_none()).map(|it| format!("--arch={it}").into()));
     if subcommand.is_none() && texts.get(place).is_some_and(|word| word == "--") {
         check_after_dashes(&texts, place, has_source)?;
     }
@@ -94,9 +89,9 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
 /// Adds to clap's complaint of an unknown option how nvcc or the program can be given it.
 pub(super) fn with_advice(mut error: clap::Error, root: &Command, words: &[OsString]) -> clap::Error {
     let command = words.get(1).and_then(|word| root.find_subcommand(word)).unwrap_or(root);
-    let has_nvcc = long(command, "nvcc-options").is_some();
-    if let (clap::error::ErrorKind::UnknownArgument, Some(ContextValue::String(start)), true) =
-        (error.kind(), error.get(ContextKind::InvalidArg), has_nvcc)
+    if error.kind() == ErrorKind::UnknownArgument
+        && long(command, "nvcc-options").is_some()
+        && let Some(ContextValue::String(start)) = error.get(ContextKind::InvalidArg)
         && let Some(word) = words.iter().rfind(|word| word.to_string_lossy().starts_with(start))
     {
         let tip = format!("if it is for nvcc, write --nvcc-options {}", shell_line([word]));
@@ -114,9 +109,8 @@ fn name_of(word: &str) -> &str {
 }
 
 fn long<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
-    command
-        .get_arguments()
-        .find(|it| it.get_long_and_visible_aliases().is_some_and(|all| all.contains(&name)))
+    let has_name = |it: &&Arg| it.get_long_and_visible_aliases().is_some_and(|all| all.contains(&name));
+    command.get_arguments().find(has_name)
 }
 
 fn short<'a>(command: &'a Command, word: &str) -> Option<&'a Arg> {
@@ -158,8 +152,7 @@ fn named_in(option: &[String]) -> Result<Vec<Arch>> {
     let value = option.split_once('=').map_or("", |(_, value)| value);
     let names = regex!(r"[\w.-]+").find_iter(value).map(|name| name.as_str());
     let names = names.filter(|name| !["arch", "code", "native"].contains(name));
-    let advice =
-        |error: Error| error.at(&option).note("tune builds for one at a time; choose it with --arch");
+    let advice = |error: Error| error.at(&option).note(ONE_ARCH);
     names.map(|name| name.replace("lto_", "sm_").parse().map_err(advice)).collect()
 }
 

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::{fs, thread};
 
 use super::run_elsewhere::{Host, INPUT, RUN};
-
+use super::this_process::{cancel_on_signals, print, start_again};
 use crate::command::Invocation;
 use crate::compile::{Toolkit, scratch_folder};
 use crate::error::{Error, Result};
@@ -14,6 +14,7 @@ use crate::gpu::{Monitor, Survey};
 use crate::remote::{Hello, decode, encode, serve};
 use crate::sys::tune_program::IDENTITY;
 use crate::target::GpuName;
+use crate::text::excerpt;
 use crate::worker::{END, REQUEST, START, SessionServer};
 
 #[derive(clap::Args)]
@@ -34,19 +35,18 @@ pub(super) struct Options {
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
     if options.identify {
-        return super::print(IDENTITY).map(|()| ExitCode::SUCCESS);
+        return print(IDENTITY);
     }
     if io::stdin().is_terminal() {
-        return Err(
-            Error::input("a worker talks to another tune, not to a terminal").note("start one with --remote")
-        );
+        let error = Error::input("a worker talks to another tune, not to a terminal");
+        return Err(error.note("start one with --remote"));
     }
     let survey = Survey::of_this_machine();
     let alike = survey.alike(options.gpu.as_ref())?;
     let chosen =
         alike.get(options.index % alike.len().max(1)).and_then(|place| survey.showing_only(&[*place]));
     if let Some(visible) = chosen.filter(|_| options.chosen_from.is_none()) {
-        return Err(super::start_again(&visible, &["--chosen-from", &alike.len().to_string()]));
+        return Err(start_again(&visible, &["--chosen-from", &alike.len().to_string()]));
     }
 
     let (gpu, gpus) = (survey.gpu.as_ref().ok(), options.chosen_from.unwrap_or(alike.len()));
@@ -61,17 +61,14 @@ pub(super) fn run(options: &Options) -> Result<ExitCode> {
         cores,
     };
     let (folder, server, host) = (scratch_folder()?, SessionServer::default(), Host::default());
-    serve(hello, folder.path(), &super::cancel_on_signals()?, |kind, task, caller| match kind {
+    serve(hello, folder.path(), &cancel_on_signals()?, |kind, task, caller| match kind {
         Invocation::KIND => decode::<Invocation>(task)?.run(&caller.cancel).map(encode),
         START => server.start(decode(task)?, cores.div_ceil(gpus.max(1)), caller),
         REQUEST => server.answer(task, caller),
         END => server.end(),
         RUN => Ok(host.run(&decode(task)?, caller)?),
         INPUT => Ok(host.feed(decode::<Option<String>>(task)?.as_deref())?),
-        _ => {
-            Err(Error::input(format!("a worker has no call of the kind {}", crate::text::excerpt(kind)))
-                .into())
-        }
+        _ => Err(Error::input(format!("a worker has no call of the kind {}", excerpt(kind))).into()),
     })?;
     Ok(ExitCode::SUCCESS)
 }

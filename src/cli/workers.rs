@@ -43,9 +43,7 @@ impl WorkerOptions {
             gpu: gpu.cloned(),
             sent: self.send.clone(),
             is_shared: self.shared_folder || usual.is_shared,
-            longest_silence: self
-                .worker_timeout
-                .map_or(usual.longest_silence, |time| time.max(Duration::from_secs(2))),
+            longest_silence: self.worker_timeout.unwrap_or(usual.longest_silence).max(Duration::from_secs(2)),
             sandbox_limit: self.sandbox_timeout.unwrap_or(usual.sandbox_limit),
             ..usual
         }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use super::this_process::{cancel_on_signals, exit_code};
 use crate::compile::{
     Arguments, CONTROLS_VARIABLE, Records, Toolkit, Wrapped, Wrapper, ignores_missing_sites,
 };
@@ -41,11 +42,8 @@ impl<'a> Call<'a> {
         let launched = words[2..].iter().find(|word| !is_blob(word)).filter(is_compiler);
         let rest =
             words[2..].iter().filter(|word| launched.is_none_or(|launched| !std::ptr::eq(*word, launched)));
-        Some(Self {
-            tool,
-            launched: launched.or(words.get(1).filter(is_compiler)).map(PathBuf::from),
-            words: rest.collect(),
-        })
+        let launched = launched.or(words.get(1).filter(is_compiler)).map(PathBuf::from);
+        Some(Self { tool, launched, words: rest.collect() })
     }
 
     pub fn run(self) -> Result<ExitCode> {
@@ -62,16 +60,14 @@ impl<'a> Call<'a> {
             ignore_missing_sites: ignores_missing_sites(),
             records: Records::from_environment(),
         };
-        let limits = || Ok(Limits::new(Duration::MAX, &super::cancel_on_signals()?));
+        let limits = || Ok(Limits::new(Duration::MAX, &cancel_on_signals()?));
         match wrapper.run(limits, |warning| drop(writeln!(io::stderr(), "tune: warning: {warning}")))? {
             Wrapped::Real(mut command) => Err(process::replace_with(&mut command)),
             Wrapped::Ran(output) => {
-                let _ = (
-                    io::stdout().write_all(output.stdout.as_bytes()),
-                    io::stderr().write_all(output.stderr.as_bytes()),
-                );
+                let _ = io::stdout().write_all(output.stdout.as_bytes());
+                let _ = io::stderr().write_all(output.stderr.as_bytes());
                 match output.end {
-                    End::Exited(status) => Ok(u8::try_from(status).unwrap_or(super::FAILED).into()),
+                    End::Exited(status) => Ok(exit_code(status)),
                     end => Err(Error::failed(format!("a step of {} {end}", self.tool.name()))),
                 }
             }

@@ -1,5 +1,6 @@
 //! The user's side of a run on a worker.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::thread;
 use std::time::Duration;
@@ -10,11 +11,9 @@ use rustix::process::getpgrp;
 use rustix::termios::tcgetpgrp;
 use serde_json::Value;
 
-use crate::execute::Execution;
-
 use super::{HostMessage, INPUT, PART_BYTES, RUN, RunRequest};
 use crate::error::{Cause, Error, Result};
-use crate::input::RunSpec;
+use crate::execute::Execution;
 use crate::log::Log;
 use crate::remote::{Bundle, Pool, Remote, RemoteWorker, decode, from_base64, to_base64};
 use crate::search::Failure;
@@ -25,16 +24,18 @@ const LOOK_EVERY: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(50);
 
 /// Gives the exit status. With `watch`, files are sent again as they change, and the worker's own watch does the rest.
-pub(in crate::cli) fn run(
+pub(crate) fn run(
     execution: &Execution,
+    words: &[OsString],
     remote: Remote,
     watch: bool,
     log: &Log<'static>,
 ) -> Result<u8> {
     execution.check_output()?;
     let spec = &execution.spec;
-    let bundle = worker::bundle(spec, &remote)?;
-    let words = own_words()?.iter().skip(1).map(|word| bundle.translate(word)).collect();
+    let look = || worker::bundle(spec, &remote);
+    let bundle = look()?;
+    let words = words[2..].iter().map(|word| Ok(bundle.translate(as_text(word)?))).collect::<Result<_>>()?;
     let task = RunRequest { words, wants_program: spec.output.is_some() };
     let pool = Pool::start(&remote.clone().workers(1), bundle.clone(), 0, log.clone())?;
     let (worker, over) = (&*pool.first(&execution.cancel)?, &execution.cancel.child());
@@ -42,7 +43,7 @@ pub(in crate::cli) fn run(
     pool.start_no_more();
     let (mut program, mut fault) = (Vec::new(), None);
     let ended = thread::scope(|scope| {
-        watch.then(|| scope.spawn(|| send_changes(worker, spec, &remote, bundle, over)));
+        watch.then(|| scope.spawn(|| send_changes(worker, bundle, look, over)));
         let mut hear = |news: Value| -> Result<()> {
             match decode(news)? {
                 HostMessage::Started if execution.compile_only => {}
@@ -81,17 +82,11 @@ pub(in crate::cli) fn run(
     }
 }
 
-fn send_changes(
-    worker: &RemoteWorker,
-    spec: &RunSpec,
-    remote: &Remote,
-    mut sent: Bundle,
-    over: &CancelToken,
-) {
+fn send_changes(to: &RemoteWorker, mut sent: Bundle, look: impl Fn() -> Result<Bundle>, over: &CancelToken) {
     while !over.is_cancelled() {
         thread::sleep(LOOK_EVERY);
-        if let Some(now) = worker::bundle(spec, remote).ok().filter(|now| *now != sent) {
-            worker.place(&now);
+        if let Some(now) = look().ok().filter(|now| *now != sent) {
+            to.place(&now);
             sent = now;
         }
     }
@@ -120,12 +115,8 @@ fn send_input(worker: &RemoteWorker, over: &CancelToken) {
     }
 }
 
-/// This process's arguments, for a worker to read as its own.
-fn own_words() -> Result<Vec<String>> {
-    let word = |word: std::ffi::OsString| {
-        word.into_string().map_err(|word| {
-            Error::input(format!("the argument {} is not UTF-8, so no worker can get it", word.display()))
-        })
-    };
-    crate::cli::plain_words()?.into_iter().skip(1).map(word).collect()
+fn as_text(word: &OsString) -> Result<&str> {
+    word.to_str().ok_or_else(|| {
+        Error::input(format!("the argument {} is not UTF-8, so no worker can get it", word.display()))
+    })
 }

@@ -17,7 +17,7 @@ use crate::sys::files;
 use crate::sys::process::{End, Piped};
 
 #[derive(Default)]
-pub(in crate::cli) struct Host {
+pub(crate) struct Host {
     input: Mutex<Option<ChildStdin>>,
 }
 
@@ -72,10 +72,8 @@ fn send_program(copy: &Path, caller: &Caller) -> Result<()> {
     if fs::rename(copy, &taken).is_ok() {
         let bytes = files::read_up_to(&taken, u64::MAX - 1)?;
         for (part, number) in bytes.chunks(PART_BYTES).zip(1..) {
-            caller.tell(HostMessage::Program {
-                base64: to_base64(part),
-                is_last: number * PART_BYTES >= bytes.len(),
-            });
+            let is_last = number * PART_BYTES >= bytes.len();
+            caller.tell(HostMessage::Program { base64: to_base64(part), is_last });
         }
     }
     Ok(())

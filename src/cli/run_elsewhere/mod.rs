@@ -17,7 +17,7 @@ const PART_BYTES: usize = 1 << 18;
 
 /// What a call to run holds.
 #[derive(Serialize, Deserialize)]
-pub(super) struct RunRequest {
+pub(crate) struct RunRequest {
     /// What follows `tune run`.
     words: Vec<String>,
     wants_program: bool,
@@ -28,13 +28,8 @@ pub(super) struct RunRequest {
 enum HostMessage {
     /// Input can be sent from now on.
     Started,
-    Output {
-        base64: String,
-        is_error: bool,
-    },
+    /// The next bytes of stdout, or of stderr.
+    Output { base64: String, is_error: bool },
     /// The next part of a program that has been built.
-    Program {
-        base64: String,
-        is_last: bool,
-    },
+    Program { base64: String, is_last: bool },
 }
