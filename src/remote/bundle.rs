@@ -5,7 +5,6 @@ use std::fs::{self, File};
 use std::io::{Cursor, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path, PathBuf};
-
 use std::sync::Arc;
 
 use super::protocol::{Placed, ToWorker};
@@ -25,6 +24,7 @@ pub(super) struct Content {
     pub hash: String,
     path: PathBuf,
     kept: Option<Arc<[u8]>>,
+    is_program: bool,
 }
 
 impl Content {
@@ -56,13 +56,13 @@ impl Content {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Bundle {
     folder: PathBuf,
     /// Whether workers see these very files, so that none is sent.
     is_shared: bool,
     /// By their paths on the worker.
-    files: BTreeMap<String, (Placed, Content)>,
+    files: BTreeMap<String, Content>,
     bytes: u64,
     folders: BTreeSet<String>,
     /// The absolute paths that were named, which mean nothing there.
@@ -71,15 +71,7 @@ pub(crate) struct Bundle {
 
 impl Bundle {
     pub fn new(is_shared: bool) -> Result<Self> {
-        let folder = files::current_folder()?;
-        Ok(Self {
-            folder,
-            is_shared,
-            files: BTreeMap::new(),
-            bytes: 0,
-            folders: BTreeSet::new(),
-            absolute: BTreeSet::new(),
-        })
+        Ok(Self { folder: files::current_folder()?, is_shared, ..Self::default() })
     }
 
     /// Adds a file, or a folder with all that is in it.
@@ -102,26 +94,17 @@ impl Bundle {
                 }
             }
         } else if !about.is_file() {
-            return Err(Error::input(format!(
-                "{} is not a plain file, so it cannot be sent to workers",
-                path.display()
-            )));
+            let path = path.display();
+            return Err(Error::input(format!("{path} is not a plain file, so it cannot be sent to workers")));
         } else if let there = self.note(path)?
             && !self.files.contains_key(&there)
         {
             self.bytes += about.len();
             let is_kept = about.len() <= MOST_KEPT[0] && self.bytes <= MOST_KEPT[1];
             let kept: Option<Arc<[u8]>> = is_kept.then(|| files::read(path)).transpose()?.map(Into::into);
-            let hash = kept
-                .as_deref()
-                .map_or_else(|| files::hash(path), |bytes| Ok(blake3::hash(bytes)))?
-                .to_string();
-            let placed = Placed {
-                path: there.clone(),
-                hash: hash.clone(),
-                is_program: about.permissions().mode() & 0o100 != 0,
-            };
-            self.files.insert(there, (placed, Content { hash, path: path.into(), kept }));
+            let hash = kept.as_deref().map_or_else(|| files::hash(path), |bytes| Ok(blake3::hash(bytes)))?;
+            let is_program = about.permissions().mode() & 0o100 != 0;
+            self.files.insert(there, Content { hash: hash.to_string(), path: path.into(), kept, is_program });
         }
         Ok(())
     }
@@ -136,13 +119,9 @@ impl Bundle {
 
     /// Adds the files that a command's words name from the current folder, as in `train.py` or `--data=x.bin`.
     pub fn add_named<'a>(&mut self, words: impl IntoIterator<Item = &'a str>) -> Result<()> {
-        let pieces = words
-            .into_iter()
-            .flat_map(|word| [word].into_iter().chain(regex!(r#"[\s=;|&<>'"]+"#).split(word)));
-        pieces
-            .map(Path::new)
-            .filter(|path| path.is_relative() && path.is_file())
-            .try_for_each(|path| self.add(path))
+        let pieces = |word: &'a str| [word].into_iter().chain(regex!(r#"[\s=;|&<>'"]+"#).split(word));
+        let paths = words.into_iter().flat_map(pieces).map(Path::new);
+        paths.filter(|path| path.is_relative() && path.is_file()).try_for_each(|path| self.add(path))
     }
 
     /// `word`, with each absolute path that was added made relative.
@@ -167,12 +146,17 @@ impl Bundle {
     }
 
     pub(super) fn contents(&self) -> impl Iterator<Item = &Content> {
-        self.files.values().map(|(_, content)| content)
+        self.files.values()
     }
 
     pub(super) fn placing(&self) -> ToWorker {
+        let placed = |(path, file): (&String, &Content)| Placed {
+            path: path.clone(),
+            hash: file.hash.clone(),
+            is_program: file.is_program,
+        };
         ToWorker::Place {
-            files: self.files.values().map(|(placed, _)| placed.clone()).collect(),
+            files: self.files.iter().map(placed).collect(),
             folders: self.folders.iter().cloned().collect(),
             folder: self.folder.to_string_lossy().trim_start_matches('/').into(),
             is_shared: self.is_shared,
@@ -217,17 +201,13 @@ mod tests {
     #[test]
     fn only_the_absolute_paths_that_were_sent_are_rewritten() {
         let mut bundle = Bundle { folder: "/home/me".into(), ..Bundle::new(false).unwrap() };
-        ["/opt/inc", "/home/me/my inc", "../you/../x"]
-            .iter()
-            .for_each(|path| bundle.add_empty_folder(path.as_ref()).unwrap());
+        for path in ["/opt/inc", "/home/me/my inc", "../you/../x"] {
+            bundle.add_empty_folder(path.as_ref()).unwrap();
+        }
         let words = ["-I/opt/inc", "--flags=-I/opt/include -I /opt/inc", "/home/me/my inc", "a/opt/inc"];
-        assert_eq!(
-            words.map(|word| bundle.translate(word)),
-            ["-I../../opt/inc", "--flags=-I/opt/include -I ../../opt/inc", "./my inc", "a/opt/inc"]
-        );
-        assert_eq!(
-            Vec::from_iter(bundle.folders),
-            ["home/me", "home/me/my inc", "home/x", "home/you", "opt/inc"]
-        );
+        let there = ["-I../../opt/inc", "--flags=-I/opt/include -I ../../opt/inc", "./my inc", "a/opt/inc"];
+        assert_eq!(words.map(|word| bundle.translate(word)), there);
+        let folders = ["home/me", "home/me/my inc", "home/x", "home/you", "opt/inc"];
+        assert_eq!(Vec::from_iter(bundle.folders), folders);
     }
 }

@@ -53,11 +53,8 @@ pub(super) struct Binary {
 
 impl Binary {
     pub fn at(path: &Path) -> Option<Self> {
-        Some(Self {
-            path: path.into(),
-            hash: files::hash(path).ok()?.to_hex()[..16].into(),
-            size: path.metadata().ok()?.len(),
-        })
+        let hash = files::hash(path).ok()?.to_hex()[..16].into();
+        Some(Self { path: path.into(), hash, size: path.metadata().ok()?.len() })
     }
 }
 
@@ -85,19 +82,14 @@ impl Connection {
     ) -> Result<Self> {
         command.args(arguments.iter().filter(|_| launcher.takes_arguments()));
         let (process, stdin, stdout, stderr) = Piped::start(&mut command, launcher.grace())?;
-        let ((outgoing, queue), (sender, incoming)) =
-            (crossbeam_channel::unbounded(), crossbeam_channel::unbounded());
+        let (outgoing, queue) = crossbeam_channel::unbounded();
+        let (sender, incoming) = crossbeam_channel::unbounded();
         let (complaints, faults) = (sender.clone(), sender.clone());
         thread::spawn(move || write_all(queue, stdin, |error| drop(faults.send(Incoming::Unsent(error)))));
-        thread::spawn(move || {
-            protocol::lines(stderr).try_for_each(|line| complaints.send(Incoming::Complaint(line)))
-        });
-        thread::spawn(move || {
-            protocol::lines(stdout)
-                .map(Incoming::Line)
-                .chain([Incoming::End])
-                .try_for_each(|line| sender.send(line))
-        });
+        let mut errors = protocol::lines(stderr).map(Incoming::Complaint);
+        thread::spawn(move || errors.try_for_each(|line| complaints.send(line)));
+        let mut lines = protocol::lines(stdout).map(Incoming::Line).chain([Incoming::End]);
+        thread::spawn(move || lines.try_for_each(|line| sender.send(line)));
         if !launcher.is_direct() {
             let (hash, size, own) =
                 binary.map_or(("none", 0, Path::new("tune")), |it| (&it.hash, it.size, &it.path));
@@ -127,35 +119,11 @@ impl Connection {
             let Some(line) = self.line()? else { continue };
             // A login script may have printed half a line.
             if let Some((_, system)) = line.split_once("warptune: needs ") {
-                let ours = format!("Linux {}", env::consts::ARCH);
-                let binary = binary.filter(|_| system == ours).ok_or_else(|| {
-                    let why = if system == ours {
-                        "there is no tune on the PATH here to send".into()
-                    } else {
-                        format!("this one is for {ours}")
-                    };
-                    Error::failed(format!(
-                        "it has no tune of this release for its {}, and {why}",
-                        excerpt(system)
-                    ))
-                    .note("install it there")
-                })?;
-                let _ = self.outgoing.send(Outgoing::Raw(binary.path.clone()));
-            } else if let Some(places) =
-                line.strip_prefix("warptune: places ").and_then(|number| number.parse().ok())
-            {
+                let _ = self.outgoing.send(Outgoing::Raw(binary_for(system, binary)?.path.clone()));
+            } else if let Some(Ok(places)) = line.strip_prefix("warptune: places ").map(str::parse) {
                 report(Progress::Places(places));
             } else if let Some(start) = line.find("{\"hello\":") {
-                let hello: serde_json::Value =
-                    serde_json::from_str(&line[start..]).map_err(|cause| misunderstood(&cause))?;
-                return match hello["hello"]["identity"].as_str() {
-                    Some(IDENTITY) => protocol::decode(hello["hello"].clone()),
-                    other => Err(Error::failed(format!(
-                        "it is a {}",
-                        excerpt(other.unwrap_or("worker of no known kind"))
-                    ))
-                    .note(format!("this needs a {IDENTITY}"))),
-                };
+                return read_hello(&line[start..]);
             } else {
                 self.keep(&line);
             }
@@ -164,15 +132,12 @@ impl Connection {
 
     /// The next message, if one comes soon.
     pub fn message(&mut self) -> Result<Option<FromWorker>> {
-        match self.line()? {
-            Some(line) if line.starts_with("{\"") => {
-                serde_json::from_str(&line).map(Some).map_err(|cause| misunderstood(&cause))
-            }
-            noise => {
-                noise.inspect(|line| self.keep(line));
-                Ok(None)
-            }
+        let Some(line) = self.line()? else { return Ok(None) };
+        if !line.starts_with("{\"") {
+            self.keep(&line);
+            return Ok(None);
         }
+        serde_json::from_str(&line).map(Some).map_err(|cause| misunderstood(&cause))
     }
 
     fn line(&mut self) -> Result<Option<String>> {
@@ -207,22 +172,41 @@ impl Drop for Connection {
     }
 }
 
-fn write_all(queue: Receiver<Outgoing>, mut stdin: impl Write, on_fault: impl Fn(Error)) -> io::Result<()> {
-    let say = |stdin: &mut dyn Write, message: ToWorker| {
-        stdin.write_all((encode(message).to_string() + "\n").as_bytes())
+/// What to send to a machine that lacks `tune`.
+fn binary_for<'a>(system: &str, binary: Option<&'a Binary>) -> Result<&'a Binary> {
+    let ours = format!("Linux {}", env::consts::ARCH);
+    let why = match binary {
+        _ if system != ours => format!("this one is for {ours}"),
+        Some(binary) => return Ok(binary),
+        None => "there is no tune on the PATH here to send".into(),
     };
+    let lack = format!("it has no tune of this release for its {}, and {why}", excerpt(system));
+    Err(Error::failed(lack).note("install it there"))
+}
+
+fn read_hello(line: &str) -> Result<Hello> {
+    let message: serde_json::Value = serde_json::from_str(line).map_err(|cause| misunderstood(&cause))?;
+    match message["hello"]["identity"].as_str().unwrap_or("worker of no known kind") {
+        IDENTITY => protocol::decode(message["hello"].clone()),
+        other => {
+            Err(Error::failed(format!("it is a {}", excerpt(other))).note(format!("this needs a {IDENTITY}")))
+        }
+    }
+}
+
+fn write_all(queue: Receiver<Outgoing>, mut stdin: impl Write, on_fault: impl Fn(Error)) -> io::Result<()> {
+    let line = |message: ToWorker| encode(message).to_string() + "\n";
     for outgoing in queue {
         match outgoing {
-            Outgoing::Message(message) => say(&mut stdin, message)?,
+            Outgoing::Message(message) => stdin.write_all(line(message).as_bytes())?,
             Outgoing::Text(text) => stdin.write_all(text.as_bytes())?,
             Outgoing::Raw(path) => drop(io::copy(&mut File::open(path)?, &mut stdin)?),
             Outgoing::File(content) => {
                 for part in content.parts() {
                     let Ok((bytes, is_last)) = part.map_err(&on_fault) else { return Ok(()) };
-                    say(
-                        &mut stdin,
-                        ToWorker::Part { hash: content.hash.clone(), base64: to_base64(&bytes), is_last },
-                    )?;
+                    let part =
+                        ToWorker::Part { hash: content.hash.clone(), base64: to_base64(&bytes), is_last };
+                    stdin.write_all(line(part).as_bytes())?;
                 }
             }
             Outgoing::End => break,

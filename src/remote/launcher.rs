@@ -1,12 +1,12 @@
 //! The ways to get a shell on another machine. Scheduling is left to each of them.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
+use std::{env, fmt};
 
-use super::{Remote, slurm};
+use super::slurm;
 use crate::error::{Error, Result};
 use crate::sys::files::path_from_env;
 use crate::sys::process::{self, Limits};
@@ -31,20 +31,17 @@ const MODAL_GPUS: [(&str, &str); 13] = [
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Launcher {
+    /// A shell on this machine.
     Local,
-    Ssh {
-        host: String,
-        port: Option<String>,
-    },
+    /// The host may start with `USER@`.
+    Ssh { host: String, port: Option<String> },
     /// With the user's options for srun.
     Slurm(Vec<String>),
-    Ray {
-        address: String,
-    },
+    /// With the address of its cluster, or `auto`.
+    Ray { address: String },
     /// With the user's image, if there is one.
-    Modal {
-        image: Option<String>,
-    },
+    Modal { image: Option<String> },
+    /// The user's command, which has at least one word.
     Exec(Vec<String>),
 }
 
@@ -53,11 +50,8 @@ impl FromStr for Launcher {
 
     fn from_str(text: &str) -> Result<Self> {
         let (kind, rest) = text.split_once([':', '=']).unwrap_or((text, ""));
-        let words = || {
-            shlex::split(rest)
-                .ok_or_else(|| Error::input(format!("{} has a quote that is not closed", excerpt(text))))
-        };
-        let or = |default: &str| if rest.is_empty() { default } else { rest }.to_owned();
+        let unclosed = || Error::input(format!("{} has a quote that is not closed", excerpt(text)));
+        let words = || shlex::split(rest).ok_or_else(unclosed);
         let ssh = regex!(r"^//((?:[\w.][\w.@\\-]*@)?(?:[\w.][\w.-]*|\[[0-9a-fA-F:.]+\]))(?::([0-9]+))?/?$")
             .captures(rest);
         Ok(match (kind, ssh) {
@@ -68,7 +62,7 @@ impl FromStr for Launcher {
             },
             ("slurm", _) => Self::Slurm(words()?),
             ("ray", _) if rest.starts_with("//") => Self::Ray { address: text.into() },
-            ("ray", _) => Self::Ray { address: or("auto") },
+            ("ray", _) => Self::Ray { address: if rest.is_empty() { "auto" } else { rest }.into() },
             ("modal", _) => Self::Modal { image: (!rest.is_empty()).then(|| rest.into()) },
             ("exec", _) if !words()?.is_empty() => Self::Exec(words()?),
             _ => {
@@ -119,34 +113,33 @@ impl Launcher {
     }
 
     /// The command whose standard streams are those of a `sh` there.
-    pub(super) fn command(&self, remote: &Remote) -> Result<Command> {
-        let program = |name: &str, words: &[&str]| {
-            let mut command = Command::new(name);
-            command.args(words);
-            command
-        };
+    pub(super) fn command(
+        &self,
+        gpu: Option<&GpuName>,
+        sandbox_limit: Duration,
+        slurm_workers: usize,
+        compiles: bool,
+    ) -> Result<Command> {
         let mut command = match self {
-            Self::Local => return Ok(program("/bin/sh", &[])),
+            Self::Local => return Ok(Command::new("/bin/sh")),
             Self::Ray { address } => return Ok(relay(RAY, &[address])),
             Self::Modal { image } => {
-                let gpu = remote.gpu.as_ref().map(modal_name).transpose()?.unwrap_or_default();
-                let (image, seconds) = (modal_image(image.as_deref(), gpu)?, remote.sandbox_limit.as_secs());
+                let gpu = gpu.map(modal_name).transpose()?.unwrap_or_default();
+                let (image, seconds) = (modal_image(image.as_deref(), gpu)?, sandbox_limit.as_secs());
                 return Ok(relay(MODAL, &["serve", image, gpu, &seconds.to_string()]));
             }
             Self::Ssh { host, port } => {
                 // The child has no terminal to ask for a password on.
-                let mut ssh = program("ssh", &["-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15"]);
+                let mut ssh = Command::new("ssh");
+                ssh.args(["-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=15"]);
                 ssh.args(port.iter().flat_map(|port| ["-p", port])).args(["--", host]);
                 ssh
             }
-            Self::Slurm(options) => {
-                let all = remote.workers.unwrap_or(remote.launchers.len());
-                let places = remote.launchers.iter().cycle().take(all);
-                let workers = places.filter(|place| matches!(place, Self::Slurm(_))).count();
-                slurm::srun(options, workers, remote.compiles)
-            }
+            Self::Slurm(options) => slurm::srun(options, slurm_workers, compiles, |name| env::var(name).ok()),
             Self::Exec(words) => {
-                program(&words[0], &words[1..].iter().map(String::as_str).collect::<Vec<_>>())
+                let mut program = Command::new(&words[0]);
+                program.args(&words[1..]);
+                program
             }
         };
         command.args((!self.is_direct()).then_some("sh"));
@@ -173,19 +166,14 @@ fn modal_image<'a>(own: Option<&'a str>, gpu: &str) -> Result<&'a str> {
 }
 
 fn modal_name(gpu: &GpuName) -> Result<&'static str> {
-    let offered =
+    let mut offered =
         MODAL_GPUS.iter().filter_map(|(ours, theirs)| Some((ours.parse::<GpuName>().ok()?, *theirs)));
     let found = match gpu.model {
-        Some(_) => offered.clone().find(|(ours, _)| ours == gpu),
-        None => offered
-            .clone()
-            .filter(|(ours, _)| gpu.arch.runs_on(ours.arch))
-            .min_by_key(|(ours, _)| ours.arch.plain()),
+        Some(_) => offered.find(|(ours, _)| ours == gpu),
+        None => offered.filter(|(ours, _)| gpu.arch.runs_on(ours.arch)).min_by_key(|(it, _)| it.arch.plain()),
     };
-    found.map(|(_, theirs)| theirs).ok_or_else(|| {
-        Error::input(format!("Modal has no {gpu}"))
-            .note(format!("it has {}", list(MODAL_GPUS.map(|(ours, _)| ours))))
-    })
+    let all = format!("it has {}", list(MODAL_GPUS.map(|(ours, _)| ours)));
+    found.map(|(_, theirs)| theirs).ok_or_else(|| Error::input(format!("Modal has no {gpu}")).note(all))
 }
 
 /// Fails unless Modal offers this GPU, and is installed and signed in. Its service is not asked.
@@ -200,7 +188,7 @@ mod tests {
     use super::*;
 
     fn line(text: &str) -> String {
-        let command = text.parse::<Launcher>().unwrap().command(&Remote::of(Vec::new())).unwrap();
+        let command = text.parse::<Launcher>().unwrap().command(None, Duration::ZERO, 0, false).unwrap();
         crate::text::shell_line([command.get_program()].into_iter().chain(command.get_args()))
     }
 
@@ -212,10 +200,8 @@ mod tests {
         assert!(line("slurm:--gpus=h100:1").ends_with(" --gpus=h100:1 sh"));
         assert_eq!(line("exec:kubectl exec -i pod --"), "kubectl exec -i pod -- sh");
         assert_eq!(line("exec:docker run -i image /opt/tune worker"), "docker run -i image /opt/tune worker");
-        assert!(
-            line("ray=10.0.0.1:6379").ends_with(" 10.0.0.1:6379")
-                && line("ray://head:10001").ends_with(" ray://head:10001")
-        );
+        assert!(line("ray=10.0.0.1:6379").ends_with(" 10.0.0.1:6379"));
+        assert!(line("ray://head:10001").ends_with(" ray://head:10001"));
         for text in ["", "host", "ssh://", "ssh://-oProxyCommand=x", "ssh://a b", "exec:", "slurm='"] {
             assert!(text.parse::<Launcher>().is_err(), "{text}");
         }
@@ -225,9 +211,7 @@ mod tests {
     fn modal_is_asked_for_the_very_card() {
         let name = |text: &str| modal_name(&text.parse().unwrap()).unwrap_or("none");
         let asked = ["H100", "a10g", "A100-80GB", "sm_80", "86", "100a", "120", "V100", "H800"];
-        assert_eq!(
-            asked.map(name),
-            ["H100!", "A10", "A100-80GB", "A100", "A10", "B200", "RTX-PRO-6000", "none", "none"]
-        );
+        let given = ["H100!", "A10", "A100-80GB", "A100", "A10", "B200", "RTX-PRO-6000", "none", "none"];
+        assert_eq!(asked.map(name), given);
     }
 }

@@ -14,7 +14,7 @@ mod store;
 mod supervisor;
 
 use std::path::PathBuf;
-
+use std::process::Command;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
@@ -123,13 +123,11 @@ impl Remote {
     /// The options that take a later command to one such worker.
     pub(crate) fn options(&self) -> Vec<String> {
         let Some(place) = self.places.first() else { return Vec::new() };
-        let sent = self.sent.iter().flat_map(|path| ["--send".into(), path.display().to_string()]);
+        let mut options = vec!["--remote".into(), place.clone()];
+        options.extend(self.sent.iter().flat_map(|path| ["--send".into(), path.display().to_string()]));
         let is_said = self.is_shared && self.launchers[0] != Launcher::Local;
-        ["--remote".into(), place.clone()]
-            .into_iter()
-            .chain(sent)
-            .chain(is_said.then(|| "--shared-folder".into()))
-            .collect()
+        options.extend(is_said.then(|| "--shared-folder".into()));
+        options
     }
 
     /// What was asked to be sent.
@@ -138,15 +136,24 @@ impl Remote {
         self.sent.iter().try_for_each(|path| bundle.add(path)).map(|()| bundle)
     }
 
+    /// For each worker that is asked for.
+    fn launcher_of_each(&self) -> impl Iterator<Item = &Launcher> {
+        self.launchers.iter().cycle().take(self.workers.unwrap_or(self.launchers.len()))
+    }
+
+    fn command(&self, launcher: &Launcher) -> Result<Command> {
+        let on_slurm = self.launcher_of_each().filter(|each| matches!(each, Launcher::Slurm(_))).count();
+        launcher.command(self.gpu.as_ref(), self.sandbox_limit, on_slurm, self.compiles)
+    }
+
     fn check(&self) -> Result<()> {
         if self.launchers.is_empty() || !(1..=MOST_WORKERS).contains(&self.workers.unwrap_or(1)) {
-            return Err(Error::input(format!(
-                "a run needs a place for its workers, and from 1 to {MOST_WORKERS} of those"
-            )));
+            let need = format!("a run needs a place for its workers, and from 1 to {MOST_WORKERS} of those");
+            return Err(Error::input(need));
         }
         if !(Duration::from_secs(10)..=LONGEST_SANDBOX).contains(&self.sandbox_limit) {
             return Err(Error::input("a sandbox can live from 10 s to 24 h"));
         }
-        self.launchers.iter().try_for_each(|launcher| launcher.command(self).map(drop))
+        self.launchers.iter().try_for_each(|launcher| self.command(launcher).map(drop))
     }
 }

@@ -7,7 +7,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::connection::Binary;
 use super::roster::{Place, Roster};
-use super::supervisor::Supervisor;
+use super::supervisor::{Shared, Supervisor};
 use super::{Bundle, Remote, RemoteWorker};
 use crate::error::{Cause, Error, ErrorKind, Result};
 use crate::log::Log;
@@ -25,37 +25,6 @@ const MANY_BYTES: u64 = 20 << 20;
 /// Every worker is ended when this is dropped.
 pub(crate) struct Pool(Arc<Shared>);
 
-pub(super) struct Shared {
-    pub remote: Remote,
-    pub bundle: Bundle,
-    pub binary: Option<Binary>,
-    pub log: Log<'static>,
-    pub stop: CancelToken,
-    pub roster: Mutex<Roster>,
-    changed: Condvar,
-}
-
-impl Shared {
-    pub fn change<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> T {
-        let result = change(&mut self.roster.lock());
-        self.changed.notify_all();
-        result
-    }
-
-    /// Ends a place for good. The last loss of all is the run's own error, and no warning.
-    pub fn give_up(&self, number: usize, why: Error) {
-        let is_news = self.change(|roster| {
-            let was_open = !roster.place(number).stop.is_cancelled();
-            roster.place(number).stop.cancel();
-            roster.last_loss = Some(why.clone()).filter(|_| was_open).or(roster.last_loss.take());
-            was_open && roster.open_places() > 0
-        });
-        if is_news {
-            self.log.warn(why.to_string());
-        }
-    }
-}
-
 impl Pool {
     /// Starts the workers, and waits for none. Each takes `slots` tasks at once, until it is told otherwise.
     pub fn start(remote: &Remote, bundle: Bundle, slots: usize, log: Log<'static>) -> Result<Self> {
@@ -72,8 +41,7 @@ impl Pool {
             roster: Mutex::new(Roster { slots, ..Roster::default() }),
             changed: Condvar::new(),
         });
-        let places: Vec<_> =
-            remote.launchers.iter().cycle().take(remote.workers.unwrap_or(remote.launchers.len())).collect();
+        let places = Vec::from_iter(remote.launcher_of_each());
         // Held throughout, so that one place that fails at once is not taken for the last.
         let mut roster = shared.roster.lock();
         for (place, launcher) in places.iter().enumerate() {
@@ -93,14 +61,8 @@ impl Pool {
 
     /// Those that are there now.
     pub fn workers(&self) -> Vec<Arc<RemoteWorker>> {
-        self.0
-            .roster
-            .lock()
-            .places
-            .iter()
-            .filter_map(Place::live)
-            .map(|member| Arc::clone(&member.worker))
-            .collect()
+        let roster = self.0.roster.lock();
+        roster.live().map(|member| Arc::clone(&member.worker)).collect()
     }
 
     pub fn has(&self, worker: &Arc<RemoteWorker>) -> bool {
@@ -141,10 +103,8 @@ impl Pool {
     pub fn keep_only(&self, kept: &RemoteWorker) {
         self.0.change(|roster| {
             roster.is_complete = true;
-            (1..)
-                .zip(&roster.places)
-                .filter(|(number, _)| *number != kept.number)
-                .for_each(|(_, place)| place.stop.cancel());
+            let others = (1..).zip(&roster.places).filter(|(number, _)| *number != kept.number);
+            others.for_each(|(_, place)| place.stop.cancel());
         });
     }
 
@@ -172,10 +132,8 @@ impl Pool {
                 && !cancel.is_cancelled()
             {
                 let is_own = fault.kind() != ErrorKind::Interrupted;
-                self.employ(
-                    worker,
-                    Err(if is_own { fault.clone() } else { Error::failed("it stopped its work") }),
-                );
+                let why = if is_own { fault.clone() } else { Error::failed("it stopped its work") };
+                self.employ(worker, Err(why));
             }
             self.0.change(|roster| roster.release(ticket, called.as_ref().ok().map(|(_, worker)| worker)));
             let (answer, worker) = match called {
@@ -185,11 +143,9 @@ impl Pool {
             match &answer {
                 Err(Failure::Invalid(_)) if doubts_invalid => {
                     let mut roster = self.0.roster.lock();
-                    roster.place(worker.number).vain_starts = 0;
-                    if doubted.is_some()
-                        || roster.place(worker.number).is_proven
-                        || !roster.has_other_than(&[worker.number])
-                    {
+                    let place = roster.place(worker.number);
+                    place.vain_starts = 0;
+                    if doubted.is_some() || place.is_proven || !roster.has_other_than(&[worker.number]) {
                         return (answer, Some(worker.number));
                     }
                     tried.push(worker.number);
@@ -209,10 +165,8 @@ impl Pool {
                         tried.iter().any(|&number| roster.place(number).is_proven || number != tried[0]);
                     if losses >= MOST_LOSSES && (is_telling || roster.open_places() <= 1) {
                         tried.iter().for_each(|&number| roster.place(number).vain_starts = 0);
-                        return (
-                            Err(Invalid::Crash(format!("its worker was lost {losses} times in a row")).into()),
-                            None,
-                        );
+                        let crash = Invalid::Crash(format!("its worker was lost {losses} times in a row"));
+                        return (Err(crash.into()), None);
                     }
                 }
             }
@@ -231,11 +185,7 @@ impl Pool {
                 member.fault = Some(Error::failed("what fails there succeeds elsewhere"));
             }
         }
-        let live = roster
-            .places
-            .iter()
-            .filter_map(Place::live)
-            .filter(|member| member.worker.number != worker.number);
+        let live = roster.live().filter(|member| member.worker.number != worker.number);
         let faulty: Vec<_> =
             live.filter_map(|member| Some((Arc::clone(&member.worker), member.fault.clone()?))).collect();
         drop(roster);
@@ -259,9 +209,8 @@ impl Drop for Pool {
     fn drop(&mut self) {
         self.0.stop.cancel();
         // A supervisor may add others until it ends.
-        while let Some(thread) =
-            { self.0.roster.lock().places.iter_mut().find_map(|place| place.thread.take()) }
-        {
+        let next = || self.0.roster.lock().places.iter_mut().find_map(|place| place.thread.take());
+        while let Some(thread) = next() {
             let _ = thread.join();
         }
     }

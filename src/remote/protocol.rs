@@ -19,49 +19,31 @@ pub(super) const MOST_LINE_BYTES: u64 = 1 << 30;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum ToWorker {
+    /// A worker that hears nothing for long exits.
     Alive {},
     /// The next part of a file.
-    Part {
-        hash: String,
-        base64: String,
-        is_last: bool,
-    },
+    Part { hash: String, base64: String, is_last: bool },
     /// Puts files that were sent at their paths, and makes `folder` the current one.
-    Place {
-        files: Vec<Placed>,
-        folders: Vec<String>,
-        folder: String,
-        is_shared: bool,
-    },
-    Call {
-        id: u64,
-        kind: String,
-        task: Value,
-    },
-    Cancel {
-        id: u64,
-    },
+    Place { files: Vec<Placed>, folders: Vec<String>, folder: String, is_shared: bool },
+    /// Starts a task, which ends with one `Done` of this `id`.
+    Call { id: u64, kind: String, task: Value },
+    /// Asks a call to wind up.
+    Cancel { id: u64 },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum FromWorker {
+    /// Its first message.
     Hello(Hello),
     /// It is busy if any call has moved since the last of these.
-    Alive {
-        is_busy: bool,
-    },
+    Alive { is_busy: bool },
     /// The files are in their places.
     Placed {},
     /// From a call that is still going, or with no `id`, from work that calls share.
-    News {
-        id: Option<u64>,
-        news: Value,
-    },
-    Done {
-        id: u64,
-        result: Result<Value, Fault>,
-    },
+    News { id: Option<u64>, news: Value },
+    /// The end of a call.
+    Done { id: u64, result: Result<Value, Fault> },
     /// It cannot go on, and exits.
     Fatal(Fault),
 }
@@ -132,10 +114,8 @@ pub(crate) fn decode<T: DeserializeOwned>(value: Value) -> Result<T> {
 }
 
 pub(super) fn misunderstood(cause: &dyn std::fmt::Display) -> Error {
-    Error::failed(format!(
-        "a message between the client and a worker cannot be read: {}",
-        crate::text::excerpt(&cause.to_string())
-    ))
+    let cause = crate::text::excerpt(&cause.to_string());
+    Error::failed(format!("a message between the client and a worker cannot be read: {cause}"))
 }
 
 pub(crate) fn to_base64(bytes: &[u8]) -> String {

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
-
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -66,8 +65,8 @@ impl RemoteWorker {
         mut hear: impl FnMut(Value),
     ) -> Attempt<Value> {
         let lost = || Error::failed(format!("{self} is lost")).because(Cause::WorkerLost);
-        let (id, (sender, replies)) =
-            (self.next_id.fetch_add(1, Ordering::Relaxed), crossbeam_channel::unbounded());
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        let (sender, replies) = crossbeam_channel::unbounded();
         self.calls.lock().as_mut().ok_or_else(lost)?.insert(id, sender);
         self.send(ToWorker::Call { id, kind: kind.into(), task: encode(task) });
         let mut cancelled = None;

@@ -82,6 +82,10 @@ impl Roster {
         self.place(worker.number).member.as_mut().filter(|member| Arc::ptr_eq(&member.worker, worker))
     }
 
+    pub fn live(&self) -> impl Iterator<Item = &Member> {
+        self.places.iter().filter_map(Place::live)
+    }
+
     pub fn open_places(&self) -> usize {
         self.places.iter().filter(|place| !place.stop.is_cancelled()).count()
     }
@@ -96,7 +100,7 @@ impl Roster {
         if self.open_places() == 0 {
             return Some(self.last_loss.clone().unwrap_or_else(Error::interrupted));
         }
-        self.places.iter().find_map(|place| place.live()?.fault.clone()).filter(|_| !self.has_other_than(&[]))
+        self.live().find_map(|member| member.fault.clone()).filter(|_| !self.has_other_than(&[]))
     }
 
     /// Takes a slot on the worker that has least to do. A task that has been `tried` at some places goes to

@@ -60,8 +60,8 @@ pub(crate) fn serve(
     handle: impl Fn(&str, Value, &Caller) -> Attempt<Value> + Sync,
 ) -> Result<()> {
     let mut store = Store::new(folder)?;
-    let (all, root) =
-        (&stop.child(), encode(store.root().to_string_lossy()).to_string().trim_matches('"').into());
+    let all = &stop.child();
+    let root = encode(store.root().to_string_lossy()).to_string().trim_matches('"').into();
     let client = &Caller { id: None, cancel: all.clone(), work: all.child(), root };
     client.say(&FromWorker::Hello(hello));
     let (sender, lines) = crossbeam_channel::bounded(16);
@@ -86,10 +86,9 @@ pub(crate) fn serve(
                 ToWorker::Alive {} => {}
                 ToWorker::Part { hash, base64, is_last } => store.add_part(&hash, &base64, is_last)?,
                 ToWorker::Place { files, folders, folder, is_shared } => {
-                    let folder = if is_shared {
-                        Path::new("/").join(folder)
-                    } else {
-                        store.place(files, &folders, &folder)?
+                    let folder = match is_shared {
+                        true => Path::new("/").join(folder),
+                        false => store.place(files, &folders, &folder)?,
                     };
                     env::set_current_dir(&folder).map_err(|cause| {
                         Error::unreadable(&folder, &cause)
@@ -101,9 +100,8 @@ pub(crate) fn serve(
                     let caller = Caller { id: Some(id), ..client.detached() };
                     calls.lock().insert(id, caller.cancel.clone());
                     scope.spawn(move || {
-                        let result = catch_unwind(AssertUnwindSafe(|| handle(&kind, task, &caller)));
-                        let result =
-                            result.unwrap_or_else(|_| Err(Error::failed("the worker panicked").into()));
+                        let result = catch_unwind(AssertUnwindSafe(|| handle(&kind, task, &caller)))
+                            .unwrap_or_else(|_| Err(Error::failed("the worker panicked").into()));
                         calls.lock().remove(&id);
                         // When the worker is being ended, what its calls make of that is no news of theirs.
                         if !all.is_cancelled() {

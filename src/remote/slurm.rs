@@ -1,6 +1,5 @@
 //! The `srun` that starts one worker.
 
-use std::env;
 use std::process::Command;
 
 use crate::text::regex;
@@ -8,12 +7,8 @@ use crate::text::regex;
 /// Slurm's own default is one, on which candidates would compile in turn.
 const CPUS_TO_COMPILE: usize = 4;
 
-/// With our options around the user's `own`. Of two alike, the later holds.
-pub(super) fn srun(own: &[String], workers: usize, compiles: bool) -> Command {
-    srun_with(own, workers, compiles, |name| env::var(name).ok())
-}
-
-fn srun_with(
+/// With our options around the user's `own`. Of two alike, the later holds. `variable` reads the environment.
+pub(super) fn srun(
     own: &[String],
     workers: usize,
     compiles: bool,
@@ -42,10 +37,9 @@ fn srun_with(
     srun.args(own);
 
     let listed = resources(own);
-    let names_gpus = has(regex!("^(?:--gpus|-G|--tres-per-task=.*gpu)"))
-        || listed.is_some_and(|list| {
-            regex!("(?:^|,)(?:gres[:/])?(?:gpu|mps|shard|none)(?:$|[:,=])").is_match(list)
-        });
+    let gpu = regex!("(?:^|,)(?:gres[:/])?(?:gpu|mps|shard|none)(?:$|[:,=])");
+    let names_gpus =
+        has(regex!("^(?:--gpus|-G|--tres-per-task=.*gpu)")) || listed.is_some_and(|list| gpu.is_match(list));
     // Only the last `--gres` counts, so the GPU joins the user's list.
     let gres = listed.map_or("--gres=gpu:1".into(), |list| format!("--gres={list},gpu:1"));
     srun.args((!names_gpus).then_some(gres));
@@ -80,7 +74,7 @@ mod tests {
         let options = |own: &str, cpus: Option<&str>| {
             let own: Vec<String> = own.split(' ').map(Into::into).collect();
             let variable = |name: &str| cpus.filter(|_| name == "SLURM_JOB_CPUS_PER_NODE").map(Into::into);
-            crate::text::shell_line(srun_with(&own, 2, true, variable).get_args())
+            crate::text::shell_line(srun(&own, 2, true, variable).get_args())
         };
         assert!(!options("--jobid=7", None).contains("--exact"));
         assert!(options("--jobid=7 -c8", None).contains("--exact"));

@@ -57,8 +57,8 @@ impl Store {
             let (target, draft) = (self.inside(path)?, self.folder.join("draft"));
             files::create_folder(files::folder_of(&target))?;
             let mode = Permissions::from_mode(if *is_program { 0o755 } else { 0o644 });
-            let copied = fs::copy(self.sent(hash)?, &draft).and_then(|_| fs::set_permissions(&draft, mode));
-            copied
+            fs::copy(self.sent(hash)?, &draft)
+                .and_then(|_| fs::set_permissions(&draft, mode))
                 .and_then(|()| fs::rename(&draft, &target))
                 .map_err(|cause| Error::unwritable(&target, &cause))?;
         }
@@ -67,10 +67,8 @@ impl Store {
     }
 
     fn sent(&self, hash: &str) -> Result<PathBuf> {
-        Ok(self
-            .folder
-            .join("sent")
-            .join(blake3::Hash::from_hex(hash).map_err(|cause| misunderstood(&cause))?.to_string()))
+        let hash = blake3::Hash::from_hex(hash).map_err(|cause| misunderstood(&cause))?;
+        Ok(self.folder.join("sent").join(hash.to_string()))
     }
 
     /// Nothing is sent as a link, but a program that has run here may have made one.
@@ -78,11 +76,9 @@ impl Store {
         let full = self.root().join(path);
         let is_plain = Path::new(path).components().all(|part| matches!(part, Component::Normal(_)));
         let nearest = full.ancestors().find_map(|part| part.canonicalize().ok());
-        match is_plain && nearest.is_some_and(|real| real.starts_with(&self.folder)) {
-            true => Ok(full),
-            false => {
-                Err(Error::input(format!("the path {} leads out of the worker's folder", excerpt(path))))
-            }
+        if is_plain && nearest.is_some_and(|real| real.starts_with(&self.folder)) {
+            return Ok(full);
         }
+        Err(Error::input(format!("the path {} leads out of the worker's folder", excerpt(path))))
     }
 }

@@ -4,17 +4,51 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Progress};
-use super::pool::Shared;
+use parking_lot::{Condvar, Mutex};
+
+use super::connection::{Binary, Connection, Progress};
 use super::roster::{Member, Place, Roster};
-use super::{Hello, Launcher, RemoteWorker};
+use super::{Bundle, Hello, Launcher, Remote, RemoteWorker};
 use crate::error::{Error, ErrorKind, Result};
+use crate::log::Log;
 use crate::sys::cancel::CancelToken;
-use crate::text::{count, excerpt};
+use crate::text::{count, excerpt, list};
 
 /// A place is given up when so many workers in a row come to nothing there.
 const MOST_VAIN_STARTS: usize = 5;
 const PAUSE: Duration = Duration::from_millis(200);
+
+/// What a pool and its supervisors have in common.
+pub(super) struct Shared {
+    pub remote: Remote,
+    pub bundle: Bundle,
+    pub binary: Option<Binary>,
+    pub log: Log<'static>,
+    pub stop: CancelToken,
+    pub roster: Mutex<Roster>,
+    pub changed: Condvar,
+}
+
+impl Shared {
+    pub fn change<T>(&self, change: impl FnOnce(&mut Roster) -> T) -> T {
+        let result = change(&mut self.roster.lock());
+        self.changed.notify_all();
+        result
+    }
+
+    /// Ends a place for good. The last loss of all is the run's own error, and no warning.
+    pub fn give_up(&self, number: usize, why: Error) {
+        let is_news = self.change(|roster| {
+            let was_open = !roster.place(number).stop.is_cancelled();
+            roster.place(number).stop.cancel();
+            roster.last_loss = Some(why.clone()).filter(|_| was_open).or(roster.last_loss.take());
+            was_open && roster.open_places() > 0
+        });
+        if is_news {
+            self.log.warn(why.to_string());
+        }
+    }
+}
 
 pub(super) struct Supervisor {
     shared: Arc<Shared>,
@@ -31,23 +65,12 @@ impl Supervisor {
             return;
         }
         let (number, stop) = (roster.places.len() + 1, shared.stop.child());
-        let supervisor = Self {
-            shared: Arc::clone(shared),
-            launcher: launcher.clone(),
-            index,
-            number,
-            stop: stop.clone(),
-        };
+        let (shared, launcher) = (Arc::clone(shared), launcher.clone());
+        let supervisor = Self { shared, launcher, index, number, stop: stop.clone() };
         let thread = Some(thread::spawn(move || supervisor.keep_filled()));
-        roster.places.push(Place {
-            stop,
-            thread,
-            member: None,
-            since: Instant::now(),
-            vain_starts: 0,
-            is_proven: false,
-            strikes: 0,
-        });
+        let since = Instant::now();
+        let place = Place { stop, thread, member: None, since, vain_starts: 0, is_proven: false, strikes: 0 };
+        roster.places.push(place);
     }
 
     fn keep_filled(self) {
@@ -57,10 +80,9 @@ impl Supervisor {
             let (why, connection) = match self.start(has_started) {
                 Ok((worker, mut connection)) => {
                     has_started = true;
+                    let admit = || self.admit(&worker);
                     let why =
-                        worker.listen(&mut connection, shared.remote.longest_silence, &self.stop, || {
-                            self.admit(&worker)
-                        });
+                        worker.listen(&mut connection, shared.remote.longest_silence, &self.stop, admit);
                     (why.at(format!("{worker} is lost")), Some(connection))
                 }
                 Err(why) => {
@@ -69,8 +91,8 @@ impl Supervisor {
             };
             let has_hope = shared.change(|roster| {
                 let place = roster.place(self.number);
-                (place.member, place.since, place.vain_starts) =
-                    (None, Instant::now(), place.vain_starts + 1);
+                (place.member, place.since) = (None, Instant::now());
+                place.vain_starts += 1;
                 place.vain_starts < MOST_VAIN_STARTS && !roster.is_closed
             });
             // What is wrong with the files or the machine holds for the next one too.
@@ -89,7 +111,7 @@ impl Supervisor {
         // What Modal calls an A10 may be an A10G.
         let wanted = remote.gpu.as_ref().filter(|_| !matches!(self.launcher, Launcher::Modal { .. }));
         arguments.extend(wanted.into_iter().flat_map(|gpu| ["--gpu".into(), gpu.as_option()]));
-        let command = self.launcher.command(remote)?;
+        let command = remote.command(&self.launcher)?;
         let mut connection = Connection::open(&self.launcher, command, &arguments, shared.binary.as_ref())?;
 
         let fill = |places: usize| {
@@ -111,11 +133,8 @@ impl Supervisor {
         if self.launcher.is_one_machine() {
             fill(hello.gpus);
             if self.index == hello.gpus && self.index > 0 && !is_again {
-                let gpus = count(hello.gpus, "such GPU");
-                shared.log.warn(format!(
-                    "{} has {gpus}, so some workers share one, which can disturb times",
-                    self.launcher
-                ));
+                let has = format!("{} has {}", self.launcher, count(hello.gpus, "such GPU"));
+                shared.log.warn(format!("{has}, so some workers share one, which can disturb times"));
             }
         }
         let worker = Arc::new(RemoteWorker::new(self.number, hello, &connection));
@@ -148,17 +167,10 @@ impl Supervisor {
             toolkit.as_ref().map(|build| format!("nvcc {build}")),
             Some(count(*cores, "core")),
         ];
-        self.shared
-            .log
-            .note(format!("Started {worker}: {}", excerpt(&crate::text::list(about.into_iter().flatten()))));
+        self.shared.log.note(format!("Started {worker}: {}", excerpt(&list(about.into_iter().flatten()))));
+        let worker = Arc::clone(worker);
         self.shared.change(|roster| {
-            let member = Member {
-                worker: Arc::clone(worker),
-                slots: roster.slots,
-                busy: 0,
-                kept_for: None,
-                fault: None,
-            };
+            let member = Member { worker, slots: roster.slots, busy: 0, kept_for: None, fault: None };
             roster.place(self.number).member = Some(member);
         });
     }
