@@ -16,13 +16,8 @@ pub(crate) fn render(export: &Export) -> String {
             if root.as_os_str() == "." { String::new() } else { format!(" -d {}", shell_line([root])) };
         text += &format!("  patch -p1 --binary{elsewhere} < {}\n", shell_line([file]));
     }
-    text += &format!(
-        "  {}\n",
-        export
-            .command
-            .clone()
-            .unwrap_or_else(|| format!("nvcc ... --options-file {}", shell_line([&export.options_file])))
-    );
+    let usual = format!("nvcc ... --options-file {}", shell_line([&export.options_file]));
+    text += &format!("  {}\n", export.command.as_ref().unwrap_or(&usual));
     if !export.not_portable.is_empty() {
         text += &format!(
             "\nThat build is not the one that was tuned. Stock nvcc cannot be given {}:\n",

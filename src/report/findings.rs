@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Table, json::causes};
+use super::{Table, json::causes, speedup};
 use crate::command::Findings;
 use crate::pipeline::Verdict;
 use crate::search::{Direction, Failures, SearchResult, StopReason, Trial};
 use crate::stats::Comparison;
-use crate::text::{count, excerpt, list};
+use crate::text::{excerpt, list};
 
 const MOST_OF_A_FRONT: usize = 20;
 
@@ -31,11 +31,8 @@ impl Findings {
     /// The baseline's and the best's scores in the confirmation.
     fn confirmed(&self) -> Option<[f64; 2]> {
         let [first, second] = self.comparison.as_ref().map(|pairs| [pairs.baseline(), pairs.challenger()])?;
-        Some(if self.result.objectives()[0].1 == Direction::Minimize {
-            [first, second]
-        } else {
-            [second, first]
-        })
+        let is_lower_better = self.result.objectives()[0].1 == Direction::Minimize;
+        Some(if is_lower_better { [first, second] } else { [second, first] })
     }
 }
 
@@ -76,11 +73,8 @@ pub(crate) fn scores(result: &SearchResult, trial: &Trial) -> String {
         result.relative(trial).filter(|_| result.baseline().map(Trial::index) != Some(trial.index()));
     let describe = |(place, ((name, _), score)): (usize, (&(String, Direction), &f64))| {
         let ratio = ratios.as_ref().map(|ratios| ratios[place]).filter(|ratio| ratio.is_finite());
-        format!(
-            "{name} {}{}",
-            short(*score),
-            ratio.map_or(String::new(), |ratio| format!(" ({ratio:.3} of the baseline's)"))
-        )
+        let relative = ratio.map_or(String::new(), |ratio| format!(" ({ratio:.3} of the baseline's)"));
+        format!("{name} {}{relative}", short(*score))
     };
     list(result.objectives().iter().zip(trial.scores()).enumerate().map(describe))
 }
@@ -101,24 +95,18 @@ pub(crate) fn render(findings: &Findings) -> String {
     if let Some((best, winner)) = result.best().zip(findings.winner.as_ref()) {
         table.row(if best.index() == winner.index() { "best" } else { "closest" }, scores(result, best));
         let params = winner.config().iter().map(|(name, value)| excerpt(&format!("{name} = {value}")));
-        table.row("params", params.collect::<Vec<_>>().join("\n"));
+        table.rows("params", params);
     }
     if let Some((comparison, [baseline, best])) = findings.comparison.as_ref().zip(findings.confirmed()) {
-        table.row(
-            "again",
-            format!("{} to {}: {}", short(baseline), short(best), super::terminal::speedup(comparison)),
-        );
+        table.row("again", format!("{} to {}: {}", short(baseline), short(best), speedup(comparison)));
     }
     if result.objectives().len() > 1 {
         let front = result.front();
         let describe = |trial: &&Trial| excerpt(&format!("{}: {}", scores(result, trial), trial.config()));
-        let mut lines: Vec<String> =
-            front.iter().step_by(front.len().div_ceil(MOST_OF_A_FRONT).max(1)).map(describe).collect();
-        lines.extend(
-            (lines.len() < front.len())
-                .then(|| format!("these are {} of {}; --json has all", lines.len(), front.len())),
-        );
-        table.row("front", lines.join("\n"));
+        let shown = front.iter().step_by(front.len().div_ceil(MOST_OF_A_FRONT).max(1));
+        let (some, all) = (shown.len(), front.len());
+        let remark = (some < all).then(|| format!("these are {some} of {all}; --json has all"));
+        table.rows("front", shown.map(describe).chain(remark));
     }
     let end = match result.stop_reason() {
         StopReason::Exhausted => ", until no new one was left",
@@ -127,19 +115,8 @@ pub(crate) fn render(findings: &Findings) -> String {
         StopReason::Stalled => ", until it stalled",
         _ => "",
     };
-    table.row(
-        "search",
-        format!(
-            "{} in {:.0} s{end}",
-            count(result.trials().len(), "candidate"),
-            findings.duration.as_secs_f64()
-        ),
-    );
-    table.row(
-        "invalid",
-        Failures::group(result.trials()).iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
-    );
-    table.row("report", findings.run_dir.join(crate::artifact::run_folder::PAGE).display());
+    let failures = Failures::group(result.trials());
+    table.search(result.trials().len(), findings.duration, end, &failures, &findings.run_dir);
     if let Some((saved, line)) = &findings.saved {
         table.row("saved", saved.path.display());
         table.0 += &format!("\nTo run it again:\n  {line}\n");

@@ -32,9 +32,8 @@ pub(crate) fn write_again(folder: &Path, warn: &dyn Fn(&str)) -> Result<PathBuf>
     // The macros go first, and whole runs last, since they may be what timing in place fell back to.
     for journal in JOURNALS.iter().cycle().skip(1).take(JOURNALS.len()) {
         let name = journal.trim_end_matches(".jsonl");
-        searches.extend(
-            SearchResult::from_stopped(&folder.join(journal))?.map(|result| Searched { name, result }),
-        );
+        let result = SearchResult::from_stopped(&folder.join(journal))?;
+        searches.extend(result.map(|result| Searched { name, result }));
     }
     if searches.is_empty() {
         return Err(Error::input(format!("{} holds no run", folder.display()))

@@ -48,7 +48,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
         "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},
         "comparison": comparison,
-    "shortfall": outcome.shortfall.as_ref().map(super::shortfall::json),
+        "shortfall": outcome.shortfall.as_ref().map(super::shortfall::json),
         "in_place": outcome.in_place.as_ref().map(in_place),
         "front": outcome.front.iter().map(|trade_off| self::trade_off(trade_off, outcome)).collect::<Vec<_>>(),
         "conditions": outcome.origin,

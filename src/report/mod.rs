@@ -9,8 +9,13 @@ mod shortfall;
 pub(crate) mod terminal;
 mod trials;
 
-use crate::artifact::Blob;
-use crate::text::{excerpt, list, shell_line};
+use std::path::Path;
+use std::time::Duration;
+
+use crate::artifact::{Blob, run_folder};
+use crate::search::Failures;
+use crate::stats::Comparison;
+use crate::text::{count, excerpt, list, shell_line};
 
 /// Rows of a label and its text. A text of several lines stays in its column.
 #[derive(Default)]
@@ -22,6 +27,23 @@ impl Table {
             self.0 += &format!("  {:<10}{line}\n", if index == 0 { label } else { "" });
         }
     }
+
+    fn rows(&mut self, label: &str, lines: impl IntoIterator<Item = impl ToString>) {
+        self.row(label, Vec::from_iter(lines.into_iter().map(|line| line.to_string())).join("\n"));
+    }
+
+    /// What any search has to show. `end` follows its size.
+    fn search(&mut self, trials: usize, time: Duration, end: &str, failures: &[Failures], run_dir: &Path) {
+        self.row("search", format!("{} in {:.0} s{end}", count(trials, "candidate"), time.as_secs_f64()));
+        self.rows("invalid", failures);
+        self.row("report", run_dir.join(run_folder::PAGE).display());
+    }
+}
+
+fn speedup(comparison: &Comparison) -> String {
+    let interval = comparison.interval().map(|[low, high]| format!(", 95% interval {low:.3} to {high:.3}"));
+    let pairs = count(comparison.baseline_ms.len(), "interleaved pair");
+    format!("{:.3}x{}, from {pairs} of runs", comparison.speedup(), interval.unwrap_or_default())
 }
 
 /// A blob in words: its controls, and what they were tuned for.
@@ -29,10 +51,8 @@ pub(crate) fn describe_blob(blob: &Blob) -> String {
     let mut table = Table::default();
     if let Some(origin) = blob.origin() {
         let mut row = |label, text: String| table.row(label, excerpt(&text));
-        row(
-            "goal",
-            if origin.is_timed() { "time".into() } else { format!("{} (untimed)", origin.objective) },
-        );
+        let goal = if origin.is_timed() { "time".into() } else { format!("{} (untimed)", origin.objective) };
+        row("goal", goal);
         row("compiler", format!("nvcc {}", origin.compiler));
         row("arch", origin.arch.to_string());
         row("GPU", origin.gpu.clone().unwrap_or("none".into()));

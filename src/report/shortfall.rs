@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::terminal::speedup;
+use super::speedup;
 use crate::pipeline::{Shortfall, Stage};
 use crate::stats::Comparison;
 use crate::text::significant;
@@ -19,11 +19,9 @@ pub(super) fn describe(shortfall: &Shortfall) -> String {
         Stage::Race => format!(
             "the search's best took {closest} ms and the baseline {baseline} ms, but each finalist then failed a check"
         ),
-        Stage::Pruning => {
-            format!(
-                "run again in turns, the leader took {closest} ms and the baseline {baseline} ms: too close to tell apart"
-            )
-        }
+        Stage::Pruning => format!(
+            "run again in turns, the leader took {closest} ms and the baseline {baseline} ms: too close to tell apart"
+        ),
         Stage::Confirmation => {
             format!("measured afresh, the closest took {closest} ms and the baseline {baseline} ms")
         }

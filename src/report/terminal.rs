@@ -1,6 +1,6 @@
 //! An outcome, for people.
 
-use super::Table;
+use super::{Table, speedup};
 use crate::compile::Figures;
 use crate::measure::in_place::InPlaceSummary;
 use crate::measure::workloads;
@@ -17,10 +17,8 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     };
     table.row("baseline", measures(outcome.baseline_ms(), outcome.baseline_figures));
     if let Some(figures) = outcome.best_figures.filter(|_| outcome.verdict != Verdict::NoGain) {
-        table.row(
-            if outcome.search.is_some() { "best" } else { "with blob" },
-            measures(outcome.best_ms(), figures),
-        );
+        let label = if outcome.search.is_some() { "best" } else { "with blob" };
+        table.row(label, measures(outcome.best_ms(), figures));
     }
     match (&outcome.shortfall, &outcome.timing) {
         (Some(shortfall), _) => table.row("closest", super::shortfall::describe(shortfall)),
@@ -32,8 +30,7 @@ pub(crate) fn render(outcome: &Outcome) -> String {
             let [before, after] = [part.baseline(), part.challenger()].map(significant);
             format!("{}: {before} ms to {after} ms, {}", workloads::name(arguments), speedup(part))
         };
-        let lines: Vec<String> = outcome.origin.workloads().zip(&comparison.parts).map(describe).collect();
-        table.row("each", lines.join("\n"));
+        table.rows("each", outcome.origin.workloads().zip(&comparison.parts).map(describe));
     }
     // A job has one launch, and no list of kernels.
     if outcome.times_kernels && outcome.in_place.as_ref().is_none_or(|summary| !summary.kernels.is_empty()) {
@@ -43,23 +40,10 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     if outcome.best_figures.is_some() {
         table.row("controls", &outcome.blob);
     }
-    table.row(
-        "front",
-        outcome.front.iter().map(|entry| trade_off(entry, outcome)).collect::<Vec<_>>().join("\n"),
-    );
+    table.rows("front", outcome.front.iter().map(|entry| trade_off(entry, outcome)));
     if let Some(search) = &outcome.search {
-        let distinct = count(search.distinct, "new program");
-        table.row(
-            "search",
-            format!(
-                "{} in {:.0} s: {distinct}, seed {}",
-                count(search.trials, "candidate"),
-                search.duration.as_secs_f64(),
-                search.seed
-            ),
-        );
-        table.row("invalid", search.failures.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
-        table.row("report", search.run_dir.join(crate::artifact::run_folder::PAGE).display());
+        let end = format!(": {}, seed {}", count(search.distinct, "new program"), search.seed);
+        table.search(search.trials, search.duration, &end, &search.failures, &search.run_dir);
         outcome.config_path().inspect(|path| table.row("saved", path.display()));
         table.0 += "\n";
         for (aim, command) in [
@@ -84,39 +68,33 @@ fn trade_off(entry: &TradeOff, outcome: &Outcome) -> String {
     let (is_timed, mut line) = (outcome.origin.is_timed(), String::new());
     if is_timed {
         line += &format!("{} ms", significant(entry.scores[0]));
-        if let Some((comparison, [low, high])) =
-            entry.comparison.as_ref().and_then(|pairs| Some((pairs, pairs.interval()?)))
+        if let Some(comparison) = &entry.comparison
+            && let Some([low, high]) = comparison.interval()
         {
             line += &format!(", {:.3}x ({low:.3} to {high:.3})", comparison.speedup());
         }
         line += if entry.is_checked { ", " } else { ", unverified, " };
     }
     let file = entry.path.file_name().unwrap_or_default().to_string_lossy();
-    format!(
-        "{file}: {line}{}{}",
-        entry.figures,
-        if entry.blob.controls().is_empty() { " (as written)" } else { "" }
-    )
+    let remark = if entry.blob.controls().is_empty() { " (as written)" } else { "" };
+    format!("{file}: {line}{}{remark}", entry.figures)
 }
 
 fn in_place(table: &mut Table, summary: &InPlaceSummary) {
     if let Some(comparison) = &summary.comparison {
         let [before, after] = [comparison.baseline(), comparison.challenger()].map(significant);
-        table.row(
-            "kernels",
-            format!("{}\n{before} ms to {after} ms in one run of the program", speedup(comparison)),
-        );
+        let times = format!("{before} ms to {after} ms in one run of the program");
+        table.rows("kernels", [speedup(comparison), times]);
     }
     let how =
         summary.tolerance.map_or("bit for bit".into(), |tolerance| format!("with floats within {tolerance}"));
-    match summary.unverified.as_deref() {
-        _ if summary.against == "nothing" => table.row("outputs", "not compared"),
-        Some([]) => table.row("outputs", format!("compared with {}, {how}", summary.against)),
-        Some(kernels) => {
-            table.row("outputs", format!("not fully compared for {}; otherwise {how}", list(kernels)))
-        }
-        None => table.row("outputs", "only the program's own check, if it has one, vouches for them"),
-    }
+    let outputs = match summary.unverified.as_deref() {
+        _ if summary.against == "nothing" => "not compared".into(),
+        Some([]) => format!("compared with {}, {how}", summary.against),
+        Some(kernels) => format!("not fully compared for {}; otherwise {how}", list(kernels)),
+        None => "only the program's own check, if it has one, vouches for them".into(),
+    };
+    table.row("outputs", outputs);
 }
 
 fn headline(outcome: &Outcome) -> String {
@@ -136,15 +114,4 @@ fn headline(outcome: &Outcome) -> String {
         }
         (Verdict::Measured, _) => "Measured: the blob against the baseline".into(),
     }
-}
-
-pub(super) fn speedup(comparison: &Comparison) -> String {
-    let interval = comparison
-        .interval()
-        .map_or(String::new(), |[low, high]| format!(", 95% interval {low:.3} to {high:.3}"));
-    format!(
-        "{:.3}x{interval}, from {} of runs",
-        comparison.speedup(),
-        count(comparison.baseline_ms.len(), "interleaved pair")
-    )
 }

@@ -57,25 +57,18 @@ pub(super) fn table(searches: &[Searched]) -> Result<Vec<u8>> {
     let row = |(search, trial): (&str, &Trial)| {
         let mut row = vec![search.to_owned(), trial.index().to_string()];
         row.extend([trial.at, trial.duration()].map(|time| format!("{:.3}", time.as_secs_f64())));
-        row.extend(
-            (0..objectives.len())
-                .map(|place| trial.scores().get(place).map_or(String::new(), f64::to_string)),
-        );
+        let score = |place: usize| trial.scores().get(place).map_or(String::new(), f64::to_string);
+        row.extend((0..objectives.len()).map(score));
         let invalid = serde_json::json!(trial.invalid());
         row.extend(["cause", "detail"].map(|part| text(invalid[part].as_str().unwrap_or(""))));
-        let figure = |name: &&str| trial.details.get("figures")?[name].as_u64();
-        row.extend(
-            figures.iter().map(|name| figure(name).map_or(String::new(), |figure| figure.to_string())),
-        );
+        let figure = |name: &str| Some(trial.details.get("figures")?[name].as_u64()?.to_string());
+        row.extend(figures.iter().map(|name| figure(name).unwrap_or_default()));
         row.extend(parameters.iter().map(|name| cell(trial.config().get(name))));
         row
     };
     let mut writer = csv::Writer::from_writer(Vec::new());
     let fault = |cause: String| Error::failed(format!("cannot make the table of trials: {cause}"));
-    [header]
-        .into_iter()
-        .chain(trials().map(row))
-        .try_for_each(|row| writer.write_record(row))
-        .map_err(|cause| fault(cause.to_string()))?;
+    let mut rows = [header].into_iter().chain(trials().map(row));
+    rows.try_for_each(|row| writer.write_record(row)).map_err(|cause| fault(cause.to_string()))?;
     writer.into_inner().map_err(|cause| fault(cause.to_string()))
 }

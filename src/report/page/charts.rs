@@ -39,10 +39,8 @@ impl Axis {
             1e-6..1e7 => format!("{value:.decimals$}"),
             _ => format!("{value:.3e}"),
         };
-        values
-            .filter(|value| *value <= self.high)
-            .map(|value| json!({"at": self.place(value), "label": label(value)}))
-            .collect()
+        let tick = |value: f64| json!({"at": self.place(value), "label": label(value)});
+        values.filter(|value| *value <= self.high).map(tick).collect()
     }
 }
 
@@ -55,10 +53,8 @@ pub(super) fn strips(sides: [&[f64]; 2]) -> Option<Value> {
             times.iter().zip(0..).map(|(time, nth)| [axis.place(*time), (f64::from(nth) * 0.618).fract()]);
         json!({"dots": dots.collect::<Vec<_>>(), "typical": typical(times), "at": axis.place(typical(times))})
     };
-    sides
-        .iter()
-        .all(|times| !times.is_empty())
-        .then(|| json!({"ticks": axis.ticks(), "sides": sides.map(side)}))
+    let has_both = sides.iter().all(|times| !times.is_empty());
+    has_both.then(|| json!({"ticks": axis.ticks(), "sides": sides.map(side)}))
 }
 
 /// Each trial's time and score, in order of time, and the best so far. A score times `sign` is a cost.
@@ -74,12 +70,8 @@ pub(super) fn progress(points: &[[f64; 2]], sign: f64, baseline: Option<f64>) ->
     let cell =
         |[x, y]: [f64; 2]| [(x * GRID[0] / 100.0).round() as u32, (y * GRID[1] / 100.0).round() as u32];
     let cells: BTreeSet<[u32; 2]> = points.iter().map(place).filter(is_shown).map(cell).collect();
-    let dots: String = cells
-        .iter()
-        .map(|[x, y]| {
-            format!("M{:.1} {:.1}h.01", f64::from(*x) * 100.0 / GRID[0], f64::from(*y) * 100.0 / GRID[1])
-        })
-        .collect();
+    let percent = |cell: u32, axis: usize| f64::from(cell) * 100.0 / GRID[axis];
+    let dots = cells.iter().map(|&[x, y]| format!("M{:.1} {:.1}h.01", percent(x, 0), percent(y, 1)));
     let (mut best, mut line) = (f64::INFINITY, String::new());
     for point in points {
         if sign * point[1] < best {
@@ -91,7 +83,7 @@ pub(super) fn progress(points: &[[f64; 2]], sign: f64, baseline: Option<f64>) ->
     Some(json!({
         "x": x.ticks(),
         "y": y.ticks(),
-        "dots": dots,
+        "dots": dots.collect::<String>(),
         "line": line + "H100",
         "baseline": baseline.map(|score| y.place(score)),
         "hidden": points.iter().map(place).filter(|point| !is_shown(point)).count(),

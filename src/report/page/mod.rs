@@ -4,6 +4,7 @@ mod charts;
 
 use minijinja::value::Serde;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::trials::Searched;
@@ -43,25 +44,19 @@ fn distributions(result: &Value) -> Vec<Value> {
         let conditions = &result["conditions"];
         let words =
             place.checked_sub(1).map_or(&conditions["exec_args"], |more| &conditions["more_exec_args"][more]);
-        crate::measure::workloads::name(
-            &serde_json::from_value::<Vec<String>>(words.clone()).unwrap_or_default(),
-        )
+        crate::measure::workloads::name(&Vec::<String>::deserialize(words).unwrap_or_default())
     };
     let whole = [
         ("The program".into(), &result["comparison"]),
         ("Its kernels in all".into(), &result["in_place"]["comparison"]),
     ];
-    let all = whole
-        .into_iter()
-        .chain(workloads.map(|(place, part)| (format!("The program {}", arguments(place)), part)));
+    let each = workloads.map(|(place, part)| (format!("The program {}", arguments(place)), part));
     let draw = |(title, comparison): (String, &Value)| {
-        let [baseline, winner] = ["baseline_ms", "challenger_ms"]
-            .map(|side| serde_json::from_value::<Vec<f64>>(comparison[side].clone()).ok());
-        Some(
-            json!({"title": title, "comparison": comparison, "chart": charts::strips([&baseline?, &winner?])?}),
-        )
+        let times = |side: &str| Vec::<f64>::deserialize(&comparison[side]).ok();
+        let chart = charts::strips([&times("baseline_ms")?, &times("challenger_ms")?])?;
+        Some(json!({"title": title, "comparison": comparison, "chart": chart}))
     };
-    all.filter_map(draw).collect()
+    whole.into_iter().chain(each).filter_map(draw).collect()
 }
 
 fn search(Searched { name, result }: &Searched) -> Value {
@@ -74,12 +69,9 @@ fn search(Searched { name, result }: &Searched) -> Value {
 
     valid.sort_by(|a, b| (sign * a.score()).total_cmp(&(sign * b.score())));
     valid.dedup_by_key(|trial| trial.score());
-    let leaders = if result.objectives().len() > 1 { result.front() } else { valid };
-    let leaders = leaders.iter().step_by(if result.objectives().len() > 1 {
-        leaders.len().div_ceil(LEADERS).max(1)
-    } else {
-        1
-    });
+    let has_front = result.objectives().len() > 1;
+    let leaders = if has_front { result.front() } else { valid };
+    let leaders = leaders.iter().step_by(if has_front { leaders.len().div_ceil(LEADERS).max(1) } else { 1 });
     let leader = |trial: &&Trial| json!({"trial": trial.index(), "scores": trial.scores(), "config": trial.config().to_string()});
     let failure = |group: &Failures| {
         let detail: String = group.detail().chars().take(MOST_OF_A_FAILURE).collect();
@@ -90,7 +82,7 @@ fn search(Searched { name, result }: &Searched) -> Value {
     json!({
         "name": name,
         "objective": objective,
-    "is_total": result.subject["is_total"],
+        "is_total": result.subject["is_total"],
         "objectives": result.objectives().iter().map(|(name, _)| name).collect::<Vec<_>>(),
         "trials": result.trials().len(),
         "chart": charts::progress(&points, sign, baseline.filter(|score| score.is_finite())),
