@@ -34,22 +34,18 @@ impl CommandRunner {
     /// Likely slips in the placeholders.
     pub fn warnings(&self) -> Vec<String> {
         let found = self.words.iter().flat_map(|word| placeholders().captures_iter(word));
-        let names = found
-            .map(|found| found.extract().1)
-            .filter_map(|[dollar, name]| dollar.is_empty().then_some(name));
+        let is_slip = |name| regex!(r"^[A-Za-z_][\w.]*$").is_match(name) && !self.space.has_parameter(name);
+        let names = found.map(|found| found.extract().1);
         let unknown = names
-            .filter(|name| regex!(r"^[A-Za-z_][\w.]*$").is_match(name) && !self.space.has_parameter(name));
-        let unknown =
-            unknown.map(|name| format!("{name} is not a parameter, so {{{name}}} is passed on as it is"));
+            .filter(|&[dollar, name]| dollar.is_empty() && is_slip(name))
+            .map(|[_, name]| format!("{name} is not a parameter, so {{{name}}} is passed on as it is"));
         let may_go = |word: &str| {
             let mut absent = self.space.parameters().iter().filter(|parameter| parameter.can_be_absent());
             absent.any(|parameter| word == format!("{{{}}}", parameter.name))
         };
-        let stranded = self
-            .words
-            .windows(2)
-            .filter(|pair| pair[0].starts_with('-') && !pair[0].contains('=') && may_go(&pair[1]));
-        let stranded = stranded.map(|pair| {
+        let strands =
+            |pair: &&[String]| pair[0].starts_with('-') && !pair[0].contains('=') && may_go(&pair[1]);
+        let stranded = self.words.windows(2).filter(strands).map(|pair| {
             format!("{1} can be left out, and {0} would stay; to drop both, write {0}={1}", pair[0], pair[1])
         });
         unknown.chain(stranded).collect()
@@ -91,9 +87,8 @@ impl CommandRunner {
     ) -> Result<()> {
         let mut bundle = remote.bundle()?;
         let values = self.space.parameters().iter().flat_map(|parameter| parameter.values.iter());
-        bundle.add_named(
-            self.words.iter().map(String::as_str).chain(values.filter_map(|value| value.as_str())),
-        )?;
+        let words = self.words.iter().map(String::as_str);
+        bundle.add_named(words.chain(values.filter_map(|value| value.as_str())))?;
         self.pool.insert(Pool::start(remote, bundle, jobs, log)?).first(cancel).map(drop)
     }
 
@@ -109,57 +104,50 @@ impl CommandRunner {
         worker: Option<&RemoteWorker>,
         cancel: &CancelToken,
     ) -> Attempt<Vec<f64>> {
-        let scores = self.run(
-            self.invocation(trial.config(), trial.index(), worker.map_or(0, |it| it.number - 1)),
-            worker,
-            cancel,
-        )?;
+        let scores = self.run(trial.config(), trial.index(), 0, worker, cancel)?;
         self.scale.place(trial.index()).measure(scores)
     }
 
+    /// `slot` numbers the runs that go on here at once.
     fn run(
         &self,
-        mut invocation: Invocation,
+        config: &Config,
+        trial: usize,
+        slot: usize,
         worker: Option<&RemoteWorker>,
         cancel: &CancelToken,
     ) -> Attempt<Vec<Score>> {
-        let Some((worker, pool)) = worker.zip(self.pool.as_ref()) else { return invocation.run(cancel) };
-        invocation.words.iter_mut().for_each(|word| *word = pool.bundle().translate(word));
-        Ok(decode(worker.call(Invocation::KIND, invocation, cancel, drop)?)?)
-    }
-
-    fn invocation(&self, config: &Config, trial: usize, slot: usize) -> Invocation {
         let words = self.words_for(config);
         let environment = [
             ("TUNE_PARAMS", serde_json::json!(config).to_string()),
             ("TUNE_TRIAL", trial.to_string()),
-            ("TUNE_WORKER", slot.to_string()),
+            ("TUNE_WORKER", worker.map_or(slot, |worker| worker.number - 1).to_string()),
         ];
-        Invocation {
+        let mut invocation = Invocation {
             is_program_tuned: words.first() != self.words.first(),
             words,
             environment: environment.map(|(name, value)| (name.into(), value)).into(),
             objectives: self.objectives.clone(),
             timeout: self.timeout,
-        }
+        };
+        let Some((worker, pool)) = worker.zip(self.pool.as_ref()) else { return invocation.run(cancel) };
+        invocation.words.iter_mut().for_each(|word| *word = pool.bundle().translate(word));
+        Ok(decode(worker.call(Invocation::KIND, invocation, cancel, drop)?)?)
     }
 }
 
 impl Objective for CommandRunner {
     fn evaluate(&self, candidate: &Candidate) -> Evaluation {
         let (index, cancel) = (candidate.index(), candidate.cancel_token());
-        let run = |slot, worker: Option<&_>| {
-            self.run(self.invocation(candidate.config(), index, slot), worker, cancel)
-        };
+        let run = |worker: Option<&_>| self.run(candidate.config(), index, candidate.slot, worker, cancel);
         let place = self.scale.place(index);
         let (scores, worker) = match &self.pool {
-            Some(pool) => pool.run(index, cancel, true, |worker| run(worker.number - 1, Some(worker))),
-            None => (run(candidate.slot, None), None),
+            Some(pool) => pool.run(index, cancel, true, |worker| run(Some(worker))),
+            None => (run(None), None),
         };
         let evaluation =
             scores.and_then(|scores| place.measure(scores)).map_or_else(Evaluation::failed, Evaluation::from);
-        worker
-            .into_iter()
-            .fold(self.scale.noted(evaluation), |evaluation, number| evaluation.with("worker", number))
+        let noted = self.scale.noted(evaluation);
+        worker.into_iter().fold(noted, |noted, number| noted.with("worker", number))
     }
 }

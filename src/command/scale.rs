@@ -83,12 +83,11 @@ impl Place<'_> {
             state.forms = own;
         }
         let pairs = || scores.iter().zip(&state.forms);
-        if let Some((_, first)) =
-            pairs().find(|(score, first)| score.label.is_empty() && !first.label.is_empty())
-        {
+        let lacks_label =
+            |(score, first): &(&Score, &Form)| score.label.is_empty() && !first.label.is_empty();
+        if let Some((_, Form { label, .. })) = pairs().find(lacks_label) {
             return Err(Error::input(format!(
-                "the first score was a number called \"{}\", and trial {trial} printed its score in another way",
-                first.label
+                "the first score was a number called \"{label}\", and trial {trial} printed its score in another way"
             ))
             .note("give --objective the score's own name, or any name for a bare number, so that no other number is taken for it").into());
         }

@@ -1,7 +1,6 @@
 //! One run of `tune search`: the search, its confirmation and its files.
 
 use std::path::{Path, PathBuf};
-
 use std::time::{Duration, Instant};
 
 use serde_json::json;
@@ -114,45 +113,32 @@ impl CommandSearch {
             return Error::failed("the time budget ran out before any candidate was scored")
                 .note("allow longer with --time-budget");
         };
-        let error = failures.iter().fold(Error::failed("every candidate failed"), |error, group| {
-            group
-                .detail()
-                .lines()
-                .skip(1)
-                .fold(error.note(group.to_string()), |error, line| error.note(format!("  {line}")))
-        });
-        error.note(format!(
-            "to repeat trial {}: {}",
-            commonest.first.index(),
-            self.runner.line(commonest.first.config())
-        ))
+        let mut error = Error::failed("every candidate failed");
+        for group in &failures {
+            error = error.note(group.to_string());
+            error = group.detail().lines().skip(1).map(|line| format!("  {line}")).fold(error, Error::note);
+        }
+        let trial = &commonest.first;
+        error.note(format!("to repeat trial {}: {}", trial.index(), self.runner.line(trial.config())))
     }
 
     fn compare(&self, result: &SearchResult) -> Result<Option<Comparison>> {
         let Some((pairs, best)) = self.confirm.zip(result.best()) else { return Ok(None) };
         self.cancel.check()?;
-        let baseline = result
-            .baseline()
-            .ok_or_else(|| Error::failed("the search ended before the baseline was scored"))?;
+        let unscored = || Error::failed("the search ended before the baseline was scored");
+        let baseline = result.baseline().ok_or_else(unscored)?;
         if baseline.index() == best.index() {
             return Ok(None);
         }
         let is_lower_better = result.objectives()[0].1 == Direction::Minimize;
         let score = |worker: Option<&RemoteWorker>, side: Side| {
-            let (name, trial) = if (side == Side::Baseline) == is_lower_better {
-                ("baseline", baseline)
-            } else {
-                ("best", best)
-            };
-            match self.runner.run_again(trial, worker, &self.cancel) {
-                Ok(scores) if scores[0] > 0.0 => Ok(scores[0]),
-                Ok(scores) => Err(Error::input(format!(
-                    "--confirm compares ratios, and the {name} scored {}",
-                    scores[0]
-                ))),
-                Err(failure) => Err(failure
-                    .fatal(|invalid| Error::failed(format!("when it was run again, the {name} {invalid}")))),
-            }
+            let is_baseline = (side == Side::Baseline) == is_lower_better;
+            let (name, trial) = if is_baseline { ("baseline", baseline) } else { ("best", best) };
+            let fatal = |invalid| Error::failed(format!("when it was run again, the {name} {invalid}"));
+            let score = self.runner.run_again(trial, worker, &self.cancel).map_err(|it| it.fatal(fatal))?[0];
+            let no_ratio =
+                || Error::input(format!("--confirm compares ratios, and the {name} scored {score}"));
+            if score > 0.0 { Ok(score) } else { Err(no_ratio()) }
         };
         // Every pair is from one worker, so it all starts again if that is lost.
         for _ in 0..MOST_CONFIRMATIONS {
