@@ -38,11 +38,8 @@ impl Function<'_> {
 impl Instruction<'_> {
     /// Whether it is one of those with which compilers load or compute addresses.
     pub(super) fn may_give_address(&self) -> bool {
-        (self.opcode.ends_with("64") || self.opcode.starts_with("mad.wide"))
-            && matches!(
-                self.operation(),
-                "ld" | "mov" | "cvta" | "add" | "sub" | "mad" | "selp" | "and" | "or"
-            )
+        let is_wide = self.opcode.ends_with("64") || self.opcode.starts_with("mad.wide");
+        is_wide && ["ld", "mov", "cvta", "add", "sub", "mad", "selp", "and", "or"].contains(&self.operation())
     }
 }
 
@@ -78,10 +75,8 @@ impl<'a> Origins<'a> {
         }
         origins.pointers.extend(converted.iter().filter_map(|register| origins.of.get(register)).flatten());
 
-        let known = origins.of.iter();
-        let mut pending: Vec<(&str, Argument)> = known
-            .flat_map(|(register, arguments)| arguments.iter().map(|argument| (*register, *argument)))
-            .collect();
+        let known = origins.of.iter().flat_map(|(&register, all)| all.iter().map(move |&it| (register, it)));
+        let mut pending: Vec<(&str, Argument)> = known.collect();
         while let Some((register, argument)) = pending.pop() {
             for &target in flows.get(register).into_iter().flatten() {
                 if origins.of.entry(target).or_default().insert(argument) {
@@ -94,17 +89,11 @@ impl<'a> Origins<'a> {
 
     /// Notes the `registers` that a load fills, if it reads an argument.
     fn load(&mut self, kernel: &Function<'a>, load: &Instruction<'a>, registers: &[&'a str]) {
-        let place = |(name, offset): (&str, i64)| {
-            Some((
-                kernel.parameters.iter().position(|words| words.contains(&name))?,
-                usize::try_from(offset).ok()?,
-            ))
-        };
-        let Some((position, offset)) =
-            load.address().filter(|_| load.opcode.starts_with("ld.param")).and_then(place)
-        else {
+        let Some((name, offset)) = load.address().filter(|_| load.opcode.starts_with("ld.param")) else {
             return;
         };
+        let position = kernel.parameters.iter().position(|words| words.contains(&name));
+        let (Some(position), Ok(offset)) = (position, usize::try_from(offset)) else { return };
         let is_pointer = kernel.parameters[position].iter().any(|word| word.contains(".ptr"));
         for (lane, register) in registers.iter().enumerate() {
             let argument = (position, offset.saturating_add(8 * lane));

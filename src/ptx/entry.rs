@@ -44,12 +44,8 @@ impl<'a> Module<'a> {
         let describe = |(size, is_float)| {
             format!("{}{}", if is_float == Some(true) { "f" } else { "b" }, 8_usize.saturating_mul(size))
         };
-        self.functions.iter().filter(|function| function.is_kernel).map(move |kernel| {
-            (
-                kernel.name.clone(),
-                list(kernel.parameters.iter().filter_map(|words| size_and_kind(words)).map(describe)),
-            )
-        })
+        let kernels = self.functions.iter().filter(|function| function.is_kernel);
+        kernels.map(move |kernel| (kernel.name.clone(), list(sizes_and_kinds(kernel).map(describe))))
     }
 
     pub fn entry(&self, mangled: &str) -> Option<Entry> {
@@ -63,46 +59,40 @@ impl<'a> Module<'a> {
         let floats =
             [(has_type(".f16") || has_type(".bf16"), 2), (has_type(".f32"), 4), (has_type(".f64"), 8)];
         let (loads, stores): (Vec<_>, Vec<_>) = kernel.accesses().into_iter().partition(Access::is_load);
-        let (argument_sizes, float_arguments) =
-            kernel.parameters.iter().filter_map(|words| size_and_kind(words)).unzip();
+        let (argument_sizes, float_arguments) = sizes_and_kinds(kernel).unzip();
+        let names: HashSet<&str> = functions().flat_map(Function::words).collect();
         Some(Entry {
             argument_sizes,
             float_arguments,
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),
             stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
-            float_widths: floats
-                .into_iter()
-                .filter_map(|(is_used, width)| is_used.then_some(width))
-                .collect(),
+            float_widths: floats.iter().filter(|(is_used, _)| *is_used).map(|(_, width)| *width).collect(),
             has_float_atomics: code().any(|it| {
                 matches!(it.operation(), "atom" | "red")
                     && it.modifiers().any(|part| part == "add")
                     && it.modifiers().any(|part| matches!(part, "f32" | "f64"))
             }),
-            names: functions()
-                .flat_map(Function::words)
-                .collect::<HashSet<_>>()
-                .into_iter()
-                .map(Into::into)
-                .collect(),
+            names: names.into_iter().map(Into::into).collect(),
             obstacle: code().find_map(obstacle),
         })
     }
 
     /// The mangled names of these functions, and of all that they call.
     fn reached_from(&self, first: impl IntoIterator<Item = &'a str>) -> IndexSet<&'a str> {
-        let by_name: HashMap<&str, &Function<'a>> =
-            self.functions.iter().map(|it| (it.mangled, it)).collect();
+        let by_name: HashMap<_, _> = self.functions.iter().map(|it| (it.mangled, it)).collect();
+        let is_callee = |word: &&str| by_name.get(word).is_some_and(|callee| !callee.is_kernel);
         let (mut reached, mut next) = (IndexSet::from_iter(first), 0);
         while let Some(caller) = reached.get_index(next).map(|name| by_name[name]) {
-            reached.extend(
-                caller.words().filter(|word| by_name.get(word).is_some_and(|callee| !callee.is_kernel)),
-            );
+            reached.extend(caller.words().filter(is_callee));
             next += 1;
         }
         reached
     }
+}
+
+fn sizes_and_kinds(kernel: &Function<'_>) -> impl Iterator<Item = (usize, Option<bool>)> {
+    kernel.parameters.iter().filter_map(|words| size_and_kind(words))
 }
 
 /// A parameter's bytes, and whether it is a float, where its type says.
@@ -113,10 +103,8 @@ fn size_and_kind(words: &[&str]) -> Option<(usize, Option<bool>)> {
         Some((kind, bits.parse::<usize>().ok()?))
     })?;
     let count = words.iter().skip_while(|word| **word != "[").nth(1).and_then(|count| count.parse().ok());
-    Some((
-        (bits / 8).saturating_mul(count.unwrap_or(1)),
-        (kind != "b" && matches!(bits, 32 | 64)).then_some(kind == "f"),
-    ))
+    let is_float = (kind != "b" && matches!(bits, 32 | 64)).then_some(kind == "f");
+    Some(((bits / 8).saturating_mul(count.unwrap_or(1)), is_float))
 }
 
 fn obstacle(instruction: &Instruction<'_>) -> Option<&'static str> {
@@ -147,10 +135,8 @@ mod tests {
     fn arguments_and_obstacles_are_read() {
         let module = Module::parse(PTX.as_bytes());
         let copy = module.entry("copy").unwrap();
-        assert_eq!(
-            (copy.argument_sizes, copy.loads, copy.stores),
-            (vec![8, 24, 4], vec![(1, 16)], vec![(0, 0)])
-        );
+        assert_eq!(copy.argument_sizes, [8, 24, 4]);
+        assert_eq!((copy.loads, copy.stores), (vec![(1, 16)], vec![(0, 0)]));
         assert_eq!((copy.obstacle, copy.stores_elsewhere), (None, false));
         assert_eq!(module.entry("greedy").unwrap().obstacle, Some("the device heap"));
     }

@@ -24,9 +24,7 @@ impl Module<'_> {
                 by_number.entry(file).or_default().branching_back.insert(line);
             }
         }
-        self.files
-            .iter()
-            .filter_map(|&(number, path)| Some((path.into(), by_number.remove(&number)?)))
-            .collect()
+        let used = |&(number, path): &(usize, &str)| Some((path.into(), by_number.remove(&number)?));
+        self.files.iter().filter_map(used).collect()
     }
 }

@@ -16,11 +16,8 @@ pub(crate) fn find_kernel<'a>(
     kernels.sort_unstable();
     let full = |mangled: &str| demangle(mangled).unwrap_or(mangled.into());
     // A number may come with its type, before it or after.
-    let plain = |name: &str| {
-        regex!(r"(?:\([\w: ]+\))?\b([0-9]+)[uUlL]*\b")
-            .replace_all(name.trim_start_matches("::"), "$1")
-            .replace(' ', "")
-    };
+    let number = regex!(r"(?:\([\w: ]+\))?\b([0-9]+)[uUlL]*\b");
+    let plain = |name: &str| number.replace_all(name.trim_start_matches("::"), "$1").replace(' ', "");
     let ends_with =
         |name: &str, end: &str| format!("::{}", plain(name)).ends_with(&format!("::{}", plain(end)));
     let bare = if is_instantiated { wanted.split('<').next().unwrap_or(wanted) } else { wanted };

@@ -21,9 +21,7 @@ mod tests {
 
     #[test]
     fn registers_limit_the_block() {
-        assert_eq!(
-            [32, 64, 65, 72, 80, 104, 128, 168, 255].map(largest_block),
-            [1024, 1024, 896, 896, 768, 512, 512, 384, 256]
-        );
+        let blocks = [32, 64, 65, 72, 80, 104, 128, 168, 255].map(largest_block);
+        assert_eq!(blocks, [1024, 1024, 896, 896, 768, 512, 512, 384, 256]);
     }
 }

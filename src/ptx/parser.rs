@@ -13,8 +13,8 @@ struct Parser<'a, 't> {
 impl<'a> Module<'a> {
     /// Never fails: what is not understood offers no site, and is for ptxas to judge.
     pub fn parse(text: &'a [u8]) -> Self {
-        let (mut arch, mut functions, mut files, mut dynamic_shared) =
-            (None, Vec::new(), Vec::new(), Vec::new());
+        let (mut functions, mut files, mut dynamic_shared) = (Vec::new(), Vec::new(), Vec::new());
+        let mut arch = None;
         let mut parser = Parser { text, rest: &tokens(text) };
         while let Some(token) = parser.next() {
             match token.text {
@@ -111,12 +111,8 @@ impl<'a, 't> Parser<'a, 't> {
                 label if self.skip(":") => begin(&mut block, Some(label), first.offset),
                 opcode => {
                     let (operands, end) = self.until(";")?;
-                    let instruction = Instruction {
-                        opcode,
-                        operands: words(operands),
-                        span: first.offset..end.end(),
-                        line,
-                    };
+                    let span = first.offset..end.end();
+                    let instruction = Instruction { opcode, operands: words(operands), span, line };
                     let is_last = matches!(instruction.operation(), "bra" | "brx" | "ret" | "exit");
                     block.instructions.push(instruction);
                     if is_last {
@@ -137,12 +133,8 @@ impl<'a, 't> Parser<'a, 't> {
         let line = |tokens: &[Token<'_>]| {
             Some((tokens.first()?.text.parse().ok()?, tokens.get(1)?.text.parse().ok()?))
         };
-        self.rest
-            .split_off(..count)
-            .unwrap_or_default()
-            .split(|token| token.text == "inlined_at")
-            .filter_map(line)
-            .collect()
+        let operands = self.rest.split_off(..count).unwrap_or_default();
+        operands.split(|token| token.text == "inlined_at").filter_map(line).collect()
     }
 }
 
@@ -174,13 +166,9 @@ $L1:{ ld.global.L2::64B.v2.u32 {%r0, /* ; */ %r1}, [p+-0x10]; }
         ];
         assert_eq!(Vec::from_iter(kernel.blocks.iter().map(outline)), expected);
         let load = &kernel.blocks[1].instructions[0];
-        assert_eq!(
-            (load.address(), load.line, &kernel.lines[..]),
-            (Some(("p", -16)), Some((1, 7)), &[(1, 7), (2, 9)][..])
-        );
-        assert_eq!(
-            (module.arch.to_string(), kernel.most_threads(), kernel.loops().len()),
-            ("sm_90a".into(), Some(128), 1)
-        );
+        assert_eq!((load.address(), load.line), (Some(("p", -16)), Some((1, 7))));
+        assert_eq!(kernel.lines, [(1, 7), (2, 9)]);
+        assert_eq!(module.arch.to_string(), "sm_90a");
+        assert_eq!((kernel.most_threads(), kernel.loops().len()), (Some(128), 1));
     }
 }

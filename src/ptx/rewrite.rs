@@ -52,12 +52,9 @@ impl Place<'_> {
 
 impl Module<'_> {
     fn scopes(&self, is_whole_program: bool) -> impl Iterator<Item = Scope<'_>> {
-        self.functions.iter().map(move |function| Scope {
-            module: self,
-            function,
-            is_whole_program,
-            accesses: OnceCell::new(),
-        })
+        let scope =
+            move |function| Scope { module: self, function, is_whole_program, accesses: OnceCell::new() };
+        self.functions.iter().map(scope)
     }
 
     /// `is_whole_program` says that ptxas compiles this alone, and not for a later link.
@@ -70,14 +67,10 @@ impl Module<'_> {
             for &pass in PASSES.iter().filter(|_| weight > 1.0) {
                 let mut places = pass.places(&scope);
                 places.retain(|place| !place.is_authors);
-                sites.extend(places.first().map(|first| Site {
-                    pass,
-                    name: name.clone(),
-                    weight,
-                    ceiling: first.ceiling,
-                }));
-                let groups: IndexSet<Option<String>> =
-                    places.iter().map(|place| place.site_in(name)).collect();
+                let site =
+                    |first: &Place<'_>| Site { pass, name: name.clone(), weight, ceiling: first.ceiling };
+                sites.extend(places.first().map(site));
+                let groups: IndexSet<_> = places.iter().map(|place| place.site_in(name)).collect();
                 let (weight, are_several) = (weight / groups.len() as f64, groups.len() > 1);
                 let names = groups.into_iter().flatten().filter(|_| are_several);
                 sites.extend(names.map(|name| Site { pass, name, weight, ceiling: None }));
@@ -104,10 +97,8 @@ impl Module<'_> {
                     match matching.into_iter().find(|(_, choice)| pass.suits(choice.value, self.arch)) {
                         Some((number, _)) if place.is_authors => _ = rewritten.withheld.insert(number),
                         Some((_, Choice { value, .. })) => {
-                            let capped = value
-                                .as_i64()
-                                .zip(place.ceiling)
-                                .map(|(number, most)| number.min(most.max(1)).into());
+                            let cap = |most: i64| Some(value.as_i64()?.min(most.max(1)).into());
+                            let capped = place.ceiling.and_then(cap);
                             pass.apply(&scope, &place, capped.as_ref().unwrap_or(value), &mut edits);
                         }
                         None => {}
@@ -154,56 +145,39 @@ $L1:
 .entry loose() { mov.u32 %r1, dynamic; st.shared.u32 [%r1], 0; }
 "#;
 
-    fn control(
-        pass: &str,
-        site: &'static str,
-        value: impl Into<Value>,
-    ) -> (&'static dyn Pass, &'static str, Value) {
+    type Control = (&'static dyn Pass, &'static str, Value);
+
+    fn control(pass: &str, site: &'static str, value: impl Into<Value>) -> Control {
         (*PASSES.iter().find(|it| it.name() == pass).unwrap(), site, value.into())
     }
 
-    fn rewrite(ptx: &[u8], controls: &[(&'static dyn Pass, &str, Value)]) -> Rewritten {
+    fn rewrite(ptx: &[u8], controls: &[Control]) -> Rewritten {
         let choices =
             Vec::from_iter(controls.iter().map(|(pass, site, value)| Choice { pass: *pass, site, value }));
         Module::parse(ptx).rewrite(&choices, true)
     }
 
     /// The lines that `controls` change, and how many of the controls found their site.
-    fn changes(ptx: &str, controls: &[(&'static dyn Pass, &str, Value)]) -> (Vec<String>, usize) {
+    fn changes(ptx: &str, controls: &[Control]) -> (Vec<String>, usize) {
         let Rewritten { text, found, .. } = rewrite(ptx.as_bytes(), controls);
         let edited = String::from_utf8(text).unwrap();
         assert_eq!(edited.lines().count(), ptx.lines().count());
-        (
-            edited
-                .lines()
-                .zip(ptx.lines())
-                .filter(|(new, old)| new != old)
-                .map(|(new, _)| new.trim().into())
-                .collect(),
-            found.len(),
-        )
+        let changed = edited.lines().zip(ptx.lines()).filter(|(new, old)| new != old);
+        (changed.map(|(new, _)| new.trim().into()).collect(), found.len())
     }
 
     #[test]
     fn sites_follow_what_each_kernel_allows() {
-        let sites = Module::parse(PTX.as_bytes()).sites(true);
-        let listed: Vec<_> = sites
-            .iter()
-            .map(|site| {
-                format!(
-                    "{}:{}{}",
-                    site.pass.name(),
-                    site.name,
-                    site.ceiling.map_or(String::new(), |most| format!("<={most}"))
-                )
-            })
-            .collect();
+        let module = Module::parse(PTX.as_bytes());
+        let describe = |site: Site| {
+            let ceiling = site.ceiling.map_or(String::new(), |most| format!("<={most}"));
+            format!("{}:{}{ceiling}", site.pass.name(), site.name)
+        };
+        let listed: Vec<_> = module.sites(true).into_iter().map(describe).collect();
         let expected = "registers:k<=128 min-blocks:k<=4 smem-spilling:k prefetch:k prefetch:k:arg0 prefetch:k:arg0+8 \
                         load-cache:k load-cache:k:arg0 load-cache:k:arg0+8 store-cache:k registers:loose";
         assert_eq!(listed.join(" "), expected);
-        assert!(
-            Module::parse(PTX.as_bytes()).sites(false).iter().all(|site| site.pass.name() != "smem-spilling")
-        );
+        assert!(module.sites(false).iter().all(|site| site.pass.name() != "smem-spilling"));
     }
 
     #[test]
@@ -231,10 +205,8 @@ $L1:
             control("smem-spilling", "k", true),
             control("min-blocks", "loose", 3),
         ];
-        assert_eq!(
-            changes(PTX, &controls),
-            (vec![r#".maxnreg 128  .minnctapersm 3 { .pragma "enable_smem_spilling";"#.into()], 3)
-        );
+        let expected = r#".maxnreg 128  .minnctapersm 3 { .pragma "enable_smem_spilling";"#;
+        assert_eq!(changes(PTX, &controls), (vec![expected.into()], 3));
         for own in [".minnctapersm 2", ".maxnreg 40"] {
             let ptx = PTX.replace("512, 1, 1", &format!("512, 1, 1 {own}"));
             assert_eq!(changes(&ptx, &controls[..2]), (vec![], 2));

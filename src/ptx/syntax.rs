@@ -84,10 +84,8 @@ impl<'a> Function<'a> {
         let start = self.directives.iter().position(|word| matches!(*word, ".maxntid" | ".reqntid"))?;
         let extents = self.directives[start + 1..].iter().filter(|word| **word != ",");
         let extents: Vec<u64> = extents.map_while(|word| word.parse().ok()).collect();
-        extents
-            .iter()
-            .try_fold(1_u64, |threads, extent| threads.checked_mul(*extent))
-            .filter(|threads| *threads > 0 && !extents.is_empty())
+        let threads = extents.iter().try_fold(1_u64, |threads, extent| threads.checked_mul(*extent))?;
+        (threads > 0 && !extents.is_empty()).then_some(threads)
     }
 
     /// Each branch back to an earlier label, with the code from that label to it.

@@ -59,13 +59,9 @@ pub(super) fn times_on(line: &str) -> Vec<Printed<'_>> {
         all.retain(|quantity| !is_letter(quantity));
     }
     let has_own = all.iter().any(|quantity| own(quantity).is_some());
-    let times = all
-        .into_iter()
-        .filter_map(|quantity| Some((if has_own { own(&quantity) } else { labelled(&quantity) }?, quantity)));
-    times
-        .enumerate()
-        .map(|(nth, (unit, quantity))| Printed { quantity, line, unit: Some(unit), nth })
-        .collect()
+    let unit_of = |quantity: &Quantity<'_>| if has_own { own(quantity) } else { labelled(quantity) };
+    let times = all.into_iter().filter_map(|quantity| Some((unit_of(&quantity)?, quantity))).enumerate();
+    times.map(|(nth, (unit, quantity))| Printed { quantity, line, unit: Some(unit), nth }).collect()
 }
 
 /// Whether a clock tells how long something took, and not the time of day.

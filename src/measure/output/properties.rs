@@ -75,16 +75,13 @@ impl Style {
     /// The line for a whole `count` of its unit, and that in milliseconds.
     fn print(&self, count: u32) -> (String, f64) {
         let (hours, minutes, seconds) = (count / 3600, count / 60 % 60, self.number(f64::from(count % 60)));
+        let zero = if count % 60 < 10 { "0" } else { "" };
         let (text, unit, unit_ms) = match self.notation {
             0 => (format!("{:e}", f64::from(count)).replace('.', self.mark), "ns", 1e-6),
             1 if count >= 60 => (format!("{}m {seconds}", count / 60), "s", 1e3),
             2 => (format!("{hours}h{minutes}m{seconds}"), "s", 1e3),
             3 if count >= 60 => (format!("{} min {seconds}", count / 60), "s", 1e3),
-            4 => (
-                format!("{hours:02}:{minutes:02}:{}{seconds}", if count % 60 < 10 { "0" } else { "" }),
-                "s",
-                1e3,
-            ),
+            4 => (format!("{hours:02}:{minutes:02}:{zero}{seconds}"), "s", 1e3),
             1 | 3 => (seconds, "s", 1e3),
             _ => (self.number(f64::from(count)), "us", 1e-3),
         };

@@ -59,10 +59,8 @@ pub(super) enum Worth {
     /// With the decimal mark that it shows, if it shows one.
     Sure(Value, Option<Mark>),
     /// `1,234` or `1.234`, if the point marks decimals and if the comma does.
-    Either {
-        point: Value,
-        comma: Value,
-    },
+    Either { point: Value, comma: Value },
+    /// It is no number with either mark.
     Malformed,
 }
 

@@ -59,12 +59,11 @@ fn labelled(line: &str, names: &[String]) -> Result<Vec<Score>, String> {
                 let (_, value) = the_one(members.collect(), |(key, _), is_same| is_same(key), name)?;
                 Some(Ok(Score::bare(value.as_f64()?)))
             }
-            None => the_one(
-                all.iter().chain(&spreads).collect(),
-                |quantity, is_same| is_called(line, quantity, name, is_same),
-                name,
-            )
-            .map(|quantity| score(line, &settled(line, quantity, name), Unit::known)),
+            None => {
+                let every = all.iter().chain(&spreads).collect();
+                the_one(every, |quantity, is_same| is_called(line, quantity, name, is_same), name)
+                    .map(|quantity| score(line, &settled(line, quantity, name), Unit::known))
+            }
         };
         by_name.or_else(|| only(line, &all, name).filter(|_| names.len() == 1))
     };
@@ -104,12 +103,9 @@ fn is_called(line: &str, quantity: &Quantity<'_>, name: &str, is_same: &dyn Fn(&
     let unit = regex!(r"\s*[(\[][\pL/%]+[)\]]$").find(just_before(label, label.len()));
     let label = &label[..label.len() - unit.map_or(0, |unit| unit.len())];
     let label = label.strip_suffix(['"', '\'']).unwrap_or(label);
-    label.len().checked_sub(name.len()).and_then(|start| label.split_at_checked(start)).is_some_and(
-        |(before, own)| {
-            is_same(own)
-                && before.chars().next_back().is_none_or(|c| c.is_whitespace() || ",;{\"'".contains(c))
-        },
-    )
+    let parts = label.len().checked_sub(name.len()).and_then(|start| label.split_at_checked(start));
+    let sets_off = |c: char| c.is_whitespace() || ",;{\"'".contains(c);
+    parts.is_some_and(|(before, own)| is_same(own) && before.chars().next_back().is_none_or(sets_off))
 }
 
 /// The score of `1.5 ms` or `Loss: 1.5`. A message with a number in it is none.
@@ -180,10 +176,8 @@ mod tests {
     use super::*;
 
     fn read(text: &str, names: &[String]) -> Result<Vec<f64>, String> {
-        Ok(read_scores(&crate::measure::output::plain(text), names)?
-            .iter()
-            .map(|score| score.value)
-            .collect())
+        let scores = read_scores(&crate::measure::output::plain(text), names)?;
+        Ok(scores.iter().map(|score| score.value).collect())
     }
 
     #[test]

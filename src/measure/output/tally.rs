@@ -148,21 +148,18 @@ fn is_pass(word: &str, before: &str, after: &str, earlier: &str) -> bool {
 
 /// The words of a verdict, each with its count. No number counts for two, so the `0` of `Passed: 0 Failed: 2`
 /// is not read as `0 Failed`.
-fn counted_words(line: &str) -> Vec<Word<'_>> {
+fn counted_words<'a>(line: &'a str) -> Vec<Word<'a>> {
     let pattern = regex!(
         r"(?ix-u)(?:\b|_)(?: (pass(?:ed|es|ing)?|ok|success(?:ful|es)?|succeeded)
         | (fail(?:s|ed|ing|ures?)?|mismatch(?:es|ed)?|incorrect|unsuccessful) | (errors?|wrong)
         | (total|skip(?:ped)?|ignored|x(?:fail|pass)(?:ed)?|warnings?) )\b"
     );
     let kinds = [Kind::Pass, Kind::Failure, Kind::Error, Kind::Other];
-    let mut words: Vec<Word<'_>> = pattern
-        .captures_iter(line)
-        .filter_map(|found| {
-            let (kind, word) =
-                kinds.into_iter().zip(1..).find_map(|(kind, at)| Some((kind, found.get(at)?)))?;
-            Some(Word { kind, text: word.as_str(), span: word.range(), count: None })
-        })
-        .collect();
+    let word = |found: regex::Captures<'a>| {
+        let (kind, word) = kinds.into_iter().zip(1..).find_map(|(kind, at)| Some((kind, found.get(at)?)))?;
+        Some(Word { kind, text: word.as_str(), span: word.range(), count: None })
+    };
+    let mut words: Vec<Word<'_>> = pattern.captures_iter(line).filter_map(word).collect();
     // From the right, since the end of `passed 2 failed 0` or of `2 passed 0 failed` shows which way it goes.
     let (mut taken, mut next_start) = (None, None);
     for place in (0..words.len()).rev() {
@@ -204,12 +201,8 @@ fn count(found: &regex::Captures<'_>, offset: usize, is_certain: bool) -> Option
     let of = found.name("of").map(|all| value(all.as_str())).or(found.name("percent").map(|_| 100));
     // `0.4%` is more than none.
     let least = found.name("fraction").is_some_and(|digits| !digits.as_str().trim_matches('0').is_empty());
-    Some(Count {
-        number: value(number.as_str()).max(least.into()),
-        of,
-        at: offset + number.start(),
-        is_certain,
-    })
+    let at = offset + number.start();
+    Some(Count { number: value(number.as_str()).max(least.into()), of, at, is_certain })
 }
 
 /// The count of `2 failed`, `2/3 tests passed` or `100% tests passed`.

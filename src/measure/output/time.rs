@@ -31,14 +31,12 @@ pub(crate) struct TimeRule {
 
 #[derive(Clone, Debug)]
 enum Place {
+    /// Not known until an output has been read.
     Open,
+    /// Where the user's pattern has its first group.
     Pattern(Pattern),
     /// Where the baseline had it: on a line with this wording, or else after the same word.
-    Like {
-        wording: String,
-        nth: usize,
-        is_of_the_host: bool,
-    },
+    Like { wording: String, nth: usize, is_of_the_host: bool },
 }
 
 impl TimeRule {
@@ -54,12 +52,8 @@ impl TimeRule {
             Some("decimal_comma") => Some(Mark::Comma),
             _ => None,
         };
-        Ok(Self {
-            place: pattern.map_or(Place::Open, Place::Pattern),
-            mark,
-            is_sum: false,
-            first: Vec::new(),
-        })
+        let place = pattern.map_or(Place::Open, Place::Pattern);
+        Ok(Self { place, mark, is_sum: false, first: Vec::new() })
     }
 
     pub fn summing(self, is_sum: bool) -> Self {
@@ -164,12 +158,9 @@ fn only_time<'a>(found: Vec<Printed<'a>>, output: &str) -> Result<Vec<Printed<'a
         }
         1 => Ok(found),
         count => {
-            let lines = found
-                .iter()
-                .filter(|time| time.nth == 0)
-                .take(12)
-                .map(|time| format!("\n  {}", excerpt(time.line.trim())));
-            Err(format!("it printed {count} times:{}", lines.collect::<String>()))
+            let lines = found.iter().filter(|time| time.nth == 0).take(12);
+            let lines: String = lines.map(|time| format!("\n  {}", excerpt(time.line.trim()))).collect();
+            Err(format!("it printed {count} times:{lines}"))
         }
     }
 }
@@ -331,10 +322,8 @@ mod tests {
     #[test]
     fn a_time_must_be_positive_and_finite() {
         for number in ["0", "0.000", "-1.5", "nan", "-nan", "inf", "1e999"] {
-            assert!(
-                time(&format!("Time = {number} s")).unwrap_err().contains("not a positive number"),
-                "{number}"
-            );
+            let error = time(&format!("Time = {number} s")).unwrap_err();
+            assert!(error.contains("not a positive number"), "{number}");
         }
     }
 

@@ -50,10 +50,8 @@ pub(crate) fn may_differ_in_size(one: &str, other: &str) -> bool {
         );
         [0, prefix.find(word).map_or(0, |prefix| prefix.end())].map(|at| {
             let stem = word[at..].to_lowercase();
-            (
-                word[..at].to_owned(),
-                stem.strip_suffix('s').filter(|it| !it.is_empty()).unwrap_or(&stem).to_owned(),
-            )
+            let singular = stem.strip_suffix('s').filter(|it| !it.is_empty()).unwrap_or(&stem);
+            (word[..at].to_owned(), singular.to_owned())
         })
     };
     let (ones, others) = (readings(one), readings(other));
@@ -97,11 +95,8 @@ pub(crate) struct Unit {
 impl Unit {
     /// Any word is a unit, if only of its own kind.
     pub fn named(name: &str) -> Self {
-        Self::known(name).unwrap_or_else(|| Self {
-            name: name.into(),
-            base: name.to_lowercase().trim_end_matches('s').into(),
-            size: 1.0,
-        })
+        let base = || name.to_lowercase().trim_end_matches('s').into();
+        Self::known(name).unwrap_or_else(|| Self { name: name.into(), base: base(), size: 1.0 })
     }
 
     /// A unit of time, of data or of work, or any rate.

@@ -85,11 +85,8 @@ impl Check {
 fn tallies(output: &str) -> impl Iterator<Item = (&str, Tally)> {
     let earlier = std::iter::once("").chain(output.lines());
     let all = output.lines().zip(earlier).map(|(line, earlier)| (line, Tally::of(line, earlier)));
-    let mut all: Vec<_> = all
-        .filter(|(_, tally)| {
-            tally.passes > 0 || tally.has_failure || tally.denials > 0 || tally.share.is_some()
-        })
-        .collect();
+    let says_any = |it: &Tally| it.passes > 0 || it.has_failure || it.denials > 0 || it.share.is_some();
+    let mut all: Vec<_> = all.filter(|(_, tally)| says_any(tally)).collect();
     // A share short of the whole is a failure, unless it is a step of `1/3`, `2/3`, `3/3`.
     let mut shares: Vec<_> =
         all.iter_mut().filter_map(|(line, tally)| Some((tally.share?, *line, tally))).collect();
@@ -237,12 +234,8 @@ mod tests {
             assert!(check.judge(candidate).is_err(), "{candidate}");
         }
         assert!(Check::learn(None, "Time passed: 2 ms").is_err());
-        assert!(
-            Check::learn(None, "max error: 1e-7\nBlock 256 passed")
-                .unwrap()
-                .judge("max error: 0.000002\nBlock 64 passed")
-                .is_ok()
-        );
+        let check = Check::learn(None, "max error: 1e-7\nBlock 256 passed").unwrap();
+        assert!(check.judge("max error: 0.000002\nBlock 64 passed").is_ok());
     }
 
     #[test]

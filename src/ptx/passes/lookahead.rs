@@ -47,10 +47,8 @@ impl Pass for Lookahead {
     fn places<'s>(&self, scope: &'s Scope<'_>) -> Vec<Place<'s>> {
         let mut writes: HashMap<&str, Vec<usize>> = HashMap::new();
         for instruction in scope.function.instructions().filter(|it| it.may_give_address()) {
-            writes
-                .entry(instruction.operands.first().unwrap_or(&""))
-                .or_default()
-                .push(instruction.span.start);
+            let register = instruction.operands.first().unwrap_or(&"");
+            writes.entry(register).or_default().push(instruction.span.start);
         }
         let mut loops: Vec<Range<usize>> = scope.function.loops().into_iter().map(|(_, code)| code).collect();
         loops.sort_by_key(Range::len);
@@ -63,10 +61,8 @@ impl Pass for Lookahead {
                 code.contains(&access.instruction.span.start)
                     && writes.get(base).is_some_and(|all| all.iter().any(|at| code.contains(at)))
             };
-            loops
-                .iter()
-                .find(moves_base)
-                .is_some_and(|code| lines.insert((code.start, base, offset.div_euclid(LINE_BYTES))))
+            let line = offset.div_euclid(LINE_BYTES);
+            loops.iter().find(moves_base).is_some_and(|code| lines.insert((code.start, base, line)))
         })
     }
 
