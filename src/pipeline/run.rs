@@ -78,7 +78,7 @@ impl Context<'_> {
     }
 
     pub(super) fn describe(&self) -> Result<Description> {
-        Ok(self.lead().describe(self.cancel)?)
+        self.lead().describe(self.cancel)
     }
 }
 
@@ -161,7 +161,7 @@ impl Scorer<'_> {
     }
 
     pub fn measure_base(&self, runs: usize) -> Result<Vec<f64>> {
-        Ok(self.run.lead().measure_base(self.method.clone(), runs, self.run.cancel)?)
+        self.run.lead().measure_base(self.method.clone(), runs, self.run.cancel)
     }
 
     pub fn measure_in_turns<'b>(
@@ -170,7 +170,7 @@ impl Scorer<'_> {
         rounds: usize,
     ) -> Result<Vec<Scores>> {
         let lists = builds.map(|build| build.controls.clone()).collect();
-        Ok(self.run.lead().measure_in_turns(self.method.clone(), lists, rounds, self.run.cancel)?)
+        self.run.lead().measure_in_turns(self.method.clone(), lists, rounds, self.run.cancel)
     }
 
     pub fn compare(&self, build: &BuildInfo, pairs: usize) -> Attempt<Comparison> {

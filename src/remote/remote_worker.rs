@@ -132,7 +132,7 @@ impl RemoteWorker {
             match message {
                 FromWorker::Fatal(fault) => break fault.into_failure().into_error(),
                 FromWorker::Placed {} => on_ready.take().into_iter().for_each(|admit| admit()),
-                message => drop(call.map(|call| call.send(message))),
+                message => call.and_then(|call| call.send(message).ok()).unwrap_or(()),
             }
         };
         *self.calls.lock() = None;

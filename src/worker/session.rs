@@ -25,9 +25,11 @@ use crate::stats::Comparison;
 use crate::sys::cancel::CancelToken;
 use crate::text::{excerpt, regex};
 
+/// Only a program that is timed in place has a profile.
+type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<KernelProfile>>);
+
 pub(crate) struct WorkerSession<'a> {
-    /// The profile is that of a program that is timed in place.
-    methods: Mutex<Vec<(Method, Arc<Evaluator<'a>>, Option<Arc<KernelProfile>>)>>,
+    methods: Mutex<Vec<(Method, OpenMethod<'a>)>>,
     as_written: OnceLock<Result<AsWritten<'a>>>,
     user_files: OnceLock<Result<Vec<PathBuf>>>,
     /// The build with the blob that is replayed.
@@ -60,10 +62,10 @@ impl<'a> WorkerSession<'a> {
             .map_err(Error::clone)
     }
 
-    fn method(&self, method: &Method) -> Result<(Arc<Evaluator<'a>>, Option<Arc<KernelProfile>>)> {
+    fn method(&self, method: &Method) -> Result<OpenMethod<'a>> {
         let (input, as_written, mut methods) = (&self.input, self.as_written()?, self.methods.lock());
-        if let Some((_, evaluator, profile)) = methods.iter().find(|(known, ..)| known == method) {
-            return Ok((Arc::clone(evaluator), profile.clone()));
+        if let Some((_, open)) = methods.iter().find(|(known, ..)| known == method) {
+            return Ok(open.clone());
         }
         let (evaluator, profile) = match (method, input.job()) {
             (Method::Whole, _) => (Arc::clone(&as_written.whole), None),
@@ -87,7 +89,7 @@ impl<'a> WorkerSession<'a> {
                 )
             }
             (Method::InPlace(macros), None) if input.may_time_in_place() => {
-                methods.iter().for_each(|(_, other, _)| other.measurer.rest());
+                methods.iter().for_each(|(_, (other, _))| other.measurer.rest());
                 let (evaluator, profile) = in_place::open_program(input, &self.runner, as_written, macros)?;
                 (evaluator.into(), Some(profile.into()))
             }
@@ -95,7 +97,7 @@ impl<'a> WorkerSession<'a> {
             _ => return Err(Error::failed("it cannot measure as the first worker does")),
         };
         self.replayed.get().into_iter().for_each(|build| evaluator.builds.keep(Arc::clone(build)));
-        methods.push((method.clone(), Arc::clone(&evaluator), profile.clone()));
+        methods.push((method.clone(), (Arc::clone(&evaluator), profile.clone())));
         Ok((evaluator, profile))
     }
 
@@ -105,7 +107,7 @@ impl<'a> WorkerSession<'a> {
         methods
             .iter()
             .filter(|(method, ..)| Some(method) != kept)
-            .for_each(|(_, other, _)| other.measurer.rest());
+            .for_each(|(_, (other, _))| other.measurer.rest());
     }
 
     fn measuring(&self, method: &Method) -> Result<Arc<Evaluator<'a>>> {
@@ -166,7 +168,7 @@ impl Worker for WorkerSession<'_> {
                     .job()
                     .is_none_or(|job| find_kernel([mangled], &job.plan.job.kernel, true).is_ok())
         };
-        Ok(space::offer(&self.input, self.user_files()?, &evaluator.opened.base.controls, is_wanted)?)
+        space::offer(&self.input, self.user_files()?, &evaluator.opened.base.controls, is_wanted)
     }
 
     fn compile(
@@ -198,7 +200,7 @@ impl Worker for WorkerSession<'_> {
     }
 
     fn measure_base(&self, method: Method, runs: usize, cancel: &CancelToken) -> Result<Vec<f64>> {
-        Ok(self.measuring(&method)?.measure_base(runs, cancel)?)
+        self.measuring(&method)?.measure_base(runs, cancel)
     }
 
     fn screen(
@@ -219,7 +221,7 @@ impl Worker for WorkerSession<'_> {
         rounds: usize,
         cancel: &CancelToken,
     ) -> Result<Vec<Scores>> {
-        Ok(self.measuring(&method)?.measure_in_turns(&lists, rounds, cancel)?)
+        self.measuring(&method)?.measure_in_turns(&lists, rounds, cancel)
     }
 
     fn compare(
@@ -269,6 +271,6 @@ impl Worker for WorkerSession<'_> {
     fn finish(&self, cancel: &CancelToken) -> Result<Vec<SourceFile>> {
         self.rest_all_but(None);
         self.input.gpu.warn_of_outside_load(cancel)?;
-        Ok(SourceFile::read_all(self.user_files()?)?)
+        SourceFile::read_all(self.user_files()?)
     }
 }
