@@ -199,12 +199,11 @@ impl Tuner {
     /// Searches, confirms the winner and saves it, telling `observe` how it goes. The run folder gets the
     /// journal and the report.
     pub fn run(&self, observe: impl Fn(Event<'_>) + Sync) -> Result<Outcome> {
-        let outcome =
-            self.start(false, &observe, |context| pipeline::tune(context, report::folder::write_failure))?;
+        let tune = |context: Context<'_>| pipeline::tune(context, report::folder::write_failure);
+        let outcome = self.start(false, &observe, tune)?;
         if let Some(search) = &outcome.search {
-            report::folder::write(&search.run_dir, &report::json::outcome(&outcome), &|text| {
-                observe(Event::Warning(text))
-            });
+            let warn = |text: &str| observe(Event::Warning(text));
+            report::folder::write(&search.run_dir, &report::json::outcome(&outcome), &warn);
         }
         Ok(outcome)
     }
@@ -221,8 +220,8 @@ impl Tuner {
         observe: Observer<'_>,
         flow: fn(Context<'_>) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let (mut spec, cancel, start) =
-            (RunSpec { is_benchmark, ..self.spec.clone() }, &self.cancel, Instant::now());
+        let (cancel, start) = (&self.cancel, Instant::now());
+        let mut spec = RunSpec { is_benchmark, ..self.spec.clone() };
         spec.placement_options.extend(self.remote.iter().flat_map(Remote::options));
         spec.check()?;
         let warnings = Mutex::new(Vec::new());
@@ -237,11 +236,10 @@ impl Tuner {
             flow(Context { spec: &spec, workers, observe, log: log.clone(), cancel, start })
         };
         let mut outcome = match &self.remote {
-            None => on(&OneWorker(&WorkerSession::new(TuningInput::open(
-                spec.clone(),
-                log.clone(),
-                cancel.clone(),
-            )?))),
+            None => {
+                let input = TuningInput::open(spec.clone(), log.clone(), cancel.clone())?;
+                on(&OneWorker(&WorkerSession::new(input)))
+            }
             Some(remote) => log_to(observe)
                 .lend(|lent| on(&Coordinator::start(&spec, remote, lent, log.clone(), cancel)?)),
         }?;
@@ -267,19 +265,12 @@ impl Remote {
         }
         log_to(&observe).lend(|log| {
             let objectives = search.objectives.iter().map(|(name, _)| name.clone()).collect();
-            let mut runner = CommandRunner {
-                words,
-                space: search.space.clone(),
-                objectives,
-                timeout: self.run_timeout,
-                pool: None,
-                scale: Scale::default(),
-            };
+            let (space, timeout, scale) = (search.space.clone(), self.run_timeout, Scale::default());
+            let mut runner = CommandRunner { words, space, objectives, timeout, pool: None, scale };
 
             runner.move_to(self, 1, log, &search.cancel)?;
-            runner.search(search.eager().workers(usize::MAX).prepare()?, |trial, _| {
-                observe(Event::Trial(trial))
-            })
+            let study = search.eager().workers(usize::MAX).prepare()?;
+            runner.search(study, |trial, _| observe(Event::Trial(trial)))
         })
     }
 }

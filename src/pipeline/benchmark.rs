@@ -35,19 +35,14 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
         None => (Verdict::Measured, Timing::Baseline(scorer.measure_base(runs)?)),
     };
     let in_place = scorer.opened.summary;
+    let is_verified = in_place.as_ref().is_some_and(|summary| summary.is_verified());
+    let blob_file = spec.compiler_options().take_controls_files().into_iter().flatten().next();
     Ok(Outcome {
-        is_checked: has_verdict
-            || in_place.as_ref().is_some_and(|summary| summary.is_verified()) && !spec.no_check,
+        is_checked: has_verdict || is_verified && !spec.no_check,
         in_place,
         blob: tuned.as_ref().map(|_| Blob::from_bytes(&run.input.blob)).transpose()?.unwrap_or_default(),
         best_figures: tuned.map(|build| build.figures),
-        config_path: spec
-            .compiler_options()
-            .take_controls_files()
-            .into_iter()
-            .flatten()
-            .next()
-            .map(Into::into),
+        config_path: blob_file.map(Into::into),
         ..Outcome::new(verdict, timing, run.input.origin.clone(), &run.baseline)
     })
 }

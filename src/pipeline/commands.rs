@@ -31,9 +31,8 @@ pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
     ];
     let mut words = [vec!["tune".into()], program_words(run), given(options)].concat();
     words.extend(spec.workloads.iter().flat_map(|arguments| ["--exec-args".into(), shell_line(arguments)]));
-    words.extend(
-        spec.compared_files.iter().flat_map(|path| ["--compare-file".into(), path.display().to_string()]),
-    );
+    let compared = spec.compared_files.iter().map(|path| path.display().to_string());
+    words.extend(compared.flat_map(|path| ["--compare-file".into(), path]));
     words.extend(conditions.cold_cache.then(|| "--cold-cache".into()));
     words.extend(spec.sums_times.then(|| "--sum-times".into()));
     words.extend(spec.no_check.then(|| "--no-check".into()));
@@ -61,12 +60,8 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
             // That of a worker is of no use here.
             let tune = tune_program::find().filter(|_| run.spec.placement_options.is_empty());
             let command = run.spec.build_command.as_ref().or(run.spec.run_command.as_ref());
-            let start = [
-                tune.as_deref().map_or("tune".into(), text),
-                "build".into(),
-                "--apply-controls".into(),
-                text(blob),
-            ];
+            let tune = tune.as_deref().map_or("tune".into(), text);
+            let start = [tune, "build".into(), "--apply-controls".into(), text(blob)];
             let end = ["--", "sh", "-c", command.map_or("", String::as_str)].map(String::from);
             shell_line([&start[..], &given([("--nvcc", named_nvcc(run))]), &end].concat())
         }
@@ -78,14 +73,8 @@ pub(super) fn export(run: &Run<'_>, blob: &Path) -> String {
     if is_only_in_code(run) {
         return String::new();
     }
-    shell_line(
-        [
-            &["tune", "export", &blob.display().to_string()].map(String::from)[..],
-            &program_words(run),
-            &["--out-dir".into(), "tuned".into()],
-        ]
-        .concat(),
-    )
+    let start = ["tune", "export", &blob.display().to_string()].map(String::from);
+    shell_line([&start[..], &program_words(run), &["--out-dir".into(), "tuned".into()]].concat())
 }
 
 /// No command can name a job that has no file.
@@ -96,14 +85,8 @@ fn is_only_in_code(run: &Run<'_>) -> bool {
 /// The sources, the compiler and its options.
 fn program_words(run: &Run<'_>) -> Vec<String> {
     let (sources, options) = (&run.input.origin.sources, &run.input.origin.nvcc_options);
-    [
-        sources.clone(),
-        given([
-            ("--nvcc", named_nvcc(run)),
-            ("--nvcc-options", (!options.is_empty()).then(|| shell_line(options))),
-        ]),
-    ]
-    .concat()
+    let options = (!options.is_empty()).then(|| shell_line(options));
+    [sources.clone(), given([("--nvcc", named_nvcc(run)), ("--nvcc-options", options)])].concat()
 }
 
 fn given<const N: usize>(options: [(&str, Option<String>); N]) -> Vec<String> {

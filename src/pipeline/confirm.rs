@@ -65,19 +65,13 @@ impl Finding {
     /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless the probe fails in those.
     /// Times in place leave out small kernels, and what one launch does to the cache of the next.
     pub fn with_kernels_compared(mut self, run: &Run<'_>) -> Result<Self> {
-        let controls = &self.winner.build.controls;
         if let (Some(summary), Timing::Compared(program), None) =
             (&mut self.in_place, &self.timing, &self.shortfall)
         {
-            summary.comparison = match run.baseline.whole.is_total {
-                true => Some(program.clone()),
-                false => if_valid(run.lead().compare(
-                    Method::KernelTotals,
-                    controls.clone(),
-                    PROFILED_PAIRS,
-                    run.cancel,
-                ))?,
-            };
+            let controls = self.winner.build.controls.clone();
+            let profiled = || run.lead().compare(Method::KernelTotals, controls, PROFILED_PAIRS, run.cancel);
+            let is_total = run.baseline.whole.is_total;
+            summary.comparison = if is_total { Some(program.clone()) } else { if_valid(profiled())? };
         }
         Ok(self)
     }
@@ -107,38 +101,29 @@ pub(super) fn race_prune_and_prove(
             None => Timing::Baseline(base[0].scores.clone()),
         };
         let as_written = if is_in_place { &run.baseline.whole.base } else { &scorer.opened.base };
-        let finding = Finding::new(
-            Verdict::NoGain,
-            Pruned::unweighed(as_written.clone()),
-            timing,
-            scorer.opened.summary.clone(),
-        );
-        Finding { shortfall: Some(shortfall), ..finding }
+        let (winner, in_place) = (Pruned::unweighed(as_written.clone()), scorer.opened.summary.clone());
+        Finding { shortfall: Some(shortfall), ..Finding::new(Verdict::NoGain, winner, timing, in_place) }
     };
     let closest_ms = waiting.first().map(|leader| leader.score());
     let mut shortfall =
         Shortfall { stage: Stage::Search, baseline_ms, closest_ms, comparison: None, is_total };
 
     for _ in 0..MOST_HEATS {
-        let close =
-            stats::finalists(&Vec::from_iter(waiting.iter().map(|it| it.score())), baseline_ms, noise);
+        let scores = Vec::from_iter(waiting.iter().map(|contender| contender.score()));
+        let close = stats::finalists(&scores, baseline_ms, noise);
         if close == 0 {
             break;
         }
         shortfall.stage = Stage::Race;
-        let (builds, order) = race(scorer, waiting.drain(..close))?;
+        let (builds, order) = race(scorer, &Vec::from_iter(waiting.drain(..close)))?;
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
         for Finalist { index, times_ms } in order {
             let winner = prune(scorer, builds[index].clone(), noise)?;
             if winner.build.fingerprint == scorer.opened.base.fingerprint {
                 let [closest_ms, baseline_ms] =
                     winner.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
-                return Ok(no_gain(Shortfall {
-                    stage: Stage::Pruning,
-                    baseline_ms,
-                    closest_ms: Some(closest_ms),
-                    ..shortfall
-                }));
+                let (stage, closest_ms) = (Stage::Pruning, Some(closest_ms));
+                return Ok(no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall }));
             }
             let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise);
             run.log.note(format!(
@@ -150,10 +135,8 @@ pub(super) fn race_prune_and_prove(
             if !comparison.proves_gain() {
                 return Ok(no_gain(Shortfall::of(comparison, is_total)));
             }
-            let proof =
-                prove(scorer, winner.build.clone(), comparison.speedup() * searches.head_start, |_| {
-                    Ok(comparison)
-                });
+            let factor = comparison.speedup() * searches.head_start;
+            let proof = prove(scorer, winner.build.clone(), factor, |_| Ok(comparison));
             if let Some(proof) = run.unless_dropped(DROPPED, proof)? {
                 return conclude(scorer, winner, proof, searches);
             }
@@ -163,23 +146,19 @@ pub(super) fn race_prune_and_prove(
 }
 
 /// The finalists that still build, and those that still pass, best first.
-fn race<'a>(
-    scorer: &Scorer<'_>,
-    finalists: impl Iterator<Item = &'a Contender>,
-) -> Result<(Vec<BuildInfo>, Vec<Finalist>)> {
+fn race(scorer: &Scorer<'_>, finalists: &[&Contender]) -> Result<(Vec<BuildInfo>, Vec<Finalist>)> {
     let (run, mut builds) = (scorer.run, Vec::new());
-    for build in scorer.compile_all(&Vec::from_iter(finalists.map(|finalist| finalist.controls.clone()))) {
+    let lists = Vec::from_iter(finalists.iter().map(|finalist| finalist.controls.clone()));
+    for build in scorer.compile_all(&lists) {
         builds.extend(run.unless_dropped(DROPPED, build)?);
     }
     if builds.len() > 1 {
         run.log.note(format!("Racing {}", count(builds.len(), "finalist")));
     }
     let order = stats::race(builds.len(), |left| {
-        let round = scorer.measure_in_turns(left.iter().map(|index| &builds[*index]), 1)?;
-        round
-            .into_iter()
-            .map(|times| run.unless_dropped(DROPPED, times.map(|times| median(&times))))
-            .collect::<Result<_>>()
+        let round = scorer.measure_in_turns(&Vec::from_iter(left.iter().map(|index| &builds[*index])), 1)?;
+        let times = round.into_iter().map(|times| Ok(median(&times?)));
+        times.map(|time| run.unless_dropped(DROPPED, time)).collect::<Result<_>>()
     })?;
     Ok((builds, order))
 }
@@ -198,12 +177,8 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
         finding = finding.with_kernels_compared(run)?;
     }
     let Some(program) = proof.comparison.filter(|program| !program.proves_gain()) else { return Ok(finding) };
-    if finding
-        .in_place
-        .as_ref()
-        .and_then(|summary| summary.comparison.as_ref())
-        .is_some_and(Comparison::proves_gain)
-    {
+    let kernels = finding.in_place.as_ref().and_then(|summary| summary.comparison.as_ref());
+    if kernels.is_some_and(Comparison::proves_gain) {
         let path = searches.store.save_aside(FASTER_KERNELS, &finding.winner.blob(&run.input.origin))?;
         run.log.warn(format!(
             "the kernels became faster, but the program's own time does not show it; their controls are in {}",

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::run::{Evaluate, Scorer, Workers, base_scores};
+use super::run::{Scoring, Workers, base_scores};
 use super::run_store::Level;
 use crate::artifact::run_folder::RESUME;
 use crate::error::{Cause, Error, ErrorKind, Result};
@@ -28,6 +28,9 @@ use crate::worker::{self, END, Method, REQUEST, Request, START, Wire, Worker};
 const MOST_LEADS: usize = 4;
 /// Whole runs are few, so each worker has only enough of them to compile one while it runs another.
 const WHOLE_RUNS_PER_WORKER: usize = 3;
+
+/// The base's score on each worker that is ready for a search.
+type Bases = Mutex<Vec<(Arc<RemoteWorker>, f64)>>;
 
 pub(crate) struct Coordinator<'a> {
     pool: Pool,
@@ -62,8 +65,8 @@ impl Link<'_> {
 
     /// Sends it the spec, and checks its compiler.
     fn start(&self, cancel: &CancelToken) -> Result<()> {
-        let own: String =
-            decode(self.call(START, &self.coordinator.spec, cancel).map_err(Failure::into_error)?)?;
+        let answer = self.call(START, &self.coordinator.spec, cancel).map_err(Failure::into_error)?;
+        let own: String = decode(answer)?;
         match self.coordinator.compiler.get_or_init(|| own.clone()) {
             first if *first == own => Ok(()),
             first => Err(Error::input(format!("it has nvcc {own}, and the first worker has {first}"))
@@ -109,9 +112,8 @@ impl<'a> Coordinator<'a> {
             if let Some(lead) = leads.last().filter(|lead| self.pool.has(lead)) {
                 return Ok(Arc::clone(lead));
             } else if leads.len() == MOST_LEADS {
-                return Err(advise(Error::failed(format!(
-                    "the worker that led the run was lost {MOST_LEADS} times"
-                ))));
+                let error = Error::failed(format!("the worker that led the run was lost {MOST_LEADS} times"));
+                return Err(advise(error));
             }
             let lead = self.pool.first(self.cancel).map_err(advise)?;
             if !leads.is_empty() {
@@ -130,13 +132,7 @@ impl<'a> Coordinator<'a> {
     }
 
     /// Has each worker that is there, or comes, get ready for the search, until that is `over`.
-    fn enlist(
-        &self,
-        level: Level,
-        method: &Method,
-        bases: &Mutex<Vec<(Arc<RemoteWorker>, f64)>>,
-        over: &CancelToken,
-    ) {
+    fn enlist(&self, level: Level, method: &Method, bases: &Bases, over: &CancelToken) {
         let mut enlisted = Vec::from_iter(bases.lock().iter().map(|(lead, _)| Arc::clone(lead)));
         let prepare = |worker: &Arc<RemoteWorker>| -> Result<usize> {
             let link = self.link(worker, false);
@@ -183,36 +179,22 @@ impl Workers for Coordinator<'_> {
         true
     }
 
-    fn search(
-        &self,
-        study: Study,
-        (level, scorer, baseline): (Level, &Scorer<'_>, f64),
-        evaluate: Evaluate<'_>,
-        on_trial: &dyn Fn(&Trial),
-    ) -> Result<SearchResult> {
+    fn search(&self, study: Study, scoring: Scoring<'_>, on_trial: &dyn Fn(&Trial)) -> Result<SearchResult> {
+        let Scoring { level, scorer, baseline, evaluate } = scoring;
         self.has_searched.store(true, Ordering::Relaxed);
         let (lead, over) = (self.leads.lock().last().cloned(), &self.cancel.child());
-        // The base's score on each worker that is ready.
-        let bases = &Mutex::new(Vec::from_iter(lead.clone().map(|lead| (lead, baseline))));
+        let bases = &Bases::new(Vec::from_iter(lead.clone().map(|lead| (lead, baseline))));
         lead.iter().for_each(|lead| self.pool.employ(lead, Ok(level.in_flight(scorer.opened.jobs))));
 
+        let base_on = |worker: &Arc<RemoteWorker>| {
+            let base = bases.lock().iter().find(|(it, _)| Arc::ptr_eq(it, worker)).map(|(_, base)| *base);
+            base.ok_or_else(|| Error::failed("it is not ready"))
+        };
         let objective = |candidate: &Candidate| {
-            let (evaluation, number) =
-                self.pool.run(candidate.index(), candidate.cancel_token(), false, |worker| {
-                    let base = bases
-                        .lock()
-                        .iter()
-                        .find(|(known, _)| Arc::ptr_eq(known, worker))
-                        .map(|(_, base)| *base);
-                    evaluate(
-                        candidate,
-                        &self.link(worker, false),
-                        base.ok_or_else(|| Error::failed("it is not ready"))?,
-                    )
-                });
-            number
-                .into_iter()
-                .fold(evaluation.unwrap_or_else(Evaluation::failed), |it, number| it.with("worker", number))
+            let on = |worker: &Arc<_>| evaluate(candidate, &self.link(worker, false), base_on(worker)?);
+            let (evaluation, number) = self.pool.run(candidate.index(), candidate.cancel_token(), false, on);
+            let evaluation = evaluation.unwrap_or_else(Evaluation::failed);
+            if let Some(number) = number { evaluation.with("worker", number) } else { evaluation }
         };
         let pool_size = scorer.run.spec.pool_size.unwrap_or(DEFAULT_POOL_SIZE);
         let capacity = || match self.pool.capacity() {
@@ -230,10 +212,8 @@ impl Workers for Coordinator<'_> {
         workers.iter().for_each(|worker| self.pool.employ(worker, Ok(0)));
         if level != Level::Macros && result.is_ok() {
             // The rest would only wait, perhaps at a price. If the lead is lost, its place is filled again.
-            lead.as_ref()
-                .filter(|lead| self.pool.has(lead))
-                .or(workers.first())
-                .inspect(|kept| self.pool.keep_only(kept));
+            let kept = lead.as_ref().filter(|lead| self.pool.has(lead)).or(workers.first());
+            kept.inspect(|kept| self.pool.keep_only(kept));
         }
         result
     }
@@ -246,9 +226,6 @@ impl Drop for Coordinator<'_> {
 }
 
 fn led_by(lead: &RemoteWorker, error: Error) -> Error {
-    if error.kind() == ErrorKind::Interrupted {
-        error
-    } else {
-        error.note(format!("the run was led by {lead}"))
-    }
+    let note = format!("the run was led by {lead}");
+    if error.kind() == ErrorKind::Interrupted { error } else { error.note(note) }
 }

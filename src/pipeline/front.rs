@@ -30,13 +30,13 @@ pub(super) fn measure(scorer: &Scorer<'_>, contenders: &[Contender]) -> Result<V
             (0..MOST_TIMED).map(|step| members[step * (members.len() - 1) / (MOST_TIMED - 1)]).collect();
     }
     if run.is_timed() && !members.is_empty() {
-        run.log
-            .note(format!("Measuring {} of the front against the baseline", count(members.len(), "program")));
+        let programs = count(members.len(), "program");
+        run.log.note(format!("Measuring {programs} of the front against the baseline"));
     }
     let baseline = contenders.iter().find(|contender| contender.is_base).map_or(f64::NAN, Contender::score);
     let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
-    let (lists, mut rivals) =
-        (Vec::from_iter(members.iter().map(|member| member.controls.clone())), Vec::new());
+    let lists = Vec::from_iter(members.iter().map(|member| member.controls.clone()));
+    let mut rivals = Vec::new();
     for (member, build) in members.iter().zip(scorer.compile_all(&lists)) {
         let factor = (baseline / member.score()).max(member.score() / baseline);
         let compare = |build: &_| scorer.compare(build, stats::pairs_needed(factor, noise));

@@ -26,13 +26,12 @@ pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bo
     if run.goals().len() > 1 {
         return Err(Error::unfit(format!("{why}, and several objectives need everything in one search")));
     } else if !run.baseline.has_verdict && !run.spec.no_check {
-        return Err(Error::input(format!(
-            "{why}, so only the program can check it, and that prints no verdict"
-        ))
-        .note("if it reports success in other words, use --pass-regex; to go without, --no-check"));
+        let fault = format!("{why}, so only the program can check it, and that prints no verdict");
+        let advice = "if it reports success in other words, use --pass-regex; to go without, --no-check";
+        return Err(Error::input(fault).note(advice));
     }
-    run.log
-        .note(format!("Tuning the macros by whole runs, which only the program itself checks, since {why}"));
+    let note = format!("Tuning the macros by whole runs, which only the program itself checks, since {why}");
+    run.log.note(note);
     Ok(true)
 }
 
@@ -42,10 +41,9 @@ pub(super) fn changing_surroundings(
     base: &[Control],
     lists: &[Vec<Control>],
 ) -> Result<Option<String>> {
-    let usual = run.lead().surroundings(base.into(), run.cancel).map_err(Failure::into_error)?;
-    for (macros, own) in
-        lists.iter().zip(side_by_side(lists, |it| run.lead().surroundings(it.clone(), run.cancel)))
-    {
+    let surroundings = |macros: &[Control]| run.lead().surroundings(macros.into(), run.cancel);
+    let usual = surroundings(base).map_err(Failure::into_error)?;
+    for (macros, own) in lists.iter().zip(side_by_side(lists, |macros| surroundings(macros))) {
         if if_valid(own)?.is_some_and(|own| own != usual) {
             return Ok(Some(format!("{} changes the host's code or a variable", list(macros))));
         }
@@ -55,8 +53,6 @@ pub(super) fn changing_surroundings(
 
 /// A space in which each of these macros has its one value.
 pub(super) fn fixed(macros: &[Control]) -> SpaceBuilder {
-    let fix = |space: SpaceBuilder, control: &Control| {
-        space.parameter(Parameter::choice(control.name(), [control.value()]))
-    };
-    macros.iter().fold(SpaceBuilder::default(), fix)
+    let choices = macros.iter().map(|control| Parameter::choice(control.name(), [control.value()]));
+    choices.fold(SpaceBuilder::default(), SpaceBuilder::parameter)
 }

@@ -26,8 +26,7 @@ mod tests;
 
 use std::path::Path;
 
-use crate::error::{Cause, Error, ErrorKind, Result};
-use crate::input::TimingMode;
+use crate::error::{Error, ErrorKind, Result};
 use crate::space::SpaceBuilder;
 use crate::worker::Method;
 pub(crate) use benchmark::benchmark;
@@ -42,6 +41,8 @@ use run::{Run, Scorer};
 use run_store::{Level, RunStore};
 use search::Searches;
 
+const MACROS_ALONE: &str = "the controls could not be tuned, so the macros' gain stands alone";
+
 /// `on_failure` gets the run folder, if the run fails once its search has begun.
 pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Result<Outcome> {
     let input = context.describe()?;
@@ -55,7 +56,7 @@ fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
     let macros = run.lead().macros(run.cancel)?.0;
     if run.input.may_time_in_place {
         match find_in_place(run, &macros, searches) {
-            Err(error) => fall_back(run, error)?,
+            Err(error) => run.fall_back(error)?,
             found => return found,
         }
     }
@@ -84,43 +85,19 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
         return search_and_prove(Level::InPlace, &as_written, macros.clone(), searches);
     }
     let alone = search_and_prove(Level::Macros, &run.whole(), macros.clone(), searches)?;
-    let settled = &alone.winner.build.controls;
-    match (alone.gain(), run.spec.searches_controls()) {
-        (_, false) => {}
-        (None, true) => return search_and_prove(Level::InPlace, &as_written, macros::fixed(&[]), searches),
-        (Some(gain), true) => {
-            searches.head_start = gain.speedup();
-            let scorer = run.scorer(Method::InPlace(settled.clone()));
-            match scorer.and_then(|scorer| {
-                search_and_prove(Level::InPlace, &scorer, macros::fixed(settled), searches)
-            }) {
-                Ok(both) if both.is_as_good_as(gain) => return Ok(both.unverified()),
-                Ok(_) => {}
-                Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
-                Err(error) => run.log.warn(format!(
-                    "the controls could not be tuned, so the macros' gain stands alone: {error}"
-                )),
-            }
+    if run.spec.searches_controls() {
+        let Some(gain) = alone.gain() else {
+            return search_and_prove(Level::InPlace, &as_written, macros::fixed(&[]), searches);
+        };
+        searches.head_start = gain.speedup();
+        let settled = &alone.winner.build.controls;
+        let search = |scorer| search_and_prove(Level::InPlace, &scorer, macros::fixed(settled), searches);
+        match run.scorer(Method::InPlace(settled.clone())).and_then(search) {
+            Ok(both) if both.is_as_good_as(gain) => return Ok(both.unverified()),
+            Ok(_) => {}
+            Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+            Err(error) => run.log.warn(format!("{MACROS_ALONE}: {error}")),
         }
     }
     Finding { in_place: as_written.opened.summary, ..alone }.unverified().with_kernels_compared(run)
-}
-
-/// Fails unless whole runs can take the place of timing in place, which gave this `error`.
-fn fall_back(run: &Run<'_>, error: Error) -> Result<()> {
-    let Cause::Unfit(why) = error.cause() else { return Err(error) };
-    if run.spec.timing() == TimingMode::InPlace {
-        return Err(
-            Error::input(format!("the program cannot be timed in place: {why}")).note("use --timing whole")
-        );
-    } else if let Some(lack) = &run.baseline.lack {
-        return Err(
-            Error::input(lack).note(format!("timing in place needs neither a time nor a verdict, but {why}"))
-        );
-    }
-    run.log.note(format!("Timing whole runs, not kernels in place: {why}"));
-    if run.spec.has_in_place_options() {
-        run.log.warn("--kernel, --rtol, --atol and --cold-cache do not apply to whole runs");
-    }
-    Ok(())
 }

@@ -81,31 +81,24 @@ impl<'a> CudaObjective<'a> {
         let mut valid: Vec<&Trial> = trials.iter().filter(|trial| trial.invalid().is_none()).collect();
         valid.sort_by_key(|trial| trial.details.get("repeat") == Some(&true.into()));
         for trial in valid {
-            let Ok(Recorded { program, times_ms, figures }) =
-                serde_json::from_value(trial.details.clone().into())
-            else {
-                continue;
-            };
+            let recorded = serde_json::from_value(trial.details.clone().into());
+            let Ok(Recorded { program, times_ms, figures }) = recorded else { continue };
             let scores = match run.is_timed() {
                 true if times_ms.is_empty() => vec![trial.score()],
                 true => times_ms,
                 false => vec![run.input.goal.score(figures)],
             };
             best = best.min(median(&scores));
-            programs.entry(program).or_insert(known(
-                space.blob(trial.config()).controls(),
-                Some(trial.index()),
-                figures,
-                scores,
-            ));
+            let blob = space.blob(trial.config());
+            programs.entry(program).or_insert(known(blob.controls(), Some(trial.index()), figures, scores));
         }
         Self { scorer, space, programs: programs.into(), best: best.into(), reference, baseline }
     }
 
     /// The base has the score `baseline` on this `worker`.
     pub fn evaluate(&self, candidate: &Candidate, worker: &dyn Worker, baseline: f64) -> Attempt<Evaluation> {
-        let (Scorer { run, method, .. }, index, cancel) =
-            (self.scorer, candidate.index(), candidate.cancel_token());
+        let Scorer { run, method, .. } = self.scorer;
+        let (index, cancel) = (candidate.index(), candidate.cancel_token());
         let controls = self.space.blob(candidate.config()).controls().to_vec();
         let build = worker.compile(method.clone(), controls.clone(), index, cancel)?;
 
@@ -117,8 +110,7 @@ impl<'a> CudaObjective<'a> {
             scores: Arc::default(),
         };
         let program = programs.entry(build.fingerprint.to_string()).or_insert_with(new);
-        if program.trial.is_some() && (controls.len(), Some(index)) < (program.controls.len(), program.trial)
-        {
+        if program.trial.is_some_and(|trial| (controls.len(), index) < (program.controls.len(), trial)) {
             (program.controls, program.trial) = (controls.clone(), Some(index));
         }
         let slot = Arc::clone(&program.scores);
@@ -136,18 +128,18 @@ impl<'a> CudaObjective<'a> {
             }
         };
 
-        let (score, goals, mut best) =
-            (scores.clone().map(|scores| median(&scores)), run.goals(), self.best.lock());
-        *best = score.iter().fold(*best, |best, score| best.min(*score));
+        let (score, goals) = (scores.clone().map(|scores| median(&scores)), run.goals());
+        if let Ok(score) = score {
+            let mut best = self.best.lock();
+            *best = best.min(score);
+        }
         let for_goals =
             |score| if goals.len() == 1 { vec![score] } else { Goal::scores(&goals, score, build.figures) };
+        let times_ms = scores.as_deref().ok().filter(|_| run.is_timed() && !is_repeat);
         Ok(Evaluation::from(score.map(for_goals))
             .with("program", build.fingerprint.to_string())
             .with("repeat", is_repeat)
-            .with(
-                "times_ms",
-                scores.as_deref().ok().filter(|_| run.is_timed() && !is_repeat).unwrap_or_default(),
-            )
+            .with("times_ms", times_ms.unwrap_or_default())
             .with("gpu_seconds", gpu_seconds)
             .with("figures", build.figures)
             .with("build", json!({"seconds": build.duration.as_secs_f64(), "steps": build.steps})))
@@ -155,11 +147,9 @@ impl<'a> CudaObjective<'a> {
 
     /// Every program that has a score, the base among them, best first and on the lead's scale.
     pub fn contenders(self) -> Vec<Contender> {
-        let programs = self
-            .programs
-            .into_inner()
-            .sorted_by(|_, a, _, b| (a.controls.len(), a.trial).cmp(&(b.controls.len(), b.trial)));
-        let scored = programs.filter_map(|(_, Program { controls, trial, figures, scores })| {
+        let mut programs = Vec::from_iter(self.programs.into_inner().into_values());
+        programs.sort_by_key(|program| (program.controls.len(), program.trial));
+        let scored = programs.into_iter().filter_map(|Program { controls, trial, figures, scores }| {
             let scores = scaled(&scores.lock().take()?.ok()?, self.baseline, self.reference);
             Some(Contender { controls, figures, scores, is_base: trial.is_none() })
         });

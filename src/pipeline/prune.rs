@@ -129,17 +129,13 @@ impl Pruner<'_> {
     /// Measures `build`, each of its variants and the unpruned winner, in turns.
     fn weigh(&self, unpruned: &BuildInfo, build: BuildInfo, variants: Vec<Variant>) -> Result<Weighed> {
         let reference = (unpruned.fingerprint != build.fingerprint).then_some(unpruned);
-        let builds: Vec<Option<&BuildInfo>> = [Some(&build), reference]
-            .into_iter()
-            .chain(variants.iter().map(|(_, build)| build.as_ref()))
-            .collect();
+        let mut builds = vec![Some(&build), reference];
+        builds.extend(variants.iter().map(|(_, build)| build.as_ref()));
         let is_timed = self.scorer.run.is_timed();
-        let rounds =
-            ((self.run_noise / SMALLEST_EFFECT).powi(2).ceil() as usize).clamp(FEWEST_ROUNDS, MOST_ROUNDS);
-        let mut measured = self
-            .scorer
-            .measure_in_turns(builds.iter().flatten().copied(), if is_timed { rounds } else { 1 })?
-            .into_iter();
+        let needed = (self.run_noise / SMALLEST_EFFECT).powi(2).ceil() as usize;
+        let rounds = if is_timed { needed.clamp(FEWEST_ROUNDS, MOST_ROUNDS) } else { 1 };
+        let present = Vec::from_iter(builds.iter().flatten().copied());
+        let mut measured = self.scorer.measure_in_turns(&present, rounds)?.into_iter();
         // One that is absent or fails has none.
         let samples = Vec::from_iter(builds.iter().map(|build| build.and_then(|_| measured.next()?.ok())));
         let noise = noise(samples.iter().flatten().map(Vec::as_slice));
@@ -148,17 +144,11 @@ impl Pruner<'_> {
         };
 
         let scores: Vec<Option<f64>> = samples.iter().map(|samples| samples.as_deref().map(median)).collect();
-        let ratios = variants
-            .iter()
-            .zip(&scores[2..])
-            .filter_map(|((name, _), without)| Some((name.clone(), (*without)? / scores[0]?)));
-        let mut ratios: Vec<(String, f64)> = ratios.collect();
+        let ratio = |((name, _), without): (Variant, &Option<f64>)| Some((name, (*without)? / scores[0]?));
+        let mut ratios = Vec::from_iter(variants.into_iter().zip(&scores[2..]).filter_map(ratio));
         ratios.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let idle = ratios
-            .iter()
-            .filter(|(_, ratio)| *ratio <= within(IDLE_WITHIN))
-            .map(|(name, _)| name.clone())
-            .collect();
+        let idle = ratios.iter().filter(|(_, ratio)| *ratio <= within(IDLE_WITHIN));
+        let idle = idle.map(|(name, _)| name.clone()).collect();
         let is_as_good = scores[0]
             .is_some_and(|score| scores[1].is_none_or(|unpruned| score <= unpruned * within(AS_GOOD_WITHIN)));
         let slowdowns = ratios.into_iter().filter(|_| is_timed).collect();

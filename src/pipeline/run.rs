@@ -1,15 +1,15 @@
 //! What every step has at hand: the spec, the workers, and a way to score builds on them.
 
 use std::ops::Deref;
-use std::thread;
 use std::time::Instant;
+use std::{panic, thread};
 
 use super::Observer;
 use super::run_store::Level;
 use crate::compile::BuildInfo;
 use crate::controls::Control;
-use crate::error::Result;
-use crate::input::RunSpec;
+use crate::error::{Cause, Error, Result};
+use crate::input::{RunSpec, TimingMode};
 use crate::log::Log;
 use crate::measure::Goal;
 use crate::search::{Attempt, Candidate, Evaluation, Failure, Invalid, SearchResult, Study, Trial};
@@ -17,8 +17,15 @@ use crate::stats::Comparison;
 use crate::sys::cancel::CancelToken;
 use crate::worker::{Baseline, Described, Description, Method, Opened, Scores, Worker};
 
-/// Scores a candidate on a worker where the base has the given score.
-pub(super) type Evaluate<'a> = &'a (dyn Fn(&Candidate, &dyn Worker, f64) -> Attempt<Evaluation> + Sync);
+/// How the candidates of one search are scored.
+pub(crate) struct Scoring<'a> {
+    pub level: Level,
+    pub scorer: &'a Scorer<'a>,
+    /// The base's score on the lead.
+    pub baseline: f64,
+    /// Scores a candidate on a worker where the base has the given score.
+    pub evaluate: &'a (dyn Fn(&Candidate, &dyn Worker, f64) -> Attempt<Evaluation> + Sync),
+}
 
 /// Where requests are served.
 pub(crate) trait Workers: Sync {
@@ -28,14 +35,8 @@ pub(crate) trait Workers: Sync {
     /// Whether they come and go. A search then does not wait for the slowest, and keeps the scale of its journal.
     fn are_remote(&self) -> bool;
 
-    /// Sees a search through. The base has the score `baseline` on the lead.
-    fn search(
-        &self,
-        study: Study,
-        search: (Level, &Scorer<'_>, f64),
-        evaluate: Evaluate<'_>,
-        on_trial: &dyn Fn(&Trial),
-    ) -> Result<SearchResult>;
+    /// Sees a search through.
+    fn search(&self, study: Study, scoring: Scoring<'_>, on_trial: &dyn Fn(&Trial)) -> Result<SearchResult>;
 }
 
 /// The GPU of this process, with no wire.
@@ -50,15 +51,9 @@ impl Workers for OneWorker<'_> {
         false
     }
 
-    fn search(
-        &self,
-        study: Study,
-        (.., baseline): (Level, &Scorer<'_>, f64),
-        evaluate: Evaluate<'_>,
-        on_trial: &dyn Fn(&Trial),
-    ) -> Result<SearchResult> {
-        let objective =
-            |candidate: &Candidate| evaluate(candidate, self.0, baseline).unwrap_or_else(Evaluation::failed);
+    fn search(&self, study: Study, scoring: Scoring<'_>, on_trial: &dyn Fn(&Trial)) -> Result<SearchResult> {
+        let Scoring { baseline, evaluate, .. } = scoring;
+        let objective = |it: &Candidate| evaluate(it, self.0, baseline).unwrap_or_else(Evaluation::failed);
         study.run(&objective, |trial, _| on_trial(trial))
     }
 }
@@ -127,13 +122,26 @@ impl<'a> Run<'a> {
         if self.is_job() && self.is_timed() { self.scorer(Method::Job) } else { Ok(self.whole()) }
     }
 
+    /// Fails unless whole runs can take the place of timing in place, which gave this `error`.
+    pub fn fall_back(&self, error: Error) -> Result<()> {
+        let Cause::Unfit(why) = error.cause() else { return Err(error) };
+        if self.spec.timing() == TimingMode::InPlace {
+            let error = Error::input(format!("the program cannot be timed in place: {why}"));
+            return Err(error.note("use --timing whole"));
+        } else if let Some(lack) = &self.baseline.lack {
+            let note = format!("timing in place needs neither a time nor a verdict, but {why}");
+            return Err(Error::input(lack).note(note));
+        }
+        self.log.note(format!("Timing whole runs, not kernels in place: {why}"));
+        if self.spec.has_in_place_options() {
+            self.log.warn("--kernel, --rtol, --atol and --cold-cache do not apply to whole runs");
+        }
+        Ok(())
+    }
+
     /// Gives nothing if `subject` was invalid this time, and tells the user so.
-    pub fn unless_dropped<T>(
-        &self,
-        subject: &str,
-        attempt: Result<T, impl Into<Failure>>,
-    ) -> Result<Option<T>> {
-        let why = match attempt.map_err(Into::into) {
+    pub fn unless_dropped<T>(&self, subject: &str, attempt: Attempt<T>) -> Result<Option<T>> {
+        let why = match attempt {
             Ok(value) => return Ok(Some(value)),
             Err(Failure::Invalid(Invalid::NoScore(detail))) => detail,
             Err(failure) => format!("it {}", failure.invalid()?),
@@ -164,12 +172,8 @@ impl Scorer<'_> {
         self.run.lead().measure_base(self.method.clone(), runs, self.run.cancel)
     }
 
-    pub fn measure_in_turns<'b>(
-        &self,
-        builds: impl Iterator<Item = &'b BuildInfo>,
-        rounds: usize,
-    ) -> Result<Vec<Scores>> {
-        let lists = builds.map(|build| build.controls.clone()).collect();
+    pub fn measure_in_turns(&self, builds: &[&BuildInfo], rounds: usize) -> Result<Vec<Scores>> {
+        let lists = builds.iter().map(|build| build.controls.clone()).collect();
         self.run.lead().measure_in_turns(self.method.clone(), lists, rounds, self.run.cancel)
     }
 
@@ -195,9 +199,7 @@ pub(super) fn base_scores(
 pub(super) fn side_by_side<I: Sync, T: Send>(items: &[I], request: impl Fn(&I) -> T + Sync) -> Vec<T> {
     thread::scope(|scope| {
         let threads: Vec<_> = items.iter().map(|item| scope.spawn(|| request(item))).collect();
-        threads
-            .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
+        let joined = threads.into_iter().map(|thread| thread.join());
+        joined.map(|answer| answer.unwrap_or_else(|panic| panic::resume_unwind(panic))).collect()
     })
 }

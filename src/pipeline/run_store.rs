@@ -82,17 +82,13 @@ impl RunStore {
             };
             let options = earlier.subject["method"].as_object().into_iter().flatten();
             let changed = options.filter(|(option, then)| method[option] != **then);
-            differences
-                .extend(changed.map(|(option, then)| {
-                    excerpt(&format!("{option}: {then} then, {} now", method[option]))
-                }));
+            let describe =
+                |(option, then)| excerpt(&format!("{option}: {then} then, {} now", method[option]));
+            differences.extend(changed.map(describe));
             if !differences.is_empty() {
-                let error =
-                    Error::input(format!("the run in {} cannot be resumed", self.run_dir().display()));
-                return Err(differences
-                    .iter()
-                    .fold(error, Error::note)
-                    .note("leave out --resume to start afresh, in a new folder"));
+                let fault = format!("the run in {} cannot be resumed", self.run_dir().display());
+                let error = differences.iter().fold(Error::input(fault), Error::note);
+                return Err(error.note("leave out --resume to start afresh, in a new folder"));
             }
         }
         Ok(())

@@ -33,15 +33,12 @@ pub(super) fn save(
             let outcome = unconfirmed(run, leader);
             (Saved { path: store.save_aside(UNCONFIRMED, &outcome.blob)?, earlier: None }, outcome)
         }
-        (Err(error), leader) => {
-            let leader = leader.as_ref().filter(|leader| !leader.contender.controls.is_empty());
-            let error =
-                match leader.map(|leader| store.save_aside(UNCONFIRMED, &unconfirmed(run, leader).blob)) {
-                    Some(Ok(path)) => {
-                        error.note(format!("the best so far, unconfirmed, is in {}", path.display()))
-                    }
-                    _ => error,
-                };
+        (Err(mut error), leader) => {
+            if let Some(leader) = leader.as_ref().filter(|leader| !leader.contender.controls.is_empty())
+                && let Ok(path) = store.save_aside(UNCONFIRMED, &unconfirmed(run, leader).blob)
+            {
+                error = error.note(format!("the best so far, unconfirmed, is in {}", path.display()));
+            }
             searches.first_start.inspect(|_| on_failure(store.run_dir(), &error));
             return Err(error);
         }
@@ -68,16 +65,13 @@ pub(super) fn save(
 }
 
 fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome> {
-    let (gain, Finding { verdict, winner, timing, shortfall, in_place, rivals }) =
-        (finding.gain().cloned(), finding);
+    let gain = finding.gain().cloned();
+    let Finding { verdict, winner, timing, shortfall, in_place, rivals } = finding;
     // After the last build: an edit would have set a new program against the old baseline.
     let (origin, files) = (&run.input.origin, run.lead().finish(run.cancel)?);
     if let Some((_, file)) = files.iter().zip(&origin.files).find(|(now, then)| now != then) {
-        let error = Error::failed(format!(
-            "{} changed during the search, so its trials cannot be compared",
-            file.path
-        ));
-        return Err(error.note("tune again"));
+        let fault = format!("{} changed during the search, so its trials cannot be compared", file.path);
+        return Err(Error::failed(fault).note("tune again"));
     }
     for (kernel, before, threads) in winner.build.smaller_blocks_than(&run.baseline.whole.base) {
         run.log.warn(format!("the kernel {kernel} can now launch with at most {threads} threads a block, where it could with {before}"));

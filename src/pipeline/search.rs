@@ -5,16 +5,17 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::objective::{Contender, CudaObjective};
-use super::run::{Run, Scorer, base_scores};
+use super::run::{Run, Scorer, Scoring, base_scores};
 use super::run_store::{Level, RunStore};
 use super::search_spec::SearchSpec;
 use super::{Event, commands};
 use crate::artifact::run_folder::{NO_RETRY, RESUME};
 use crate::compile::ControlSpace;
 use crate::error::{Error, Result};
-use crate::search::{Failures, Invalid, SearchResult, Trial};
+use crate::search::{Candidate, Failures, Invalid, SearchResult, Trial};
 use crate::stats::median;
 use crate::text::count;
+use crate::worker::Worker;
 
 pub(super) struct Searches {
     pub store: RunStore,
@@ -62,29 +63,18 @@ impl Searches {
         self.store.run_folder.hold(&journal);
         let (done, earlier, start) = (study.result().trials().len(), study.elapsed(), Instant::now());
         if done > 0 {
-            run.log.note(format!(
-                "Going on from {} in {}",
-                count(done, "trial"),
-                self.store.run_dir().display()
-            ));
+            let folder = self.store.run_dir().display();
+            run.log.note(format!("Going on from {} in {folder}", count(done, "trial")));
         }
 
         let objective = CudaObjective::new(scorer, space, &base_scores, reference, study.result().trials());
         let candidates = candidates.map(|candidates| candidates.saturating_sub(done));
         let budget = budget.map(|budget| budget.saturating_sub(earlier));
-        (run.observe)(Event::SearchStarted {
-            goal: run.input.goal,
-            baseline: reference,
-            is_total,
-            candidates,
-            budget,
-        });
-        let result = run.workers.search(
-            study,
-            (level, scorer, baseline),
-            &|candidate, worker, baseline| objective.evaluate(candidate, worker, baseline),
-            &|trial| (run.observe)(Event::Trial(trial)),
-        );
+        let goal = run.input.goal;
+        (run.observe)(Event::SearchStarted { goal, baseline: reference, is_total, candidates, budget });
+        let evaluate = &|it: &Candidate, worker: &dyn Worker, base| objective.evaluate(it, worker, base);
+        let scoring = Scoring { level, scorer, baseline, evaluate };
+        let result = run.workers.search(study, scoring, &|trial| (run.observe)(Event::Trial(trial)));
         self.duration += earlier + start.elapsed();
         self.earlier += earlier;
         (run.observe)(Event::SearchEnded);
@@ -92,28 +82,19 @@ impl Searches {
 
         let contenders = objective.contenders();
         self.distinct += contenders.len() - 1;
-        self.leader = Some(Leader {
-            contender: contenders[0].clone(),
-            baseline_score: baseline * self.head_start,
-            level,
-        });
+        let baseline_score = baseline * self.head_start;
+        self.leader = Some(Leader { contender: contenders[0].clone(), baseline_score, level });
         let result = result.map_err(|error| error.note(RESUME))?;
         self.trials.extend_from_slice(result.trials());
         run.cancel.check()?;
         if result.best().is_none() {
-            return Err(self.nothing_worked(run, level, &Failures::group(result.trials()), space)?);
+            return Err(self.nothing_worked(run, level, result.trials(), space)?);
         }
-        let differed = result
-            .trials()
-            .iter()
-            .filter(|trial| matches!(trial.invalid(), Some(Invalid::WrongResult(_))))
-            .count();
+        let differs = |trial: &&Trial| matches!(trial.invalid(), Some(Invalid::WrongResult(_)));
+        let differed = result.trials().iter().filter(differs).count();
         if level == Level::InPlace && differed > 0 {
-            let candidates = count(differed, "candidate");
-            run.log.warn(format!(
-                "the output of {candidates} differed from the baseline's\n  {}",
-                looser_checks(run)
-            ));
+            let (candidates, advice) = (count(differed, "candidate"), looser_checks(run));
+            run.log.warn(format!("the output of {candidates} differed from the baseline's\n  {advice}"));
         }
         Ok(contenders)
     }
@@ -122,9 +103,10 @@ impl Searches {
         &self,
         run: &Run<'_>,
         level: Level,
-        failures: &[Failures],
+        trials: &[Trial],
         space: &ControlSpace,
     ) -> Result<Error> {
+        let failures = Failures::group(trials);
         let Some(Failures { first, .. }) = failures.first() else {
             return Ok(Error::failed("the time budget ran out before any candidate was measured")
                 .note("allow longer with --time-budget"));

@@ -20,8 +20,8 @@ pub(super) fn assemble(
         return ControlSpace::new(run.input.release, ControlSet::None, macros);
     }
     opened.caveats.iter().for_each(|caveat| run.log.warn(caveat));
-    let (catalog, offer) =
-        (Catalog::for_release(run.input.release)?, run.lead().offer(method.clone(), run.cancel)?);
+    let catalog = Catalog::for_release(run.input.release)?;
+    let offer = run.lead().offer(method.clone(), run.cancel)?;
     let space = ControlSpace::for_offer(catalog, run.spec.controls, macros, offer)?;
     if space.choices().next().is_none() {
         return Err(Error::input("there is nothing to search")
@@ -45,24 +45,16 @@ fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
             all.filter(|(setting, ..)| setting.pass().map(Pass::target) == target).map(|(_, name, _)| name);
         names.collect::<std::collections::HashSet<_>>().len()
     };
+    let files = space.choices().flatten().filter(|control| matches!(control, Control::Acf { .. }));
+    let from_catalog = format!(" from the catalog for CUDA {}", catalog.release);
     let counts = [
-        (sites(None), "loop", String::new()),
-        (sites(Some(Target::Kernel)), "kernel", String::new()),
-        (sites(Some(Target::Loads)) + sites(Some(Target::Stores)), "group", " of loads or stores".into()),
-        (
-            space.choices().flatten().filter(|control| matches!(control, Control::Acf { .. })).count(),
-            "use",
-            " of a controls file".into(),
-        ),
-        (
-            firsts().filter_map(Control::option).count(),
-            "option",
-            format!(" from the catalog for CUDA {}", catalog.release),
-        ),
+        (sites(None), "loop", ""),
+        (sites(Some(Target::Kernel)), "kernel", ""),
+        (sites(Some(Target::Loads)) + sites(Some(Target::Stores)), "group", " of loads or stores"),
+        (files.count(), "use", " of a controls file"),
+        (firsts().filter_map(Control::option).count(), "option", &from_catalog),
     ];
-    let counts = counts
-        .into_iter()
-        .filter(|(number, ..)| *number > 0)
-        .map(|(number, noun, rest)| count(number, noun) + &rest);
+    let present = counts.into_iter().filter(|(number, ..)| *number > 0);
+    let counts = present.map(|(number, noun, rest)| count(number, noun) + rest);
     list(firsts().filter(|control| control.is_macro()).map(Control::name).chain(counts))
 }

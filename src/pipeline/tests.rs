@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
-use super::run::Evaluate;
+use super::run::Scoring;
 use super::*;
 use crate::compile::{Build, Compiler, ControlSet, Fingerprint, Offer};
 use crate::controls::{Control, as_config};
@@ -33,11 +33,10 @@ struct FakeCompiler;
 
 impl Compiler for FakeCompiler {
     fn compile(&self, controls: &[Control], _: usize, _: &CancelToken) -> Attempt<Build> {
-        let effective =
-            Vec::from_iter(controls.iter().filter(|control| control.name() != "option:def-load-cache"));
+        let effective = controls.iter().filter(|control| control.name() != "option:def-load-cache");
         let mut build = Build::default();
-        (build.info.controls, build.info.fingerprint) =
-            (controls.into(), Fingerprint::of(format!("{effective:?}").as_bytes()));
+        build.info.controls = controls.into();
+        build.info.fingerprint = Fingerprint::of(format!("{:?}", Vec::from_iter(effective)).as_bytes());
         if n(&as_config(controls)) == -13 { Err(Invalid::Build("no".into()).into()) } else { Ok(build) }
     }
 }
@@ -93,13 +92,8 @@ impl Workers for FakeWorker {
         false
     }
 
-    fn search(
-        &self,
-        study: Study,
-        (.., baseline): (Level, &Scorer<'_>, f64),
-        evaluate: Evaluate<'_>,
-        _: &dyn Fn(&Trial),
-    ) -> Result<SearchResult> {
+    fn search(&self, study: Study, scoring: Scoring<'_>, _: &dyn Fn(&Trial)) -> Result<SearchResult> {
+        let Scoring { baseline, evaluate, .. } = scoring;
         let objective = |it: &Candidate| evaluate(it, self, baseline).unwrap_or_else(Evaluation::failed);
         study.run_within(&objective, || 1, |_, _| {})
     }
@@ -120,54 +114,35 @@ fn run(
     spec: RunSpec,
     times: impl FnMut(&Config, usize) -> Attempt<Vec<f64>> + Send + 'static,
 ) -> (Result<Outcome>, String) {
-    let (folder, warnings, cancel) =
-        (tempfile::tempdir().unwrap(), Mutex::new(String::new()), &CancelToken::new());
-    let spec = RunSpec {
-        run_dir: Some(folder.path().join("run")),
-        output: Some(folder.path().join("best")),
-        ..spec
-    };
-    let times_ms = vec![1.0; spec.workloads.len()];
-    let workloads = spec.workloads().into_iter().map(|arguments| Workload {
-        arguments,
-        step_ms: 0.0,
-        times_ms: times_ms.clone(),
-    });
+    let (warnings, cancel) = (Mutex::new(String::new()), &CancelToken::new());
+    let folder = tempfile::tempdir().unwrap();
+    let [run_dir, output] = ["run", "best"].map(|name| Some(folder.path().join(name)));
+    let spec = &RunSpec { run_dir, output, ..spec };
+    let workload =
+        |arguments| Workload { arguments, step_ms: 0.0, times_ms: vec![1.0; spec.workloads.len()] };
+    let workloads = spec.workloads().into_iter().map(workload);
     let opened = Opened { workloads: workloads.collect(), most_runs: 3, jobs: 1, ..Opened::default() };
     let builds = Builds::new(FakeCompiler, FakeCompiler.compile(&[], 0, cancel).unwrap());
     let gpu = Arc::new(GpuAccess::new(None, Log::new(drop)).unwrap());
-    let worker = FakeWorker(
-        Evaluator::new(builds, Box::new(FakeMeasurer((0, times).into())), opened, gpu),
-        spec.macros.clone(),
-    );
+    let evaluator = Evaluator::new(builds, Box::new(FakeMeasurer((0, times).into())), opened, gpu);
+    let workers = &FakeWorker(evaluator, spec.macros.clone());
     let observe = &|event: Event<'_>| {
         if let Event::Warning(text) = event {
             warnings.lock().push_str(text);
         }
     };
-    let context = Context {
-        spec: &spec,
-        workers: &worker,
-        observe,
-        log: log_to(observe),
-        cancel,
-        start: Instant::now(),
-    };
+    let context = Context { spec, workers, observe, log: log_to(observe), cancel, start: Instant::now() };
     (tune(context, |_, _| {}), warnings.lock().clone())
 }
 
 #[test]
 fn the_winner_is_pruned_to_what_matters_and_equal_code_is_timed_once() {
     let spec = RunSpec { controls: ControlSet::Default, ..macros([1, -13]) };
-    let outcome =
-        run(spec, |it, _| Ok(vec![if it.get("option:maxrregcount").is_some() { 1.0 } else { 2.0 }]))
-            .0
-            .unwrap();
+    let time = |it: &Config| if it.get("option:maxrregcount").is_some() { 1.0 } else { 2.0 };
+    let outcome = run(spec, move |it, _| Ok(vec![time(it)])).0.unwrap();
     assert_eq!((outcome.verdict(), outcome.speedup()), (Verdict::Improved, Some(2.0)));
-    assert_eq!(
-        Vec::from_iter(outcome.blob().controls().iter().map(Control::name)),
-        ["N", "option:maxrregcount"]
-    );
+    let names = Vec::from_iter(outcome.blob().controls().iter().map(Control::name));
+    assert_eq!(names, ["N", "option:maxrregcount"]);
     let search = outcome.search.unwrap();
     assert!(search.distinct < search.trials - search.failures[0].count, "{search:?}");
 }
@@ -176,10 +151,8 @@ fn the_winner_is_pruned_to_what_matters_and_equal_code_is_timed_once() {
 fn a_gain_that_only_the_search_saw_is_not_claimed() {
     let outcome =
         run(macros(1..=5), |it, run| Ok(vec![if n(it) > 0 && run < 8 { 0.5 } else { 1.0 }])).0.unwrap();
-    assert_eq!(
-        (outcome.verdict(), outcome.shortfall.as_ref().unwrap().stage),
-        (Verdict::NoGain, Stage::Confirmation)
-    );
+    assert_eq!(outcome.verdict(), Verdict::NoGain);
+    assert_eq!(outcome.shortfall.as_ref().unwrap().stage, Stage::Confirmation);
     assert!(outcome.blob().controls().is_empty());
 }
 
@@ -208,23 +181,19 @@ fn a_run_that_cannot_go_on_keeps_its_best_so_far() {
         }
     };
     let error = run(macros(1..=9), failing(Error::failed("the GPU fell off"))).0.unwrap_err().to_string();
-    assert!(
-        ["the GPU fell off", "--resume", "unconfirmed_config.bin"].iter().all(|part| error.contains(part)),
-        "{error}"
-    );
+    let parts = ["the GPU fell off", "--resume", "unconfirmed_config.bin"];
+    assert!(parts.iter().all(|part| error.contains(part)), "{error}");
     let outcome = run(macros(1..=2), failing(Error::interrupted())).0.unwrap();
-    assert_eq!(
-        (outcome.verdict(), outcome.speedup(), n(&outcome.blob().params())),
-        (Verdict::Interrupted, None, 2)
-    );
+    assert_eq!((outcome.verdict(), outcome.speedup()), (Verdict::Interrupted, None));
+    assert_eq!(n(&outcome.blob().params()), 2);
 }
 
 /// In how many of 200 runs with 150 candidates and 3% noise a gain is claimed for one of the best tenth.
 fn gains(speedup_of_a_tenth: f64) -> usize {
     let most_runs = Arc::new(AtomicUsize::new(0));
     let is_found = |seed: &u64| {
-        let (mut rng, mut clock, most_runs) =
-            (ChaCha8Rng::seed_from_u64(!seed), noisy_clock(*seed, 0.03), most_runs.clone());
+        let (mut rng, mut clock) = (ChaCha8Rng::seed_from_u64(!seed), noisy_clock(*seed, 0.03));
+        let most_runs = most_runs.clone();
         let mut speedups = [1.0; 151];
         speedups[1..=15].fill(speedup_of_a_tenth);
         speedups[1..].shuffle(&mut rng);
