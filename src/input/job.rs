@@ -56,12 +56,11 @@ impl OpenJob {
             (None, Some(why)) => format!("Compiling with nvcc, which is slower, since NVRTC says: {why}"),
         });
         for name in &choice.hidden.names {
-            let instead = match choice.hidden.is_unread(name) {
-                true => {
-                    plan.keep_from_source(name).map(|()| "only the launch and template arguments read it")?
-                }
-                false => "the source reads it as a constant",
-            };
+            let mut instead = "the source reads it as a constant";
+            if choice.hidden.is_unread(name) {
+                plan.keep_from_source(name)?;
+                instead = "only the launch and template arguments read it";
+            }
             log.note(format!("{name} is not made a macro, since its name may be in use: {instead}"));
         }
         Ok((Self { sources: paths, plan: Arc::new(plan), options, not_macros: choice.hidden.names }, builder))
@@ -71,18 +70,16 @@ impl OpenJob {
     pub fn check_obeyed(&self, builder: &Builder, cancel: &CancelToken) -> Result<()> {
         let Some(macros) = self.plan.provoking() else { return Ok(()) };
         // Each of those values is the source's own again at once, so they need not go together.
-        let warnings = if_valid(builder.build(&macros, Product::Ptx, cancel))?
-            .map(|build| build.warnings())
-            .unwrap_or_default();
+        let build = if_valid(builder.build(&macros, Product::Ptx, cancel))?;
+        let warnings = build.map(|build| build.warnings()).unwrap_or_default();
         let is_overridden = |name: &&String| {
             let quoted = format!("\"{name}\"");
             warnings.lines().any(|line| line.contains(&quoted) && line.contains("redefin"))
         };
-        let names = self.plan.space.parameters().iter().map(|parameter| &parameter.name);
-        names.clone().find(is_overridden).map_or(Ok(()), |name| {
-            Err(Error::input(format!("the source sets {name} itself, so it cannot be tuned"))
-                .note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")))
-        })
+        let mut names = self.plan.space.parameters().iter().map(|parameter| &parameter.name);
+        let Some(name) = names.find(is_overridden) else { return Ok(()) };
+        Err(Error::input(format!("the source sets {name} itself, so it cannot be tuned"))
+            .note(format!("make that a default: `#ifndef {name}`, `#define {name} ...`, `#endif`")))
     }
 }
 

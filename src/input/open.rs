@@ -64,16 +64,15 @@ impl<'a> TuningInput<'a> {
         }
         let toolkit = spec.toolkit(survey.driver, &log, &cancel)?;
         let mut options = Arguments::parse(Tool::Nvcc, &spec.nvcc_options);
-        let (blob, gpu) =
-            (toolkit.take_blob(&mut options)?, Arc::new(GpuAccess::new(timed_on, log.clone())?));
+        let blob = toolkit.take_blob(&mut options)?;
+        let gpu = Arc::new(GpuAccess::new(timed_on, log.clone())?);
         let setup = Setup { spec: &spec, log: &log, cancel: &cancel, survey: &survey, goal, timed_on };
         let (kind, builder, arch) = match options.words().first() {
             _ if !spec.has_commands() => setup.sources(toolkit, options, blob.as_ref(), job)?,
             None => setup.commands(&toolkit, &gpu)?,
             Some(word) => {
-                return Err(Error::input(format!(
-                    "with --build or --run, {word} belongs in the project's own build"
-                )));
+                let fault = format!("with --build or --run, {word} belongs in the project's own build");
+                return Err(Error::input(fault));
             }
         };
         let builder = Arc::new(builder.with_jobs(spec.jobs()));
@@ -118,13 +117,10 @@ impl<'a> TuningInput<'a> {
 
     /// What results are named after: the first source, the job, or the project's folder.
     pub fn stem(&self) -> Result<String> {
+        let stem = |path: &Path| path.file_stem().map(ToOwned::to_owned);
         let name = match &self.kind {
-            InputKind::Sources(project) => {
-                Path::new(&project.sources()[0]).file_stem().map(ToOwned::to_owned)
-            }
-            InputKind::Job(OpenJob { plan, .. }) => {
-                plan.job.file.as_ref().unwrap_or(&plan.job.source).file_stem().map(ToOwned::to_owned)
-            }
+            InputKind::Sources(project) => stem(Path::new(&project.sources()[0])),
+            InputKind::Job(OpenJob { plan, .. }) => stem(plan.job.file.as_ref().unwrap_or(&plan.job.source)),
             InputKind::Commands(_) => files::current_folder()?.file_name().map(ToOwned::to_owned),
         };
         Ok(name.map_or("project".into(), |name| name.to_string_lossy().into_owned()))
@@ -178,14 +174,12 @@ impl<'a> TuningInput<'a> {
         }
 
         let build = self.builder.build(blob.controls(), product, &self.cancel).map_err(failed_with_blob)?;
-        check_missing_sites(&build.missing_sites(), self.spec.ignore_missing_sites, |warning| {
-            self.log.warn(warning)
-        })?;
+        let warn = |warning: &str| self.log.warn(warning);
+        check_missing_sites(&build.missing_sites(), self.spec.ignore_missing_sites, warn)?;
         build.withheld().iter().for_each(|warning| self.log.warn(warning));
         let tuned_code = blob.origin().and_then(|origin| origin.device_code.as_ref());
-        if differences.is_empty()
-            && tuned_code.is_some_and(|code| *code != build.info.device_code.to_string())
-        {
+        let is_other_code = tuned_code.is_some_and(|code| *code != build.info.device_code.to_string());
+        if differences.is_empty() && is_other_code {
             self.log.warn("the device code is not the one that was tuned, though the sources and the compiler seem to be");
         }
         Ok(build)
@@ -197,34 +191,34 @@ impl<'a> TuningInput<'a> {
             Failure::Invalid(invalid) => invalid,
             Failure::Error(error) => return error,
         };
-        let (headline, advice) = match &invalid {
-            Invalid::Build(complaint) if lacks_main(complaint) => (
-                "does not build",
-                "a kernel with no main can be timed with a job file, or tuned by the compiler's figures with --objective spills",
-            ),
+        let headline = match invalid {
+            Invalid::Build(_) => "does not build",
+            Invalid::BuildTimeout(_) => "took too long to build",
+            Invalid::Timeout(_) => "ran too long",
+            Invalid::WrongResult(_) => "ran but did not pass its check",
+            Invalid::NoScore(_) => "ran, but its time could not be read",
+            _ => "failed when it was run",
+        };
+        let advice = match &invalid {
+            Invalid::Build(complaint) if lacks_main(complaint) => {
+                "a kernel with no main can be timed with a job file, or tuned by the compiler's figures with --objective spills"
+            }
             Invalid::Build(complaint) if has_other_target(complaint) => {
-                ("does not build", "choose an architecture that the PTX allows with --arch")
+                "choose an architecture that the PTX allows with --arch"
             }
-            Invalid::Build(_) => (
-                "does not build",
-                "it is the program as written; give it what it needs with -I, -D and --nvcc-options",
-            ),
-            Invalid::BuildTimeout(_) => ("took too long to build", "allow longer with --compile-timeout"),
-            Invalid::Timeout(_) => {
-                ("ran too long", "allow longer with --run-timeout, or give it less work with --exec-args")
+            Invalid::Build(_) => {
+                "it is the program as written; give it what it needs with -I, -D and --nvcc-options"
             }
-            Invalid::WrongResult(_) if !self.spec.compared_files.is_empty() => {
-                ("ran but did not pass its check", "")
+            Invalid::BuildTimeout(_) => "allow longer with --compile-timeout",
+            Invalid::Timeout(_) => "allow longer with --run-timeout, or give it less work with --exec-args",
+            Invalid::WrongResult(_) if !self.spec.compared_files.is_empty() => "",
+            Invalid::WrongResult(_) => {
+                "if it reports success in other words, use --pass-regex; if it has no check, --compare-file or --no-check"
             }
-            Invalid::WrongResult(_) => (
-                "ran but did not pass its check",
-                "if it reports success in other words, use --pass-regex; if it has no check, --compare-file or --no-check",
-            ),
-            Invalid::NoScore(_) => (
-                "ran, but its time could not be read",
-                "say which number it is with --time-regex, as in --time-regex 'Kernel: ([0-9.]+) ms', or add several up with --sum-times",
-            ),
-            _ => ("failed when it was run", "if it needs arguments, give them with --exec-args"),
+            Invalid::NoScore(_) => {
+                "say which number it is with --time-regex, as in --time-regex 'Kernel: ([0-9.]+) ms', or add several up with --sum-times"
+            }
+            _ => "if it needs arguments, give them with --exec-args",
         };
         let error = Error::input(format!("the baseline {headline}")).note(invalid.parts().1);
         let release = self.builder.toolkit().version();

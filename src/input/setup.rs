@@ -69,11 +69,10 @@ impl Setup<'_> {
         let arch = spec.arch.or(tuned_for).or(present.ok().map(|gpu| gpu.arch)).unwrap_or(Arch::DEFAULT);
         toolkit.check_arch(arch)?;
         if let Some(Gpu { name, arch: own, .. }) = self.timed_on.filter(|gpu| !arch.runs_on(gpu.arch)) {
-            return Err(Error::input(format!("code for {arch} cannot run on this GPU: {name} is {own}"))
-                .note(format!("use --arch {own} to tune for it"))
-                .note(format!(
-                    "or add --objective spills to tune for {arch} by the compiler's own figures"
-                )));
+            let untimed =
+                format!("or add --objective spills to tune for {arch} by the compiler's own figures");
+            let error = Error::input(format!("code for {arch} cannot run on this GPU: {name} is {own}"));
+            return Err(error.note(format!("use --arch {own} to tune for it")).note(untimed));
         }
         self.announce(&toolkit, arch);
         let Some(job) = job else {
@@ -93,10 +92,8 @@ impl Setup<'_> {
         let multiprocessors = present.map_or(128, |gpu| gpu.multiprocessors);
         let (job, builder) =
             OpenJob::new(job, &given, toolkit, multiprocessors, spec, self.log, self.cancel)?;
-        if self.goal == Goal::Time
-            && !spec.no_check
-            && job.plan.data.iter().all(|datum| datum.role != Role::Output)
-        {
+        let has_output = job.plan.data.iter().any(|datum| datum.role == Role::Output);
+        if self.goal == Goal::Time && !spec.no_check && !has_output {
             return Err(Error::input("the job has no output, so a wrong candidate could win")
                 .note(r#"mark an argument with "output": true, or go without a check with --no-check"#));
         }
@@ -115,9 +112,8 @@ impl Setup<'_> {
             ExternalBuild::new(toolkit, spec.build_command.clone(), spec.compile_timeout(), cancel, on_wait)?;
         log.note("Building the project as it is, to see what it compiles");
         let mut invocations = project.first_build(cancel)?;
-        if let Some(command) =
-            spec.run_command.as_ref().filter(|_| self.goal == Goal::Time || spec.build_command.is_none())
-        {
+        let has_to_run = self.goal == Goal::Time || spec.build_command.is_none();
+        if let Some(command) = spec.run_command.as_ref().filter(|_| has_to_run) {
             let run = || project.first_run(command, &Limits::new(spec.run_timeout(), cancel));
             invocations.extend(access.alone(0, cancel, run)?);
         }
@@ -128,15 +124,12 @@ impl Setup<'_> {
         let runnable = built_for.iter().filter(|arch| gpu.is_none_or(|gpu| arch.runs_on(gpu.arch))).max();
         let is_open = units.iter().any(|unit| unit.options.leaves_architecture_open());
         if let Some(Gpu { name, arch, .. }) = self.timed_on.filter(|_| runnable.is_none() && !is_open) {
-            return Err(Error::input(format!(
-                "the project makes no machine code for this GPU: {name} is {arch}"
-            ))
-            .note(format!(
-                "the driver would compile its PTX again, without the controls; build it with -arch={arch}"
-            )));
+            let fault = format!("the project makes no machine code for this GPU: {name} is {arch}");
+            let why = "the driver would compile its PTX again, without the controls";
+            return Err(Error::input(fault).note(format!("{why}; build it with -arch={arch}")));
         }
-        let arch =
-            runnable.or(built_for.iter().max()).copied().or(gpu.map(|gpu| gpu.arch)).unwrap_or(Arch::DEFAULT);
+        let own = gpu.map_or(Arch::DEFAULT, |gpu| gpu.arch);
+        let arch = runnable.or(built_for.iter().max()).copied().unwrap_or(own);
         self.announce(&toolkit, arch);
         let names = units.iter().map(|unit| unit.name().unwrap_or("PTX made at run time".into()));
         log.note(format!("It compiles {}", list(names.collect::<indexmap::IndexSet<_>>())));

@@ -92,21 +92,16 @@ impl RunSpec {
     /// Fails if options contradict each other, on any machine.
     pub fn check(&self) -> Result<()> {
         let is_usable = |bound: f64| bound.is_finite() && bound >= 0.0;
-        let faults = [
-            (
-                self.timing == Some(TimingMode::Whole) && self.has_in_place_options(),
-                "--kernel, --rtol, --atol and --cold-cache do not go with --timing whole",
-            ),
-            (
-                self.has_commands() && !(self.sources.is_empty() && self.workloads.is_empty()),
-                "a project's own commands name its sources and its arguments, so those cannot be given too",
-            ),
-            (
-                self.conditions.tolerance.is_some_and(|it| !is_usable(it.rtol) || !is_usable(it.atol)),
-                "a tolerance has to be a finite number, and not negative",
-            ),
-        ];
-        faults.into_iter().find(|(holds, _)| *holds).map_or(Ok(()), |(_, fault)| Err(Error::input(fault)))
+        let fault = if self.timing == Some(TimingMode::Whole) && self.has_in_place_options() {
+            "--kernel, --rtol, --atol and --cold-cache do not go with --timing whole"
+        } else if self.has_commands() && !(self.sources.is_empty() && self.workloads.is_empty()) {
+            "a project's own commands name its sources and its arguments, so those cannot be given too"
+        } else if self.conditions.tolerance.is_some_and(|it| !is_usable(it.rtol) || !is_usable(it.atol)) {
+            "a tolerance has to be a finite number, and not negative"
+        } else {
+            return Ok(());
+        };
+        Err(Error::input(fault))
     }
 
     pub fn set_goals(&mut self, goals: impl IntoIterator<Item = Goal>) {
@@ -118,11 +113,8 @@ impl RunSpec {
     }
 
     pub fn timing(&self) -> TimingMode {
-        self.timing.unwrap_or(if self.has_in_place_options() {
-            TimingMode::InPlace
-        } else {
-            TimingMode::Auto
-        })
+        let implied = if self.has_in_place_options() { TimingMode::InPlace } else { TimingMode::Auto };
+        self.timing.unwrap_or(implied)
     }
 
     pub fn jobs(&self) -> usize {
@@ -193,8 +185,7 @@ impl RunSpec {
 
     /// The job that was given, or that is in the one source.
     pub fn read_job(&self) -> Result<Option<JobSpec>> {
-        let is_job =
-            |path: &PathBuf| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"));
+        let is_job = |path: &PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
         match &self.sources[..] {
             _ if self.job.is_some() => Ok(self.job.clone()),
             [file] if is_job(file) => Job::from_file(file).map(|job| Some(job.0)),

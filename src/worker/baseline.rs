@@ -31,11 +31,8 @@ pub(super) struct AsWritten<'a> {
 impl<'a> AsWritten<'a> {
     pub fn new(input: &TuningInput<'a>, runner: &Arc<ProgramRunner>) -> Result<Self> {
         let TuningInput { spec, cancel, builder, .. } = input;
-        let compiler = ProgramCompiler {
-            builder: Arc::clone(builder),
-            product: input.product(),
-            project: input.external_build(),
-        };
+        let (product, project) = (input.product(), input.external_build());
+        let compiler = ProgramCompiler { builder: Arc::clone(builder), product, project };
         let (build, ()) =
             rayon::join(|| compiler.compile(input.defaults(), 0, cancel), || prepare(input, runner));
         let build = build.map_err(|failure| input.baseline_error(failure))?;
@@ -50,7 +47,7 @@ impl<'a> AsWritten<'a> {
             input.log.note(format!("Baseline: {}", build.info.figures));
         }
         input.gpu.warn_of_outside_load(cancel)?;
-        for arguments in spec.workloads().into_iter().filter(|_| input.product() == Product::Program) {
+        for arguments in spec.workloads().into_iter().filter(|_| product == Product::Program) {
             let (first, times_ms) =
                 input.gpu.alone(0, cancel, || learn(input, runner, &build, &arguments, &mut lacks))?;
             workloads.push(Workload { arguments: arguments.clone(), step_ms: first.step_ms, times_ms });
@@ -63,10 +60,8 @@ impl<'a> AsWritten<'a> {
             workloads.push(Workload::default());
             (Box::new(input.goal), 1)
         } else {
-            (
-                Box::new(WholeProgram { runner: Arc::clone(runner), workloads: rules.clone() }),
-                spec.runs.unwrap_or(DEFAULT_RUNS),
-            )
+            let program = WholeProgram { runner: Arc::clone(runner), workloads: rules.clone() };
+            (Box::new(program), spec.runs.unwrap_or(DEFAULT_RUNS))
         };
         let opened = Opened { workloads, is_total, most_runs, jobs: spec.jobs(), ..Opened::default() };
         let whole = Evaluator::new(Builds::new(compiler, build), measurer, opened, Arc::clone(&input.gpu));
@@ -81,10 +76,8 @@ fn prepare(input: &TuningInput<'_>, runner: &ProgramRunner) {
     let is_needed = input.may_time_in_place() && input.project().is_some() && !input.spec.is_benchmark;
     if is_needed && input.spec.jobs() >= FEWEST_JOBS_TO_PREPARE {
         let build = |product| drop(input.builder.build(&[], product, &input.cancel));
-        rayon::join(
-            || drop(runner.probe()),
-            || [Product::AnnotatedPtx, Product::Ptx].into_par_iter().for_each(build),
-        );
+        let build_ptx = || [Product::AnnotatedPtx, Product::Ptx].into_par_iter().for_each(build);
+        rayon::join(|| drop(runner.probe()), build_ptx);
     }
 }
 
@@ -98,11 +91,8 @@ fn learn(
 ) -> Result<(Sample, Vec<f64>)> {
     let (spec, log, mut rules) = (&input.spec, &input.log, input.rules.clone());
     let is_one_of_several = spec.workloads.len() > 1;
-    let run = |rules: &Rules| {
-        runner
-            .run(build, arguments, rules, &input.cancel)
-            .map_err(|failure| workloads::blame(failure, arguments, spec.workloads.len()))
-    };
+    let blame = |failure| workloads::blame(failure, arguments, spec.workloads.len());
+    let run = |rules: &Rules| runner.run(build, arguments, rules, &input.cancel).map_err(blame);
     let first = loop {
         let invalid = match run(&rules) {
             Ok(sample) => break sample,

@@ -35,8 +35,8 @@ impl Builds {
     }
 
     pub fn compile(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Arc<Build>> {
-        let build =
-            Arc::new(self.compiler.compile(controls, ticket, cancel).map_err(Failure::unless_disk_is_full)?);
+        let build = self.compiler.compile(controls, ticket, cancel).map_err(Failure::unless_disk_is_full)?;
+        let build = Arc::new(build);
         self.keep(Arc::clone(&build));
         Ok(build)
     }
@@ -50,11 +50,8 @@ impl Builds {
     }
 
     pub fn get(&self, controls: &[Control], cancel: &CancelToken) -> Attempt<Arc<Build>> {
-        let kept = [&self.base]
-            .into_iter()
-            .chain(&*self.kept.lock())
-            .find(|build| build.info.controls == controls)
-            .cloned();
+        let is_it = |build: &&Arc<Build>| build.info.controls == controls;
+        let kept = [&self.base].into_iter().chain(&*self.kept.lock()).find(is_it).cloned();
         kept.map_or_else(|| self.compile(controls, 0, cancel), Ok)
     }
 }
@@ -107,17 +104,12 @@ impl<'a> Evaluator<'a> {
         self.gpu.alone(ticket, cancel, || {
             let (start, mut scores, mut own_best) = (Instant::now(), Vec::new(), self.best.lock());
             while earns_another_run(&scores, best.min(*own_best), self.opened.most_runs) {
-                match self.score(
-                    &build,
-                    if scores.is_empty() { Effort::Quick } else { Effort::Thorough },
-                    cancel,
-                ) {
+                let effort = if scores.is_empty() { Effort::Quick } else { Effort::Thorough };
+                match self.score(&build, effort, cancel) {
                     Ok(score) => scores.push(score),
                     Err(failure) => {
-                        return Ok(Screening {
-                            scores: Err(failure.unless_disk_is_full().invalid()?),
-                            on_gpu: start.elapsed(),
-                        });
+                        let invalid = failure.unless_disk_is_full().invalid()?;
+                        return Ok(Screening { scores: Err(invalid), on_gpu: start.elapsed() });
                     }
                 }
             }

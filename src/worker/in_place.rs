@@ -37,13 +37,12 @@ pub(super) fn open_program<'a>(
     }
     let launches = profile.pause(&input.gpu)?;
 
-    let compiler =
-        KernelCompiler::new(Arc::clone(&input.builder), profile.coverage.0.keys().cloned().collect());
+    let kernels = profile.coverage.0.keys().cloned().collect();
+    let compiler = KernelCompiler::new(Arc::clone(&input.builder), kernels);
     let in_program = if_valid(compiler.fingerprint(&profile.build))?;
     let base = if_valid(compiler.compile(macros, 0, cancel))?
-        .filter(|base| Some(base.info.fingerprint) == in_program);
-    let base =
-        base.ok_or_else(|| Error::unfit("ptxas alone does not give the code that is in the program"))?;
+        .filter(|base| Some(base.info.fingerprint) == in_program)
+        .ok_or_else(|| Error::unfit("ptxas alone does not give the code that is in the program"))?;
     let opened = Opened {
         is_total: true,
         summary: Some(profile.coverage.summary(&profile.shares)),
@@ -56,8 +55,8 @@ pub(super) fn open_program<'a>(
 /// Starts a server, and checks and times the baseline in it.
 pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<Evaluator<'a>> {
     let TuningInput { spec, log, cancel, builder, .. } = input;
-    let (compiler, launched) =
-        (JobCompiler::new(Arc::clone(builder), Arc::clone(plan)), Launched::Job(Arc::clone(plan)));
+    let compiler = JobCompiler::new(Arc::clone(builder), Arc::clone(plan));
+    let launched = Launched::Job(Arc::clone(plan));
     let (launcher, base) = rayon::join(
         || Launcher::start(plan, builder, spec.run_timeout(), cancel),
         || compiler.compile(&plan.defaults, 0, cancel),
@@ -83,12 +82,11 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
         (_, true) => "the reference",
         _ => "the baseline's",
     };
+    let is_unverified = checked.is_blind || checked.has_gaps;
     let summary = InPlaceSummary {
         kernels: Vec::new(),
         comparison: None,
-        unverified: Some(Vec::from_iter(
-            (checked.is_blind || checked.has_gaps).then(|| kernel_name(&plan.job.kernel)),
-        )),
+        unverified: Some(Vec::from_iter(is_unverified.then(|| kernel_name(&plan.job.kernel)))),
         tolerance: checked.tolerance,
         against: against.into(),
     };
@@ -97,14 +95,14 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
     let evaluator = evaluator(input, Builds::new(compiler, base), vec![launch], opened);
     let ms = evaluator.measure_base(1, cancel)?[0];
     log.note(format!("Baseline: {} ms a launch, with {}", significant(ms), list(&plan.defaults)));
-    match (checked.has_gaps, checked.tolerance.filter(|_| conditions.tolerance.is_none())) {
-        (true, _) => log.warn(
+    if checked.has_gaps {
+        log.warn(
             "an output differs from launch to launch by more than a tolerance covers, so it is unverified",
-        ),
-        (_, Some(tolerance)) => log.warn(format!(
+        );
+    } else if let (Some(tolerance), None) = (checked.tolerance, conditions.tolerance) {
+        log.warn(format!(
             "an output can differ from launch to launch, so its floats are compared within {tolerance}"
-        )),
-        _ => {}
+        ));
     }
     Ok(evaluator)
 }

@@ -56,10 +56,8 @@ impl<'a> WorkerSession<'a> {
     }
 
     fn as_written(&self) -> Result<&AsWritten<'a>> {
-        self.as_written
-            .get_or_init(|| AsWritten::new(&self.input, &self.runner))
-            .as_ref()
-            .map_err(Error::clone)
+        let build = || AsWritten::new(&self.input, &self.runner);
+        self.as_written.get_or_init(build).as_ref().map_err(Error::clone)
     }
 
     fn method(&self, method: &Method) -> Result<OpenMethod<'a>> {
@@ -70,23 +68,12 @@ impl<'a> WorkerSession<'a> {
         let (evaluator, profile) = match (method, input.job()) {
             (Method::Whole, _) => (Arc::clone(&as_written.whole), None),
             (Method::KernelTotals, None) => {
-                let workloads =
-                    as_written.rules.iter().map(|(words, rules)| (words.clone(), rules.without_timer()));
-                let measurer = Box::new(WholeProgram {
-                    runner: Arc::clone(&self.runner),
-                    workloads: workloads.collect(),
-                });
+                let rules = as_written.rules.iter();
+                let workloads = rules.map(|(words, rules)| (words.clone(), rules.without_timer())).collect();
+                let measurer = Box::new(WholeProgram { runner: Arc::clone(&self.runner), workloads });
                 let opened = Opened { workloads: vec![Workload::default()], ..Opened::default() };
-                (
-                    Evaluator::new(
-                        Arc::clone(&as_written.whole.builds),
-                        measurer,
-                        opened,
-                        Arc::clone(&input.gpu),
-                    )
-                    .into(),
-                    None,
-                )
+                let builds = Arc::clone(&as_written.whole.builds);
+                (Evaluator::new(builds, measurer, opened, Arc::clone(&input.gpu)).into(), None)
             }
             (Method::InPlace(macros), None) if input.may_time_in_place() => {
                 methods.iter().for_each(|(_, (other, _))| other.measurer.rest());
@@ -103,11 +90,9 @@ impl<'a> WorkerSession<'a> {
 
     /// Ends the programs that other methods keep paused, so that the GPU's memory is free.
     fn rest_all_but(&self, kept: Option<&Method>) {
-        let methods = self.methods.lock();
-        methods
-            .iter()
-            .filter(|(method, ..)| Some(method) != kept)
-            .for_each(|(_, (other, _))| other.measurer.rest());
+        for (_, (other, _)) in self.methods.lock().iter().filter(|(method, _)| Some(method) != kept) {
+            other.measurer.rest();
+        }
     }
 
     fn measuring(&self, method: &Method) -> Result<Arc<Evaluator<'a>>> {
@@ -121,8 +106,8 @@ impl<'a> WorkerSession<'a> {
 
     /// The standard output of one run, or nothing if that cannot be had.
     fn printed_by(&self, controls: &[Control], cancel: &CancelToken) -> Result<String> {
-        let (program, arguments) =
-            (self.program(controls, cancel).map_err(Failure::into_error)?, &self.input.spec.workloads()[0]);
+        let program = self.program(controls, cancel).map_err(Failure::into_error)?;
+        let arguments = &self.input.spec.workloads()[0];
         let run = || Profile::take(&self.runner.with_probe(&program, arguments, cancel)?);
         match self.input.gpu.alone(0, cancel, run) {
             Err(MeasureError::Error(error)) => Err(error),
@@ -161,12 +146,10 @@ impl Worker for WorkerSession<'_> {
 
     fn offer(&self, method: Method, _: &CancelToken) -> Result<Offer> {
         let (evaluator, profile) = self.method(&method)?;
+        let kernel = self.input.job().map(|job| &job.plan.job.kernel);
         let is_wanted = |mangled: &str| {
             profile.as_ref().is_none_or(|profile| profile.is_tuned(mangled))
-                && self
-                    .input
-                    .job()
-                    .is_none_or(|job| find_kernel([mangled], &job.plan.job.kernel, true).is_ok())
+                && kernel.is_none_or(|kernel| find_kernel([mangled], kernel, true).is_ok())
         };
         space::offer(&self.input, self.user_files()?, &evaluator.opened.base.controls, is_wanted)
     }
@@ -187,11 +170,8 @@ impl Worker for WorkerSession<'_> {
         let is_unset =
             |default: &&Control| blob.controls().iter().all(|control| control.name() != default.name());
         let controls = input.defaults().iter().filter(is_unset).chain(blob.controls()).cloned();
-        let build = input.rebuild(
-            &Blob::new(controls.collect(), blob.origin().cloned()),
-            self.user_files()?,
-            input.product(),
-        )?;
+        let blob = Blob::new(controls.collect(), blob.origin().cloned());
+        let build = input.rebuild(&blob, self.user_files()?, input.product())?;
         Ok(Some(self.replayed.get_or_init(|| build.into()).info.clone()))
     }
 
@@ -260,12 +240,9 @@ impl Worker for WorkerSession<'_> {
         };
         let now = self.printed_by(&controls, cancel)?;
         let [again, now] = [&again, &now].map(|text| text.lines().collect::<HashSet<_>>());
-        let is_about_speed =
-            |line| regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b").is_match(line);
-        Ok(first
-            .lines()
-            .find(|line| again.contains(line) && !now.contains(line) && !is_about_speed(*line))
-            .map(excerpt))
+        let about_speed = regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b");
+        let is_lost = |line: &&str| again.contains(line) && !now.contains(line);
+        Ok(first.lines().filter(is_lost).find(|line| !about_speed.is_match(line)).map(excerpt))
     }
 
     fn finish(&self, cancel: &CancelToken) -> Result<Vec<SourceFile>> {

@@ -9,6 +9,7 @@ use crate::compile::{Offer, Product, Unit, check_macros};
 use crate::controls::{Catalog, Control, FileOption, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
+use crate::search::{Failure, Invalid};
 use crate::space::SpaceBuilder;
 use crate::sys::files;
 use crate::text::list;
@@ -59,50 +60,38 @@ pub(super) fn offer(
 
 /// The files of `--acf`, each at the stages where the compiler takes it.
 fn control_files(input: &TuningInput<'_>, is_ptx: bool) -> Result<Vec<Control>> {
-    let (toolkit, stages) =
-        (input.builder.toolkit(), if is_ptx { &[Tool::Ptxas][..] } else { &[Tool::Nvcc, Tool::Ptxas] });
+    let (toolkit, release) = (input.builder.toolkit(), input.builder.toolkit().version());
+    let stages = if is_ptx { &[Tool::Ptxas][..] } else { &[Tool::Nvcc, Tool::Ptxas] };
     let offered = read_control_files(&input.spec.control_files, stages)?;
-    if !offered.is_empty() && !Catalog::for_release(toolkit.version())?.takes_control_files() {
-        return Err(Error::input(format!(
-            "--acf needs CUDA 13.3 or later, and this is CUDA {}",
-            toolkit.version()
-        ))
-        .note("use --fetch-toolkit=13.3, or name another compiler with --nvcc"));
+    if offered.is_empty() {
+        return Ok(offered);
+    } else if !Catalog::for_release(release)?.takes_control_files() {
+        return Err(Error::input(format!("--acf needs CUDA 13.3 or later, and this is CUDA {release}"))
+            .note("use --fetch-toolkit=13.3, or name another compiler with --nvcc"));
     }
     let refusal = |file: &Control| {
-        let (_turn, controls) =
-            (input.builder.turn(0), [input.defaults(), std::slice::from_ref(file)].concat());
-        input
-            .builder
-            .build(&controls, Product::DeviceCode, &input.cancel)
-            .err()
-            .map(|failure| failure.invalid())
-            .transpose()
+        let _turn = input.builder.turn(0);
+        let controls = [input.defaults(), std::slice::from_ref(file)].concat();
+        let failure = input.builder.build(&controls, Product::DeviceCode, &input.cancel).err();
+        failure.map(Failure::invalid).transpose()
     };
     let refusals: Vec<_> = offered.par_iter().map(refusal).collect::<Result<_>>()?;
     for (at_each_stage, refusals) in offered.chunks(stages.len()).zip(refusals.chunks(stages.len())) {
-        let reasons = stages
-            .iter()
-            .zip(refusals)
-            .map(|(stage, why)| Some(format!("\n  {}: {}", stage.name(), why.as_ref()?.headline())));
-        if let (Control::Acf { name, .. }, Some(reasons)) =
-            (&at_each_stage[0], reasons.collect::<Option<String>>())
-        {
-            input
-                .log
-                .warn(format!("the compiler refuses the controls file {name}, so it is left out{reasons}"));
+        let reason = |(stage, why): (&Tool, &Option<Invalid>)| {
+            Some(format!("\n  {}: {}", stage.name(), why.as_ref()?.headline()))
+        };
+        let reasons: Option<String> = stages.iter().zip(refusals).map(reason).collect();
+        if let (Control::Acf { name, .. }, Some(reasons)) = (&at_each_stage[0], reasons) {
+            let warning =
+                format!("the compiler refuses the controls file {name}, so it is left out{reasons}");
+            input.log.warn(warning);
         }
     }
-    if !offered.is_empty() && refusals.iter().all(Option::is_some) {
-        return Err(Error::input("the compiler refuses every file of --acf").note(format!(
-            "a controls file suits one compiler and architecture; this is nvcc {} for {}",
-            toolkit.build(),
-            input.arch
-        )));
+    if refusals.iter().all(Option::is_some) {
+        let compiler = format!("nvcc {} for {}", toolkit.build(), input.arch);
+        return Err(Error::input("the compiler refuses every file of --acf")
+            .note(format!("a controls file suits one compiler and architecture; this is {compiler}")));
     }
-    Ok(offered
-        .into_iter()
-        .zip(refusals)
-        .filter_map(|(file, refusal)| refusal.is_none().then_some(file))
-        .collect())
+    let taken = offered.into_iter().zip(refusals).filter(|(_, refusal)| refusal.is_none());
+    Ok(taken.map(|(file, _)| file).collect())
 }

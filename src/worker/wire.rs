@@ -58,22 +58,16 @@ pub(crate) fn for_cuda(remote: Remote, spec: &RunSpec, advice: Option<&'static s
         return Err(Error::input("--remote modal needs to know which GPU to pay for")
             .note("name one, as in --gpu H100"));
     }
-    Ok(Remote {
-        needs_gpu: advice,
-        compiles: true,
-        needs_toolkit: spec.nvcc.is_none() && spec.fetch == Fetch::Never,
-        ..remote
-    })
+    let needs_toolkit = spec.nvcc.is_none() && spec.fetch == Fetch::Never;
+    Ok(Remote { needs_gpu: advice, compiles: true, needs_toolkit, ..remote })
 }
 
 /// The same for a tuning run, with no more workers than it can use.
 pub(crate) fn for_tuning(mut remote: Remote, spec: &RunSpec) -> Result<Remote> {
     let shares_folder = spec.needs_own_folder() && remote.is_shared;
     if shares_folder && remote.workers.is_some_and(|workers| workers > 1) {
-        return Err(Error::input(
-            "with --build, --run or --compare-file, each worker needs a folder of its own",
-        )
-        .note("use --workers 1, or send the files with --send"));
+        let fault = "with --build, --run or --compare-file, each worker needs a folder of its own";
+        return Err(Error::input(fault).note("use --workers 1, or send the files with --send"));
     }
     if spec.is_benchmark || shares_folder {
         remote.workers = Some(1);
@@ -95,11 +89,11 @@ pub(crate) fn translate(spec: &RunSpec, bundle: &Bundle) -> Result<Value> {
             _ => {}
         }
     }
-    let mut value =
-        serde_json::to_value(RunSpec { run_dir: None, output: None, ..spec.clone() }).map_err(|_| {
-            Error::input("the run cannot be sent to workers")
-                .note("each path has to be UTF-8, and each constraint text, not a closure")
-        })?;
+    let sent = RunSpec { run_dir: None, output: None, ..spec.clone() };
+    let Ok(mut value) = serde_json::to_value(sent) else {
+        return Err(Error::input("the run cannot be sent to workers")
+            .note("each path has to be UTF-8, and each constraint text, not a closure"));
+    };
     walk(&mut value, bundle);
     Ok(value)
 }
@@ -119,23 +113,18 @@ pub(crate) fn bundle(spec: &RunSpec, remote: &Remote) -> Result<Bundle> {
     };
     let mut options = spec.compiler_options();
     if let Some(job) = &job {
-        options.extend(
-            job.includes.iter().map(|folder| format!("-I{}", folder.display())).chain(job.options.clone()),
-        );
-        job.file
-            .iter()
-            .chain(job.arrays().filter(|path| path.is_relative() || job.source.is_absolute()))
-            .try_for_each(|path| bundle.add(path))?;
+        let includes = job.includes.iter().map(|folder| format!("-I{}", folder.display()));
+        options.extend(includes.chain(job.options.clone()));
+        let arrays = job.arrays().filter(|path| path.is_relative() || job.source.is_absolute());
+        job.file.iter().chain(arrays).try_for_each(|path| bundle.add(path))?;
     }
-    bundle.add_named(
-        spec.nvcc_options.iter().chain(spec.workloads.iter().flatten()).chain(commands).map(String::as_str),
-    )?;
+    let words = spec.nvcc_options.iter().chain(spec.workloads.iter().flatten()).chain(commands);
+    bundle.add_named(words.map(String::as_str))?;
 
     let mut options = options.expanded();
-    options
-        .include_folders()
-        .filter(|folder| folder.is_dir())
-        .try_for_each(|folder| bundle.add_empty_folder(folder))?;
+    for folder in options.include_folders().filter(|folder| folder.is_dir()) {
+        bundle.add_empty_folder(folder)?;
+    }
     options.take_controls_files().iter().flatten().try_for_each(|blob| bundle.add(Path::new(blob)))?;
     spec.control_files.iter().try_for_each(|path| bundle.add(path))?;
     for source in &sources {
