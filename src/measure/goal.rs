@@ -29,10 +29,8 @@ impl Goal {
 
     /// What each of `goals` makes of a program, with no ties broken.
     pub(crate) fn scores(goals: &[Self], time: f64, figures: Figures) -> Vec<f64> {
-        goals
-            .iter()
-            .map(|&goal| if goal == Self::Time { time } else { goal.score(figures).floor() })
-            .collect()
+        let score = |&goal: &Self| if goal == Self::Time { time } else { goal.score(figures).floor() };
+        goals.iter().map(score).collect()
     }
 
     /// A score whose whole part is the goal's own figure. The other two break ties in its fraction.
@@ -41,15 +39,13 @@ impl Goal {
         let spills = (figures.spill_bytes, 1 << 20);
         let registers = (figures.registers, 1 << 8);
         let code = (figures.code_bytes, 1 << 24);
-        let [(first, _), ties @ ..] = match self {
+        let [(first, _), second, third] = match self {
             Self::Time | Self::Spills => [spills, registers, code],
             Self::Registers => [registers, spills, code],
             Self::CodeSize => [code, spills, registers],
         };
-        first as f64
-            + ties.iter().rev().fold(0.0, |fraction, &(figure, bound): &(u64, u64)| {
-                (figure.min(bound - 1) as f64 + fraction) / bound as f64
-            })
+        let tie = |(figure, bound): (u64, u64), rest| (figure.min(bound - 1) as f64 + rest) / bound as f64;
+        first as f64 + tie(second, tie(third, 0.0))
     }
 }
 

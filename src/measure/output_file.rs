@@ -49,10 +49,8 @@ impl OutputFile {
         if !self.path.is_file() || modified(&self.path) == Some(SystemTime::UNIX_EPOCH) {
             let advice =
                 "\n--compare-file needs the path at which the program writes it, from the current folder";
-            return Err(format!(
-                "it did not write the file {name}{}",
-                if self.expected.is_none() { advice } else { "" }
-            ));
+            let advice = if self.expected.is_none() { advice } else { "" };
+            return Err(format!("it did not write the file {name}{advice}"));
         }
         let hash = crate::sys::files::hash(&self.path).map_err(|error| error.to_string())?.to_string();
         match &self.expected {

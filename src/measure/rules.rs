@@ -118,26 +118,17 @@ impl Rules {
             Checking::Learnt(check) => check.judge(output).map(|()| self.checking.clone()),
         };
         let checking = checking.map_err(Invalid::WrongResult)?;
-        let files = self
-            .files
-            .iter()
-            .map(OutputFile::judge)
-            .collect::<Result<_, _>>()
-            .map_err(Invalid::WrongResult)?;
-        let (reading, time) = match (kernels_ms, &self.time) {
-            (Some(ms), time) if ms > 0.0 => {
-                Ok((Reading { ms, step_ms: 0.0, line: String::new() }, time.clone()))
+        let files: Result<_, _> = self.files.iter().map(OutputFile::judge).collect();
+        let files = files.map_err(Invalid::WrongResult)?;
+        let (Reading { ms, step_ms, line }, time) = match (kernels_ms, &self.time) {
+            (Some(ms), time) if ms > 0.0 => (Reading { ms, step_ms: 0.0, line: String::new() }, time.clone()),
+            (None, Some(time)) => {
+                let (reading, learnt) = time.read(output).map_err(Invalid::NoScore)?;
+                (reading, Some(learnt))
             }
-            (None, Some(time)) => time.read(output).map(|(reading, time)| (reading, Some(time))),
-            _ => Err("it launched no kernel".into()),
-        }
-        .map_err(Invalid::NoScore)?;
-        Ok(Sample {
-            ms: reading.ms,
-            step_ms: reading.step_ms,
-            line: reading.line,
-            rules: Self { time, checking, files },
-        })
+            _ => return Err(Invalid::NoScore("it launched no kernel".into())),
+        };
+        Ok(Sample { ms, step_ms, line, rules: Self { time, checking, files } })
     }
 }
 
@@ -153,11 +144,8 @@ mod tests {
 
     #[test]
     fn each_way_to_fail_has_its_reason() {
-        let learnt = run(
-            r"printf '\033[32mTest passed\033[0m\r\n'; echo Time = 2 ms >&2",
-            Rules::new(None, None, true).unwrap(),
-        )
-        .unwrap();
+        let passing = r"printf '\033[32mTest passed\033[0m\r\n'; echo Time = 2 ms >&2";
+        let learnt = run(passing, Rules::new(None, None, true).unwrap()).unwrap();
         assert_eq!(learnt.ms, 2.0);
         let failure = |script| run(script, learnt.rules.clone()).unwrap_err();
         assert!(matches!(failure("echo Time = 1 ms; echo Test failed"), Invalid::WrongResult(_)));

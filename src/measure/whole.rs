@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::in_place::{MeasureError, Probe, Profile, Target};
 use super::{Effort, Measurer, Rules, Sample, workloads};
 use crate::compile::{Build, Builder, ExternalBuild};
-use crate::search::{Attempt, Failure, Invalid};
+use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::{self, Limits};
 
@@ -69,7 +69,8 @@ impl ProgramRunner {
         let sample = judge(Command::new("/bin/sh").args(["-c", line]).envs(project.environment()))?;
         project.check_build()?;
         let was_compiled = project.check_run();
-        sample.map_err(Failure::from).and_then(|sample| Ok(was_compiled.map(|()| sample)?))
+        let sample = sample?;
+        Ok(was_compiled.map(|()| sample)?)
     }
 }
 
@@ -83,10 +84,8 @@ pub(crate) struct WholeProgram {
 impl Measurer for WholeProgram {
     fn measure(&self, build: &Build, _: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>> {
         let time = |(arguments, rules): &(Vec<String>, Rules)| {
-            let sample = self.runner.run(build, arguments, rules, cancel);
-            sample
-                .map(|sample| sample.ms)
-                .map_err(|failure| workloads::blame(failure, arguments, self.workloads.len()))
+            let blame = |failure| workloads::blame(failure, arguments, self.workloads.len());
+            Ok(self.runner.run(build, arguments, rules, cancel).map_err(blame)?.ms)
         };
         self.workloads.iter().map(time).collect()
     }

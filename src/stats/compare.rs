@@ -98,10 +98,8 @@ impl Comparison {
         let pairs = self.baseline_ms.len();
         let kept = (pairs - 2 * trimmed(pairs)) as f64;
         let quantile = StudentsT::new(0.0, 1.0, kept - 1.0).ok()?.inverse_cdf(0.975);
-        let gaps: Vec<f64> = winsorised(&self.baseline_ms)
-            .zip(winsorised(&self.challenger_ms))
-            .map(|(a, b)| (a / b).ln())
-            .collect();
+        let times = winsorised(&self.baseline_ms).zip(winsorised(&self.challenger_ms));
+        let gaps: Vec<f64> = times.map(|(a, b)| (a / b).ln()).collect();
         let mean = gaps.iter().sum::<f64>() / pairs as f64;
         let squares: f64 = gaps.iter().map(|gap| (gap - mean).powi(2)).sum();
         // Rounding is the same in every run of a steady program, so no number of runs averages it out.
@@ -165,8 +163,8 @@ mod tests {
     #[test]
     fn one_step_of_a_coarse_timer_proves_nothing() {
         let steady = |challenger| {
-            compare(10, 1.0, |side| Ok::<_, ()>(if side == Side::Baseline { 79.0 } else { challenger }))
-                .unwrap()
+            let time = |side| Ok::<_, ()>(if side == Side::Baseline { 79.0 } else { challenger });
+            compare(10, 1.0, time).unwrap()
         };
         assert!(!steady(78.0).proves_gain() && steady(76.0).proves_gain());
     }

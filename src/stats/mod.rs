@@ -34,11 +34,8 @@ pub(crate) fn geometric_mean(times: &[f64]) -> f64 {
 pub(crate) fn noise<'a>(groups: impl IntoIterator<Item = &'a [f64]>) -> f64 {
     // The median gap between two normal samples is 0.954 standard deviations.
     const GAP_IN_DEVIATIONS: f64 = 0.954;
-    let gaps: Vec<f64> = groups
-        .into_iter()
-        .flat_map(|times| times.windows(2))
-        .map(|pair| (pair[0] / pair[1]).ln().abs())
-        .collect();
+    let pairs = groups.into_iter().flat_map(|times| times.windows(2));
+    let gaps: Vec<f64> = pairs.map(|pair| (pair[0] / pair[1]).ln().abs()).collect();
     if gaps.is_empty() { 0.0 } else { median(&gaps) / GAP_IN_DEVIATIONS }
 }
 

@@ -60,10 +60,8 @@ mod tests {
         let truth = [1.08, 1.07, 1.1, 1.0, 1.09, 1.2];
         let wins = (0..200).filter(|&seed| {
             let mut clock = noisy_clock(seed, 0.03);
-            race(truth.len(), |left| Ok::<_, ()>(left.iter().map(|&i| Some(clock(truth[i]))).collect()))
-                .unwrap()[0]
-                .index
-                == 3
+            let time = |left: &[usize]| Ok::<_, ()>(left.iter().map(|&i| Some(clock(truth[i]))).collect());
+            race(truth.len(), time).unwrap()[0].index == 3
         });
         assert!(wins.count() >= 180);
     }

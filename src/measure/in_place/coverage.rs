@@ -63,30 +63,20 @@ impl Coverage {
 
     /// A warning for the kernels that are not compared bit for bit, though the user did not ask for that.
     pub fn caveats(&self, has_verdict: bool) -> Vec<String> {
-        let instead = if has_verdict {
-            "so only the program's own check vouches for it"
-        } else {
-            "so it is unverified"
-        };
+        let instead =
+            if has_verdict { "only the program's own check vouches for it" } else { "it is unverified" };
         let tolerance = self.tolerance().unwrap_or(Tolerance::FOR_UNSTEADY);
         let is_tolerated = |one: &VerificationCoverage| one.is_unsteady && one.tolerance.is_some();
         let tolerated = self.kernels(|all| all.iter().any(is_tolerated) && !has_gaps(all));
+        let (with_gaps, blind) = (self.kernels(has_gaps), self.kernels(is_blind));
+        let compared = format!("its floats are compared within {tolerance}");
         let caveats = [
-            (
-                tolerated,
-                format!("can differ from launch to launch, so its floats are compared within {tolerance}"),
-            ),
-            (
-                self.kernels(has_gaps),
-                format!("differs from launch to launch by more than a tolerance covers, {instead}"),
-            ),
-            (
-                self.kernels(is_blind),
-                format!("is the same before and after a launch, and cannot be poisoned, {instead}"),
-            ),
+            (tolerated, "can differ from launch to launch", compared.as_str()),
+            (with_gaps, "differs from launch to launch by more than a tolerance covers", instead),
+            (blind, "is the same before and after a launch, and cannot be poisoned", instead),
         ];
-        let held = caveats.into_iter().filter(|(kernels, _)| !kernels.is_empty());
-        held.map(|(kernels, text)| format!("the output of {} {text}", list(kernels))).collect()
+        let held = caveats.into_iter().filter(|(kernels, ..)| !kernels.is_empty());
+        held.map(|(kernels, fact, so)| format!("the output of {} {fact}, so {so}", list(kernels))).collect()
     }
 }
 

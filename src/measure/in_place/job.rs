@@ -10,12 +10,13 @@ use tempfile::TempDir;
 
 use super::channel::Channel;
 use super::launch::{Code, Side};
-use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule};
+use super::memory::{ALIGNMENT, Block, Memory, Restore, Rule};
 use super::{MeasureError, Target};
 use crate::compile::{Builder, DeviceModule};
 use crate::error::Error;
 use crate::job::{Array, Datum, Fill, Plan, Role};
 use crate::ptx::Entry;
+use crate::search::Invalid;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::sys::process::embedded;
@@ -48,11 +49,9 @@ impl Launcher {
         let waiting = Some(Channel::start(&target, Stdio::null())?);
         let source: PathBuf = folder.path().join("helpers.cu");
         files::write(&source, super::probe::HELPERS)?;
-        builder.compile_own_kernels(&source, &target.helpers, cancel).map_err(|failure| {
-            failure.fatal(|invalid| {
-                Error::failed("the kernels that compare outputs do not build").note(invalid.parts().1)
-            })
-        })?;
+        let unbuilt = Error::failed("the kernels that compare outputs do not build");
+        let built = builder.compile_own_kernels(&source, &target.helpers, cancel);
+        built.map_err(|failure| failure.fatal(|invalid| unbuilt.note(invalid.parts().1)))?;
         Ok(Self { plan: Arc::clone(plan), target, _folder: folder, waiting })
     }
 
@@ -70,20 +69,14 @@ impl Launcher {
         channel.load(Side::Own, own)?;
         let (mut addresses, mut variables) = (Vec::new(), Vec::new());
         for (seed, datum) in plan.data.iter().enumerate() {
+            let (name, bytes) = (&datum.name, datum.bytes());
             let address = match (&datum.fill, datum.is_symbol, datum.is_buffer) {
                 (_, true, _) => {
-                    let variable = module.variable(&datum.name)?;
+                    let variable = module.variable(name)?;
                     variables.push(variable.clone());
                     match channel.ask(format!("variable 0 {}", variable.name))?[..] {
-                        [address, size] if size >= datum.bytes() => address,
-                        _ => {
-                            return Err(Error::input(format!(
-                                "the variable {} has no room for {} bytes",
-                                datum.name,
-                                datum.bytes()
-                            ))
-                            .into());
-                        }
+                        [address, size] if size >= bytes => address,
+                        _ => return Err(fault(format!("the variable {name} has no room for {bytes} bytes"))),
                     }
                 }
                 (Fill::Constant(bits), _, false) => {
@@ -91,37 +84,24 @@ impl Launcher {
                     continue;
                 }
                 _ => {
-                    let room = (datum.bytes() + GUARD_BYTES).next_multiple_of(ALIGNMENT);
-                    let reply = channel.ask(format!("allocate {room}"))?;
-                    let address = *reply.first().ok_or_else(|| {
-                        Error::input(format!(
-                            "the GPU has no room for the {} of {}",
-                            ByteSize(datum.bytes()),
-                            datum.name
-                        ))
-                    })?;
-                    let end = address + datum.bytes();
-                    channel.queue(format!("buffer {address} {}", datum.bytes()));
-                    channel.queue(format!("buffer {end} {}", room - datum.bytes()));
-                    channel.queue(format!(
-                        "helper {end} {} 1 0 {GUARD} {GUARD} 0 fill_evenly",
-                        room - datum.bytes()
-                    ));
+                    let room = (bytes + GUARD_BYTES).next_multiple_of(ALIGNMENT);
+                    let Some(&address) = channel.ask(format!("allocate {room}"))?.first() else {
+                        let size = ByteSize(bytes);
+                        return Err(fault(format!("the GPU has no room for the {size} of {name}")));
+                    };
+                    let (end, guard_bytes) = (address + bytes, room - bytes);
+                    channel.queue(format!("buffer {address} {bytes}"));
+                    channel.queue(format!("buffer {end} {guard_bytes}"));
+                    channel.queue(format!("helper {end} {guard_bytes} 1 0 {GUARD} {GUARD} 0 fill_evenly"));
                     channel.queue(format!("pass {address}"));
                     address
                 }
             };
-            let (count, width) = (datum.count, datum.kind.size());
+            let helper = format!("helper {address} {} {}", datum.count, datum.kind.size());
+            let fraction = datum.kind.fraction_bits();
             channel.queue(match &datum.fill {
-                Fill::Constant(bits) => {
-                    format!("helper {address} {count} {width} 0 {bits} {bits} 0 fill_evenly")
-                }
-                Fill::Random([low, high]) => {
-                    format!(
-                        "helper {address} {count} {width} {} {low} {high} {seed} fill_evenly",
-                        datum.kind.fraction_bits()
-                    )
-                }
+                Fill::Constant(bits) => format!("{helper} 0 {bits} {bits} 0 fill_evenly"),
+                Fill::Random([low, high]) => format!("{helper} {fraction} {low} {high} {seed} fill_evenly"),
                 Fill::File(array) => upload(address, datum, array),
             });
             addresses.push((address, datum));
@@ -133,21 +113,14 @@ impl Launcher {
             if let Some(block) = memory.blocks.iter_mut().find(|block| block.range().start == address) {
                 block.declared = Some((datum.name.clone(), datum.kind, datum.role));
             } else if datum.role != Role::Input {
-                return Err(Error::input(format!(
-                    "{} is a __constant__, which a kernel cannot write",
-                    datum.name
-                ))
-                .into());
+                return Err(fault(format!("{} is a __constant__, which a kernel cannot write", datum.name)));
             }
         }
-        let ends: Vec<_> = memory
-            .blocks
-            .iter()
-            .filter_map(|block| Some((block.range().end, block.declared.clone()?.0)))
-            .collect();
+        let end_of = |block: &Block| Some((block.range().end, block.declared.clone()?.0));
+        let ends: Vec<_> = memory.blocks.iter().filter_map(end_of).collect();
         for guard in memory.blocks.iter_mut().filter(|block| block.declared.is_none()) {
-            let name = ends.iter().find(|(end, _)| *end == guard.range().start).map(|(_, name)| name.clone());
-            guard.guards = name;
+            let buffer = ends.iter().find(|(end, _)| *end == guard.range().start);
+            guard.guards = buffer.map(|(_, name)| name.clone());
         }
         memory.learn_declared_outputs()?;
         Ok(memory)
@@ -175,9 +148,7 @@ impl Launcher {
         }
         memory.launch(Side::Own, Restore::Everything);
         match memory.check(Side::Own, false) {
-            Err(MeasureError::Failed(crate::search::Invalid::WrongResult(how)))
-                if self.plan.has_references() =>
-            {
+            Err(MeasureError::Failed(Invalid::WrongResult(how))) if self.plan.has_references() => {
                 let error = Error::input("the baseline does not give the reference").note(how);
                 Err(error.note(r#"if rounding explains that, allow for it with "rtol" and "atol""#).into())
             }
@@ -186,21 +157,23 @@ impl Launcher {
     }
 }
 
+/// For when the job itself is wrong.
+fn fault(text: String) -> MeasureError {
+    Error::input(text).into()
+}
+
 fn upload(address: u64, datum: &Datum, array: &Array) -> String {
     format!("upload {address} {} {} from {}", array.offset, datum.bytes(), array.path.display())
 }
 
 /// A kernel reads as many arguments as it has, whatever it is given.
 fn check_arguments(plan: &Plan, entry: &Entry) -> Result<(), Error> {
-    let (given, kernel): (Vec<&Datum>, _) =
-        (plan.data.iter().filter(|datum| !datum.is_symbol).collect(), &plan.job.kernel);
+    let given: Vec<&Datum> = plan.data.iter().filter(|datum| !datum.is_symbol).collect();
+    let kernel = &plan.job.kernel;
     if given.len() != entry.argument_sizes.len() {
-        let takes = count(entry.argument_sizes.len(), "argument");
-        return Err(Error::input(format!(
-            "the kernel {kernel} takes {takes}, and the job gives {}",
-            given.len()
-        ))
-        .note(list(given.iter().map(|datum| &datum.name))));
+        let (takes, gives) = (count(entry.argument_sizes.len(), "argument"), given.len());
+        let error = Error::input(format!("the kernel {kernel} takes {takes}, and the job gives {gives}"));
+        return Err(error.note(list(given.iter().map(|datum| &datum.name))));
     }
     for ((datum, &size), &is_float) in given.iter().zip(&entry.argument_sizes).zip(&entry.float_arguments) {
         let (ours, what) = match datum.is_buffer {
@@ -212,11 +185,9 @@ fn check_arguments(plan: &Plan, entry: &Entry) -> Result<(), Error> {
         if ours != size as u64 || is_misread {
             let kind = is_float
                 .map_or("", |is_float| if is_float { "a float of " } else { "an integer or a pointer of " });
-            let takes = format!("{kind}{}", count(size, "byte"));
-            return Err(Error::input(format!(
-                "the argument {} is {what}, where the kernel {kernel} takes {takes}",
-                datum.name
-            )));
+            let (name, takes) = (&datum.name, format!("{kind}{}", count(size, "byte")));
+            let text = format!("the argument {name} is {what}, where the kernel {kernel} takes {takes}");
+            return Err(Error::input(text));
         }
     }
     Ok(())
@@ -234,19 +205,14 @@ impl Memory {
                 Some((_, _, Role::Scratch)) => Rule::Scratch,
                 _ => continue,
             };
-            let expected = self.allocate(span.size())?;
-            self.channel.queue(format!("copy {expected} {} {}", self.live(&span, Side::Own), span.size()));
-            self.spans[index].output = Some(Output { expected, poisoned: None, rule });
+            self.spans[index].output = Some(self.keep_output(&span, rule)?);
         }
         let Some((index, _)) = self.differences(Side::Own, true)?.into_iter().next() else { return Ok(()) };
         let block = &self.blocks[self.spans[index].block];
-        let error = Error::input(format!("the baseline writes to {}", block.describe()));
-        Err(match block.guards {
-            Some(_) => error.note("its count is too small, or the kernel runs over"),
-            None => {
-                error.note(r#"that is an input; mark it as an "output" to have it compared, or as "scratch""#)
-            }
-        }
-        .into())
+        let advice = match block.guards {
+            Some(_) => "its count is too small, or the kernel runs over",
+            None => r#"that is an input; mark it as an "output" to have it compared, or as "scratch""#,
+        };
+        Err(Error::input(format!("the baseline writes to {}", block.describe())).note(advice).into())
     }
 }

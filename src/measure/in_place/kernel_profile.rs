@@ -62,15 +62,12 @@ impl KernelProfile {
         let profile = || {
             let profile =
                 gpu.alone(0, &target.cancel, || Profile::take(&target).map_err(MeasureError::into_error))?;
-            match rules.judge(&profile.output, Some(profile.total_ms())) {
-                Ok(_) => Ok(profile),
-                Err(_) if profile.launches.is_empty() => {
-                    Err(Error::unfit("no launch through the CUDA runtime was seen"))
-                }
-                Err(invalid) => {
-                    Err(Error::unfit(format!("with its launches timed one by one, the program {invalid}")))
-                }
-            }
+            let why = match rules.judge(&profile.output, Some(profile.total_ms())) {
+                Ok(_) => return Ok(profile),
+                Err(_) if profile.launches.is_empty() => "no launch through the CUDA runtime was seen".into(),
+                Err(invalid) => format!("with its launches timed one by one, the program {invalid}"),
+            };
+            Err(Error::unfit(why))
         };
         let (mut first, second) = (profile()?, profile()?);
         first.steady_with(&second);
@@ -82,17 +79,14 @@ impl KernelProfile {
         for (number, launches) in launches {
             let (mangled, module) = owners[number];
             let name = if mangled.is_empty() { "(unknown)".into() } else { kernel_name(mangled) };
-            let share = shares
-                .entry(name.clone())
-                .or_insert(KernelShare { name: name.clone(), ..KernelShare::default() });
+            let unseen = KernelShare { name: name.clone(), ..KernelShare::default() };
+            let share = shares.entry(name.clone()).or_insert(unseen);
             share.launches += launches.len();
             share.share += launches.iter().map(|launch| launch.ms).sum::<f64>() / total_ms;
-            kernels.extend(module.map(|module| Kernel {
-                id: KernelId { unit: module.unit, mangled: mangled.into() },
-                name,
-                module: module.clone(),
-                launches,
-            }));
+            if let Some(module) = module {
+                let id = KernelId { unit: module.unit, mangled: mangled.into() };
+                kernels.push(Kernel { id, name, module: module.clone(), launches });
+            }
         }
         let shares =
             shares.sorted_by(|_, a, _, b| b.share.total_cmp(&a.share)).map(|(_, share)| share).collect();
@@ -128,11 +122,10 @@ impl KernelProfile {
 
     /// The launches whose weighted times make a candidate's score: first the largest of each tuned kernel.
     fn scored(&self) -> Vec<(&Kernel, Pick)> {
-        let mut all: Vec<_> = self
-            .kernels
-            .iter()
-            .flat_map(|kernel| picks(&kernel.launches).into_iter().map(move |pick| (kernel, pick)))
-            .collect();
+        let mut all = Vec::new();
+        for kernel in &self.kernels {
+            all.extend(picks(&kernel.launches).into_iter().map(|pick| (kernel, pick)));
+        }
         all.sort_by(|a, b| b.1.total_ms.total_cmp(&a.1.total_ms));
         let (mut leading, mut rest): (Vec<(&Kernel, Pick)>, _) = (Vec::new(), Vec::new());
         for (kernel, pick) in all {
@@ -181,10 +174,8 @@ impl KernelProfile {
             left.push(&share.name);
         }
         if !left.is_empty() {
-            gpu.log.warn(format!(
-                "not every kernel can be scored at once, so these are not tuned: {}",
-                list(left)
-            ));
+            let left = list(left);
+            gpu.log.warn(format!("not every kernel can be scored at once, so these are not tuned: {left}"));
         }
         self.coverage = coverage;
         Ok(scored)
@@ -222,17 +213,11 @@ impl KernelProfile {
     pub fn describe(&self) -> String {
         let row = |share: &KernelShare| {
             let launches = count(share.launches, "launch");
-            format!(
-                "\n  {:5.1}%  {}, {launches}{}",
-                100.0 * share.share,
-                share.name,
-                if share.tuned { ", tuned" } else { "" }
-            )
+            let tuned = if share.tuned { ", tuned" } else { "" };
+            format!("\n  {:5.1}%  {}, {launches}{tuned}", 100.0 * share.share, share.name)
         };
         let shown = self.shares.iter().enumerate().filter(|(rank, share)| *rank < MOST_LISTED || share.tuned);
-        format!(
-            "Kernels, by their share of the GPU's time:{}",
-            shown.map(|(_, share)| row(share)).collect::<String>()
-        )
+        let rows: String = shown.map(|(_, share)| row(share)).collect();
+        format!("Kernels, by their share of the GPU's time:{rows}")
     }
 }

@@ -21,13 +21,8 @@ impl Launch {
     pub(super) fn from_numbers(numbers: &[u64]) -> Option<Self> {
         let ([kernel, nth], rest) = numbers.split_first_chunk()?;
         let (shape, time) = rest.split_first_chunk()?;
-        Some(Self {
-            kernel: *kernel as usize,
-            nth: *nth,
-            shape: *shape,
-            ms: as_ms(*time.first().unwrap_or(&0)),
-            order: 0,
-        })
+        let ms = as_ms(*time.first().unwrap_or(&0));
+        Some(Self { kernel: *kernel as usize, nth: *nth, shape: *shape, ms, order: 0 })
     }
 
     pub(super) fn is_same_as(&self, other: &Self) -> bool {

@@ -120,14 +120,8 @@ impl Memory {
         let listed = channel.ask("memory")?;
         let blocks =
             listed.as_chunks().0.iter().map(|&[address, size]| Block::new(address, size, None)).collect();
-        let mut memory = Self {
-            channel,
-            blocks,
-            spans: Vec::new(),
-            constants: Vec::new(),
-            findings: 0,
-            allocated: Vec::new(),
-        };
+        let (spans, constants, findings, allocated) = Default::default();
+        let mut memory = Self { channel, blocks, spans, constants, findings, allocated };
         for variable in &module.variables {
             let name = variable.name.clone();
             match memory.channel.ask(format!("variable 0 {name}"))?[..] {
@@ -140,9 +134,8 @@ impl Memory {
             }
         }
         for (position, size) in entry.argument_sizes.iter().enumerate().filter(|(_, size)| **size >= 8) {
-            for (index, word) in
-                memory.channel.ask(format!("argument {position} {size}"))?.into_iter().enumerate()
-            {
+            let words = memory.channel.ask(format!("argument {position} {size}"))?;
+            for (index, word) in words.into_iter().enumerate() {
                 memory.follow(word, (position, 8 * index))?;
             }
         }
@@ -180,14 +173,11 @@ impl Memory {
     }
 
     pub fn allocate(&mut self, size: u64) -> Result<u64, MeasureError> {
-        let too_large = || {
-            MeasureError::Unfit(format!(
-                "the GPU has no room for a copy of {} of the program's memory",
-                ByteSize(size)
-            ))
-        };
         let reply = self.channel.ask(format!("allocate {}", size.next_multiple_of(ALIGNMENT)))?;
-        let address = *reply.first().ok_or_else(too_large)?;
+        let Some(&address) = reply.first() else {
+            let why = format!("the GPU has no room for a copy of {} of the program's memory", ByteSize(size));
+            return Err(MeasureError::Unfit(why));
+        };
         self.allocated.push(address);
         Ok(address)
     }
@@ -270,28 +260,20 @@ impl Memory {
         }
         let found = self.channel.ask(format!("read {} {room}", self.findings))?;
         let ranges = found.as_chunks().0.iter().zip(pairs);
-        Ok(ranges
-            .map(|(&[from_end, end], pair)| (end > 0).then(|| pair.2.saturating_sub(from_end)..end))
-            .collect())
+        let ranges = ranges.map(|(&[from_end, end], pair)| pair.2.saturating_sub(from_end)..end);
+        Ok(ranges.map(|range| (range.end > 0).then_some(range)).collect())
     }
 
     /// The spans that are not as the program's own kernel leaves them, and where. Only outputs count, unless `all`.
     pub fn differences(&mut self, side: Side, all: bool) -> Result<Vec<(usize, Range<u64>)>, MeasureError> {
         let spans = || self.spans.iter().enumerate().filter(|(_, span)| all || span.output.is_some());
         let pair = |span: &Span| {
-            (
-                self.live(span, side),
-                span.expected(),
-                span.size(),
-                span.output.map_or(Rule::Exact, |output| output.rule),
-            )
+            let rule = span.output.map_or(Rule::Exact, |output| output.rule);
+            (self.live(span, side), span.expected(), span.size(), rule)
         };
         let (indices, pairs): (Vec<usize>, Vec<_>) = spans().map(|(index, span)| (index, pair(span))).unzip();
-        Ok(indices
-            .into_iter()
-            .zip(self.compare(&pairs)?)
-            .filter_map(|(index, found)| Some((index, found?)))
-            .collect())
+        let findings = indices.into_iter().zip(self.compare(&pairs)?);
+        Ok(findings.filter_map(|(index, found)| Some((index, found?))).collect())
     }
 
     /// Fails at the first of the [`differences`](Self::differences).
@@ -316,11 +298,8 @@ impl Memory {
     /// Fills the cache with a buffer of zeros. Writing that would leave the kernel dirty lines to write back.
     pub fn flush_with(&mut self, address: u64, size: u64) {
         let half = size / 2 / ALIGNMENT * ALIGNMENT;
-        self.channel.queue(format!(
-            "helper {address} {} {half} {} 8 0 0 compare",
-            address + half,
-            self.findings
-        ));
+        let (middle, findings) = (address + half, self.findings);
+        self.channel.queue(format!("helper {address} {middle} {half} {findings} 8 0 0 compare"));
     }
 
     /// Queues one launch from restored memory.

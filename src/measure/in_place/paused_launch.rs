@@ -91,13 +91,8 @@ impl PausedLaunch {
         conditions: Conditions,
     ) -> Result<Self, MeasureError> {
         let target = launcher.target.clone();
-        Self::reached_by(
-            Way::Job(Box::new(launcher), code.shape.unwrap_or_default()),
-            target,
-            code.mangled,
-            module,
-            conditions,
-        )
+        let way = Way::Job(Box::new(launcher), code.shape.unwrap_or_default());
+        Self::reached_by(way, target, code.mangled, module, conditions)
     }
 
     fn reached_by(
@@ -141,9 +136,8 @@ impl PausedLaunch {
             }
             // Otherwise a stray write by an earlier candidate may be to blame.
             if was_pristine {
-                return Err(MeasureError::Failed(
-                    failure.clone().at(&format!("in {}", kernel_name(code.mangled))),
-                ));
+                let place = format!("in {}", kernel_name(code.mangled));
+                return Err(MeasureError::Failed(failure.clone().at(&place)));
             }
         }
     }
@@ -171,10 +165,8 @@ impl PausedLaunch {
     fn run_to(&self, wanted: &Launch, mut channel: Channel) -> Result<Channel, MeasureError> {
         let limits = channel.release(&format!("go {} {}", wanted.kernel, wanted.nth), self.target.timeout);
         let missed = |how: &str| {
-            MeasureError::Unfit(format!(
-                "a launch of {} could not be reached again: {how}",
-                kernel_name(&self.mangled)
-            ))
+            let kernel = kernel_name(&self.mangled);
+            MeasureError::Unfit(format!("a launch of {kernel} could not be reached again: {how}"))
         };
         loop {
             match channel.news(&limits)? {
@@ -229,13 +221,8 @@ impl PausedLaunch {
             memory.channel.queue(format!("clear {address} {size}"));
             flusher = Some((address, size));
         }
-        let mut paused = Paused {
-            checked: memory.checked(is_unsteady || entry.has_float_atomics),
-            memory,
-            flusher,
-            is_pristine: false,
-            baseline_ms: f64::INFINITY,
-        };
+        let checked = memory.checked(is_unsteady || entry.has_float_atomics);
+        let mut paused = Paused { memory, checked, flusher, is_pristine: false, baseline_ms: f64::INFINITY };
         paused.mend()?;
         // This catches whatever a loaded module lacks that the program's own has.
         let copy = paused.trial(self.own(), Effort::Thorough);
@@ -309,18 +296,16 @@ pub(crate) fn verify_in_turn(
 ) -> Result<Vec<Option<VerificationCoverage>>, MeasureError> {
     let (mut running, mut all_checked) = (None, Vec::new());
     for (mut pause, code) in pauses {
-        let opened =
-            match running.take().map(|earlier| pause.reach(Some(earlier)).map(|paused| paused.checked)) {
-                // Threads may launch in another order this time, so a launch that was passed gets a run of its own.
-                None | Some(Err(MeasureError::Unfit(_))) => pause.open(),
-                Some(opened) => opened,
-            };
-        all_checked.push(
-            match opened.and_then(|checked| pause.measure(code, Effort::Thorough).map(|_| checked)) {
-                Err(MeasureError::Unfit(_)) => None,
-                verified => Some(verified?),
-            },
-        );
+        let reached = running.take().map(|earlier| pause.reach(Some(earlier)).map(|paused| paused.checked));
+        let opened = match reached {
+            // Threads may launch in another order this time, so a launch that was passed gets a run of its own.
+            None | Some(Err(MeasureError::Unfit(_))) => pause.open(),
+            Some(opened) => opened,
+        };
+        match opened.and_then(|checked| pause.measure(code, Effort::Thorough).map(|_| checked)) {
+            Err(MeasureError::Unfit(_)) => all_checked.push(None),
+            verified => all_checked.push(Some(verified?)),
+        }
         running = pause.paused.and_then(|paused| paused.memory.give_back().ok());
     }
     Ok(all_checked)

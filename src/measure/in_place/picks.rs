@@ -67,19 +67,16 @@ mod tests {
 
     #[test]
     fn an_untypical_first_launch_is_passed_over() {
-        let [pick] = picks(&launches([0.011, 0.011, 0.29, 0.28, 0.284].map(|ms| (8, ms))))[..] else {
-            panic!()
-        };
+        let launches = launches([0.011, 0.011, 0.29, 0.28, 0.284].map(|ms| (8, ms)));
+        let [pick] = picks(&launches)[..] else { panic!() };
         assert_eq!((pick.typical.nth, pick.first.nth), (2, 0));
     }
 
     #[test]
     fn each_shape_stands_for_its_own_time() {
         let picks = picks(&launches([(1, 1.0), (64, 5.0), (1, 1.0), (1, 1.0)]));
-        assert_eq!(
-            picks.iter().map(|pick| (pick.typical.nth, pick.total_ms)).collect::<Vec<_>>(),
-            [(0, 3.0), (1, 5.0)]
-        );
+        let stands_for = Vec::from_iter(picks.iter().map(|pick| (pick.typical.nth, pick.total_ms)));
+        assert_eq!(stands_for, [(0, 3.0), (1, 5.0)]);
     }
 
     #[test]

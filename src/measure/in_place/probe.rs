@@ -44,11 +44,9 @@ impl Probe {
         SOURCES.iter().try_for_each(|(name, text)| files::write(&folder.path().join(name), text))?;
         let compile = |source: &str, options: &[&str], output: &str| {
             let (source, output) = (folder.path().join(source), folder.path().join(output));
-            let built = builder.compile_beside(
-                &[&["-std=c++17", &*source.to_string_lossy()], options].concat(),
-                &output,
-                cancel,
-            );
+            let source = source.to_string_lossy();
+            let built =
+                builder.compile_beside(&[&["-std=c++17", &source], options].concat(), &output, cancel);
             built.map(|()| output).map_err(|failure| unbuilt("the probe does not build", failure))
         };
         let (hooks, helpers) = rayon::join(
@@ -80,13 +78,8 @@ impl Probe {
             let linked = builder.link_with(build, &self.linking, &executable, cancel);
             linked.map_err(|failure| unbuilt("the program does not link with the probe", failure))?;
         }
-        Ok(Target {
-            executable,
-            helpers: self.helpers.clone(),
-            arguments: arguments.into(),
-            timeout,
-            cancel: cancel.clone(),
-        })
+        let helpers = self.helpers.clone();
+        Ok(Target { executable, helpers, arguments: arguments.into(), timeout, cancel: cancel.clone() })
     }
 }
 

@@ -39,9 +39,9 @@ impl Profile {
     /// Keeps the lesser time of each launch that both runs made, which sets disturbances aside.
     pub fn steady_with(&mut self, other: &Self) {
         let pairs = self.launches.iter_mut().zip(&other.launches);
-        pairs
-            .filter(|(ours, theirs)| ours.is_same_as(theirs))
-            .for_each(|(ours, theirs)| ours.ms = ours.ms.min(theirs.ms));
+        for (ours, theirs) in pairs.filter(|(ours, theirs)| ours.is_same_as(theirs)) {
+            ours.ms = ours.ms.min(theirs.ms);
+        }
     }
 
     /// For each kernel's number, its mangled name and the one of `modules` that holds it, if any does.
@@ -53,11 +53,9 @@ impl Profile {
             let holds_one =
                 |module: &&DeviceModule| together.iter().any(|(name, _)| module.kernels.contains_key(name));
             let owner = unclaimed.iter().position(holds_one).map(|place| unclaimed.remove(place));
-            owners.extend(
-                together
-                    .iter()
-                    .map(|(name, _)| (&**name, owner.filter(|owner| owner.kernels.contains_key(name)))),
-            );
+            for (name, _) in together {
+                owners.push((&**name, owner.filter(|owner| owner.kernels.contains_key(name))));
+            }
         }
         owners
     }

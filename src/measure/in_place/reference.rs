@@ -38,34 +38,30 @@ impl Memory {
         for (index, whole) in std::mem::take(&mut self.spans).into_iter().enumerate() {
             let changed = |found: &[(usize, Range<u64>)]| {
                 let (_, bytes) = found.iter().find(|(span, _)| *span == index)?;
-                Some(
-                    bytes.start / ALIGNMENT * ALIGNMENT
-                        ..bytes.end.next_multiple_of(ALIGNMENT).min(whole.size()),
-                )
+                let end = bytes.end.next_multiple_of(ALIGNMENT).min(whole.size());
+                Some(bytes.start / ALIGNMENT * ALIGNMENT..end)
             };
+            let (once, again) = (changed(&once), changed(&again));
             // A kernel that changes other bytes each time may write anywhere in the block.
-            let written = if changed(&once) == changed(&again) {
-                changed(&once).unwrap_or(0..0)
-            } else {
-                whole.bytes.clone()
-            };
+            let written = if once == again { once.unwrap_or(0..0) } else { whole.bytes.clone() };
             let parts =
                 [(0..written.start, false), (written.clone(), true), (written.end..whole.size(), false)];
             for (bytes, is_output) in parts.into_iter().filter(|(bytes, _)| !bytes.is_empty()) {
                 let mut span = Span { before: whole.before + bytes.start, bytes, ..whole.clone() };
                 if is_output {
-                    let expected = self.allocate(span.size())?;
-                    self.channel.queue(format!(
-                        "copy {expected} {} {}",
-                        self.live(&span, Side::Own),
-                        span.size()
-                    ));
-                    span.output = Some(Output { expected, poisoned: None, rule: Rule::Exact });
+                    span.output = Some(self.keep_output(&span, Rule::Exact)?);
                 }
                 self.spans.push(span);
             }
         }
         Ok(())
+    }
+
+    /// Copies what the program's own kernel has just left in a span.
+    pub(super) fn keep_output(&mut self, span: &Span, rule: Rule) -> Result<Output, MeasureError> {
+        let expected = self.allocate(span.size())?;
+        self.channel.queue(format!("copy {expected} {} {}", self.live(span, Side::Own), span.size()));
+        Ok(Output { expected, poisoned: None, rule })
     }
 
     /// Loosens the rule of each output in which the baseline differs from itself. Says whether there was one.
@@ -109,15 +105,10 @@ impl Memory {
     /// Some of what the kernel leaves in a span, from all over it.
     fn sample(&mut self, span: &Span) -> Result<Vec<u8>, MeasureError> {
         let mut sample = Vec::new();
-        for offset in
-            (0..span.size()).step_by(span.size().div_ceil(SAMPLES).next_multiple_of(SAMPLE_BYTES) as usize)
-        {
-            let size = SAMPLE_BYTES.min(span.size() - offset);
-            let words = self.channel.ask(format!(
-                "read {} {}",
-                span.expected() + offset,
-                size.next_multiple_of(8)
-            ))?;
+        let step = span.size().div_ceil(SAMPLES).next_multiple_of(SAMPLE_BYTES);
+        for offset in (0..span.size()).step_by(step as usize) {
+            let (start, size) = (span.expected() + offset, SAMPLE_BYTES.min(span.size() - offset));
+            let words = self.channel.ask(format!("read {start} {}", size.next_multiple_of(8)))?;
             sample.extend(words.into_iter().flat_map(u64::to_ne_bytes).take(size as usize));
         }
         Ok(sample)
@@ -127,16 +118,16 @@ impl Memory {
     /// input could make it crash or hang, so what the PTX shows to be one is left alone.
     pub(super) fn worth_poisoning(&self, entry: &Entry) -> Vec<usize> {
         let rank = |span: &Span| {
-            let is_among = |pointers: &[_]| {
-                self.blocks[span.block].arguments.iter().any(|argument| pointers.contains(argument))
-            };
+            let block = &self.blocks[span.block];
+            let is_among =
+                |pointers: &[_]| block.arguments.iter().any(|argument| pointers.contains(argument));
             match span.output {
                 Some(output) if output.rule != Rule::Exact => None,
-                _ if self.blocks[span.block].guards.is_some() => None,
-                output if self.blocks[span.block].declared.is_some() => output.map(|_| 0),
+                _ if block.guards.is_some() => None,
+                output if block.declared.is_some() => output.map(|_| 0),
                 _ if is_among(&entry.stores) => Some(0),
                 _ if is_among(&entry.loads) || !entry.stores_elsewhere => None,
-                _ => Some(1 + usize::from(self.blocks[span.block].arguments.is_empty())),
+                _ => Some(1 + usize::from(block.arguments.is_empty())),
             }
         };
         let mut ranked: Vec<_> =
