@@ -1,10 +1,12 @@
 //! Builds with every compiler that the tests are given.
 
 use std::fs;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rayon::prelude::*;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::assembler::Assembler;
@@ -24,6 +26,8 @@ const KERNEL: &str =
 }
 ";
 
+const HOUR: Duration = Duration::from_secs(3600);
+
 struct Program {
     folder: TempDir,
     builder: Arc<Builder>,
@@ -41,21 +45,15 @@ impl Program {
             options: options.clone(),
             is_generated: false,
         };
-        let units =
-            files.iter().filter(|(name, _)| !name.ends_with(".h")).map(|(name, _)| unit(name)).collect();
-        Self {
-            builder: Builder::new(toolkit.clone(), units, Some(options), Duration::from_secs(3600))
-                .unwrap()
-                .into(),
-            folder,
-        }
+        let sources = files.iter().filter(|(name, _)| !name.ends_with(".h"));
+        let units = sources.map(|(name, _)| unit(name)).collect();
+        Self { folder, builder: Builder::new(toolkit.clone(), units, Some(options), HOUR).unwrap().into() }
     }
 
     fn build(&self, controls: &[Control], product: Product) -> Build {
         let built = self.builder.build(controls, product, &CancelToken::new());
-        built.unwrap_or_else(|failure| {
-            panic!("nvcc {}, {controls:?}: {failure:?}", self.builder.toolkit().version())
-        })
+        let release = self.builder.toolkit().version();
+        built.unwrap_or_else(|failure| panic!("nvcc {release}, {controls:?}: {failure:?}"))
     }
 }
 
@@ -68,12 +66,8 @@ fn define(name: &str, value: i32) -> Control {
 }
 
 fn site(setting: &str, site: &str, value: impl Into<Value>) -> Control {
-    Control::Site {
-        setting: setting.to_owned().try_into().unwrap(),
-        site: site.into(),
-        unit: None,
-        value: value.into(),
-    }
+    let setting = setting.to_owned().try_into().unwrap();
+    Control::Site { setting, site: site.into(), unit: None, value: value.into() }
 }
 
 #[test]
@@ -82,19 +76,15 @@ fn every_catalog_value_compiles_for_the_oldest_and_the_newest_architecture() {
         let known = toolkit.architectures().unwrap();
         for arch in [known[0], known[known.len() - 1]] {
             let program = Program::new(&toolkit, &[("k.cu", KERNEL)], &arch.gencode());
-            let sites = program
-                .builder
-                .sites(&[program.folder.path().join("k.cu")], &[], |_| true, &CancelToken::new())
-                .unwrap();
+            let files = [program.folder.path().join("k.cu")];
+            let sites = program.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap();
             let catalog = Catalog::for_release(toolkit.version()).unwrap();
             let offer = Offer { sites, ..Offer::of(|_| true) };
             let space =
                 ControlSpace::for_offer(catalog, ControlSet::Aggressive, Space::builder(), offer).unwrap();
             let controls: Vec<&Control> = space.choices().flatten().collect();
-            assert!(
-                arch != known[known.len() - 1]
-                    || controls.iter().filter(|control| control.site().is_some()).count() >= 43
-            );
+            let at_sites = controls.iter().filter(|control| control.site().is_some()).count();
+            assert!(arch != known[known.len() - 1] || at_sites >= 43);
             controls.par_iter().for_each(|control| {
                 let build = program.build(&[(*control).clone()], Product::DeviceCode);
                 assert_eq!(build.missing_sites(), [] as [&Control; 0]);
@@ -121,6 +111,12 @@ fn a_staged_build_has_the_device_code_of_a_plain_one() {
         ),
     ];
     let controls = [define("STATUS", 42), option("register-usage-level", 8), option("fmad", false)];
+    let code_in = |executable: &Path| {
+        let (bytes, mut print) = (fs::read(executable).unwrap(), Fingerprinter::default());
+        let elves = memchr::memmem::find_iter(&bytes, b"\x7fELF").map(|start| bytes[start..].to_vec());
+        elves.filter(|elf| elf[18] == 190).for_each(|cubin| print.add_cubin(&cubin).unwrap());
+        (print.code_bytes, print.finish())
+    };
     let check = |toolkit: &Toolkit, options: &str| {
         let program = Program::new(toolkit, &files, &format!("-O3 -DSTATUS=0 --no-compress {options}"));
         // The second build takes its host objects from the cache.
@@ -134,26 +130,12 @@ fn a_staged_build_has_the_device_code_of_a_plain_one() {
         let mut plain = program.builder.units()[0].options.clone();
         plain.apply(&controls);
         plain.extend(["--keep", "main.cu", "hidden.cu", "host.cpp"]);
-        let limits = Limits::new(Duration::from_secs(3600), &CancelToken::new());
-        assert!(
-            process::run(toolkit.command(&plain).current_dir(program.folder.path()), &limits)
-                .unwrap()
-                .succeeded()
-        );
-        let [staged, plain] =
-            [staged.executable.clone(), program.folder.path().join("a.out")].map(|executable| {
-                let (bytes, mut print) = (fs::read(executable).unwrap(), Fingerprinter::default());
-                let cubins = memchr::memmem::find_iter(&bytes, b"\x7fELF")
-                    .map(|start| bytes[start..].to_vec())
-                    .filter(|elf| elf[18] == 190);
-                cubins.for_each(|cubin| print.add_cubin(&cubin).unwrap());
-                (print.code_bytes, print.finish())
-            });
-        assert!(
-            staged == plain && staged.0 > 0,
-            "nvcc {} {options}: {staged:?} {plain:?}",
-            toolkit.version()
-        );
+        let limits = Limits::new(HOUR, &CancelToken::new());
+        let built = process::run(toolkit.command(&plain).current_dir(program.folder.path()), &limits);
+        assert!(built.unwrap().succeeded());
+        let (staged, plain) = (code_in(&staged.executable), code_in(&program.folder.path().join("a.out")));
+        let release = toolkit.version();
+        assert!(staged == plain && staged.0 > 0, "nvcc {release} {options}: {staged:?} {plain:?}");
     };
     let several = "-gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,compute_90]";
     for toolkit in Toolkit::for_tests() {
@@ -167,27 +149,21 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
     let source = "#include \"sum.h\"\n__global__ void k(float* p, int n) { *p = sum(p, n); }";
     for toolkit in Toolkit::for_tests() {
         let program = |pragma, old| {
-            Program::new(
-                &toolkit,
-                &[("k.cu", source), ("sum.h", &header.replace("PRAGMA", pragma).replace("OLD", old))],
-                "-arch=sm_90",
-            )
+            let header = header.replace("PRAGMA", pragma).replace("OLD", old);
+            Program::new(&toolkit, &[("k.cu", source), ("sum.h", &header)], "-arch=sm_90")
         };
         let (unmodified, by_hand) = (program("", "2"), program("\n#pragma unroll 16\n", "8"));
         let files = unmodified.builder.user_files(&CancelToken::new()).unwrap();
         let sites = unmodified.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap();
-        let loops: Vec<&str> = sites
-            .iter()
-            .filter(|site| site.setting == Setting::Unroll)
-            .map(|site| site.name.as_str())
-            .collect();
+        let loops = sites.iter().filter(|site| site.setting == Setting::Unroll);
+        let loops: Vec<&str> = loops.map(|site| site.name.as_str()).collect();
         assert_eq!(
             loops,
             ["sum.h:sum:for(int r=0;r<n;++r)", "sum.h:sum:for(int i=0;i<n;++i)", "sum.h:sum:while(n--)"]
         );
 
-        let tuned = unmodified
-            .build(&[site("unroll", loops[1], 16), site("unroll", loops[2], 8)], Product::DeviceCode);
+        let factors = [site("unroll", loops[1], 16), site("unroll", loops[2], 8)];
+        let tuned = unmodified.build(&factors, Product::DeviceCode);
         assert_eq!(tuned.info.device_code, by_hand.build(&[], Product::DeviceCode).info.device_code);
         assert_ne!(tuned.info.device_code, unmodified.build(&[], Product::DeviceCode).info.device_code);
     }
@@ -221,34 +197,20 @@ fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
 fn a_build_knows_the_parameters_of_a_kernel_that_has_a_site_at_one() {
     let source = "__global__ void k(float* p, float x, int n) { *p = p[n] * x; }";
     let program = Program::new(&Toolkit::for_tests()[0], &[("k.cu", source)], "-arch=sm_90");
-    let recorded = |name| {
-        serde_json::json!(
-            program.build(&[site("prefetch", name, "64B")], Product::DeviceCode).info.kernel_parameters
-        )
-    };
-    assert_eq!(
-        ["k:arg0", "k"].map(recorded),
-        [serde_json::json!({"k": ["b64, f32, b32"]}), serde_json::json!({})]
-    );
+    let build = |name| program.build(&[site("prefetch", name, "64B")], Product::DeviceCode);
+    assert_eq!(json!(build("k:arg0").info.kernel_parameters), json!({"k": ["b64, f32, b32"]}));
+    assert_eq!(json!(build("k").info.kernel_parameters), json!({}));
 }
 
 #[test]
 fn only_the_steps_whose_inputs_changed_are_run() {
-    let program = Program::new(
-        &Toolkit::for_tests()[0],
-        &[("k.cu", &format!("{KERNEL}int main() {{}}")), ("other.cpp", "int f() { return 1; }")],
-        "-arch=sm_90",
-    );
+    let source = format!("{KERNEL}int main() {{}}");
+    let files = [("k.cu", source.as_str()), ("other.cpp", "int f() { return 1; }")];
+    let program = Program::new(&Toolkit::for_tests()[0], &files, "-arch=sm_90");
     let steps = |controls: &[Control]| {
         let build = program.build(controls, Product::Program);
-        build
-            .info
-            .steps
-            .iter()
-            .map(String::as_str)
-            .filter(|step| !["fatbinary", "link"].contains(step))
-            .collect::<Vec<_>>()
-            .join(" ")
+        let steps = build.info.steps.iter().map(String::as_str);
+        Vec::from_iter(steps.filter(|step| !["fatbinary", "link"].contains(step))).join(" ")
     };
     assert!(steps(&[]).starts_with("preprocess cudafe++ preprocess cicc ptxas host"));
     assert_eq!(steps(&[]), "");
@@ -280,18 +242,11 @@ fn builds_differ_by_what_they_do_and_not_by_what_was_asked() {
         static auto keep __attribute__((used)) = k, also __attribute__((used)) = unbounded;";
     for toolkit in Toolkit::for_tests() {
         for arch in ["90".parse().unwrap(), toolkit.architectures().unwrap().pop().unwrap()] {
-            let program = Program::new(
-                &toolkit,
-                &[("k.cu", source)],
-                &format!("-DDATA=1 -DBOUND=64 {}", arch.gencode()),
-            );
+            let options = format!("-DDATA=1 -DBOUND=64 {}", arch.gencode());
+            let program = Program::new(&toolkit, &[("k.cu", source)], &options);
             let print = |controls: &[Control]| program.build(controls, Product::DeviceCode).info.fingerprint;
-            assert_eq!(
-                print(&[]),
-                print(&[option("maxrregcount", 128)]),
-                "nvcc {}, {arch}",
-                toolkit.version()
-            );
+            let release = toolkit.version();
+            assert_eq!(print(&[]), print(&[option("maxrregcount", 128)]), "nvcc {release}, {arch}");
             for control in [option("def-load-cache", "cg"), define("DATA", 2), define("BOUND", 96)] {
                 assert_ne!(print(&[]), print(&[control]));
             }
