@@ -220,7 +220,7 @@ impl Tuner {
         observe: Observer<'_>,
         flow: fn(Context<'_>) -> Result<Outcome>,
     ) -> Result<Outcome> {
-        let (cancel, start) = (&self.cancel, Instant::now());
+        let cancel = &self.cancel;
         let mut spec = RunSpec { is_benchmark, ..self.spec.clone() };
         spec.placement_options.extend(self.remote.iter().flat_map(Remote::options));
         spec.check()?;
@@ -232,16 +232,19 @@ impl Tuner {
             observe(event);
         };
         let log = log_to(&keep_warnings);
-        let on = |workers: &dyn Workers| {
+        let on = |workers: &dyn Workers, start| {
             flow(Context { spec: &spec, workers, observe, log: log.clone(), cancel, start })
         };
         let mut outcome = match &self.remote {
             None => {
+                let start = Instant::now();
                 let input = TuningInput::open(spec.clone(), log.clone(), cancel.clone())?;
-                on(&OneWorker(&WorkerSession::new(input)))
+                on(&OneWorker(&WorkerSession::new(input)), start)
             }
-            Some(remote) => log_to(observe)
-                .lend(|lent| on(&Coordinator::start(&spec, remote, lent, log.clone(), cancel)?)),
+            // The wait for a worker, as in a queue, is no part of the run's time.
+            Some(remote) => log_to(observe).lend(|lent| {
+                on(&Coordinator::start(&spec, remote, lent, log.clone(), cancel)?, Instant::now())
+            }),
         }?;
         outcome.search.iter_mut().for_each(|search| search.warnings = warnings.lock().clone());
         Ok(outcome)

@@ -14,6 +14,9 @@ use crate::space::{Config, Space};
 use crate::sys::cancel::CancelToken;
 use crate::text::{regex, shell_line};
 
+/// A worker that is this much over a run's time limit has stalled.
+const STALL_MARGIN: Duration = Duration::from_secs(60);
+
 pub(crate) struct CommandRunner {
     /// The program and its arguments, with their `{NAME}`s.
     pub words: Vec<String>,
@@ -132,6 +135,7 @@ impl CommandRunner {
         };
         let Some((worker, pool)) = worker.zip(self.pool.as_ref()) else { return invocation.run(cancel) };
         invocation.words.iter_mut().for_each(|word| *word = pool.bundle().translate(word));
+        worker.expect_answers_every(self.timeout.saturating_add(STALL_MARGIN));
         Ok(decode(worker.call(Invocation::KIND, invocation, cancel, drop)?)?)
     }
 }

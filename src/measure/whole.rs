@@ -4,7 +4,7 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::in_place::{MeasureError, Probe, Profile, Target};
+use super::in_place::{MeasureError, Probe, ProbedProgram, Profile};
 use super::{Effort, Measurer, Rules, Sample, workloads};
 use crate::compile::{Build, Builder, ExternalBuild};
 use crate::search::{Attempt, Invalid};
@@ -36,7 +36,7 @@ impl ProgramRunner {
         build: &Build,
         arguments: &[String],
         cancel: &CancelToken,
-    ) -> Result<Target, MeasureError> {
+    ) -> Result<ProbedProgram, MeasureError> {
         self.probe()?.link(&self.builder, build, arguments, self.timeout, cancel)
     }
 

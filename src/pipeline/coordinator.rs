@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::run::{Scoring, Workers, base_scores};
 use super::run_store::Level;
@@ -19,13 +19,15 @@ use crate::artifact::run_folder::RESUME;
 use crate::error::{Cause, Error, ErrorKind, Result};
 use crate::input::RunSpec;
 use crate::log::{Log, Message};
-use crate::remote::{Pool, Remote, RemoteWorker, decode};
+use crate::remote::{Pool, Remote, RemoteWorker, decode, encode};
 use crate::search::{Attempt, Candidate, DEFAULT_POOL_SIZE, Evaluation, Failure, SearchResult, Study, Trial};
 use crate::stats::median;
 use crate::sys::cancel::CancelToken;
 use crate::worker::{self, END, Method, REQUEST, Request, START, Wire, Worker};
 
 const MOST_LEADS: usize = 4;
+/// In a search, a worker has stalled if it answers nothing in so many times the limits of a compile and a run.
+const PATIENCE_FACTOR: u32 = 10;
 /// Whole runs are few, so each worker has only enough of them to compile one while it runs another.
 const WHOLE_RUNS_PER_WORKER: usize = 3;
 
@@ -42,6 +44,8 @@ pub(crate) struct Coordinator<'a> {
     leads: Mutex<Vec<Arc<RemoteWorker>>>,
     /// That of the first lead.
     compiler: OnceLock<String>,
+    /// Each request that has shown how results are checked, with what it showed.
+    checks: Mutex<Vec<(Value, Value)>>,
     warned: Mutex<HashSet<String>>,
     has_searched: AtomicBool,
 }
@@ -73,6 +77,30 @@ impl Link<'_> {
                 .note("they would make different code; give all of them one with --fetch-toolkit=X.Y")),
         }
     }
+
+    /// Starts it, and makes sure that what the pipeline has been told of the program's checks holds there too.
+    fn take_lead(&self, cancel: &CancelToken) -> Result<()> {
+        self.start(cancel)?;
+        let earlier = self.coordinator.checks.lock().clone();
+        for (request, checks) in earlier {
+            let reply = self.call(REQUEST, &request, cancel).map_err(Failure::into_error)?;
+            if checks_in(&request, &reply) != Some(checks) {
+                return Err(Error::failed(
+                    "the program cannot be checked there as it was on the first worker",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The part of a reply on which the words "checked" and "verified" rest, if it has one.
+fn checks_in(request: &Value, reply: &Value) -> Option<Value> {
+    let Value::Object(request) = request else { return None };
+    let opened = if request.contains_key("baseline") { &reply["whole"] } else { reply };
+    let Value::Bool(is_total) = &opened["is_total"] else { return None };
+    let summary = &opened["summary"];
+    Some(json!([reply["has_verdict"], is_total, summary["unverified"], summary["tolerance"]]))
 }
 
 impl Wire for Link<'_> {
@@ -82,7 +110,7 @@ impl Wire for Link<'_> {
 }
 
 impl<'a> Coordinator<'a> {
-    /// `pool_log` hears of workers that start or are lost.
+    /// Waits for the first worker. `pool_log` hears of workers that start or are lost.
     pub fn start(
         spec: &RunSpec,
         remote: &Remote,
@@ -93,8 +121,9 @@ impl<'a> Coordinator<'a> {
         let remote = worker::for_tuning(remote.clone(), spec)?;
         let bundle = worker::bundle(spec, &remote)?;
         let (spec, pool) = (worker::translate(spec, &bundle)?, Pool::start(&remote, bundle, 0, pool_log)?);
-        let (leads, compiler, warned, has_searched) = Default::default();
-        Ok(Self { pool, spec, log, cancel, leads, compiler, warned, has_searched })
+        pool.first(cancel)?;
+        let (leads, compiler, checks, warned, has_searched) = Default::default();
+        Ok(Self { pool, spec, log, cancel, leads, compiler, checks, warned, has_searched })
     }
 
     fn link<'b>(&'b self, worker: &'b RemoteWorker, is_lead: bool) -> Link<'b> {
@@ -120,7 +149,7 @@ impl<'a> Coordinator<'a> {
                 self.log.note(format!("The run goes on with {lead}"));
             }
             leads.push(Arc::clone(&lead));
-            match self.link(&lead, true).start(self.cancel) {
+            match self.link(&lead, true).take_lead(self.cancel) {
                 Err(error) if *error.cause() == Cause::WorkerLost => {}
                 // The first lead has shown that the fault is this one's own.
                 Err(error) if self.compiler.get().is_some() && error.kind() != ErrorKind::Interrupted => {
@@ -164,7 +193,12 @@ impl Wire for Coordinator<'_> {
                 // One that has just been left out is as good as lost.
                 Err(Failure::Error(_)) if !self.pool.has(&lead) => cancel.check()?,
                 Err(Failure::Error(error)) => return Err(led_by(&lead, error).into()),
-                answer => return answer,
+                answer => {
+                    let request = encode(request);
+                    let checks = answer.as_ref().ok().and_then(|reply| checks_in(&request, reply));
+                    self.checks.lock().extend(checks.map(|checks| (request, checks)));
+                    return answer;
+                }
             }
         }
     }
@@ -179,6 +213,10 @@ impl Workers for Coordinator<'_> {
         true
     }
 
+    fn as_sent(&self, value: Value) -> Value {
+        worker::with_their_paths(value, self.pool.bundle())
+    }
+
     fn search(&self, study: Study, scoring: Scoring<'_>, on_trial: &dyn Fn(&Trial)) -> Result<SearchResult> {
         let Scoring { level, scorer, baseline, evaluate } = scoring;
         self.has_searched.store(true, Ordering::Relaxed);
@@ -190,13 +228,19 @@ impl Workers for Coordinator<'_> {
             let base = bases.lock().iter().find(|(it, _)| Arc::ptr_eq(it, worker)).map(|(_, base)| *base);
             base.ok_or_else(|| Error::failed("it is not ready"))
         };
+        let spec = scorer.run.spec;
+        let patience =
+            spec.compile_timeout().saturating_add(spec.run_timeout()).saturating_mul(PATIENCE_FACTOR);
         let objective = |candidate: &Candidate| {
-            let on = |worker: &Arc<_>| evaluate(candidate, &self.link(worker, false), base_on(worker)?);
+            let on = |worker: &Arc<RemoteWorker>| {
+                worker.expect_answers_every(patience);
+                evaluate(candidate, &self.link(worker, false), base_on(worker)?)
+            };
             let (evaluation, number) = self.pool.run(candidate.index(), candidate.cancel_token(), false, on);
             let evaluation = evaluation.unwrap_or_else(Evaluation::failed);
             if let Some(number) = number { evaluation.with("worker", number) } else { evaluation }
         };
-        let pool_size = scorer.run.spec.pool_size.unwrap_or(DEFAULT_POOL_SIZE);
+        let pool_size = spec.pool_size.unwrap_or(DEFAULT_POOL_SIZE);
         let capacity = || match self.pool.capacity() {
             [_, slots] if level == Level::InPlace => slots,
             [workers, slots] => slots.min(pool_size.max(WHOLE_RUNS_PER_WORKER * workers)),
@@ -209,7 +253,10 @@ impl Workers for Coordinator<'_> {
         });
 
         let workers = self.pool.workers();
-        workers.iter().for_each(|worker| self.pool.employ(worker, Ok(0)));
+        for worker in &workers {
+            self.pool.employ(worker, Ok(0));
+            worker.expect_answers_every(Duration::MAX);
+        }
         if level != Level::Macros && result.is_ok() {
             // The rest would only wait, perhaps at a price. If the lead is lost, its place is filled again.
             let kept = lead.as_ref().filter(|lead| self.pool.has(lead)).or(workers.first());

@@ -12,10 +12,10 @@ const MOST_VALUES: usize = 8;
 
 /// Whether one changes the host's code or a variable, which a paused program cannot follow.
 pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bool> {
-    let spread = |it: &'_ Parameter| {
+    let sample = |it: &'_ Parameter| {
         Vec::from_iter(macro_controls(it).step_by(it.values.len().div_ceil(MOST_VALUES)).enumerate())
     };
-    let mut settings: Vec<(usize, Control)> = macros.parameters().iter().flat_map(spread).collect();
+    let mut settings: Vec<(usize, Control)> = macros.parameters().iter().flat_map(sample).collect();
     // One value of each macro comes before the next of any, since the first finding settles it.
     settings.sort_by_key(|(place, _)| *place);
     let lists: Vec<Vec<Control>> = settings.into_iter().map(|(_, control)| vec![control]).collect();

@@ -27,6 +27,7 @@ mod tests;
 use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::measure::in_place::InPlaceSummary;
 use crate::space::SpaceBuilder;
 use crate::worker::Method;
 pub(crate) use benchmark::benchmark;
@@ -46,7 +47,7 @@ const MACROS_ALONE: &str = "the controls could not be tuned, so the macros' gain
 /// `on_failure` gets the run folder, if the run fails once its search has begun.
 pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Result<Outcome> {
     let input = context.describe()?;
-    let mut searches = Searches::new(RunStore::plan(context.spec, &input)?);
+    let mut searches = Searches::new(RunStore::plan(&context, &input)?);
     let run = Run::from_baseline(context, input)?;
     let found = find(&run, &mut searches);
     save::save(&run, found, &searches, on_failure)
@@ -99,5 +100,6 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
             Err(error) => run.log.warn(format!("{MACROS_ALONE}: {error}")),
         }
     }
-    Finding { in_place: as_written.opened.summary, ..alone }.unverified().with_kernels_compared(run)
+    let in_place = as_written.opened.summary.map(|summary| InPlaceSummary { tolerance: None, ..summary });
+    Finding { in_place, ..alone }.unverified().with_kernels_compared(run)
 }

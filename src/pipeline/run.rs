@@ -4,6 +4,8 @@ use std::ops::Deref;
 use std::time::Instant;
 use std::{panic, thread};
 
+use serde_json::Value;
+
 use super::Observer;
 use super::run_store::Level;
 use crate::compile::BuildInfo;
@@ -34,6 +36,11 @@ pub(crate) trait Workers: Sync {
 
     /// Whether they come and go. A search then does not wait for the slowest, and keeps the scale of its journal.
     fn are_remote(&self) -> bool;
+
+    /// A part of the spec, with its paths as they have them.
+    fn as_sent(&self, value: Value) -> Value {
+        value
+    }
 
     /// Sees a search through.
     fn search(&self, study: Study, scoring: Scoring<'_>, on_trial: &dyn Fn(&Trial)) -> Result<SearchResult>;

@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::artifact::{Blob, Origin, default_file_name};
-
+use super::run::Context;
 use crate::artifact::run_folder::{JOURNALS, RunFolder, Saved, check_output};
+use crate::artifact::{Blob, Origin, default_file_name};
 use crate::error::{Error, Result};
-use crate::input::RunSpec;
+
 use crate::search::SearchResult;
 use crate::sys::files;
 use crate::text::excerpt;
@@ -35,7 +35,7 @@ pub(super) struct RunStore {
 
 impl RunStore {
     /// Checks that results can be written and will harm nothing, and that a run can be resumed. Nothing is left on disk.
-    pub fn plan(spec: &RunSpec, input: &Description) -> Result<Self> {
+    pub fn plan(Context { spec, workers, .. }: &Context<'_>, input: &Description) -> Result<Self> {
         if !input.blob.is_empty() {
             return Err(Error::input("a search starts from the program as written, not from a blob")
                 .note("add --benchmark-only to measure the blob"));
@@ -63,13 +63,14 @@ impl RunStore {
         });
         let store = Self { winner, run_folder, copy, method };
         if spec.is_resumed {
-            store.check_resumable(&input.origin)?;
+            store.check_resumable(&input.origin, &workers.as_sent(store.method.clone()))?;
         }
         Ok(store)
     }
 
-    /// Fails if the run folder holds trials that were measured under other conditions.
-    fn check_resumable(&self, now: &Origin) -> Result<()> {
+    /// Fails if the run folder holds trials that were measured under other conditions. A journal that the first
+    /// release wrote for workers has the method `as_sent` to them.
+    fn check_resumable(&self, now: &Origin, as_sent: &Value) -> Result<()> {
         let method = &self.method;
         for journal in JOURNALS {
             let Some(earlier) = SearchResult::from_stopped(&self.run_dir().join(journal))? else { continue };
@@ -81,7 +82,8 @@ impl RunStore {
                 Err(_) => vec!["it is not the run of a CUDA program".into()],
             };
             let options = earlier.subject["method"].as_object().into_iter().flatten();
-            let changed = options.filter(|(option, then)| method[option] != **then);
+            let changed =
+                options.filter(|(option, then)| method[option] != **then && as_sent[option] != **then);
             let describe =
                 |(option, then)| excerpt(&format!("{option}: {then} then, {} now", method[option]));
             differences.extend(changed.map(describe));

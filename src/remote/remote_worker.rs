@@ -33,6 +33,7 @@ pub(crate) struct RemoteWorker {
     next_id: AtomicU64,
     /// The hashes of the files that it has.
     sent: Mutex<HashSet<String>>,
+    patience: Mutex<Duration>,
 }
 
 impl RemoteWorker {
@@ -44,7 +45,13 @@ impl RemoteWorker {
             calls: Mutex::new(Some(HashMap::new())),
             next_id: AtomicU64::new(0),
             sent: Mutex::default(),
+            patience: Mutex::new(Duration::MAX),
         }
+    }
+
+    /// From now on it is given up if it has calls in hand and ends none for so long, however busy it is.
+    pub fn expect_answers_every(&self, patience: Duration) {
+        *self.patience.lock() = patience;
     }
 
     /// Sends the files that it lacks. Calls that are made after this find them in place.
@@ -96,7 +103,7 @@ impl RemoteWorker {
         on_ready: impl FnOnce(),
     ) -> Error {
         let mut on_ready = Some(on_ready);
-        let [mut heard, mut moved, mut beaten] = [Instant::now(); 3];
+        let [mut heard, mut moved, mut answered, mut beaten] = [Instant::now(); 4];
         let standstill = longest_silence.saturating_mul(STANDSTILL_FACTOR);
         let after =
             |what: &str, time| Error::failed(format!("it has {what} {}", humantime::format_duration(time)));
@@ -104,17 +111,19 @@ impl RemoteWorker {
             if beaten.elapsed() > BEAT {
                 // If we were asleep ourselves, its silence means nothing.
                 if beaten.elapsed() > 3 * BEAT {
-                    [heard, moved] = [Instant::now(); 2];
+                    [heard, moved, answered] = [Instant::now(); 3];
                 }
                 self.send(ToWorker::Alive {});
                 beaten = Instant::now();
             }
+            let patience = *self.patience.lock();
             let message = match stop.check().and_then(|()| connection.message()) {
                 Err(why) => break why,
                 Ok(None) if heard.elapsed() > longest_silence => {
                     break after("been silent for", longest_silence);
                 }
                 Ok(None) if moved.elapsed() > standstill => break after("made no progress in", standstill),
+                Ok(None) if answered.elapsed() > patience => break after("finished no trial in", patience),
                 Ok(None) => continue,
                 Ok(Some(message)) => message,
             };
@@ -122,6 +131,9 @@ impl RemoteWorker {
             heard = Instant::now();
             if calls.is_empty() || !matches!(message, FromWorker::Alive { is_busy: false }) {
                 moved = heard;
+            }
+            if calls.is_empty() || matches!(message, FromWorker::Done { .. }) {
+                answered = heard;
             }
             let call = match message {
                 FromWorker::Done { id, .. } => calls.remove(&id),

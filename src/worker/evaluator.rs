@@ -49,10 +49,13 @@ impl Builds {
         drop((kept, oldest));
     }
 
-    pub fn get(&self, controls: &[Control], cancel: &CancelToken) -> Attempt<Arc<Build>> {
+    fn find(&self, controls: &[Control]) -> Option<Arc<Build>> {
         let is_it = |build: &&Arc<Build>| build.info.controls == controls;
-        let kept = [&self.base].into_iter().chain(&*self.kept.lock()).find(is_it).cloned();
-        kept.map_or_else(|| self.compile(controls, 0, cancel), Ok)
+        [&self.base].into_iter().chain(&*self.kept.lock()).find(is_it).cloned()
+    }
+
+    pub fn get(&self, controls: &[Control], cancel: &CancelToken) -> Attempt<Arc<Build>> {
+        self.find(controls).map_or_else(|| self.compile(controls, 0, cancel), Ok)
     }
 }
 
@@ -125,8 +128,10 @@ impl<'a> Evaluator<'a> {
         cancel: &CancelToken,
     ) -> Result<Vec<Scores>> {
         let mut runners = Vec::new();
-        for controls in lists {
-            runners.push(match self.builds.get(controls, cancel) {
+        // Those that are kept are taken first, since compiling the others would push them out.
+        let kept = Vec::from_iter(lists.iter().map(|controls| self.builds.find(controls)));
+        for (controls, kept) in lists.iter().zip(kept) {
+            runners.push(match kept.map_or_else(|| self.builds.compile(controls, 0, cancel), Ok) {
                 Ok(build) => Ok((build, Vec::new())),
                 Err(failure) => Err(failure.invalid()?),
             });

@@ -12,7 +12,7 @@ use crate::input::TuningInput;
 use crate::job::Plan;
 use crate::measure::ProgramRunner;
 use crate::measure::in_place::{
-    Conditions, InPlace, InPlaceSummary, KernelProfile, Launched, Launcher, MeasureError, PausedLaunch,
+    Conditions, InPlace, InPlaceSummary, KernelProfile, Launched, MeasureError, PausedLaunch, ReplayServer,
     ScoredLaunch, Tolerance,
 };
 use crate::measure::workloads::Workload;
@@ -58,7 +58,7 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
     let compiler = JobCompiler::new(Arc::clone(builder), Arc::clone(plan));
     let launched = Launched::Job(Arc::clone(plan));
     let (launcher, base) = rayon::join(
-        || Launcher::start(plan, builder, spec.run_timeout(), cancel),
+        || ReplayServer::start(plan, builder, spec.run_timeout(), cancel),
         || compiler.compile(&plan.defaults, 0, cancel),
     );
     let base = base.map_err(|failure| input.baseline_error(failure))?;

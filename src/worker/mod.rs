@@ -13,4 +13,6 @@ pub(crate) use evaluator::{Builds, Evaluator};
 
 pub(crate) use requests::{Baseline, Described, Description, Method, Opened, Request, Scores, Wire, Worker};
 pub(crate) use session::WorkerSession;
-pub(crate) use wire::{END, REQUEST, START, SessionServer, bundle, for_cuda, for_tuning, translate};
+pub(crate) use wire::{
+    END, REQUEST, START, SessionServer, bundle, for_cuda, for_tuning, translate, with_their_paths,
+};

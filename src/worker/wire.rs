@@ -79,23 +79,24 @@ pub(crate) fn for_tuning(mut remote: Remote, spec: &RunSpec) -> Result<Remote> {
     Ok(Remote { needs_gpu: advice.filter(|_| spec.goals.is_empty() && !spec.is_ptx()), ..remote })
 }
 
+pub(crate) fn with_their_paths(value: Value, bundle: &Bundle) -> Value {
+    let inner = |value| with_their_paths(value, bundle);
+    match value {
+        Value::String(text) => bundle.translate(&text).into(),
+        Value::Array(items) => items.into_iter().map(inner).collect(),
+        Value::Object(members) => members.into_iter().map(|(name, member)| (name, inner(member))).collect(),
+        other => other,
+    }
+}
+
 /// The spec with its paths as a worker has them.
 pub(crate) fn translate(spec: &RunSpec, bundle: &Bundle) -> Result<Value> {
-    fn walk(value: &mut Value, bundle: &Bundle) {
-        match value {
-            Value::String(text) => *text = bundle.translate(text),
-            Value::Array(items) => items.iter_mut().for_each(|item| walk(item, bundle)),
-            Value::Object(members) => members.values_mut().for_each(|member| walk(member, bundle)),
-            _ => {}
-        }
-    }
     let sent = RunSpec { run_dir: None, output: None, ..spec.clone() };
-    let Ok(mut value) = serde_json::to_value(sent) else {
+    let Ok(value) = serde_json::to_value(sent) else {
         return Err(Error::input("the run cannot be sent to workers")
             .note("each path has to be UTF-8, and each constraint text, not a closure"));
     };
-    walk(&mut value, bundle);
-    Ok(value)
+    Ok(with_their_paths(value, bundle))
 }
 
 /// The files that a worker needs in order to build and run the program. A folder of headers that is not here is taken to be there.

@@ -279,6 +279,18 @@ fn the_lead_is_replaced_in_the_search_and_in_the_confirmation() {
 }
 
 #[test]
+fn a_worker_on_which_the_program_checks_less_does_not_take_the_lead() {
+    let sandbox = Sandbox::new();
+    let mark = sandbox.path("program-killed").display().to_string();
+    let mute = format!(r#"if (!access("{mark}", F_OK)) return puts("Time = 0.001 s") < 0; printf("#);
+    sandbox.write("app.cu", killing_program(&sandbox).replace("printf(", &mute));
+    sandbox
+        .tune("app.cu --param N=3 --controls none --objective time --timing whole --remote exec:env")
+        .exits(1)
+        .says("the program cannot be checked there as it was on the first worker");
+}
+
+#[test]
 fn a_lead_that_hangs_in_the_driver_is_replaced_and_one_with_a_slow_program_is_not() {
     let mut sandbox = crate::real_programs::monitored();
     let slow = sandbox.path("slow").display().to_string();

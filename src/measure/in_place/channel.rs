@@ -32,7 +32,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use super::launch::{Code, Launch, Side};
-use super::{MeasureError, Target};
+use super::{MeasureError, ProbedProgram};
 use crate::measure::output::ending;
 use crate::search::Invalid;
 use crate::sys::cancel::CancelToken;
@@ -59,7 +59,7 @@ pub(super) enum ProbeMessage {
 }
 
 impl Channel {
-    pub fn start(target: &Target, stdout: Stdio) -> Result<Self, MeasureError> {
+    pub fn start(target: &ProbedProgram, stdout: Stdio) -> Result<Self, MeasureError> {
         let mut command = Command::new(&target.executable);
         command.args(&target.arguments).env("WARPTUNE_PROBE", &target.helpers);
         let talk = Conversation::start(command, stdout, &Limits::new(target.timeout, &target.cancel))?;
@@ -152,7 +152,7 @@ mod tests {
 
     /// A stand-in for the probe, whose `say` sends a line.
     fn scripted(script: &str) -> Channel {
-        let target = Target {
+        let target = ProbedProgram {
             executable: "sh".into(),
             helpers: "".into(),
             arguments: vec!["-c".into(), format!("say() {{ echo \"$*\" >&0; }}; {script}")],

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use super::channel::Channel;
 use super::launch::{Code, Side};
 use super::memory::{ALIGNMENT, Block, Memory, Restore, Rule};
-use super::{MeasureError, Target};
+use super::{MeasureError, ProbedProgram};
 use crate::compile::{Builder, DeviceModule};
 use crate::error::Error;
 use crate::job::{Array, Datum, Fill, Plan, Role};
@@ -27,15 +27,15 @@ const GUARD_BYTES: u64 = 1024;
 const GUARD: u8 = 0xa5;
 
 /// What starts servers for one job.
-pub(crate) struct Launcher {
+pub(crate) struct ReplayServer {
     pub(super) plan: Arc<Plan>,
-    pub(super) target: Target,
+    pub(super) target: ProbedProgram,
     _folder: TempDir,
     /// One that was started early, since the driver takes longer over that than anything else does.
     pub(super) waiting: Option<Channel>,
 }
 
-impl Launcher {
+impl ReplayServer {
     /// Starts a server, and meanwhile builds the kernels that it needs.
     pub fn start(
         plan: &Arc<Plan>,
@@ -45,7 +45,8 @@ impl Launcher {
     ) -> Result<Self, MeasureError> {
         let folder = builder.scratch_folder()?;
         let (executable, helpers) = (embedded!("warptune-launcher")?, folder.path().join("helpers.cubin"));
-        let target = Target { executable, helpers, arguments: Vec::new(), timeout, cancel: cancel.clone() };
+        let target =
+            ProbedProgram { executable, helpers, arguments: Vec::new(), timeout, cancel: cancel.clone() };
         let waiting = Some(Channel::start(&target, Stdio::null())?);
         let source: PathBuf = folder.path().join("helpers.cu");
         files::write(&source, super::probe::HELPERS)?;

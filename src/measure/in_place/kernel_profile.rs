@@ -8,7 +8,9 @@ use super::coverage::KernelShare;
 use super::launch::{Code, Launch};
 use super::paused_launch::verify_in_turn;
 use super::picks::{Pick, picks};
-use super::{Conditions, Coverage, Launched, MeasureError, PausedLaunch, Profile, ScoredLaunch, Target};
+use super::{
+    Conditions, Coverage, Launched, MeasureError, PausedLaunch, ProbedProgram, Profile, ScoredLaunch,
+};
 use crate::compile::{Build, DeviceModule, KernelId};
 use crate::error::{Error, Result};
 use crate::gpu::GpuAccess;
@@ -27,7 +29,7 @@ const MOST_LISTED: usize = 10;
 
 pub(crate) struct KernelProfile {
     pub build: Arc<Build>,
-    target: Target,
+    target: ProbedProgram,
     conditions: Conditions,
     /// Those that were launched, and are in our own sources.
     kernels: Vec<Kernel>,
@@ -51,7 +53,7 @@ impl KernelProfile {
     /// `target` is `build` with the probe in it, and has to pass `rules`.
     pub fn take(
         build: Arc<Build>,
-        target: Target,
+        target: ProbedProgram,
         rules: &Rules,
         conditions: Conditions,
         gpu: &GpuAccess<'_>,

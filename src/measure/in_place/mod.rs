@@ -21,11 +21,11 @@ mod tolerance;
 
 pub(crate) use coverage::{Coverage, InPlaceSummary};
 pub(crate) use error::MeasureError;
-pub(crate) use job::Launcher;
+pub(crate) use job::ReplayServer;
 pub(crate) use kernel_profile::KernelProfile;
 pub(crate) use measurer::{InPlace, Launched, ScoredLaunch};
 pub(crate) use paused_launch::{Conditions, PausedLaunch};
-pub(crate) use probe::{Probe, Target};
+pub(crate) use probe::{Probe, ProbedProgram};
 pub(crate) use profile::Profile;
 pub(crate) use reference::VerificationCoverage;
 pub(crate) use tolerance::Tolerance;

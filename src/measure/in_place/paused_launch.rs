@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::channel::{Channel, ProbeMessage, lost};
 use super::launch::{Code, Launch, Side, as_ms};
 use super::memory::{Memory, Restore};
-use super::{Launcher, MeasureError, Target, Tolerance, VerificationCoverage};
+use super::{MeasureError, ProbedProgram, ReplayServer, Tolerance, VerificationCoverage};
 use crate::compile::DeviceModule;
 use crate::job::Shape;
 use crate::measure::Effort;
@@ -42,11 +42,11 @@ pub(crate) struct Conditions {
 enum Way {
     Program(Launch),
     /// With the baseline's shape.
-    Job(Box<Launcher>, Shape),
+    Job(Box<ReplayServer>, Shape),
 }
 
 pub(crate) struct PausedLaunch {
-    target: Target,
+    target: ProbedProgram,
     way: Way,
     mangled: String,
     /// The program's own.
@@ -71,7 +71,7 @@ struct Paused {
 impl PausedLaunch {
     /// Starts nothing yet.
     pub fn new(
-        target: &Target,
+        target: &ProbedProgram,
         launch: Launch,
         mangled: &str,
         module: &DeviceModule,
@@ -85,7 +85,7 @@ impl PausedLaunch {
 
     /// For a job whose baseline is this code.
     pub fn of_job(
-        launcher: Launcher,
+        launcher: ReplayServer,
         code: Code<'_>,
         module: &DeviceModule,
         conditions: Conditions,
@@ -97,7 +97,7 @@ impl PausedLaunch {
 
     fn reached_by(
         way: Way,
-        target: Target,
+        target: ProbedProgram,
         mangled: &str,
         module: &DeviceModule,
         conditions: Conditions,

@@ -30,7 +30,7 @@ pub(crate) struct Probe {
 
 /// A program with the probe in it, and how it is run.
 #[derive(Clone, Debug)]
-pub(crate) struct Target {
+pub(crate) struct ProbedProgram {
     pub executable: PathBuf,
     pub helpers: PathBuf,
     pub arguments: Vec<String>,
@@ -72,14 +72,20 @@ impl Probe {
         arguments: &[String],
         timeout: Duration,
         cancel: &CancelToken,
-    ) -> Result<Target, MeasureError> {
+    ) -> Result<ProbedProgram, MeasureError> {
         let executable = build.executable.with_extension("probed");
         if !executable.exists() {
             let linked = builder.link_with(build, &self.linking, &executable, cancel);
             linked.map_err(|failure| unbuilt("the program does not link with the probe", failure))?;
         }
         let helpers = self.helpers.clone();
-        Ok(Target { executable, helpers, arguments: arguments.into(), timeout, cancel: cancel.clone() })
+        Ok(ProbedProgram {
+            executable,
+            helpers,
+            arguments: arguments.into(),
+            timeout,
+            cancel: cancel.clone(),
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use super::channel::{Channel, ProbeMessage};
 use super::launch::Launch;
-use super::{MeasureError, Target};
+use super::{MeasureError, ProbedProgram};
 use crate::compile::DeviceModule;
 use crate::sys::process::Output;
 
@@ -16,7 +16,7 @@ pub(crate) struct Profile {
 }
 
 impl Profile {
-    pub fn take(target: &Target) -> Result<Self, MeasureError> {
+    pub fn take(target: &ProbedProgram) -> Result<Self, MeasureError> {
         let mut channel = Channel::start(target, Stdio::piped())?;
         let limits = channel.release("profile", target.timeout);
         let (mut kernels, mut launches) = (vec![(String::new(), 0)], Vec::new());
