@@ -58,7 +58,7 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
         Described::Commands => {
             let text = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
             // That of a worker is of no use here.
-            let tune = tune_program::find().filter(|_| run.spec.placement_options.is_empty());
+            let tune = run.spec.placement_options.is_empty().then(tune_program::find).flatten();
             let command = run.spec.build_command.as_ref().or(run.spec.run_command.as_ref());
             let tune = tune.as_deref().map_or("tune".into(), text);
             let start = [tune, "build".into(), "--apply-controls".into(), text(blob)];

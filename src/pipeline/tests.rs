@@ -117,7 +117,7 @@ fn run(
     let (warnings, cancel) = (Mutex::new(String::new()), &CancelToken::new());
     let folder = tempfile::tempdir().unwrap();
     let [run_dir, output] = ["run", "best"].map(|name| Some(folder.path().join(name)));
-    let spec = &RunSpec { run_dir, output, ..spec };
+    let spec = &RunSpec { run_dir, output, placement_options: vec!["--remote=fake".into()], ..spec };
     let workload =
         |arguments| Workload { arguments, step_ms: 0.0, times_ms: vec![1.0; spec.workloads.len()] };
     let workloads = spec.workloads().into_iter().map(workload);
