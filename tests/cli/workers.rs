@@ -280,12 +280,14 @@ fn the_lead_is_replaced_in_the_search_and_in_the_confirmation() {
 
 #[test]
 fn a_worker_on_which_the_program_checks_less_does_not_take_the_lead() {
-    let sandbox = Sandbox::new();
-    let mark = sandbox.path("program-killed").display().to_string();
-    let mute = format!(r#"if (!access("{mark}", F_OK)) return puts("Time = 0.001 s") < 0; printf("#);
-    sandbox.write("app.cu", killing_program(&sandbox).replace("printf(", &mute));
+    let sandbox = crate::in_place::planted(Sandbox::with_simulator());
+    let mark = sandbox.path("killed").display().to_string();
+    let kill = format!(r#"if (VARIANT == 1 && !mkdir("{mark}", 0700)) kill(getppid(), SIGKILL), pause();"#);
+    let mute = format!(r#"{kill} if (!access("{mark}", F_OK))"#);
+    let program = sandbox.read("app.cu").replace(r#"if (asked("quiet"))"#, &mute);
     sandbox
-        .tune("app.cu --param N=3 --controls none --objective time --timing whole --remote exec:env")
+        .write("app.cu", format!("#include <csignal>\n#include <sys/stat.h>\n#include <unistd.h>\n{program}"))
+        .tune("app.cu --param VARIANT=1 --controls none --remote exec:env")
         .exits(1)
         .says("the program cannot be checked there as it was on the first worker");
 }
