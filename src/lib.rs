@@ -59,6 +59,8 @@ mod gpu;
 
 mod jit;
 
+mod capture;
+
 mod measure;
 
 mod input;

@@ -11,4 +11,4 @@ pub(crate) use acf::read_control_files;
 pub use blob::Blob;
 pub(crate) use blob::{ControlsFile, default_file_name};
 pub(crate) use export_folder::write_export;
-pub(crate) use origin::{Origin, SourceFile};
+pub(crate) use origin::{CAPTURE_INDEX, Origin, SourceFile};

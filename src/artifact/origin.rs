@@ -10,6 +10,9 @@ use crate::sys::files;
 use crate::target::Arch;
 use crate::text::{excerpt, shell_line};
 
+/// The one file that a run on a capture records.
+pub(crate) const CAPTURE_INDEX: &str = "capture.json";
+
 /// The conditions of a tuning run. It is a record, and no build is controlled by it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Origin {
@@ -60,6 +63,10 @@ impl SourceFile {
 }
 
 impl Origin {
+    pub fn is_of_capture(&self) -> bool {
+        matches!(&self.files[..], [file] if file.name() == CAPTURE_INDEX)
+    }
+
     pub fn is_timed(&self) -> bool {
         self.objective == "time"
     }

@@ -1,6 +1,7 @@
 //! The `tune` command: arguments in, a library call, an exit status out.
 
 mod build;
+mod capture;
 mod compiler;
 mod doctor;
 mod export;
@@ -50,6 +51,8 @@ struct Cli {
 enum Command {
     /// Compile a program and run it
     Run(Box<run::Options>),
+    /// Save a command's typical launches, to tune later or elsewhere
+    Capture(capture::Options),
     /// Run nvcc, with a blob from --apply-controls FILE expanded
     Nvcc,
     /// Run ptxas, with a blob from --apply-controls FILE expanded
@@ -109,6 +112,7 @@ fn run() -> Result<ExitCode> {
     match cli.command {
         None => tune::run(cli.tune),
         Some(Command::Run(options)) => run::run(*options, &plain_words),
+        Some(Command::Capture(options)) => capture::run(&options),
         Some(Command::Worker(options)) => worker::run(&options),
         Some(Command::Show(options)) => show::run(&options),
         Some(Command::Search(options)) => search::run(*options),

@@ -1,4 +1,4 @@
-//! `tune SOURCE...`
+//! `tune SOURCE...` and `tune -- CMD...`
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,6 +13,7 @@ use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
 use super::workers::WorkerOptions;
+use crate::capture::{CaptureSpec, capture};
 use crate::compile::ControlSet;
 use crate::controls::check_macro;
 use crate::error::{Error, Result};
@@ -21,6 +22,7 @@ use crate::measure::Goal;
 use crate::pipeline::{Event, Verdict};
 use crate::report;
 use crate::space::Portable;
+use crate::sys::cancel::CancelToken;
 use crate::target::GpuName;
 use crate::tuner::Tuner;
 
@@ -36,9 +38,12 @@ const OWN_BUILD_ONLY: [&str; 5] = ["sources", "arch", "includes", "defines", "ex
 
 #[derive(Clone, clap::Args)]
 pub(super) struct Options {
-    /// The program's .cu and .cpp files, one .ptx file, or a job file for a kernel with no main
+    /// The program's .cu and .cpp files, one .ptx file, a job file or a capture; or after --, any command that uses a GPU
     #[arg(required_unless_present_any = ["build", "run"], value_name = "SOURCE")]
     sources: Vec<PathBuf>,
+    /// The reader of the command line sets it.
+    #[arg(long, hide = true)]
+    is_command: bool,
     /// Search nothing: measure the baseline, and a saved blob beside it
     #[arg(long, conflicts_with_all = ["output", "run_dir", "resume", "param", "space", "acf", "kernel"])]
     benchmark_only: bool,
@@ -159,10 +164,14 @@ enum ControlSetName {
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
-    let spec = options.clone().into_spec()?;
+    let mut spec = options.clone().into_spec()?;
     let remote = place(&spec, options.gpu.as_ref(), &options.workers, &log())?;
+    let cancel = cancel_on_signals()?;
+    if options.is_command {
+        spec.sources = vec![capture_command(&spec, &cancel)?];
+    }
     let progress = Progress::new(spec.pool_size);
-    let tuner = Tuner { spec, remote, cancel: cancel_on_signals()? };
+    let tuner = Tuner { spec, remote, cancel };
     let show = |event: Event<'_>| progress.show(event);
     let outcome = if options.benchmark_only { tuner.benchmark(show) } else { tuner.run(show) }?;
     print(&match options.json {
@@ -170,6 +179,21 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
         false => report::terminal::render(&outcome),
     })?;
     Ok(if outcome.verdict() == Verdict::Interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
+}
+
+/// Captures the command that stands where the sources would, and gives the capture's folder.
+fn capture_command(spec: &RunSpec, cancel: &CancelToken) -> Result<PathBuf> {
+    if spec.is_resumed || spec.is_benchmark {
+        return Err(Error::input("--resume and --benchmark-only go back to a capture, and make none")
+            .note("name its folder, which is in warptune-captures, in place of the command"));
+    }
+    spec.check().and_then(|()| spec.check_for_capture())?;
+    let command: Option<Vec<String>> =
+        spec.sources.iter().map(|word| word.to_str().map(Into::into)).collect();
+    let command = &command.ok_or_else(|| Error::input("a word of the command is not UTF-8"))?;
+    let wanted =
+        CaptureSpec { command, folder: None, kernels: &spec.kernels, time_limit: spec.run_timeout() };
+    Ok(capture(&wanted, &log(), cancel)?.folder)
 }
 
 impl Options {

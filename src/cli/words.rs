@@ -6,6 +6,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Arg, Command};
 use indexmap::IndexSet;
 
+use crate::capture::Capture;
 use crate::compile::{self, Arguments};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
@@ -62,7 +63,9 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
         } else if is_positional && has_source && word.parse::<f64>().is_ok() {
             return Err(for_program(&texts, place, place, subcommand.is_none()));
         }
-        has_source |= is_positional && is_source(word) && subcommand.is_none_or(|it| it.get_name() == "run");
+        has_source |= is_positional
+            && (is_source(word) || Capture::is_in(word.as_ref()))
+            && subcommand.is_none_or(|it| it.get_name() == "run");
         let end = words.len().min(place + 1 + usize::from(takes_next(command, word)));
         if name_of(word) == "param" {
             check_param(texts[end - 1].trim_start_matches("--param="), texts.get(end))?;
@@ -81,6 +84,9 @@ pub(super) fn normalise(mut root: Command, words: &[OsString]) -> Result<Vec<OsS
     kept.extend(architectures.first().filter(|_| own_arch.is_none()).map(|it| format!("--arch={it}").into()));
     if subcommand.is_none() && texts.get(place).is_some_and(|word| word == "--") {
         check_after_dashes(&texts, place, has_source)?;
+        let is_command =
+            texts.get(place + 1).is_some_and(|word| !is_source(word) && !Capture::is_in(word.as_ref()));
+        kept.extend(is_command.then(|| "--is-command".into()));
     }
     kept.extend_from_slice(&words[place..]);
     Ok(kept)
@@ -174,7 +180,7 @@ fn check_param(declaration: &str, next: Option<&String>) -> Result<()> {
     Ok(())
 }
 
-/// Only sources follow the `--` at `dashes`, or a job file by itself.
+/// Only sources follow the `--` at `dashes`, or a job file by itself, or a command.
 fn check_after_dashes(words: &[String], dashes: usize, has_source: bool) -> Result<()> {
     let after = &words[dashes + 1..];
     let sources = after.iter().take_while(|word| is_source(word) && !word.ends_with(".json")).count();

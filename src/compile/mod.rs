@@ -40,7 +40,7 @@ pub(crate) use cubin::Fingerprint;
 pub(crate) use figures::Figures;
 pub(crate) use find::likely_roots;
 pub(crate) use macros::check_macros;
-pub(crate) use modules::{DeviceModule, KernelId};
+pub(crate) use modules::{DeviceModule, KernelId, machine_code};
 pub(crate) use project::Project;
 
 pub(crate) use external_build::{ExternalBuild, Records, build_with_blob};

@@ -41,6 +41,11 @@ pub(crate) struct KernelId {
     pub mangled: String,
 }
 
+/// The instructions of one kernel of a cubin.
+pub(crate) fn machine_code<'a>(cubin: &'a [u8], mangled: &str) -> Option<&'a [u8]> {
+    ElfFile64::<Endianness>::parse(cubin).ok()?.section_by_name(&format!(".text.{mangled}"))?.data().ok()
+}
+
 impl DeviceModule {
     pub(super) fn read(
         unit: usize,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{RunSpec, TimingMode};
+use super::RunSpec;
 use crate::compile::{Arguments, Builder, Product, Project, Sources, Toolkit};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
@@ -85,16 +85,8 @@ impl OpenJob {
 
 /// Fails if `spec` has options that only a program can obey.
 pub(super) fn check_options(spec: &RunSpec) -> Result<()> {
-    let for_programs = [
-        ("--exec-args", !spec.workloads.is_empty()),
-        ("--time-regex", spec.time_regex.is_some()),
-        ("--pass-regex", spec.pass_regex.is_some()),
-        ("--sum-times", spec.sums_times),
-        ("--compare-file", !spec.compared_files.is_empty()),
-        ("--kernel", !spec.kernels.is_empty()),
-        ("--timing whole", spec.timing() == TimingMode::Whole),
-    ];
-    match list(for_programs.iter().filter(|(_, is_given)| *is_given).map(|(option, _)| option)) {
+    let for_programs = spec.options_for_programs().chain([("--kernel", !spec.kernels.is_empty())]);
+    match list(for_programs.filter(|(_, is_given)| *is_given).map(|(option, _)| option)) {
         given if given.is_empty() => Ok(()),
         given => Err(Error::input(format!("a job has no program to run, so it cannot take {given}"))),
     }

@@ -1,10 +1,12 @@
-//! What the user asked for, and its sources, job or project made ready to build.
+//! What the user asked for, and its sources, job, capture or project made ready to build.
 
+mod capture;
 mod job;
 mod open;
 mod setup;
 mod spec;
 
+pub(crate) use capture::OpenCapture;
 pub(crate) use job::OpenJob;
 pub(crate) use open::{TuningInput, failed_with_blob};
 pub use spec::TimingMode;

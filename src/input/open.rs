@@ -1,11 +1,12 @@
-//! What is being tuned, on this machine: sources that we build, a project that builds itself, or a job.
+//! What is being tuned, on this machine: sources that we build, a project that builds itself, a job, or a capture.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::setup::{InputKind, Setup, choose_goal};
-use super::{OpenJob, RunSpec, TimingMode};
+use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::{Blob, Origin, SourceFile};
+use crate::capture::Capture;
 use crate::compile::{
     Arguments, Build, Builder, ExternalBuild, Product, Project, check_missing_sites, has_other_target,
     lacks_main,
@@ -42,7 +43,11 @@ pub(crate) struct TuningInput<'a> {
 impl<'a> TuningInput<'a> {
     pub fn open(spec: RunSpec, log: Log<'a>, cancel: CancelToken) -> Result<Self> {
         let job = spec.read_job()?;
-        if !spec.has_commands() && job.is_none() {
+        let capture = spec
+            .capture()
+            .map(|folder| spec.check_for_capture().and_then(|()| Capture::open(folder)))
+            .transpose()?;
+        if !spec.has_commands() && job.is_none() && capture.is_none() {
             Project::check_sources(&spec.sources)?;
         }
         let rules = Rules::new(spec.time_regex.as_deref(), spec.pass_regex.as_deref(), !spec.no_check)?
@@ -67,10 +72,16 @@ impl<'a> TuningInput<'a> {
         let blob = toolkit.take_blob(&mut options)?;
         let gpu = Arc::new(GpuAccess::new(timed_on, log.clone())?);
         let setup = Setup { spec: &spec, log: &log, cancel: &cancel, survey: &survey, goal, timed_on };
-        let (kind, builder, arch) = match options.words().first() {
+        let (kind, builder, arch) = match (capture, options.words().first()) {
+            (Some(capture), None) => setup.capture(toolkit, capture)?,
+            (Some(_), Some(word)) => {
+                return Err(Error::input(format!(
+                    "a capture is built from its PTX, so it cannot take {word}"
+                )));
+            }
             _ if !spec.has_commands() => setup.sources(toolkit, options, blob.as_ref(), job)?,
-            None => setup.commands(&toolkit, &gpu)?,
-            Some(word) => {
+            (_, None) => setup.commands(&toolkit, &gpu)?,
+            (_, Some(word)) => {
                 let fault = format!("with --build or --run, {word} belongs in the project's own build");
                 return Err(Error::input(fault));
             }
@@ -91,6 +102,15 @@ impl<'a> TuningInput<'a> {
         if let InputKind::Job(job) = &self.kind { Some(job) } else { None }
     }
 
+    pub fn capture(&self) -> Option<&OpenCapture> {
+        if let InputKind::Capture(capture) = &self.kind { Some(capture) } else { None }
+    }
+
+    /// A job and a capture have none.
+    fn has_program(&self) -> bool {
+        matches!(self.kind, InputKind::Sources(_) | InputKind::Commands(_))
+    }
+
     pub fn is_timed(&self) -> bool {
         self.goal == Goal::Time
     }
@@ -102,12 +122,12 @@ impl<'a> TuningInput<'a> {
     /// Whether it is a program that can be paused at a launch, as far as is known without running it.
     pub fn may_time_in_place(&self) -> bool {
         let is_allowed = self.spec.timing() != TimingMode::Whole && self.spec.workloads.len() <= 1;
-        is_allowed && self.timed_on().is_some() && self.job().is_none()
+        is_allowed && self.timed_on().is_some() && self.has_program()
     }
 
     /// How far a build has to go in order to be scored.
     pub fn product(&self) -> Product {
-        if self.is_timed() && self.job().is_none() { Product::Program } else { Product::DeviceCode }
+        if self.is_timed() && self.has_program() { Product::Program } else { Product::DeviceCode }
     }
 
     /// The macros of the baseline. A program as written has none.
@@ -115,22 +135,24 @@ impl<'a> TuningInput<'a> {
         self.job().map_or(&[], |job| &job.plan.defaults)
     }
 
-    /// What results are named after: the first source, the job, or the project's folder.
+    /// What results are named after: the first source, the job, the captured command, or the project's folder.
     pub fn stem(&self) -> Result<String> {
         let stem = |path: &Path| path.file_stem().map(ToOwned::to_owned);
         let name = match &self.kind {
             InputKind::Sources(project) => stem(Path::new(&project.sources()[0])),
             InputKind::Job(OpenJob { plan, .. }) => stem(plan.job.file.as_ref().unwrap_or(&plan.job.source)),
+            InputKind::Capture(open) => Some(open.capture.contents.stem().into()),
             InputKind::Commands(_) => files::current_folder()?.file_name().map(ToOwned::to_owned),
         };
         Ok(name.map_or("project".into(), |name| name.to_string_lossy().into_owned()))
     }
 
-    /// The sources, the user's headers that they include, and a job's own files.
+    /// The sources, the user's headers that they include, and a job's own files. A capture's index names all its others by their hashes.
     pub fn user_files(&self) -> Result<Vec<PathBuf>> {
-        match self.job() {
-            Some(job) => Ok(job.sources.iter().cloned().chain(job.plan.files()).collect()),
-            None => self.builder.user_files(&self.cancel).map_err(|failure| self.baseline_error(failure)),
+        match &self.kind {
+            InputKind::Job(job) => Ok(job.sources.iter().cloned().chain(job.plan.files()).collect()),
+            InputKind::Capture(open) => Ok(vec![open.capture.index()]),
+            _ => self.builder.user_files(&self.cancel).map_err(|failure| self.baseline_error(failure)),
         }
     }
 
@@ -139,6 +161,7 @@ impl<'a> TuningInput<'a> {
         let (sources, nvcc_options) = match &self.kind {
             InputKind::Sources(project) => (project.sources().into(), project.options().words()),
             InputKind::Commands(_) => Default::default(),
+            InputKind::Capture(open) => (vec![open.capture.folder.display().to_string()], Vec::new()),
             InputKind::Job(OpenJob { plan, options, .. }) => {
                 (plan.job.file.iter().map(|file| file.display().to_string()).collect(), options.clone())
             }
@@ -200,6 +223,9 @@ impl<'a> TuningInput<'a> {
             _ => "failed when it was run",
         };
         let advice = match &invalid {
+            Invalid::Build(_) if self.capture().is_some() => {
+                "it is the program's PTX; name a compiler as new as the program's with --nvcc, or use --fetch-toolkit=X.Y"
+            }
             Invalid::Build(complaint) if lacks_main(complaint) => {
                 "a kernel with no main can be timed with a job file, or tuned by the compiler's figures with --objective spills"
             }

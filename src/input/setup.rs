@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::job::check_options;
-use super::{OpenJob, RunSpec};
+use super::{OpenCapture, OpenJob, RunSpec};
 use crate::artifact::Blob;
+use crate::capture::Capture;
 use crate::compile::{Arguments, Builder, ExternalBuild, Project, Sources, Toolkit};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess, Survey};
@@ -20,6 +21,7 @@ pub(crate) enum InputKind {
     Sources(Project),
     Commands(Arc<ExternalBuild>),
     Job(OpenJob),
+    Capture(OpenCapture),
 }
 
 pub(super) fn choose_goal(spec: &RunSpec, survey: &Survey, log: &Log<'_>) -> Result<Goal> {
@@ -98,6 +100,27 @@ impl Setup<'_> {
                 .note(r#"mark an argument with "output": true, or go without a check with --no-check"#));
         }
         Ok((InputKind::Job(job), builder, arch))
+    }
+
+    pub fn capture(&self, toolkit: Toolkit, capture: Capture) -> Result<(InputKind, Builder, Arch)> {
+        let (arch, then) = (capture.contents.arch, &capture.contents.gpu);
+        let wanted = self.spec.arch.or(self.timed_on.map(|gpu| gpu.arch));
+        if let (Goal::Time, Err(why)) = (self.goal, &self.survey.gpu) {
+            return Err(Error::input(format!(
+                "a capture can be timed only on a GPU, and there is none: {why}"
+            )));
+        } else if let Some(other) = wanted.filter(|wanted| wanted.plain() != arch) {
+            let error = Error::input(format!(
+                "the capture holds code for {arch}, from {then}, and cannot be tuned for {other}"
+            ));
+            return Err(
+                error.note("capture the command again there, or reach such a GPU with --gpu or --remote")
+            );
+        }
+        toolkit.check_arch(arch)?;
+        self.announce(&toolkit, arch);
+        let (open, units) = OpenCapture::new(capture, &self.spec.kernels)?;
+        Ok((InputKind::Capture(open), Builder::new(toolkit, units, None, self.spec.compile_timeout())?, arch))
     }
 
     /// Builds and runs the project once, to see what it compiles.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::capture::Capture;
 use crate::compile::{Arguments, ControlSet, Toolkit};
 use crate::controls::Tool;
 use crate::error::{Cause, Error, Result};
@@ -143,6 +144,24 @@ impl RunSpec {
         !self.kernels.is_empty() || self.conditions.tolerance.is_some() || self.conditions.cold_cache
     }
 
+    /// Those that only a program that is run can obey, each with whether it is given.
+    pub fn options_for_programs(&self) -> impl Iterator<Item = (&'static str, bool)> + use<> {
+        let options = [
+            ("--exec-args", !self.workloads.is_empty()),
+            ("--time-regex", self.time_regex.is_some()),
+            ("--pass-regex", self.pass_regex.is_some()),
+            ("--sum-times", self.sums_times),
+            ("--compare-file", !self.compared_files.is_empty()),
+            ("--timing whole", self.timing() == TimingMode::Whole),
+        ];
+        options.into_iter()
+    }
+
+    /// The folder of the capture, if that is the one source.
+    pub fn capture(&self) -> Option<&Path> {
+        if let [folder] = &self.sources[..] { Some(&**folder).filter(|it| Capture::is_in(it)) } else { None }
+    }
+
     pub fn searches_controls(&self) -> bool {
         self.controls != ControlSet::None
     }
@@ -188,6 +207,7 @@ impl RunSpec {
         let is_job = |path: &PathBuf| path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json"));
         match &self.sources[..] {
             _ if self.job.is_some() => Ok(self.job.clone()),
+            _ if self.capture().is_some() => Ok(None),
             [file] if is_job(file) => Job::from_file(file).map(|job| Some(job.0)),
             several if several.iter().any(is_job) => {
                 Err(Error::input("a job file is tuned alone, and names its own source")

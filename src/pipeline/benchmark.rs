@@ -5,13 +5,13 @@ use super::{Outcome, Timing, Verdict};
 use crate::artifact::Blob;
 use crate::error::{Error, Result};
 use crate::input::failed_with_blob;
-use crate::worker::{Described, Method};
+use crate::worker::Method;
 
 const DEFAULT_RUNS: usize = 10;
 
 pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
     let (spec, cancel, input) = (context.spec, context.cancel, context.describe()?);
-    if spec.has_in_place_options() && !matches!(input.input, Described::Job { .. }) {
+    if spec.has_in_place_options() && !input.is_replayed() {
         return Err(Error::input(
             "--benchmark-only runs a program whole, so it cannot take --rtol, --atol or --cold-cache",
         ));
@@ -20,7 +20,7 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
     let run = Run::from_baseline(context, input)?;
     let (scorer, has_verdict) = (run.usual_scorer()?, run.baseline.has_verdict);
 
-    let is_unchecked = run.is_timed() && !spec.no_check && !has_verdict && !run.is_job();
+    let is_unchecked = run.is_timed() && !spec.no_check && !has_verdict && !run.input.is_replayed();
     if let Some(tuned) = tuned.as_ref().filter(|_| is_unchecked)
         && let Some(line) = run.lead().lost_line(Method::Whole, tuned.controls.clone(), cancel)?
     {

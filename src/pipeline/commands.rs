@@ -14,7 +14,7 @@ pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
         return String::new();
     }
     let spec = run.spec;
-    let conditions = if run.is_job() { spec.conditions } else { Default::default() };
+    let conditions = if run.input.is_replayed() { spec.conditions } else { Default::default() };
     let timeout = |set: Option<_>| set.map(|time| humantime::format_duration(time).to_string());
     let options = [
         ("--build", spec.build_command.clone()),
@@ -41,7 +41,7 @@ pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
     shell_line(words)
 }
 
-/// The command that builds the program with `blob`. A job has no program.
+/// The command that builds the program with `blob`. A job has no program, and a capture does not know its build.
 pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
     match &run.input.input {
         Described::Sources(project) => {
@@ -54,7 +54,7 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
             let named = named_nvcc(run).map(|nvcc| ["env".into(), format!("CUDACXX={nvcc}")]);
             project.command(&Vec::from_iter(named.into_iter().flatten().chain(start)), &[], &output)
         }
-        Described::Job { .. } => String::new(),
+        Described::Job { .. } | Described::Capture => String::new(),
         Described::Commands => {
             let text = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
             // That of a worker is of no use here.
@@ -70,7 +70,7 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
 
 /// The command that writes `blob` out for stock nvcc.
 pub(super) fn export(run: &Run<'_>, blob: &Path) -> String {
-    if is_only_in_code(run) {
+    if is_only_in_code(run) || matches!(run.input.input, Described::Capture) {
         return String::new();
     }
     let start = ["tune", "export", &blob.display().to_string()].map(String::from);

@@ -62,7 +62,7 @@ fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
         }
     }
     let scorer = run.usual_scorer()?;
-    let level = if scorer.method == Method::Job { Level::InPlace } else { Level::Whole };
+    let level = if scorer.method == Method::Replay { Level::InPlace } else { Level::Whole };
     search_and_prove(level, &scorer, macros, searches)
 }
 

@@ -126,7 +126,11 @@ impl<'a> Run<'a> {
 
     /// The one that scores the input as the user would run it.
     pub fn usual_scorer(&self) -> Result<Scorer<'_>> {
-        if self.is_job() && self.is_timed() { self.scorer(Method::Job) } else { Ok(self.whole()) }
+        if self.input.is_replayed() && self.is_timed() {
+            self.scorer(Method::Replay)
+        } else {
+            Ok(self.whole())
+        }
     }
 
     /// Fails unless whole runs can take the place of timing in place, which gave this `error`.

@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::search::{Candidate, Failures, Invalid, SearchResult, Trial};
 use crate::stats::median;
 use crate::text::count;
-use crate::worker::Worker;
+use crate::worker::{Described, Worker};
 
 pub(super) struct Searches {
     pub store: RunStore,
@@ -123,10 +123,11 @@ impl Searches {
 }
 
 fn looser_checks(run: &Run<'_>) -> &'static str {
-    match run.is_job() {
-        true => {
+    match run.input.input {
+        Described::Job { .. } => {
             "--rtol and --atol let floats differ; a constraint can rule out parameters that the kernel cannot take"
         }
-        false => "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
+        Described::Capture => "--rtol and --atol let floats differ",
+        _ => "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
     }
 }

@@ -23,6 +23,8 @@ pub(crate) struct Entry {
     pub float_widths: Vec<u64>,
     /// Whether its result can depend on the order of its threads.
     pub has_float_atomics: bool,
+    /// Whether it reads a texture or a surface, whose handle holds only in its own process.
+    pub uses_textures: bool,
     /// Every word of its code that could name a variable.
     pub names: HashSet<String>,
     /// What it uses that a copy of memory cannot carry to another module.
@@ -73,6 +75,7 @@ impl<'a> Module<'a> {
                     && it.modifiers().any(|part| part == "add")
                     && it.modifiers().any(|part| matches!(part, "f32" | "f64"))
             }),
+            uses_textures: code().any(|it| matches!(it.operation(), "tex" | "tld4" | "txq" | "suld" | "suq")),
             names: names.into_iter().map(Into::into).collect(),
             obstacle: code().find_map(obstacle),
         })

@@ -18,13 +18,18 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         Timing::Compared(comparison) => compared(comparison),
         _ => Value::Null,
     };
+    let timer = match &outcome.in_place {
+        Some(summary) if summary.is_of_capture => "replay",
+        _ if outcome.times_kernels => "kernels",
+        _ => "program",
+    };
     json!({
         "verdict": outcome.verdict(),
         "baseline": outcome.baseline_ms(),
         "best": outcome.best_ms(),
         "speedup": outcome.speedup(),
         "interval": outcome.interval(),
-        "timer": outcome.origin.is_timed().then_some(if outcome.times_kernels { "kernels" } else { "program" }),
+        "timer": outcome.origin.is_timed().then_some(timer),
         "kernel_speedup": outcome.kernel_speedup(),
         "verified": outcome.is_checked && outcome.origin.is_timed(),
         "params": outcome.blob().params(),

@@ -6,7 +6,7 @@ use crate::measure::in_place::InPlaceSummary;
 use crate::measure::workloads;
 use crate::pipeline::{Outcome, Timing, TradeOff, Verdict};
 use crate::stats::Comparison;
-use crate::text::{count, list, significant};
+use crate::text::{count, list, shell_line, significant};
 
 pub(crate) fn render(outcome: &Outcome) -> String {
     let mut table = Table::default();
@@ -32,8 +32,19 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         };
         table.rows("each", outcome.origin.workloads().zip(&comparison.parts).map(describe));
     }
+    let captured = outcome.in_place.as_ref().filter(|summary| summary.is_of_capture);
     // A job has one launch, and no list of kernels.
-    if outcome.times_kernels && outcome.in_place.as_ref().is_none_or(|summary| !summary.kernels.is_empty()) {
+    if let Some(summary) = captured {
+        let share: f64 =
+            summary.kernels.iter().filter(|kernel| kernel.tuned).map(|kernel| kernel.share).sum();
+        let part = format!(
+            "they took {:.0}% of the GPU's time, and the program itself was not timed",
+            100.0 * share
+        );
+        table.rows("timer", ["the total of the tuned kernels' times, replayed alone".into(), part]);
+    } else if outcome.times_kernels
+        && outcome.in_place.as_ref().is_none_or(|summary| !summary.kernels.is_empty())
+    {
         table.row("timer", "the total of the kernels' times in one run");
     }
     outcome.in_place.iter().for_each(|summary| in_place(&mut table, summary));
@@ -52,6 +63,14 @@ pub(crate) fn render(outcome: &Outcome) -> String {
             ("To build without tune", &search.export_command),
         ] {
             table.0.extend((!command.is_empty()).then(|| format!("{aim}:\n  {command}\n")));
+        }
+        if let Some(path) =
+            outcome.config_path().filter(|_| captured.is_some() && outcome.verdict == Verdict::Improved)
+        {
+            let start = shell_line(["tune", "build", "--apply-controls", &path.to_string_lossy(), "--"]);
+            table.0 += &format!(
+                "To build with it, put this before the command that compiles the kernels:\n  {start}\n"
+            );
         }
     }
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {

@@ -158,6 +158,11 @@ pub(crate) fn link_target(path: &Path) -> io::Result<PathBuf> {
     Err(rustix::io::Errno::LOOP.into())
 }
 
+/// For a folder that only its owner can enter.
+pub(crate) fn private() -> Permissions {
+    Permissions::from_mode(0o700)
+}
+
 pub(crate) fn create_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(|cause| Error::unwritable(path, &cause))
 }

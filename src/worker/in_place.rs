@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::baseline::{AsWritten, DEFAULT_RUNS};
 use super::evaluator::{Builds, Evaluator};
 use super::requests::Opened;
+use crate::capture::describe_shares;
 use crate::compile::{Compiler, JobCompiler, KernelCompiler};
 use crate::controls::Control;
 use crate::error::{Error, Result};
@@ -12,8 +13,8 @@ use crate::input::TuningInput;
 use crate::job::Plan;
 use crate::measure::ProgramRunner;
 use crate::measure::in_place::{
-    Conditions, InPlace, InPlaceSummary, KernelProfile, Launched, MeasureError, PausedLaunch, ReplayServer,
-    ScoredLaunch, Tolerance,
+    Conditions, InPlace, InPlaceSummary, JobLaunch, KernelProfile, Launched, MeasureError, PausedLaunch,
+    ReplayServer, ScoredLaunch, Tolerance,
 };
 use crate::measure::workloads::Workload;
 use crate::ptx::kernel_name;
@@ -33,7 +34,7 @@ pub(super) fn open_program<'a>(
     let mut profile = KernelProfile::take(program, target, rules, input.spec.conditions, &input.gpu)?;
     profile.choose(&input.spec.kernels)?;
     if macros.is_empty() {
-        input.log.note(profile.describe());
+        input.log.note(describe_shares(&profile.shares));
     }
     let launches = profile.pause(&input.gpu)?;
 
@@ -58,7 +59,7 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
     let compiler = JobCompiler::new(Arc::clone(builder), Arc::clone(plan));
     let launched = Launched::Job(Arc::clone(plan));
     let (launcher, base) = rayon::join(
-        || ReplayServer::start(plan, builder, spec.run_timeout(), cancel),
+        || JobLaunch::start(plan, ReplayServer::new(builder, spec.run_timeout(), cancel)?, builder),
         || compiler.compile(&plan.defaults, 0, cancel),
     );
     let base = base.map_err(|failure| input.baseline_error(failure))?;
@@ -89,6 +90,7 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
         unverified: Some(Vec::from_iter(is_unverified.then(|| kernel_name(&plan.job.kernel)))),
         tolerance: checked.tolerance,
         against: against.into(),
+        is_of_capture: false,
     };
     let launch = ScoredLaunch { pause, launched, weight: 1.0, seen: Default::default() };
     let opened = Opened { summary: Some(summary), ..Opened::default() };
@@ -107,7 +109,7 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
     Ok(evaluator)
 }
 
-fn evaluator<'a>(
+pub(super) fn evaluator<'a>(
     input: &TuningInput<'a>,
     builds: Arc<Builds>,
     launches: Vec<ScoredLaunch>,

@@ -1,6 +1,7 @@
 //! The machine that compiles and measures. It answers requests, the same here as over a wire, and decides nothing.
 
 mod baseline;
+mod captured;
 mod evaluator;
 mod in_place;
 mod requests;

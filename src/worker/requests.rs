@@ -116,8 +116,8 @@ pub(crate) enum Method {
     KernelTotals,
     /// Cubins, inside the program that these macros give.
     InPlace(Vec<Control>),
-    /// Cubins, in a job's server.
-    Job,
+    /// Cubins, in the replay server, at the launches of a job or a capture.
+    Replay,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -135,11 +135,19 @@ pub(crate) struct Description {
     pub blob: Vec<u8>,
 }
 
+impl Description {
+    /// Whether it has launches, and no program to run.
+    pub fn is_replayed(&self) -> bool {
+        matches!(self.input, Described::Job { .. } | Described::Capture)
+    }
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Described {
     Sources(Project),
     Commands,
     Job { digest: String },
+    Capture,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::baseline::AsWritten;
 use super::evaluator::Evaluator;
 use super::requests::{Baseline, Described, Description, Method, Opened, Scores, Screening, Worker};
-use super::{in_place, space};
+use super::{captured, in_place, space};
 use crate::artifact::{Blob, SourceFile};
 use crate::compile::{Build, BuildInfo, Fingerprint, Offer};
 use crate::controls::Control;
@@ -80,7 +80,11 @@ impl<'a> WorkerSession<'a> {
                 let (evaluator, profile) = in_place::open_program(input, &self.runner, as_written, macros)?;
                 (evaluator.into(), Some(profile.into()))
             }
-            (Method::Job, Some(job)) => (in_place::open_job(input, &job.plan)?.into(), None),
+            (Method::Replay, Some(job)) => (in_place::open_job(input, &job.plan)?.into(), None),
+            (Method::Replay, None) => {
+                let open = input.capture().ok_or_else(|| Error::failed("it has nothing to replay"))?;
+                (captured::open_capture(input, open)?.into(), None)
+            }
             _ => return Err(Error::failed("it cannot measure as the first worker does")),
         };
         self.replayed.get().into_iter().for_each(|build| evaluator.builds.keep(Arc::clone(build)));
@@ -120,8 +124,14 @@ impl Worker for WorkerSession<'_> {
     fn describe(&self, _: &CancelToken) -> Result<Description> {
         let (input, toolkit) = (&self.input, self.input.builder.toolkit());
         let job = input.job().map(|job| Described::Job { digest: job.plan.digest() });
+        let replayed = job.or(input.capture().map(|_| Described::Capture));
         Ok(Description {
-            input: input.project().cloned().map(Described::Sources).or(job).unwrap_or(Described::Commands),
+            input: input
+                .project()
+                .cloned()
+                .map(Described::Sources)
+                .or(replayed)
+                .unwrap_or(Described::Commands),
             stem: input.stem()?,
             goal: input.goal,
             origin: input.origin(self.user_files()?)?,

@@ -55,6 +55,11 @@ pub(super) fn offer(
             }
         }
     }
+    if let Some(capture) = input.capture() {
+        // An option would reach every kernel of the user's build, and only the captured ones are compared.
+        offer.options.clear();
+        offer.sites.retain(|site| capture.covers(&site.name));
+    }
     Ok(offer)
 }
 

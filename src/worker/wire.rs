@@ -109,9 +109,10 @@ pub(crate) fn bundle(spec: &RunSpec, remote: &Remote) -> Result<Bundle> {
     }
     let sources: Vec<PathBuf> = match &job {
         Some(job) => vec![job.source.clone()],
-        None if spec.has_commands() => Vec::new(),
+        None if spec.has_commands() || spec.capture().is_some() => Vec::new(),
         None => Project::check_sources(&spec.sources).map(|_| spec.sources.clone())?,
     };
+    spec.capture().map_or(Ok(()), |folder| bundle.add(folder))?;
     let mut options = spec.compiler_options();
     if let Some(job) = &job {
         let includes = job.includes.iter().map(|folder| format!("-I{}", folder.display()));

@@ -141,3 +141,17 @@ fn references_tolerances_and_scratch_hold_in_a_job() {
 fn the_launch_is_tuned_in_a_job() {
     crate::jobs::the_launch_is_tuned_with_one_compile(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_capture_is_tuned_without_its_program() {
+    crate::capture::a_capture_is_tuned_without_its_program(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_captured_kernel_is_held_to_the_code_that_ran() {
+    crate::capture::the_programs_own_code_is_the_reference_and_a_compilers_gain_is_not_ours(
+        Sandbox::with_gpu(),
+    );
+}

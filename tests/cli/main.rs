@@ -3,6 +3,7 @@
 mod applied;
 mod authors;
 mod bad_input;
+mod capture;
 mod clusters;
 mod compiler;
 mod deep;

@@ -53,7 +53,8 @@ impl Fit {
         }
         fit.has_lost_a_source =
             origin.files.iter().any(|file| is_source(&file.path) && record.places(file).is_empty());
-        if !fit.read.is_empty() || arguments.tool() == Tool::Ptxas {
+        let may_be_captured = origin.is_of_capture() && !fit.unknown.is_empty();
+        if !fit.read.is_empty() || may_be_captured || arguments.tool() == Tool::Ptxas {
             fit.compare_machines(origin, arguments, toolkit);
         }
         fit

@@ -179,7 +179,9 @@ impl Wrapper<'_> {
         let (wrapped, found) = self.compile(&controls, blob.origin(), limits, warn)?;
         let is_alone = self.arguments.builds_program() && self.records.is_none() && fit.read.is_empty();
         let is_suspect = is_alone || fit.has_lost_a_source || fit.read.is_empty() && !found.is_empty();
-        if is_suspect && !fit.unknown.is_empty() {
+        // A capture knows no source, so only its kernels tell whether this is its program.
+        let is_captured = !found.is_empty() && blob.origin().is_some_and(Origin::is_of_capture);
+        if is_suspect && !is_captured && !fit.unknown.is_empty() {
             warn(&format!("the blob was not tuned for {}", list(&fit.unknown)));
         }
         self.records.iter().try_for_each(|records| records.add_reached(fit.read.iter().chain(&found)))?;

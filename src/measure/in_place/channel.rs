@@ -27,12 +27,16 @@
 //! | `buffer ADDRESS SIZE`, `pass WORD` | counts an allocation among the `memory`, or adds an argument |
 //! | `upload ADDRESS OFFSET SIZE from PATH` | copies a part of a file to the GPU |
 //! | `shape SIDE SHAPE` | sets the grid, the block and the shared memory |
+//! | `map ADDRESS SIZE` | puts memory in a range that its command line named, by a start and a size, to be reserved |
+//! | `pass-bytes xHEX`, `launch-attribute xHEX` | adds an argument, or an attribute of the launch |
+//! | `function-attribute NUMBER VALUE` | sets that for the baseline, from which candidates take it |
 
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use super::launch::{Code, Launch, Side};
+use super::code::{Code, Side};
 use super::{MeasureError, ProbedProgram};
+use crate::capture::{Launch, as_ms};
 use crate::measure::output::ending;
 use crate::search::Invalid;
 use crate::sys::cancel::CancelToken;
@@ -79,7 +83,7 @@ impl Channel {
             Heard::End(output) => return Ok(ProbeMessage::Ended(output.clone())),
         };
         let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
-        let launch = || Launch::from_numbers(&numbers(rest)?);
+        let launch = || launch_from(&numbers(rest)?);
         let kernel = |(name, module): (&str, &str)| {
             Some(ProbeMessage::Kernel { name: name.into(), module: module.parse().ok()? })
         };
@@ -130,6 +134,13 @@ impl Channel {
 
 fn numbers(text: &str) -> Option<Vec<u64>> {
     text.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
+}
+
+fn launch_from(numbers: &[u64]) -> Option<Launch> {
+    let ([kernel, nth], rest) = numbers.split_first_chunk()?;
+    let (shape, time) = rest.split_first_chunk()?;
+    let ms = as_ms(*time.first().unwrap_or(&0));
+    Some(Launch { kernel: *kernel as usize, nth: *nth, shape: *shape, ms, order: 0 })
 }
 
 fn unexpected(line: &str) -> MeasureError {

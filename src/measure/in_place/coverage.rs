@@ -4,6 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Tolerance, VerificationCoverage};
+use crate::capture::KernelShare;
 use crate::compile::KernelId;
 use crate::ptx::kernel_name;
 use crate::stats::Comparison;
@@ -20,15 +21,8 @@ pub(crate) struct InPlaceSummary {
     pub tolerance: Option<Tolerance>,
     /// What outputs were compared with, in words.
     pub against: String,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct KernelShare {
-    pub name: String,
-    pub launches: usize,
-    /// Of the time of all kernels.
-    pub share: f64,
-    pub tuned: bool,
+    /// Whether the times are of the tuned kernels alone, with no run of the program.
+    pub is_of_capture: bool,
 }
 
 impl InPlaceSummary {
@@ -54,6 +48,7 @@ impl Coverage {
             unverified: Some(self.kernels(|all| is_blind(all) || has_gaps(all))),
             tolerance: self.tolerance(),
             against: "the baseline's at sample launches".into(),
+            is_of_capture: false,
         }
     }
 

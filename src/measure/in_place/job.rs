@@ -1,59 +1,38 @@
 //! Setting up a kernel that has no program, in a server of our own, from what its job declares.
 
-use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytesize::ByteSize;
-use tempfile::TempDir;
 
 use super::channel::Channel;
-use super::launch::{Code, Side};
+use super::code::{Code, Side};
 use super::memory::{ALIGNMENT, Block, Memory, Restore, Rule};
-use super::{MeasureError, ProbedProgram};
+use super::{MeasureError, ReplayServer};
 use crate::compile::{Builder, DeviceModule};
 use crate::error::Error;
 use crate::job::{Array, Datum, Fill, Plan, Role};
 use crate::ptx::Entry;
 use crate::search::Invalid;
-use crate::sys::cancel::CancelToken;
-use crate::sys::files;
-use crate::sys::process::embedded;
 use crate::text::{count, list};
 
 /// Each buffer is followed by so many bytes of this value, which no launch may change.
 const GUARD_BYTES: u64 = 1024;
 const GUARD: u8 = 0xa5;
 
-/// What starts servers for one job.
-pub(crate) struct ReplayServer {
+pub(crate) struct JobLaunch {
     pub(super) plan: Arc<Plan>,
-    pub(super) target: ProbedProgram,
-    _folder: TempDir,
+    pub(super) server: ReplayServer,
     /// One that was started early, since the driver takes longer over that than anything else does.
     pub(super) waiting: Option<Channel>,
 }
 
-impl ReplayServer {
+impl JobLaunch {
     /// Starts a server, and meanwhile builds the kernels that it needs.
-    pub fn start(
-        plan: &Arc<Plan>,
-        builder: &Builder,
-        timeout: Duration,
-        cancel: &CancelToken,
-    ) -> Result<Self, MeasureError> {
-        let folder = builder.scratch_folder()?;
-        let (executable, helpers) = (embedded!("warptune-launcher")?, folder.path().join("helpers.cubin"));
-        let target =
-            ProbedProgram { executable, helpers, arguments: Vec::new(), timeout, cancel: cancel.clone() };
-        let waiting = Some(Channel::start(&target, Stdio::null())?);
-        let source: PathBuf = folder.path().join("helpers.cu");
-        files::write(&source, super::probe::HELPERS)?;
-        let unbuilt = Error::failed("the kernels that compare outputs do not build");
-        let built = builder.compile_own_kernels(&source, &target.helpers, cancel);
-        built.map_err(|failure| failure.fatal(|invalid| unbuilt.note(invalid.parts().1)))?;
-        Ok(Self { plan: Arc::clone(plan), target, _folder: folder, waiting })
+    pub fn start(plan: &Arc<Plan>, server: ReplayServer, builder: &Builder) -> Result<Self, MeasureError> {
+        let waiting = Some(Channel::start(&server.target, Stdio::null())?);
+        server.build_helpers(builder)?;
+        Ok(Self { plan: Arc::clone(plan), server, waiting })
     }
 
     /// Loads the baseline, fills its arguments, and learns what it leaves in its outputs.
@@ -66,7 +45,7 @@ impl ReplayServer {
     ) -> Result<Memory, MeasureError> {
         let plan = &self.plan;
         check_arguments(plan, entry)?;
-        channel.queue(format!("start from {}", self.target.helpers.display()));
+        channel.queue(format!("start from {}", self.server.target.helpers.display()));
         channel.load(Side::Own, own)?;
         let (mut addresses, mut variables) = (Vec::new(), Vec::new());
         for (seed, datum) in plan.data.iter().enumerate() {

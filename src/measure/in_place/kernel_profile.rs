@@ -4,28 +4,19 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 
-use super::coverage::KernelShare;
-use super::launch::{Code, Launch};
+use super::code::Code;
 use super::paused_launch::verify_in_turn;
-use super::picks::{Pick, picks};
 use super::{
     Conditions, Coverage, Launched, MeasureError, PausedLaunch, ProbedProgram, Profile, ScoredLaunch,
 };
+use crate::capture::{KernelShare, Launch, Pick, choose_tuned, picks, scored};
 use crate::compile::{Build, DeviceModule, KernelId};
 use crate::error::{Error, Result};
 use crate::gpu::GpuAccess;
 use crate::measure::Rules;
 use crate::ptx::kernel_name;
 use crate::search::Attempt;
-use crate::text::{count, list};
-
-/// A kernel with this share of the time is tuned.
-const TUNED_SHARE: f64 = 0.05;
-/// And launches with this share are scored, since a whole-file option can slow any kernel.
-const SCORED_SHARE: f64 = 0.01;
-/// Each keeps a copy of the program paused.
-const MOST_SCORED: usize = 8;
-const MOST_LISTED: usize = 10;
+use crate::text::list;
 
 pub(crate) struct KernelProfile {
     pub build: Arc<Build>,
@@ -99,22 +90,11 @@ impl KernelProfile {
     /// Marks the kernels that are `asked` for as tuned, or with none, those that take enough of the time.
     pub fn choose(&mut self, asked: &[String]) -> Result<()> {
         let is_ours = |share: &&mut KernelShare| self.kernels.iter().any(|kernel| kernel.name == share.name);
-        let mut ours: Vec<&mut KernelShare> = self.shares.iter_mut().filter(is_ours).collect();
+        let ours: Vec<&mut KernelShare> = self.shares.iter_mut().filter(is_ours).collect();
         if ours.is_empty() {
             return Err(Error::unfit("every kernel that it launches is in code that was not compiled here"));
         }
-        let is_called = |share: &KernelShare, name: &String| {
-            share.name == *name || share.name.ends_with(&format!("::{name}"))
-        };
-        if let Some(unknown) = asked.iter().find(|name| !ours.iter().any(|share| is_called(share, name))) {
-            let error = Error::input(format!("the program launches no kernel of its own named {unknown}"));
-            return Err(error.note(format!("it launches {}", list(ours.iter().map(|share| &share.name)))));
-        }
-        for (rank, share) in ours.iter_mut().enumerate() {
-            share.tuned = asked.iter().any(|name| is_called(share, name))
-                || asked.is_empty() && (rank == 0 || share.share >= TUNED_SHARE);
-        }
-        Ok(())
+        choose_tuned(ours, asked)
     }
 
     pub fn is_tuned(&self, mangled: &str) -> bool {
@@ -122,23 +102,11 @@ impl KernelProfile {
         self.shares.iter().any(|share| share.tuned && share.name == name)
     }
 
-    /// The launches whose weighted times make a candidate's score: first the largest of each tuned kernel.
     fn scored(&self) -> Vec<(&Kernel, Pick)> {
-        let mut all = Vec::new();
-        for kernel in &self.kernels {
-            all.extend(picks(&kernel.launches).into_iter().map(|pick| (kernel, pick)));
-        }
-        all.sort_by(|a, b| b.1.total_ms.total_cmp(&a.1.total_ms));
-        let (mut leading, mut rest): (Vec<(&Kernel, Pick)>, _) = (Vec::new(), Vec::new());
-        for (kernel, pick) in all {
-            if self.is_tuned(&kernel.id.mangled) && leading.iter().all(|(other, _)| other.name != kernel.name)
-            {
-                leading.push((kernel, pick));
-            } else if pick.total_ms >= SCORED_SHARE * self.total_ms {
-                rest.push((kernel, pick));
-            }
-        }
-        leading.into_iter().chain(rest).take(MOST_SCORED).collect()
+        let share_of = |kernel: &Kernel| self.shares.iter().find(|share| share.name == kernel.name);
+        let all =
+            self.kernels.iter().filter_map(|kernel| Some((kernel, share_of(kernel)?, &kernel.launches[..])));
+        scored(all, self.total_ms)
     }
 
     fn pause_at(&self, kernel: &Kernel, launch: Launch) -> Result<PausedLaunch, MeasureError> {
@@ -210,16 +178,5 @@ impl KernelProfile {
         let all_checked = gpu.alone(0, &self.target.cancel, || verify_in_turn(pauses))?;
         kernels.into_iter().zip(all_checked).for_each(|(id, checked)| coverage.0[id].extend(checked));
         Ok(coverage)
-    }
-
-    pub fn describe(&self) -> String {
-        let row = |share: &KernelShare| {
-            let launches = count(share.launches, "launch");
-            let tuned = if share.tuned { ", tuned" } else { "" };
-            format!("\n  {:5.1}%  {}, {launches}{tuned}", 100.0 * share.share, share.name)
-        };
-        let shown = self.shares.iter().enumerate().filter(|(rank, share)| *rank < MOST_LISTED || share.tuned);
-        let rows: String = shown.map(|(_, share)| row(share)).collect();
-        format!("Kernels, by their share of the GPU's time:{rows}")
     }
 }

@@ -1,15 +1,16 @@
 //! Scoring a build at chosen launches: the weighted sum of its kernels' times there.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::PausedLaunch;
-use super::launch::Code;
+use super::code::Code;
 use crate::compile::{Build, Fingerprint, KernelId};
 use crate::error::Error;
-use crate::job::Plan;
+use crate::job::{Plan, Shape};
 use crate::measure::{Effort, Measurer, failed_again};
 use crate::ptx::find_kernel;
 use crate::search::{Attempt, Failure, Invalid};
@@ -31,6 +32,12 @@ pub(crate) enum Launched {
     Kernel(KernelId),
     /// Its name and its shape may depend on the macros.
     Job(Arc<Plan>),
+    /// A build with no controls is launched from `base`, if there is one.
+    Captured {
+        kernel: KernelId,
+        shape: Shape,
+        base: Option<PathBuf>,
+    },
 }
 
 impl Launched {
@@ -39,6 +46,11 @@ impl Launched {
             Self::Kernel(kernel) => {
                 let (module, print) = build.kernel(kernel)?;
                 Ok((Code { cubin: &module.cubin, mangled: &kernel.mangled, shape: None }, print))
+            }
+            Self::Captured { kernel, shape, base } => {
+                let (module, print) = build.kernel(kernel)?;
+                let cubin = base.as_ref().filter(|_| build.info.controls.is_empty()).unwrap_or(&module.cubin);
+                Ok((Code { cubin, mangled: &kernel.mangled, shape: Some(*shape) }, print))
             }
             Self::Job(plan) => {
                 let module =
@@ -72,10 +84,12 @@ impl Measurer for InPlace {
         Ok(vec![total])
     }
 
-    /// A program can still be run whole, and a job cannot.
+    /// A program can still be run whole, and a job or a capture cannot.
     fn base_failed(&self, invalid: Invalid) -> Error {
         match self.0.lock()[..] {
-            [ScoredLaunch { launched: Launched::Job(_), .. }] => failed_again(invalid),
+            [ScoredLaunch { launched: Launched::Job(_) | Launched::Captured { .. }, .. }, ..] => {
+                failed_again(invalid)
+            }
             _ => Error::unfit(format!("the baseline passed at first, and then it {invalid}")),
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytesize::ByteSize;
 
 use super::channel::Channel;
-use super::launch::{Code, Side};
+use super::code::{Code, Side};
 use super::{MeasureError, Tolerance};
 use crate::compile::DeviceModule;
 use crate::job::{DataType, Role};

@@ -1,13 +1,14 @@
-//! A program held at one launch, or a job's server, where candidates are verified and timed. It is started again
+//! A program held at one launch, or the replay server, where candidates are verified and timed. It is started again
 //! whenever one of them spoils it.
 
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use super::channel::{Channel, ProbeMessage, lost};
-use super::launch::{Code, Launch, Side, as_ms};
+use super::code::{Code, Side};
 use super::memory::{Memory, Restore};
-use super::{MeasureError, ProbedProgram, ReplayServer, Tolerance, VerificationCoverage};
+use super::{CapturedLaunch, JobLaunch, MeasureError, ProbedProgram, Tolerance, VerificationCoverage};
+use crate::capture::{Launch, as_ms};
 use crate::compile::DeviceModule;
 use crate::job::Shape;
 use crate::measure::Effort;
@@ -42,7 +43,8 @@ pub(crate) struct Conditions {
 enum Way {
     Program(Launch),
     /// With the baseline's shape.
-    Job(Box<ReplayServer>, Shape),
+    Job(Box<JobLaunch>, Shape),
+    Captured(Box<CapturedLaunch>),
 }
 
 pub(crate) struct PausedLaunch {
@@ -85,14 +87,28 @@ impl PausedLaunch {
 
     /// For a job whose baseline is this code.
     pub fn of_job(
-        launcher: ReplayServer,
+        launcher: JobLaunch,
         code: Code<'_>,
         module: &DeviceModule,
         conditions: Conditions,
     ) -> Result<Self, MeasureError> {
-        let target = launcher.target.clone();
+        let target = launcher.server.target.clone();
         let way = Way::Job(Box::new(launcher), code.shape.unwrap_or_default());
         Self::reached_by(way, target, code.mangled, module, conditions)
+    }
+
+    /// `module` has the program's own code.
+    pub fn of_capture(
+        captured: CapturedLaunch,
+        module: &DeviceModule,
+        conditions: Conditions,
+    ) -> Result<Self, MeasureError> {
+        let (target, mangled) = (captured.server.target.clone(), captured.launch.kernel.clone());
+        let sizes = Vec::from_iter(captured.launch.arguments.iter().map(|bytes| bytes.0.len()));
+        let pause =
+            Self::reached_by(Way::Captured(Box::new(captured)), target, &mangled, module, conditions)?;
+        let misfit = || MeasureError::Unfit("its arguments are not the kernel's".into());
+        if pause.entry.argument_sizes == sizes { Ok(pause) } else { Err(misfit()) }
     }
 
     fn reached_by(
@@ -110,7 +126,11 @@ impl PausedLaunch {
     }
 
     fn own(&self) -> Code<'_> {
-        let shape = if let Way::Job(_, shape) = self.way { Some(shape) } else { None };
+        let shape = match &self.way {
+            Way::Program(_) => None,
+            Way::Job(_, shape) => Some(*shape),
+            Way::Captured(captured) => Some(captured.launch.shape),
+        };
         Code { cubin: &self.module.cubin, mangled: &self.mangled, shape }
     }
 
@@ -151,6 +171,7 @@ impl PausedLaunch {
             let (waiting, again) = match &mut self.way {
                 Way::Program(_) => (running.take(), " again"),
                 Way::Job(launcher, _) => (launcher.waiting.take(), ""),
+                Way::Captured(captured) => (Some(captured.start()?), " again"),
             };
             let mut channel = waiting.map_or_else(|| Channel::start(&self.target, Stdio::null()), Ok)?;
             if let Way::Program(launch) = &self.way {
@@ -184,9 +205,12 @@ impl PausedLaunch {
         let mut memory = match &self.way {
             Way::Program(_) => Memory::copy(channel, &self.module, entry)?,
             Way::Job(launcher, _) => launcher.set_up(channel, self.own(), &self.module, entry)?,
+            Way::Captured(captured) => {
+                Memory::copy(captured.set_up(channel, self.own())?, &self.module, entry)?
+            }
         };
         let start = Instant::now();
-        if let Way::Program(_) = self.way {
+        if !matches!(self.way, Way::Job(..)) {
             memory.learn_outputs()?;
         }
         let is_unsteady = memory.learn_unsteadiness(stated.unwrap_or(Tolerance::FOR_UNSTEADY), entry)?;

@@ -3,8 +3,8 @@
 use std::process::Stdio;
 
 use super::channel::{Channel, ProbeMessage};
-use super::launch::Launch;
 use super::{MeasureError, ProbedProgram};
+use crate::capture::Launch;
 use crate::compile::DeviceModule;
 use crate::sys::process::Output;
 

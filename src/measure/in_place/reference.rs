@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::launch::Side;
+use super::code::Side;
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Span};
 use super::tolerance::float_width;
 use super::{MeasureError, Tolerance};

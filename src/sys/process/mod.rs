@@ -35,18 +35,24 @@ pub(crate) struct Limits {
     deadline: Option<(Instant, Duration)>,
     cancel: CancelToken,
     background: bool,
+    /// How long a child has to clean up after SIGTERM.
+    grace: Duration,
 }
 
 impl Limits {
     /// The clock starts now, and is shared by every child run under these limits.
     pub fn new(timeout: Duration, cancel: &CancelToken) -> Self {
         let deadline = Instant::now().checked_add(timeout).map(|at| (at, timeout));
-        Self { deadline, cancel: cancel.clone(), background: false }
+        Self { deadline, cancel: cancel.clone(), background: false, grace: Duration::from_millis(300) }
     }
 
     /// For quick questions to a tool, such as its version.
     pub fn brief() -> Self {
         Self::new(Duration::from_secs(60), &CancelToken::new())
+    }
+
+    pub fn with_grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
     }
 
     /// Yields the processor to a program that is being timed.

@@ -17,8 +17,8 @@ use crate::error::{Error, Result};
 
 /// How often the deadline and the cancel token are looked at.
 const TICK: Duration = Duration::from_millis(20);
-/// How long a child has to clean up after SIGTERM, and how long its pipes may outlive it.
-const GRACE: Duration = Duration::from_millis(300);
+/// How long a child's pipes may outlive it.
+const LINGER: Duration = Duration::from_millis(300);
 const BACKGROUND_NICENESS: i32 = 15;
 
 /// Runs a command to its end and collects its output. Nothing of its process group survives.
@@ -82,14 +82,14 @@ impl Running {
     pub fn finish(&mut self, forced_end: Option<End>, limits: &Limits) -> Result<Output> {
         if !self.has_exited() {
             self.signal(Signal::TERM);
-            self.pump_until(Self::has_exited);
+            self.pump_until(Self::has_exited, limits.grace);
             self.guarded.kill_strays();
         }
         self.signal(Signal::KILL);
         self.is_reaped = true;
         let status = self.child.wait();
         let status = status.map_err(|cause| Error::failed(format!("cannot wait for a child: {cause}")))?;
-        self.pump_until(Self::closed);
+        self.pump_until(Self::closed, LINGER);
         limits.cancel.check()?;
 
         let end = forced_end.or(self.flooded().then_some(End::Flooded)).unwrap_or(status.into());
@@ -151,9 +151,9 @@ impl Running {
         }
     }
 
-    fn pump_until(&mut self, done: impl Fn(&Self) -> bool) {
+    fn pump_until(&mut self, done: impl Fn(&Self) -> bool, longest: Duration) {
         let start = Instant::now();
-        while !done(self) && start.elapsed() < GRACE {
+        while !done(self) && start.elapsed() < longest {
             self.pump();
         }
     }

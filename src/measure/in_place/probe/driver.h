@@ -20,6 +20,16 @@ struct Config {
     unsigned attribute_count;
 };
 
+// Laid out as CUmemAllocationProp and CUmemAccessDesc.
+struct Placement {
+    int type, handle_types, location, device;
+    u64 rest[2] = {};
+};
+struct Access {
+    int location, device, flags;
+};
+enum { kPinned = 1, kOnDevice = 1, kReadAndWrite = 3 };
+
 enum Code { kInvalidValue = 1, kNoFile = 301, kNotFound = 500 };
 enum Attribute { kMostDynamicShared = 8, kRangeStart = 11, kRangeSize = 12, kL2Size = 38 };
 
@@ -39,6 +49,11 @@ int cuEventRecord(Handle, Handle);
 int cuEventElapsedTime(float*, Handle, Handle);
 int cuMemAlloc_v2(u64*, size_t);
 int cuMemFree_v2(u64);
+int cuMemAddressReserve(u64*, size_t, size_t, u64, u64);
+int cuMemAddressFree(u64, size_t);
+int cuMemCreate(u64*, size_t, const Placement*, u64);
+int cuMemMap(u64, size_t, size_t, u64, u64);
+int cuMemSetAccess(u64, size_t, const Access*, size_t);
 int cuMemcpyAsync(u64, u64, size_t, Handle);
 int cuMemcpyDtoHAsync_v2(void*, u64, size_t, Handle);
 int cuMemcpyHtoD_v2(u64, const void*, size_t);

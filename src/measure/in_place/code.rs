@@ -1,0 +1,20 @@
+//! Code to launch.
+
+use std::path::Path;
+
+use crate::job::Shape;
+
+/// A kernel to launch. In a program, its shape is the program's business.
+#[derive(Clone, Copy)]
+pub(crate) struct Code<'a> {
+    pub cubin: &'a Path,
+    pub mangled: &'a str,
+    pub shape: Option<Shape>,
+}
+
+/// Whose module is meant.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Own = 0,
+    Candidate = 1,
+}

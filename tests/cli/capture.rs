@@ -1,0 +1,145 @@
+//! Capturing a command and tuning its launches, on a simulated GPU. gpu.rs runs the public functions here on a real one.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::{Value, json};
+
+use crate::in_place::planted;
+use crate::support::{Sandbox, TOOLKIT};
+
+const SHORT: &str = "--generations 1 --pool-size 6 --json";
+
+fn compile(sandbox: &Sandbox, options: &str) {
+    let line = format!("-arch=sm_90 --no-compress kernels.cu {options}");
+    sandbox.run(&TOOLKIT.path().display().to_string(), &line).ok();
+}
+
+/// Has `./app`, and the kernels in `kernels.fatbin`.
+fn with_app(sandbox: Sandbox) -> Sandbox {
+    let sandbox = planted(sandbox);
+    sandbox.write("kernels.cu", "#ifndef VARIANT\n#define VARIANT 0\n#endif\n#include \"planted.cuh\"\n");
+    sandbox.write("app.cpp", include_str!("../fixtures/driven.cpp"));
+    sandbox.run("g++", "-std=c++17 app.cpp -ldl -o app").ok();
+    compile(&sandbox, "-fatbin");
+    sandbox
+}
+
+fn index(sandbox: &Sandbox, folder: &str) -> Value {
+    serde_json::from_slice(&sandbox.bytes(&format!("{folder}/capture.json"))).unwrap()
+}
+
+pub fn a_capture_is_tuned_without_its_program(sandbox: Sandbox) {
+    let sandbox = with_app(sandbox);
+    let run = sandbox.tune("capture -o saved -- sh -c './app kernels.fatbin fork'").ok();
+    run.says("scale, 5 launches, tuned").says("tiny, 5 launches\n").prints("tune saved");
+    assert_eq!(sandbox.path("saved").metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    let launch = &index(&sandbox, "saved")["launches"][0];
+    assert_eq!(
+        [&launch["shape"], &launch["function_attributes"]["8"]],
+        [&json!([8, 1, 1, 64, 1, 1, 60000]), &json!(60000)]
+    );
+    assert_eq!(launch["buffers"].as_array().unwrap().len(), 2, "only the input and the output are reached");
+    ["app", "kernels.fatbin"].iter().for_each(|name| fs::remove_file(sandbox.path(name)).unwrap());
+
+    for place in ["", "--remote exec:env"] {
+        let result = sandbox.tune(&format!("saved {SHORT} {place}")).ok().json();
+        assert_eq!(
+            [&result["trials"], &result["invalid"], &result["verified"]],
+            [&json!(6), &json!(0), &json!(true)]
+        );
+        assert_eq!(result["warnings"], json!([]));
+        let names = result["params"].as_object().unwrap().keys();
+        assert!(names.into_iter().all(|name| name.contains(":scale")), "{}", result["params"]);
+    }
+    let built = sandbox.tune("nvcc --apply-controls sh_best_config.bin -arch=sm_90 -cubin kernels.cu").ok();
+    assert_eq!(built.stderr, "");
+    let replay = "saved --benchmark-only --apply-controls sh_best_config.bin";
+    sandbox.tune(replay).ok().prints("the program itself was not timed");
+    sandbox.tune("saved --kernel tiny").exits(2).says("the capture has no launch of a kernel named tiny");
+    sandbox.tune("saved --arch sm_80").exits(2).says("the capture holds code for sm_90");
+    sandbox.tune("capture -o saved -- true").exits(2).says("is no empty folder");
+}
+
+/// As with Triton, the driver is given only a cubin, whose PTX is in a cache. That PTX is of another variant here.
+pub fn the_programs_own_code_is_the_reference_and_a_compilers_gain_is_not_ours(mut sandbox: Sandbox) {
+    sandbox.set("TRITON_CACHE_DIR", sandbox.path("triton"));
+    let sandbox = with_app(sandbox);
+    let kept = "triton/key/_Z5scalePKfPfii";
+    sandbox.write(&format!("{kept}.cubin"), "");
+    compile(&sandbox, &format!("-cubin -o {kept}.cubin"));
+    let tune = |variant: u32| {
+        compile(&sandbox, &format!("-ptx -DVARIANT={variant} -o {kept}.ptx"));
+        sandbox.tune(&format!("{SHORT} -- ./app {kept}.cubin"))
+    };
+    let run = tune(1).ok();
+    let result = run
+        .says("tiny, 5 launches, left alone: it has only machine code")
+        .says("does not make the machine code")
+        .json();
+    assert!(result["speedup"].as_f64().is_none_or(|speedup| speedup < 2.0), "{result}");
+    // A wrong value, a missing write, and a write through a pointer that a variable holds.
+    for variant in [2, 3, 4] {
+        tune(variant).exits(2).says("does not do what the program's code does");
+    }
+}
+
+#[test]
+fn a_capture_is_tuned_later_and_elsewhere() {
+    a_capture_is_tuned_without_its_program(Sandbox::with_simulator());
+}
+
+#[test]
+fn candidates_are_held_to_the_code_that_ran() {
+    the_programs_own_code_is_the_reference_and_a_compilers_gain_is_not_ours(Sandbox::with_simulator());
+}
+
+#[test]
+fn a_command_that_never_ends_is_stopped_and_one_that_cannot_be_tuned_says_why() {
+    let sandbox = with_app(Sandbox::with_simulator());
+    sandbox
+        .tune("capture --run-timeout 2 -- ./app kernels.fatbin endless")
+        .ok()
+        .says("It was stopped after 2s");
+    assert!(sandbox.processes().is_empty());
+    compile(&sandbox, "-cubin");
+    for (line, cause) in [
+        ("-- ./app kernels.cubin", "none of the command's kernels can be tuned"),
+        ("-- ./app kernels.fatbin pinned", "it is given the host's memory"),
+        ("-- ./app kernels.fatbin fail", "out of cheese"),
+        ("-- true", "was not seen to finish a launch"),
+        ("-- ./nothing", "./nothing"),
+        ("--kernel scal -- ./app kernels.fatbin", "it launches scale, tiny"),
+        ("--param N=1,2 -- ./app kernels.fatbin", "cannot take --param"),
+        ("--resume -- ./app kernels.fatbin", "name its folder"),
+    ] {
+        sandbox.tune(line).exits(2).says(cause);
+    }
+    assert_eq!(fs::read_dir(sandbox.path("warptune-captures")).unwrap().count(), 1);
+    Sandbox::new().tune("-- true").exits(2).says("only on a GPU");
+}
+
+#[test]
+fn a_capture_of_version_1_opens_and_a_damaged_one_is_refused() {
+    let sandbox = Sandbox::with_simulator();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/capture-1");
+    sandbox.run("cp", &format!("-r '{fixture}' saved")).ok();
+    assert_eq!(sandbox.tune(&format!("saved {SHORT}")).ok().json()["verified"], true);
+
+    let whole = index(&sandbox, "saved");
+    for (place, value, cause) in [
+        ("/version", json!(2), "update warptune"),
+        ("/launches/0/ptx", json!("../app.ptx"), "a name that is no hash"),
+        ("/launches/0/kernel", json!("k\nload"), "a name that PTX does not allow"),
+        ("/launches/0/buffers/0/size", json!(u64::MAX), "buffers overlap"),
+        ("/launches/0/buffers/0/size", json!(8), "has another size"),
+        ("/launches/0/arguments/0", json!("00"), "its arguments are not the kernel's"),
+    ] {
+        let mut damaged = whole.clone();
+        *damaged.pointer_mut(place).unwrap() = value;
+        sandbox.write("saved/capture.json", damaged.to_string()).tune("saved").exits(2).says(cause);
+    }
+    let buffer = whole["launches"][0]["buffers"][0]["file"].as_str().unwrap();
+    sandbox.write("saved/capture.json", whole.to_string()).write(&format!("saved/{buffer}"), [1; 16384]);
+    sandbox.tune("saved").exits(2).says("has changed");
+}
