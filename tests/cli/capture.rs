@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::{Value, json};
 
 use crate::in_place::planted;
-use crate::support::{Sandbox, TOOLKIT};
+use crate::support::{Sandbox, TOOLKIT, wait_until};
 
 const SHORT: &str = "--generations 1 --pool-size 6 --json";
 
@@ -101,7 +101,7 @@ fn a_command_that_never_ends_is_stopped_and_one_that_cannot_be_tuned_says_why() 
         .tune("capture --run-timeout 2 -- ./app kernels.fatbin endless")
         .ok()
         .says("It was stopped after 2s");
-    assert!(sandbox.processes().is_empty());
+    wait_until(|| sandbox.processes().is_empty());
     compile(&sandbox, "-cubin");
     for (line, cause) in [
         ("-- ./app kernels.cubin", "none of the command's kernels can be tuned"),

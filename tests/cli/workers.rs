@@ -287,7 +287,7 @@ fn a_worker_on_which_the_program_checks_less_does_not_take_the_lead() {
     let program = sandbox.read("app.cu").replace(r#"if (asked("quiet"))"#, &mute);
     sandbox
         .write("app.cu", format!("#include <csignal>\n#include <sys/stat.h>\n#include <unistd.h>\n{program}"))
-        .tune("app.cu --param VARIANT=1 --controls none --remote exec:env")
+        .tune("app.cu --param VARIANT=1 --controls none --remote exec:env --shared-folder")
         .exits(1)
         .says("the program cannot be checked there as it was on the first worker");
 }
