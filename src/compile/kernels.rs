@@ -103,7 +103,15 @@ impl Builder {
     /// Makes a cubin of kernels of our own, with the compiler and for the GPU of the user's.
     pub fn compile_own_kernels(&self, source: &Path, cubin: &Path, cancel: &CancelToken) -> Attempt<()> {
         let Some(FrontEnd { nvrtc, .. }) = &self.front_end else {
-            return self.compile_beside(&["-std=c++17", "-cubin", &source.to_string_lossy()], cubin, cancel);
+            // PTX that a program made has only the options of ptxas to name its GPU.
+            let generated = self.units.iter().filter(|unit| unit.is_generated);
+            let arch = generated
+                .flat_map(|unit| unit.options.architectures())
+                .next()
+                .map(|it| format!("-arch={it}"));
+            let source = source.to_string_lossy();
+            let words = ["-std=c++17", "-cubin", &source].into_iter().chain(arch.as_deref());
+            return self.compile_beside(&Vec::from_iter(words), cubin, cancel);
         };
         let mut options = Arguments::parse(Tool::Nvcc, ["-std=c++17"]);
         options.extend(self.units[0].options.choice_of_machine());
