@@ -12,7 +12,7 @@ const SHORT: &str = "--generations 1 --pool-size 6 --json";
 
 fn compile(sandbox: &Sandbox, options: &str) {
     let line = format!("-arch=sm_90 --no-compress kernels.cu {options}");
-    sandbox.run(&TOOLKIT.path().display().to_string(), &line).ok();
+    sandbox.run(TOOLKIT.path(), &line).ok();
 }
 
 /// Has `./app`, and the kernels in `kernels.fatbin`.
