@@ -74,6 +74,15 @@ impl Error {
         Self::failed(&why).because(Cause::Unfit(why))
     }
 
+    pub(crate) fn is_unfit(&self) -> bool {
+        matches!(self.cause, Cause::Unfit(_))
+    }
+
+    /// Where nothing else can be tried, an input that is unfit is at fault.
+    pub(crate) fn without_fallback(self) -> Self {
+        if self.is_unfit() { Self { kind: ErrorKind::Input, cause: Cause::Other, ..self } } else { self }
+    }
+
     pub(crate) fn because(self, cause: Cause) -> Self {
         Self { cause, ..self }
     }

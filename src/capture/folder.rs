@@ -48,11 +48,15 @@ pub(crate) struct Contents {
 pub(crate) struct SavedLaunch {
     /// Its mangled name.
     pub kernel: String,
+    /// It has neither file if its code comes from a build, as it never does in a capture that is kept.
     pub ptx: String,
     /// The machine code that ran, unless the driver made that from the PTX.
     pub cubin: Option<String>,
     /// How many such launches the program's time holds. With none, it only verifies.
     pub weight: f64,
+    /// How long it took in the program.
+    #[serde(default)]
+    pub ms: Option<f64>,
     pub shape: Shape,
     pub function_attributes: BTreeMap<u32, i32>,
     pub launch_attributes: Vec<Hex>,
@@ -69,6 +73,9 @@ pub(crate) struct Hex(#[serde(with = "hex")] pub Vec<u8>);
 pub(crate) struct Buffer {
     pub address: u64,
     pub size: u64,
+    /// Whether it is pinned memory of the host's.
+    #[serde(default)]
+    pub is_host: bool,
     pub file: String,
 }
 
@@ -143,7 +150,8 @@ impl Contents {
                 "an attribute is cut short",
             ),
             (
-                launches().all(|it| it.weight >= 0.0) && launches().any(|it| it.weight > 0.0),
+                launches().all(|it| it.weight >= 0.0 && it.ms.is_none_or(|ms| ms >= 0.0))
+                    && launches().any(|it| it.weight > 0.0),
                 "its launches have no weight",
             ),
         ];
@@ -234,13 +242,13 @@ fn short(hash: blake3::Hash) -> String {
 }
 
 /// A capture that is being written. It takes its place only when it is whole, and only its owner can enter it.
-pub(super) struct Draft {
+pub(crate) struct Draft {
     folder: TempDir,
     target: PathBuf,
 }
 
 impl Draft {
-    pub fn new(target: &Path) -> Result<Self> {
+    pub(super) fn new(target: &Path) -> Result<Self> {
         let parent = &files::current_folder()?.join(files::folder_of(target));
         files::create_folder(parent)?;
         let folder = tempfile::Builder::new().permissions(files::private()).tempdir_in(parent);
@@ -249,16 +257,29 @@ impl Draft {
         Ok(Self { folder, target: target.into() })
     }
 
+    /// For launches that are replayed from where they are, and go with it.
+    pub fn temporary(folder: TempDir) -> Self {
+        Self { target: folder.path().into(), folder }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
     fn entries(&self) -> impl Iterator<Item = fs::DirEntry> {
         fs::read_dir(self.folder.path()).into_iter().flatten().flatten()
     }
 
-    pub fn bytes(&self) -> u64 {
+    pub(super) fn bytes(&self) -> u64 {
         self.entries().filter_map(|entry| entry.metadata().ok()).map(|about| about.len()).sum()
     }
 
     /// Gives the file's name.
-    pub fn add(&self, ending: &str, parts: impl IntoIterator<Item = Result<Vec<u8>>>) -> Result<String> {
+    pub(super) fn add(
+        &self,
+        ending: &str,
+        parts: impl IntoIterator<Item = Result<Vec<u8>>>,
+    ) -> Result<String> {
         let unwritable = |cause| Error::unwritable(&self.target, &cause);
         let (mut file, mut hasher) =
             (NamedTempFile::new_in(self.folder.path()).map_err(unwritable)?, blake3::Hasher::new());
@@ -272,7 +293,7 @@ impl Draft {
         Ok(name)
     }
 
-    pub fn finish(self, contents: Contents) -> Result<Capture> {
+    pub(super) fn finish(self, contents: Contents) -> Result<Capture> {
         // A launch that was given up halfway has left some.
         let used = contents.files();
         let unused =

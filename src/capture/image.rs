@@ -52,6 +52,11 @@ impl Image {
         }
     }
 
+    /// That of the code which the GPU runs.
+    pub fn hash(&self) -> blake3::Hash {
+        blake3::hash(self.cubin.as_ref().or(self.ptx.as_ref()).map_or(&[], Vec::as_slice))
+    }
+
     pub fn of_bytes(bytes: &[u8], arch: Arch) -> Option<Self> {
         let mut peek = |start: u64, size: Option<u64>| {
             let rest = bytes.get(usize::try_from(start).ok()?..)?;

@@ -5,26 +5,37 @@ mod folder;
 mod image;
 mod launch;
 mod memory;
+mod origin;
 mod picks;
 mod process;
 mod profile;
+mod recording;
 mod save;
 mod session;
 
 use std::path::Path;
 use std::time::Duration;
 
+use crate::compile::scratch_folder;
 use crate::error::{Error, Result};
 use crate::gpu::{GpuAccess, Survey};
 use crate::log::Log;
+use crate::ptx::kernel_name;
 use crate::sys::cancel::CancelToken;
+use crate::sys::process::UserCommand;
 use crate::text::count;
 pub(crate) use choice::{KernelShare, choose_tuned, describe_shares, scored};
-pub(crate) use folder::{Buffer, Capture, SavedLaunch};
+use folder::Contents;
+pub(crate) use folder::{Buffer, Capture, Draft, SavedLaunch};
 pub(crate) use launch::{Launch, as_ms};
 pub(crate) use picks::{Pick, picks};
-use profile::Profile;
-use session::Session;
+pub(crate) use profile::{Profile, Wanted};
+pub(crate) use recording::Recording;
+pub(crate) use save::{Saving, save};
+pub(crate) use session::Session;
+
+/// How often making a capture starts its command.
+pub(crate) const STARTS: usize = 2;
 
 /// What the user asks of a capture.
 pub(crate) struct CaptureSpec<'a> {
@@ -42,25 +53,76 @@ pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToke
     let gpu = Survey::of_this_machine().gpu.map_err(|why| {
         Error::input(format!("a command can be captured only on a GPU, and there is none: {why}"))
     })?;
-    let folder = folder::plan(spec.folder, spec.command)?;
-    let session = Session { command: spec.command, arch: gpu.arch, time_limit: spec.time_limit };
+    let (folder, scratch) = (folder::plan(spec.folder, spec.command)?, scratch_folder()?);
+    // CuPy has to compile, since its cache keeps no PTX.
+    let environment = vec![("CUPY_CACHE_DIR".into(), scratch.path().display().to_string())];
+    let (words, time_limit) = (spec.command.into(), spec.time_limit);
+    let session =
+        Session { command: UserCommand { words, environment, time_limit, ..Default::default() }, gpu: &gpu };
     let access = GpuAccess::new(Some(&gpu), log.clone())?;
 
     log.note("Running the command, to see where the GPU's time goes");
-    let mut profile = access.alone(0, cancel, || Profile::take(&session, cancel))?;
+    let recording = access.alone(0, cancel, || Recording::take(&session, cancel))?;
+    let mut profile = Profile::of(&recording, None).map_err(Error::without_fallback)?;
     if profile.was_stopped {
-        let limit = humantime::format_duration(spec.time_limit);
-        log.note(format!(
-            "It was stopped after {limit}, so the shares are of that time; --run-timeout changes it"
-        ));
+        log.note(describe_stop(time_limit));
     }
     let chosen = profile.choose(spec.kernels);
     log.note(describe_shares(&profile.shares));
-    let wanted = chosen?;
+    let advice = "for kernels that you build, add PTX, as -arch=sm_90 does, or use --build and --run";
+    let wanted = chosen
+        .map_err(|error| if error.is_unfit() { error.note(advice).without_fallback() } else { error })?;
 
     log.note(format!("Running it again, to save {}", count(wanted.len(), "launch")));
-    let capture =
-        access.alone(0, cancel, || save::save(&session, profile, wanted, &folder, &gpu.name, log, cancel))?;
+    let draft = Draft::new(&folder)?;
+    let saved = access.alone(0, cancel, || save(&session, &profile, &wanted, &draft, log, cancel))?;
+    let capture = draft.finish(contents(&session, &profile, wanted.iter().zip(saved), log)?)?;
     log.note(format!("The capture is in {}, and holds the program's data", capture.folder.display()));
     Ok(capture)
+}
+
+pub(crate) fn describe_stop(limit: Duration) -> String {
+    let limit = humantime::format_duration(limit);
+    format!("It was stopped after {limit}, so the shares are of that time; --run-timeout changes it")
+}
+
+/// A kernel of which no launch was saved is not tuned after all.
+fn contents<'a>(
+    session: &Session<'_>,
+    profile: &Profile,
+    saved: impl Iterator<Item = (&'a Wanted, Saving)>,
+    log: &Log<'_>,
+) -> Result<Contents> {
+    let (mut kernels, mut launches) = (profile.shares.clone(), Vec::<SavedLaunch>::new());
+    let (mut unsaved, mut with_gaps) = (profile.launched.clone(), Vec::new());
+    for (wanted, saving) in saved {
+        let kernel = &profile.tunable[wanted.kernel].kernel;
+        match saving.launch() {
+            Ok(launch) => {
+                unsaved.retain(|other| other != kernel);
+                launches.push(launch);
+            }
+            Err(why) => {
+                let name = kernel_name(&kernel.mangled);
+                log.warn(format!("a launch of {name} is not saved: {why}"));
+                kernels
+                    .iter_mut()
+                    .filter(|share| share.name == name)
+                    .for_each(|it| it.obstacle = Some(why.clone()));
+                with_gaps.extend(wanted.is_scored().then_some(kernel));
+            }
+        }
+    }
+    for share in &mut kernels {
+        share.tuned = launches.iter().any(|it| it.weight > 0.0 && kernel_name(&it.kernel) == share.name);
+        share.obstacle.take_if(|_| share.tuned);
+    }
+    if !kernels.iter().any(|share| share.tuned) {
+        return Err(Error::input("no launch of the command could be saved"));
+    }
+    let is_tuned = |name: &String| kernels.iter().any(|share| share.tuned && share.name == *name);
+    let partly_saved =
+        unsaved.iter().chain(with_gaps).map(|it| kernel_name(&it.mangled)).filter(is_tuned).collect();
+    let Session { command, gpu } = session;
+    Ok(Contents::new(&command.words, &gpu.name, gpu.arch, kernels, partly_saved, launches))
 }

@@ -7,7 +7,8 @@
 //! | `device`, `mapped`, `pinned` or `free`, and `ADDRESS SIZE` | memory comes or goes |
 //! | `image MODULE ADDRESS`, `file MODULE PATH` | code has been loaded. It then answers questions |
 //! | `handle NEW OLD NAME` | a kernel, a function or a module has been taken from another handle |
-//! | `launch HANDLE SHAPE ARGUMENTS ATTRIBUTES COUNT IS_COOPERATIVE IS_IN_GRAPH` | a launch is about to be made, or with no handle, a graph's. It then answers questions |
+//! | `input MAKER ADDRESS SIZE`, `made MAKER ADDRESS SIZE` | NVRTC or the linker has this PTX, or with no size other code; it has made this cubin. It then answers questions |
+//! | `launch HANDLE SHAPE ARGUMENTS EXTRA ATTRIBUTES COUNT IS_COOPERATIVE` | a launch is about to be made, or with no handle, a whole graph's. It then answers questions |
 //! | `time NUMBER NS` | a launch that was timed has finished |
 //!
 //! It answers each question with `answer STATUS SIZE`, and so many bytes.
@@ -17,10 +18,11 @@
 //! | `host ADDRESS SIZE`, `text ADDRESS`, `device ADDRESS SIZE` | the memory there |
 //! | `wait` | nothing, once the launch's stream has done all that comes before it |
 //! | `locate ADDRESS`, `variable 0 0 NAME` | the start and the size of an allocation or a variable |
-//! | `attribute NUMBER`, `name`, `gpu` | an attribute or the name of the function; the GPU's compute capability |
+//! | `attribute NUMBER`, `name`, `gpu` | an attribute or the name of the function; the name of its GPU |
+//! | `elsewhere ADDRESS` | nothing, and only if that memory is another GPU's |
 //! | `go NUMBER` | no answer. It lets the program go on, and times the launch under that number, unless it is 0 |
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
@@ -31,8 +33,8 @@ use crate::target::Arch;
 
 /// The longest line has a kernel's name.
 const MOST_LINE_BYTES: u64 = 1 << 20;
-/// How a graph's launch is listed.
-const GRAPH: &str = "(CUDA graphs)";
+/// How the launch of a graph is listed, if its nodes cannot be launched one by one.
+const GRAPH: &str = "(whole CUDA graphs)";
 
 /// A kernel, which is equal in any process that has the same code.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -53,16 +55,19 @@ pub(super) struct PendingLaunch {
     pub kernel: Kernel,
     pub shape: Shape,
     pub arguments: u64,
+    /// The list that gives them in one buffer instead.
+    pub extra: u64,
     pub attributes: u64,
     pub attribute_count: u64,
     pub is_cooperative: bool,
-    /// Whether it only adds a node to a graph.
-    pub is_in_graph: bool,
 }
 
 /// What a run of a command is for. Its methods are called on a thread for each process.
 pub(super) trait Watcher: Sync {
     fn on_image(&self, _hash: blake3::Hash, _image: Image) {}
+
+    /// The image of this hash was made from this PTX.
+    fn on_ptx(&self, _hash: blake3::Hash, _ptx: Vec<u8>) {}
 
     /// Gives the number under which to time it, if it is to be.
     fn on_launch(&self, process: &mut Process, launch: PendingLaunch) -> Option<u64>;
@@ -75,13 +80,15 @@ pub(super) struct Process {
     pub allocations: Allocations,
     /// A module has no name.
     handles: HashMap<u64, Kernel>,
+    /// What each compiler or linker has been given.
+    inputs: HashMap<u64, Vec<Option<Vec<u8>>>>,
 }
 
 impl Process {
     /// Follows it until it ends.
     pub fn follow(socket: UnixStream, arch: Arch, watcher: &dyn Watcher) -> io::Result<()> {
-        let mut process =
-            Self { socket: BufReader::new(socket), allocations: Default::default(), handles: HashMap::new() };
+        let (allocations, handles, inputs) = Default::default();
+        let mut process = Self { socket: BufReader::new(socket), allocations, handles, inputs };
         loop {
             let line = process.line()?;
             let (verb, rest) = line.split_once(' ').unwrap_or_default();
@@ -105,34 +112,36 @@ impl Process {
                     let mangled = if after(2).is_empty() { old.mangled } else { after(2).into() };
                     process.handles.insert(new, Kernel { mangled, code: old.code });
                 }
+                ("input", &[maker, address, size]) => {
+                    let ptx = (size > 0).then(|| process.host(address, Some(size))).flatten();
+                    process.inputs.entry(maker).or_default().push(ptx);
+                    process.say("go 0")?;
+                }
+                ("made", &[maker, address, _]) => {
+                    // A cubin that was linked from several inputs cannot be made again from one.
+                    if let Some(Ok([Some(mut ptx)])) = process.inputs.remove(&maker).map(<[_; 1]>::try_from)
+                        && let Some(image) =
+                            Image::read(&mut |at, size| process.host(at, size), address, arch)
+                    {
+                        ptx.truncate(memchr::memchr(0, &ptx).unwrap_or(ptx.len()));
+                        watcher.on_ptx(image.hash(), ptx);
+                    }
+                    process.say("go 0")?;
+                }
                 (
                     "launch",
-                    &[
-                        handle,
-                        a,
-                        b,
-                        c,
-                        d,
-                        e,
-                        f,
-                        g,
-                        arguments,
-                        attributes,
-                        attribute_count,
-                        cooperative,
-                        graph,
-                    ],
+                    &[handle, ref shape @ .., arguments, extra, attributes, attribute_count, cooperative],
                 ) => {
-                    let (kernel, shape) = (process.kernel(handle), [a, b, c, d, e, f, g]);
-                    let (is_cooperative, is_in_graph) = (cooperative != 0, graph != 0);
+                    let shape = shape.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+                    let (kernel, is_cooperative) = (process.kernel(handle), cooperative != 0);
                     let launch = PendingLaunch {
                         kernel,
                         shape,
                         arguments,
+                        extra,
                         attributes,
                         attribute_count,
                         is_cooperative,
-                        is_in_graph,
                     };
                     let number = watcher.on_launch(&mut process, launch);
                     process.say(&format!("go {}", number.unwrap_or(0)))?;
@@ -145,7 +154,7 @@ impl Process {
 
     fn loaded(&mut self, module: u64, image: Option<Image>, watcher: &dyn Watcher) -> io::Result<()> {
         let code = image.map(|image| {
-            let hash = blake3::hash(image.cubin.as_ref().or(image.ptx.as_ref()).map_or(&[], Vec::as_slice));
+            let hash = image.hash();
             watcher.on_image(hash, image);
             hash
         });
@@ -159,10 +168,11 @@ impl Process {
             return known.clone();
         }
         let name = if handle == 0 { Some(GRAPH.into()) } else { self.ask("name") };
-        Kernel {
-            mangled: name.map_or("(unknown)".into(), |name| String::from_utf8_lossy(&name).into()),
-            code: None,
-        }
+        let mangled = name.map_or("(unknown)".into(), |name| String::from_utf8_lossy(&name).into_owned());
+        // A graph's node has the function of a kernel that the program took from a library.
+        let alike: HashSet<_> =
+            self.handles.values().filter(|it| it.mangled == mangled).map(|it| it.code).collect();
+        Kernel { mangled, code: alike.iter().next().filter(|_| alike.len() == 1).copied().flatten() }
     }
 
     /// So many bytes of its own memory, or with no size, the text there.

@@ -1,179 +1,144 @@
-//! The first run of a command: where the GPU's time goes, and which launches stand for it.
-
-use std::collections::HashMap;
+//! Where the GPU's time goes in a command, and which launches stand for it.
 
 use indexmap::IndexMap;
-use parking_lot::Mutex;
 
 use super::choice::{KernelShare, choose_tuned, scored};
-use super::image::Image;
-use super::launch::{Launch, as_ms};
-use super::process::{Kernel, PendingLaunch, Process, Watcher};
-use super::session::Session;
+use super::launch::Launch;
+use super::origin::{KernelCode, Origin, code_of};
+use super::picks::picks;
+use super::process::Kernel;
+use super::recording::{Recording, Seen};
+use crate::compile::{DeviceModule, KernelId};
 use crate::error::{Error, Result};
-use crate::ptx::{Entry, Module, kernel_name};
-use crate::sys::cancel::CancelToken;
-use crate::sys::process::End;
-use crate::text::tail;
-
-/// Later ones are not timed, which bounds the memory of a profile.
-const MOST_LAUNCHES: usize = 1_000_000;
-
-#[derive(Default)]
-struct Recorder(Mutex<Recorded>);
-
-#[derive(Default)]
-struct Recorded {
-    images: HashMap<blake3::Hash, Image>,
-    /// With how often each has been launched outside a graph.
-    kernels: IndexMap<Kernel, u64>,
-    /// One that was never seen to finish has no time.
-    launches: Vec<Launch>,
-}
-
-impl Watcher for Recorder {
-    fn on_image(&self, hash: blake3::Hash, image: Image) {
-        self.0.lock().images.insert(hash, image);
-    }
-
-    fn on_launch(
-        &self,
-        _: &mut Process,
-        PendingLaunch { kernel, shape, is_in_graph, .. }: PendingLaunch,
-    ) -> Option<u64> {
-        let Recorded { kernels, launches, .. } = &mut *self.0.lock();
-        if is_in_graph || launches.len() == MOST_LAUNCHES {
-            return None;
-        }
-        let entry = kernels.entry(kernel);
-        let (kernel, count) = (entry.index(), entry.or_default());
-        launches.push(Launch { kernel, nth: *count, shape, ms: 0.0, order: launches.len() });
-        *count += 1;
-        Some(launches.len() as u64)
-    }
-
-    fn on_time(&self, number: u64, nanoseconds: u64) {
-        if let Some(launch) = self.0.lock().launches.get_mut((number as usize).wrapping_sub(1)) {
-            launch.ms = as_ms(nanoseconds);
-        }
-    }
-}
+use crate::ptx::kernel_name;
 
 /// A kernel that can be replayed.
 pub(super) struct Tunable {
     pub kernel: Kernel,
-    pub ptx: Vec<u8>,
-    pub entry: Entry,
+    pub code: KernelCode,
     launches: Vec<Launch>,
 }
 
 /// A launch that is to be saved.
-pub(super) struct Wanted {
+pub(crate) struct Wanted {
     /// The kernel's place among the tunable ones.
-    pub kernel: usize,
-    pub launch: Launch,
-    /// How many such launches the program's time holds. With none, it only verifies the one before it.
-    pub weight: f64,
+    pub(super) kernel: usize,
+    pub(super) launch: Launch,
+    /// How many such launches the program's time holds. With none, it only verifies.
+    pub(super) weight: f64,
 }
 
-pub(super) struct Profile {
+pub(crate) struct Profile {
     /// The largest first.
     pub shares: Vec<KernelShare>,
-    pub tunable: Vec<Tunable>,
+    pub(super) tunable: Vec<Tunable>,
     /// Every one, tunable or not.
-    pub launched: Vec<Kernel>,
-    pub images: HashMap<blake3::Hash, Image>,
+    pub(super) launched: Vec<Kernel>,
     total_ms: f64,
     pub was_stopped: bool,
 }
 
 impl Profile {
-    pub fn take(session: &Session<'_>, cancel: &CancelToken) -> Result<Self> {
-        let recorder = Recorder::default();
-        let output = session.run(&recorder, cancel)?;
-        let was_stopped = matches!(output.end, End::TimedOut(_));
-        if !was_stopped && !output.succeeded() {
-            return Err(Error::input(format!("the command {}", output.end)).note(tail(&output.text(), 10)));
-        }
-        let Recorded { images, kernels, launches } = recorder.0.into_inner();
-        let total_ms: f64 = launches.iter().map(|launch| launch.ms).sum();
-        if total_ms == 0.0 {
-            let error = Error::input("the command was not seen to finish a launch of any kernel");
-            return Err(error.note(match was_stopped {
-                true => "it was stopped at its time limit; allow longer with --run-timeout",
-                false => "launches are seen through LD_PRELOAD, which sudo, ssh, containers and some launchers drop",
-            }));
-        }
+    /// With the `modules` of the program's build, only their kernels can be tuned.
+    pub fn of(recording: &Recording, modules: Option<&[DeviceModule]>) -> Result<Self> {
+        recording.check()?;
+        let (total_ms, was_stopped) = (recording.total_ms(), recording.was_stopped());
 
+        let Seen { images, kernels, launches, .. } = &recording.seen;
         let mut by_kernel = vec![Vec::new(); kernels.len()];
-        launches
-            .into_iter()
-            .filter(|launch| launch.ms > 0.0)
-            .for_each(|launch| by_kernel[launch.kernel].push(launch));
-        let launched = kernels.keys().cloned().collect();
+        let finished = launches.iter().filter(|launch| launch.ms > 0.0);
+        finished.for_each(|launch| by_kernel[launch.kernel].push(*launch));
         let (mut shares, mut tunable) = (IndexMap::<String, KernelShare>::new(), Vec::new());
-        for ((kernel, count), launches) in kernels.into_iter().zip(by_kernel) {
+        for ((kernel, count), launches) in kernels.iter().zip(by_kernel) {
             let name = kernel_name(&kernel.mangled);
             let share = shares.entry(name.clone()).or_insert(KernelShare { name, ..KernelShare::default() });
-            let (is_first, code) = (share.launches == 0, code_of(&kernel, &images));
-            share.launches += count as usize;
-            share.share += launches.iter().map(|launch| launch.ms).sum::<f64>() / total_ms;
+            let code = code_of(kernel, kernel.code.and_then(|hash| images.get(&hash)), modules);
             // One instance that can be tuned is enough.
-            share.obstacle = code.as_ref().err().cloned().filter(|_| is_first || share.obstacle.is_some());
-            tunable.extend(code.map(|(ptx, entry)| Tunable { kernel, ptx, entry, launches }));
+            let has_none = share.launches == 0 || share.obstacle.is_some();
+            share.obstacle = code.as_ref().err().cloned().filter(|_| has_none);
+            share.launches += *count as usize;
+            share.share += launches.iter().map(|launch| launch.ms).sum::<f64>() / total_ms;
+            tunable.extend(code.map(|code| Tunable { kernel: kernel.clone(), code, launches }));
         }
         let shares =
             shares.sorted_by(|_, a, _, b| b.share.total_cmp(&a.share)).map(|(_, share)| share).collect();
-        Ok(Self { shares, tunable, launched, images, total_ms, was_stopped })
+        Ok(Self { shares, tunable, launched: kernels.keys().cloned().collect(), total_ms, was_stopped })
     }
 
-    /// Marks the kernels that are tuned, and gives their launches.
+    /// Marks the kernels that are tuned, and gives the launches at which candidates are scored. After each comes the
+    /// first of its kind, for where it can vouch for nothing.
     pub fn choose(&mut self, asked: &[String]) -> Result<Vec<Wanted>> {
         let is_asked = |share: &&KernelShare| asked.iter().any(|name| share.is_called(name));
-        if let Some((name, why)) =
-            self.shares.iter().filter(is_asked).find_map(|it| Some((&it.name, it.obstacle.as_ref()?)))
-        {
-            return Err(Error::input(format!("{name} cannot be tuned: {why}")));
+        let blocked = |share: &KernelShare| {
+            Some(format!("{} cannot be tuned: {}", share.name, share.obstacle.as_ref()?))
+        };
+        if let Some(why) = self.shares.iter().filter(is_asked).find_map(blocked) {
+            return Err(Error::unfit(why));
         }
         choose_tuned(self.shares.iter_mut().filter(|share| share.obstacle.is_none()).collect(), asked)?;
-        let tuned =
-            self.tunable.iter().enumerate().filter_map(|(place, Tunable { kernel, launches, .. })| {
+        let all =
+            self.tunable.iter().enumerate().filter_map(|(place, Tunable { kernel, code, launches })| {
                 let name = kernel_name(&kernel.mangled);
-                Some((
+                let share = self.shares.iter().find(|share| share.name == name)?;
+                // Only a build has options, which can slow a kernel that is not tuned.
+                (share.tuned || matches!(code.origin, Origin::Units(_))).then_some((
                     place,
-                    self.shares.iter().find(|share| share.tuned && share.name == name)?,
+                    share,
                     &launches[..],
                 ))
             });
         let mut wanted = Vec::new();
-        for (kernel, pick) in scored(tuned, self.total_ms) {
+        for (kernel, pick) in scored(all, self.total_ms) {
             wanted.push(Wanted { kernel, launch: pick.typical, weight: pick.total_ms / pick.typical.ms });
-            wanted.extend((pick.first.nth != pick.typical.nth).then_some(Wanted {
-                kernel,
-                launch: pick.first,
-                weight: 0.0,
-            }));
+            let first = Wanted { kernel, launch: pick.first, weight: 0.0 };
+            wanted.extend((pick.first.nth != pick.typical.nth).then_some(first));
         }
-        if wanted.is_empty() {
-            let error =
-                Error::input("none of the command's kernels can be tuned from what it gives the driver");
-            return Err(error
-                .note("for kernels that you build, add PTX, as -arch=sm_90 does, or use --build and --run"));
+        match self.shares.iter().find_map(blocked).filter(|_| wanted.is_empty()) {
+            Some(why) => Err(Error::unfit(format!("none of the command's kernels can be tuned; {why}"))),
+            None => Ok(wanted),
         }
-        Ok(wanted)
+    }
+
+    /// The kernels of a build that a wanted launch stands for.
+    pub fn kernels_of(&self, wanted: &Wanted) -> Vec<KernelId> {
+        self.tunable[wanted.kernel].ids()
+    }
+
+    pub fn has_launched(&self, mangled: &str) -> bool {
+        self.launched.iter().any(|kernel| kernel.mangled == mangled)
+    }
+
+    /// Whether it launched a graph whose kernels are not known.
+    pub fn has_whole_graphs(&self) -> bool {
+        self.launched.iter().any(Kernel::is_graph)
+    }
+
+    /// The first and the last launch of each kind, of these kernels of a build. One that was stopped has no last.
+    pub fn ends_of(&self, kernels: &[KernelId]) -> Vec<Wanted> {
+        let (all, mut wanted) = (self.tunable.iter().enumerate(), Vec::new());
+        for (kernel, tunable) in all.filter(|(_, it)| it.ids().iter().any(|id| kernels.contains(id))) {
+            for pick in picks(&tunable.launches) {
+                let last = (!self.was_stopped && pick.last.nth != pick.first.nth).then_some(pick.last);
+                wanted.extend([pick.first].into_iter().chain(last).map(|launch| Wanted {
+                    kernel,
+                    launch,
+                    weight: 0.0,
+                }));
+            }
+        }
+        wanted
     }
 }
 
-/// A kernel's PTX and what that says of it, or why it cannot be replayed.
-fn code_of(kernel: &Kernel, images: &HashMap<blake3::Hash, Image>) -> Result<(Vec<u8>, Entry), String> {
-    if kernel.is_graph() {
-        return Err("the kernels in a graph are not captured".into());
+impl Wanted {
+    pub fn is_scored(&self) -> bool {
+        self.weight > 0.0
     }
-    let ptx = kernel.code.and_then(|hash| images[&hash].find_ptx(&kernel.mangled));
-    let entry = ptx.as_ref().and_then(|ptx| Module::parse(ptx).entry(&kernel.mangled));
-    let (ptx, entry) = ptx.zip(entry).ok_or("it has only machine code for this GPU")?;
-    match entry.obstacle.or(entry.uses_textures.then_some("a texture")) {
-        Some(obstacle) => Err(format!("it uses {obstacle}")),
-        None => Ok((ptx, entry)),
+}
+
+impl Tunable {
+    fn ids(&self) -> Vec<KernelId> {
+        let Origin::Units(units) = &self.code.origin else { return Vec::new() };
+        units.iter().map(|&unit| KernelId { unit, mangled: self.kernel.mangled.clone() }).collect()
     }
 }

@@ -2,23 +2,23 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
-use std::path::Path;
 
 use bytesize::ByteSize;
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use super::folder::{ATTRIBUTE_BYTES, Buffer, Capture, Contents, Draft, Hex, SavedLaunch, Variable};
+use super::folder::{ATTRIBUTE_BYTES, Buffer, Draft, Hex, SavedLaunch, Variable};
 use super::image::number;
 use super::memory::Kind;
+use super::origin::{KernelCode, Origin};
 use super::process::{Kernel, PendingLaunch, Process, Watcher};
 use super::profile::{Profile, Tunable, Wanted};
 use super::session::Session;
-use crate::error::{Cause, Error, Result};
+use crate::error::{Error, Result};
 use crate::log::Log;
-use crate::ptx::kernel_name;
+use crate::ptx::Entry;
 use crate::sys::cancel::CancelToken;
-use crate::target::Arch;
+
 use crate::text::{regex, tail};
 
 /// Of the whole capture.
@@ -30,10 +30,13 @@ const FUNCTION_ATTRIBUTES: [u32; 7] = [8, 9, 14, 11, 12, 13, 15];
 /// cooperative launch, the size, scheduling and preferred size of clusters, and the carve-out.
 const LAUNCH_ATTRIBUTES: [u64; 6] = [1, COOPERATIVE as u64, 4, 5, 11, 14];
 const COOPERATIVE: u8 = 2;
+/// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
+const BUFFER_POINTER: u64 = 1;
 
 struct Saver<'a> {
     profile: &'a Profile,
-    arch: Arch,
+    /// The name of the one on which they will be replayed.
+    gpu: &'a str,
     draft: &'a Draft,
     wanted: &'a [Wanted],
     progress: Mutex<Progress>,
@@ -47,25 +50,36 @@ struct Progress {
     saved: Vec<Option<Result<SavedLaunch>>>,
 }
 
-pub(super) fn save(
+/// What became of a launch that was wanted.
+pub(crate) enum Saving {
+    Saved(Box<SavedLaunch>),
+    /// It cannot be replayed, for this reason.
+    Refused(String),
+    /// This run did not make it.
+    Missed,
+}
+
+impl Saving {
+    pub fn launch(self) -> Result<SavedLaunch, String> {
+        match self {
+            Self::Saved(launch) => Ok(*launch),
+            Self::Refused(why) => Err(why),
+            Self::Missed => Err("the second run did not make it".into()),
+        }
+    }
+}
+
+/// Runs the command, and saves each `wanted` launch in `draft`.
+pub(crate) fn save(
     session: &Session<'_>,
-    profile: Profile,
-    wanted: Vec<Wanted>,
-    folder: &Path,
-    gpu: &str,
+    profile: &Profile,
+    wanted: &[Wanted],
+    draft: &Draft,
     log: &Log<'_>,
     cancel: &CancelToken,
-) -> Result<Capture> {
-    let draft = Draft::new(folder)?;
+) -> Result<Vec<Saving>> {
     let progress = Progress { launched: HashMap::new(), saved: vec![None; wanted.len()] }.into();
-    let saver = Saver {
-        profile: &profile,
-        arch: session.arch,
-        draft: &draft,
-        wanted: &wanted,
-        progress,
-        enough: cancel.child(),
-    };
+    let saver = Saver { profile, gpu: &session.gpu.name, draft, wanted, progress, enough: cancel.child() };
     match session.run(&saver, &saver.enough) {
         Err(_) if saver.enough.is_cancelled() => cancel.check()?,
         Ok(output) if !output.succeeded() && !profile.was_stopped => {
@@ -73,46 +87,17 @@ pub(super) fn save(
         }
         ended => drop(ended?),
     }
-
-    let (saved, mut kernels, mut launches) =
-        (saver.progress.into_inner().saved, profile.shares.clone(), Vec::new());
-    let mut unsaved = profile.launched.clone();
-    for (wanted, saved) in wanted.iter().zip(saved) {
-        let kernel = &profile.tunable[wanted.kernel].kernel;
-        let name = kernel_name(&kernel.mangled);
-        match saved.unwrap_or_else(|| Err(Error::unfit("the second run did not make it"))) {
-            Ok(launch) => {
-                unsaved.retain(|other| other != kernel);
-                launches.push(launch);
-            }
-            Err(error) if matches!(error.cause(), Cause::Unfit(_)) => {
-                log.warn(format!("a launch of {name} is not saved: {error}"));
-                kernels
-                    .iter_mut()
-                    .filter(|share| share.name == name)
-                    .for_each(|share| share.obstacle = Some(error.to_string()));
-            }
-            Err(error) => return Err(error),
-        }
-    }
-    for share in &mut kernels {
-        share.tuned =
-            launches.iter().any(|launch| launch.weight > 0.0 && kernel_name(&launch.kernel) == share.name);
-        share.obstacle.take_if(|_| share.tuned);
-    }
-    if !kernels.iter().any(|share| share.tuned) {
-        return Err(Error::input("no launch of the command could be saved"));
-    }
-    let is_tuned = |name: &String| kernels.iter().any(|share| share.tuned && share.name == *name);
-    let partly_saved = unsaved.iter().map(|kernel| kernel_name(&kernel.mangled)).filter(is_tuned).collect();
-    draft.finish(Contents::new(session.command, gpu, session.arch, kernels, partly_saved, launches))
+    let outcome = |saved: Option<Result<SavedLaunch>>| match saved {
+        None => Ok(Saving::Missed),
+        Some(Ok(launch)) => Ok(Saving::Saved(launch.into())),
+        Some(Err(error)) if error.is_unfit() => Ok(Saving::Refused(error.to_string())),
+        Some(Err(error)) => Err(error),
+    };
+    saver.progress.into_inner().saved.into_iter().map(outcome).collect()
 }
 
 impl Watcher for Saver<'_> {
     fn on_launch(&self, process: &mut Process, launch: PendingLaunch) -> Option<u64> {
-        if launch.is_in_graph {
-            return None;
-        }
         let Progress { launched, saved } = &mut *self.progress.lock();
         let count = launched.entry(launch.kernel.clone()).or_default();
         let nth = std::mem::replace(count, *count + 1);
@@ -133,31 +118,35 @@ impl Watcher for Saver<'_> {
 
 impl Saver<'_> {
     fn save(&self, process: &mut Process, launch: &PendingLaunch, wanted: &Wanted) -> Result<SavedLaunch> {
-        let Tunable { kernel, ptx, entry, .. } = &self.profile.tunable[wanted.kernel];
-        let gpu = process.ask("gpu").map(|bytes| format!("{}{}", number(&bytes, 0, 4), number(&bytes, 4, 4)));
-        if gpu.and_then(|digits| digits.parse().ok()) != Some(self.arch) {
-            return Err(Error::unfit("it is on a GPU of another architecture than the first; --gpu chooses"));
-        } else if launch.arguments == 0 && !entry.argument_sizes.is_empty() {
-            return Err(Error::unfit("its arguments are passed in one buffer"));
+        let Tunable { kernel, code: KernelCode { entry, variables: names, origin }, .. } =
+            &self.profile.tunable[wanted.kernel];
+        let gpu = String::from_utf8_lossy(&process.ask("gpu").ok_or_else(ended)?).into_owned();
+        if gpu != self.gpu {
+            return Err(Error::unfit(format!(
+                "it is on {gpu}, and the first GPU is {}; --gpu chooses",
+                self.gpu
+            )));
         }
         process
             .ask("wait")
             .ok_or_else(|| Error::unfit("the work before it did not finish while the program was held"))?;
 
-        let arguments = arguments(process, launch.arguments, &entry.argument_sizes).ok_or_else(ended)?;
+        let arguments = arguments(process, launch, entry).ok_or_else(ended)?;
         let mut reached = Reached::default();
         for word in arguments.iter().flat_map(|argument| words(&argument.0)) {
             reached.add_argument(process, word)?;
         }
         let mut variables = Vec::new();
-        for name in entry.names.iter().filter(|name| regex!(r"^[A-Za-z_$][\w$]*$").is_match(name)) {
+        for name in names.iter().filter(|name| regex!(r"^[A-Za-z_$][\w$]*$").is_match(name)) {
             if let Some(range) = process.ask(&format!("variable 0 0 {name}")).map(range) {
                 // In a replay the two would be apart.
-                if arguments.iter().flat_map(|argument| words(&argument.0)).any(|word| range.contains(&word))
-                {
-                    return Err(Error::unfit(format!(
-                        "it is given a pointer to the variable {name}, which it also names"
-                    )));
+                if arguments.iter().flat_map(|it| words(&it.0)).any(|word| range.contains(&word)) {
+                    if entry.names.contains(name) {
+                        let why =
+                            format!("it is given a pointer to the variable {name}, which it also names");
+                        return Err(Error::unfit(why));
+                    }
+                    reached.0.entry(range.clone()).or_default();
                 }
                 let (size, file) = (range.end - range.start, self.copy(process, range, &mut reached)?);
                 variables.push(Variable { name: name.clone(), size, file });
@@ -165,19 +154,33 @@ impl Saver<'_> {
         }
         variables.sort_by(|a, b| a.name.cmp(&b.name));
         let mut buffers = Vec::new();
-        while let Some(range) = reached.0.get_index(buffers.len()).cloned() {
+        while let Some((range, &is_host)) = reached.0.get_index(buffers.len()) {
             let (address, size) = (range.start, range.end - range.start);
-            buffers.push(Buffer { address, size, file: self.copy(process, range, &mut reached)? });
+            buffers.push(Buffer {
+                address,
+                size,
+                is_host,
+                file: self.copy(process, range.clone(), &mut reached)?,
+            });
         }
-        buffers.sort_by_key(|buffer| buffer.address);
+        // A variable that an argument points to may lie inside an allocation that the driver made for its module.
+        buffers.sort_by_key(|buffer| (buffer.address, u64::MAX - buffer.size));
+        buffers.dedup_by(|next, last| next.address + next.size <= last.address + last.size);
 
-        let cubin = kernel.code.and_then(|hash| self.profile.images[&hash].cubin.as_ref());
+        let add = |ending, bytes: &[u8]| self.draft.add(ending, [Ok(bytes.into())]);
+        let (ptx, cubin) = match origin {
+            Origin::Driver { ptx, cubin } => {
+                (add("ptx", ptx)?, cubin.as_ref().map(|it| add("cubin", it)).transpose()?)
+            }
+            Origin::Units(_) => Default::default(),
+        };
         let attribute = |id| Some((id, number(&process.ask(&format!("attribute {id}"))?, 0, 4) as i32));
         Ok(SavedLaunch {
             kernel: kernel.mangled.clone(),
-            ptx: self.draft.add("ptx", [Ok(ptx.clone())])?,
-            cubin: cubin.map(|cubin| self.draft.add("cubin", [Ok(cubin.clone())])).transpose()?,
+            ptx,
+            cubin,
             weight: wanted.weight,
+            ms: Some(wanted.launch.ms),
             shape: launch.shape,
             function_attributes: FUNCTION_ATTRIBUTES
                 .into_iter()
@@ -202,41 +205,44 @@ impl Saver<'_> {
             let found = words(&bytes)
                 .filter(|word| bounds.contains(word))
                 .filter_map(|word| process.allocations.around(word));
-            // Data may look like a pointer by chance. If the kernel does follow one to the host, its replay fails.
-            reached.0.extend(found.filter(|(_, kind)| *kind != Kind::Pinned).map(|(range, _)| range));
+            // Data may look like a pointer by chance, which only costs room.
+            reached.0.extend(found.map(|(range, kind)| (range, kind == Kind::Pinned)));
             Ok(bytes)
         };
         self.draft.add("bin", range.clone().step_by(PART_BYTES as usize).map(part))
     }
 }
 
-/// The allocations that a launch can reach, in the order in which they were found.
+/// The allocations that a launch can reach, in the order in which they were found, and whether each is the host's.
 #[derive(Default)]
-struct Reached(IndexSet<Range<u64>>);
+struct Reached(IndexMap<Range<u64>, bool>);
 
 impl Reached {
     fn add_argument(&mut self, process: &mut Process, word: u64) -> Result<()> {
-        match process.allocations.around(word) {
-            Some((_, Kind::Pinned)) => return Err(Error::unfit("it is given the host's memory")),
-            Some((range, _)) => drop(self.0.insert(range)),
+        let found = process.allocations.around(word).or_else(|| {
             // It may come from a call that is not watched, such as one that opens another process's memory.
-            None if word > u32::MAX.into() => {
-                self.0.extend(
-                    process.ask(&format!("locate {word}")).map(range).filter(|range| range.contains(&word)),
-                );
-            }
-            None => {}
+            let answer = (word > u32::MAX.into()).then(|| process.ask(&format!("locate {word}")))??;
+            Some((range(answer), Kind::Device)).filter(|(range, _)| range.contains(&word))
+        });
+        let Some((range, kind)) = found else { return Ok(()) };
+        if kind != Kind::Pinned && process.ask(&format!("elsewhere {word}")).is_some() {
+            return Err(Error::unfit("it is given another GPU's memory"));
         }
+        self.0.insert(range, kind == Kind::Pinned);
         Ok(())
     }
 }
 
-fn arguments(process: &mut Process, list: u64, sizes: &[usize]) -> Option<Vec<Hex>> {
-    let pointers = process.host(list, Some(8 * sizes.len() as u64))?;
-    words(&pointers)
-        .zip(sizes)
-        .map(|(pointer, size)| process.host(pointer, Some(*size as u64)).map(Hex))
-        .collect()
+fn arguments(process: &mut Process, launch: &PendingLaunch, entry: &Entry) -> Option<Vec<Hex>> {
+    let sizes = &entry.argument_sizes;
+    let pointers: Vec<u64> = if launch.arguments != 0 || sizes.is_empty() {
+        words(&process.host(launch.arguments, Some(8 * sizes.len() as u64))?).collect()
+    } else {
+        let list = process.host(launch.extra, Some(32))?;
+        let buffer = number(&list, if number(&list, 0, 8) == BUFFER_POINTER { 8 } else { 24 }, 8);
+        entry.argument_offsets.iter().map(|offset| buffer.saturating_add(*offset as u64)).collect()
+    };
+    pointers.iter().zip(sizes).map(|(at, size)| process.host(*at, Some(*size as u64)).map(Hex)).collect()
 }
 
 fn launch_attributes(process: &mut Process, launch: &PendingLaunch) -> Option<Vec<Hex>> {

@@ -3,31 +3,30 @@
 use std::net::Shutdown;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::process::Command;
+
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use super::process::{Process, Watcher};
 use crate::error::{Error, ErrorKind, Result};
+use crate::gpu::Gpu;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::sys::process::{self, Limits, Output};
-use crate::target::Arch;
+use crate::sys::process::{self, Output, UserCommand};
 
 const AGENT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/warptune-agent.so"));
 /// A command that is stopped has so long to save its work.
 const GRACE: Duration = Duration::from_secs(10);
 
-pub(super) struct Session<'a> {
-    pub command: &'a [String],
-    /// That of the GPU.
-    pub arch: Arch,
-    pub time_limit: Duration,
+pub(crate) struct Session<'a> {
+    pub command: UserCommand,
+    /// The one on which launches will be replayed.
+    pub gpu: &'a Gpu,
 }
 
 impl Session<'_> {
-    pub fn run(&self, watcher: &dyn Watcher, cancel: &CancelToken) -> Result<Output> {
+    pub(super) fn run(&self, watcher: &dyn Watcher, cancel: &CancelToken) -> Result<Output> {
         // Not TMPDIR, whose path may be too long for a socket. Only this user can enter the folder.
         let folder = tempfile::Builder::new().permissions(files::private()).tempdir_in("/tmp");
         let folder = folder.map_err(|cause| Error::unwritable("/tmp".as_ref(), &cause))?;
@@ -38,15 +37,11 @@ impl Session<'_> {
             .map_err(|cause| Error::unwritable(&preloaded, &cause))?;
         process::remove_if_killed(folder.path());
 
-        let (program, arguments) =
-            self.command.split_first().ok_or_else(|| Error::input("the command is empty"))?;
-        let append =
-            |name: &str, item: &str| env::var(name).map_or(item.into(), |list| format!("{list}:{item}"));
-        let mut command = Command::new(program);
-        command.args(arguments).env("WARPTUNE_AGENT", &socket);
-        command.env("LD_PRELOAD", append("LD_PRELOAD", &preloaded.to_string_lossy()));
+        let mut command = self.command.clone();
+        command.environment.push(("WARPTUNE_AGENT".into(), socket.display().to_string()));
+        command.append("LD_PRELOAD", &preloaded.to_string_lossy());
         // A program that was built with AddressSanitizer would refuse to start after another library.
-        command.env("ASAN_OPTIONS", append("ASAN_OPTIONS", "verify_asan_link_order=0"));
+        command.append("ASAN_OPTIONS", "verify_asan_link_order=0");
 
         let has_ended = AtomicBool::new(false);
         let output = thread::scope(|scope| {
@@ -55,12 +50,12 @@ impl Session<'_> {
                 for socket in listener.incoming().flatten().take_while(|_| !has_ended.load(Ordering::SeqCst))
                 {
                     sockets.extend(socket.try_clone());
-                    scope.spawn(|| Process::follow(socket, self.arch, watcher));
+                    scope.spawn(|| Process::follow(socket, self.gpu.arch, watcher));
                 }
                 // What has been sent is still read. A process that has left the command's group goes on unwatched.
                 sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
             });
-            let output = process::run(&mut command, &Limits::new(self.time_limit, cancel).with_grace(GRACE));
+            let output = command.run(&command.limits(cancel).with_grace(GRACE));
             has_ended.store(true, Ordering::SeqCst);
             drop(UnixStream::connect(&socket));
             output

@@ -13,7 +13,7 @@ use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, split};
 use super::workers::WorkerOptions;
-use crate::capture::{CaptureSpec, capture};
+use crate::capture::{CaptureSpec, STARTS, capture};
 use crate::compile::ControlSet;
 use crate::controls::check_macro;
 use crate::error::{Error, Result};
@@ -168,7 +168,7 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let remote = place(&spec, options.gpu.as_ref(), &options.workers, &log())?;
     let cancel = cancel_on_signals()?;
     if options.is_command {
-        spec.sources = vec![capture_command(&spec, &cancel)?];
+        (spec.sources, spec.earlier_starts) = (vec![capture_command(&spec, &cancel)?], STARTS);
     }
     let progress = Progress::new(spec.pool_size);
     let tuner = Tuner { spec, remote, cancel };

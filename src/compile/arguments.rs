@@ -1,5 +1,6 @@
 //! Command lines of nvcc and ptxas: reading them, and setting controls on them.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::valued_options::takes_value;
@@ -228,9 +229,19 @@ impl Arguments {
 
     /// The words that choose the host compiler and the architecture.
     pub fn choice_of_machine(&self) -> Vec<String> {
-        let host = ["ccbin", "compiler-bindir", "allow-unsupported-compiler"];
-        let chosen = self.list.iter().filter(|argument| argument.is(&host) || argument.is(ARCH_OPTIONS));
-        chosen.flat_map(|argument| argument.words.clone()).collect()
+        [self.choice_of_host(), self.words_of(ARCH_OPTIONS)].concat()
+    }
+
+    pub fn choice_of_host(&self) -> Vec<String> {
+        self.words_of(&["ccbin", "compiler-bindir", "allow-unsupported-compiler"])
+    }
+
+    fn words_of(&self, names: &[&str]) -> Vec<String> {
+        self.list
+            .iter()
+            .filter(|argument| argument.is(names))
+            .flat_map(|argument| argument.words.clone())
+            .collect()
     }
 
     /// Leaves what says how to compile, and removes what says which files and how far.
@@ -273,6 +284,17 @@ impl Arguments {
         let newest = self.architectures().max();
         self.take(&[ARCH_OPTIONS, LTO_OPTIONS].concat());
         self.extend(newest.map(Arch::gencode));
+    }
+
+    /// Of several architectures, asks only for the one whose code a GPU of `gpu` would take.
+    pub fn keep_architecture_for(&mut self, gpu: Arch) {
+        let named = BTreeSet::from_iter(self.architectures());
+        let has_all = self.values(ARCH_OPTIONS).any(|value| value.starts_with("all"));
+        let best = named.iter().copied().filter(|arch| arch.runs_on(gpu.plain())).max();
+        if self.tool == Tool::Nvcc && (has_all || named.len() > 1) {
+            self.take(ARCH_OPTIONS);
+            self.extend([best.unwrap_or(gpu).gencode()]);
+        }
     }
 
     /// Removes each `--apply-controls`, and returns the file that it named.

@@ -1,6 +1,6 @@
 //! Making cubins quickly: the front end runs once for all the candidates that differ only after it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,11 +14,14 @@ use crate::error::Result;
 use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
+use crate::target::Arch;
 
 pub(crate) struct Assembler {
     builder: Arc<Builder>,
-    /// The places of the units that are wanted.
-    units: Vec<usize>,
+    /// Those that are wanted, each with its place in the builder's list.
+    units: Vec<(usize, Unit)>,
+    /// Whether relocatable ones are linked.
+    links: bool,
     /// Filled by the first candidate that needs it, while the others wait.
     fronts: Mutex<HashMap<String, Arc<Mutex<Option<MadeFront>>>>>,
 }
@@ -32,15 +35,37 @@ struct Front {
 }
 
 impl Assembler {
-    pub fn new(builder: Arc<Builder>, units: Vec<usize>) -> Self {
-        Self { builder, units, fronts: Mutex::default() }
+    /// For the units at these `places`, and a GPU of `arch`.
+    pub fn new(builder: Arc<Builder>, places: impl IntoIterator<Item = usize>, arch: Arch) -> Self {
+        let mut units =
+            Vec::from_iter(places.into_iter().map(|place| (place, builder.units()[place].clone())));
+        units.iter_mut().for_each(|(_, unit)| unit.options.keep_architecture_for(arch));
+        Self { builder, units, links: false, fronts: Mutex::default() }
+    }
+
+    /// The same for a program, whose relocatable units need each other.
+    pub fn linking(builder: Arc<Builder>, places: impl IntoIterator<Item = usize>, arch: Arch) -> Self {
+        let mut places = BTreeSet::from_iter(places);
+        let is_relocatable = |place: &usize| builder.units()[*place].is_relocatable();
+        if places.iter().any(is_relocatable) {
+            places.extend((0..builder.units().len()).filter(is_relocatable));
+        }
+        Self { links: true, ..Self::new(builder, places, arch) }
     }
 
     /// Gives the cubins that a full build would.
     pub fn build(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
+        let mut build = self.assemble(controls, ticket, cancel)?;
+        if self.links {
+            self.builder.link_cubins(&mut build, ticket, cancel)?;
+        }
+        Ok(build)
+    }
+
+    fn assemble(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
         let build_sources = |controls, product| {
             let _turn = self.builder.turn(ticket);
-            let sources = self.units.iter().map(|&index| (index, &self.builder.units()[index]));
+            let sources = self.units.iter().map(|(index, unit)| (*index, unit));
             self.builder.build_units(sources, controls, product, cancel)
         };
         if controls.iter().any(|control| matches!(control, Control::Acf { .. })) {

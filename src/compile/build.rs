@@ -82,6 +82,15 @@ pub(super) struct Notes {
     pub objects: Vec<String>,
     /// Why plain nvcc had to be used, if it had to.
     pub unstaged: Option<String>,
+    pub linked: Option<Linked>,
+}
+
+/// The device code of the relocatable units, together.
+#[derive(Debug)]
+pub(super) struct Linked {
+    pub units: HashSet<usize>,
+    pub cubin: PathBuf,
+    pub ptx: PathBuf,
 }
 
 impl Notes {
@@ -173,9 +182,25 @@ impl Build {
         Ok(found.ok_or_else(|| Invalid::Build(format!("it has no kernel {}", kernel_name(mangled))))?)
     }
 
+    /// The kernels whose code is not the same in `base`, or that it lacks.
+    pub fn kernels_changed_from(&self, base: &Self) -> Result<Vec<KernelId>> {
+        let mut changed = Vec::new();
+        for DeviceModule { unit, kernels, .. } in self.modules()? {
+            let before = base.modules()?.iter().find(|module| module.unit == *unit);
+            let differs = |(name, print): &(&String, &Fingerprint)| {
+                before.and_then(|it| it.kernels.get(*name)) != Some(print)
+            };
+            let names = BTreeSet::from_iter(kernels.iter().filter(differs).map(|(name, _)| name));
+            changed.extend(names.into_iter().map(|name| KernelId { unit: *unit, mangled: name.clone() }));
+        }
+        Ok(changed)
+    }
+
     /// Whether each cubin stands alone, with no device link to come.
     pub fn has_whole_modules(&self) -> bool {
-        self.notes.unstaged.is_none() && self.notes.is_whole_program.values().all(|is_whole| *is_whole)
+        let is_linked = |unit| self.notes.linked.as_ref().is_some_and(|linked| linked.units.contains(unit));
+        self.notes.unstaged.is_none()
+            && self.notes.is_whole_program.iter().all(|(unit, is_whole)| *is_whole || is_linked(unit))
     }
 
     pub fn modules(&self) -> Result<&[DeviceModule]> {
@@ -188,7 +213,13 @@ impl Build {
         for (unit, work) in &self.notes.units {
             let Some(cubin) = files_ending(work, ".cubin").pop() else { continue };
             let (bytes, ptx) = (files::read(&cubin)?, files_ending(work, ".ptx").into_iter().next());
-            modules.push(DeviceModule::read(*unit, cubin, ptx, &bytes, &registers).map_err(unreadable)?);
+            let mut module = DeviceModule::read(*unit, cubin, ptx, &bytes, &registers).map_err(unreadable)?;
+            if let Some(Linked { cubin, ptx, .. }) =
+                self.notes.linked.as_ref().filter(|it| it.units.contains(unit))
+            {
+                module = module.linked(cubin, ptx, &files::read(cubin)?, &registers).map_err(unreadable)?;
+            }
+            modules.push(module);
         }
         Ok(modules)
     }

@@ -87,6 +87,10 @@ impl Builder {
         &self.toolkit
     }
 
+    pub(super) fn links(&self) -> bool {
+        self.link.is_some()
+    }
+
     pub fn units(&self) -> &[Unit] {
         &self.units
     }
@@ -206,7 +210,7 @@ impl Builder {
         self.make(arguments, program, limits).map(drop)
     }
 
-    fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Attempt<Output> {
+    pub(super) fn make(&self, mut arguments: Arguments, output: &Path, limits: &Limits) -> Attempt<Output> {
         arguments.extend(["-o".into(), output.display().to_string()]);
         let mut command = self.toolkit.command(&arguments);
         self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?)

@@ -8,6 +8,7 @@ use crate::controls::Control;
 use crate::job::Plan;
 use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
+use crate::target::Arch;
 
 pub(crate) trait Compiler: Send + Sync {
     /// Builds whose fingerprints are equal get equal scores. The lowest `ticket` gets a core first.
@@ -32,9 +33,8 @@ impl Compiler for ProgramCompiler {
 pub(crate) struct KernelCompiler(Assembler, Vec<KernelId>);
 
 impl KernelCompiler {
-    pub fn new(builder: Arc<Builder>, kernels: Vec<KernelId>) -> Self {
-        let units: indexmap::IndexSet<usize> = kernels.iter().map(|kernel| kernel.unit).collect();
-        Self(Assembler::new(builder, units.into_iter().collect()), kernels)
+    pub fn new(builder: Arc<Builder>, kernels: Vec<KernelId>, arch: Arch) -> Self {
+        Self(Assembler::linking(builder, kernels.iter().map(|kernel| kernel.unit), arch), kernels)
     }
 
     pub fn fingerprint(&self, build: &Build) -> Attempt<Fingerprint> {
@@ -55,8 +55,8 @@ impl Compiler for KernelCompiler {
 pub(crate) struct JobCompiler(Assembler, Arc<Plan>);
 
 impl JobCompiler {
-    pub fn new(builder: Arc<Builder>, plan: Arc<Plan>) -> Self {
-        Self(Assembler::new(builder, vec![0]), plan)
+    pub fn new(builder: Arc<Builder>, plan: Arc<Plan>, arch: Arch) -> Self {
+        Self(Assembler::new(builder, [0], arch), plan)
     }
 }
 

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
+use crate::target::Arch;
 
 /// How a file of kernels came to be compiled.
 pub(crate) struct Choice {
@@ -101,17 +102,21 @@ impl Builder {
     }
 
     /// Makes a cubin of kernels of our own, with the compiler and for the GPU of the user's.
-    pub fn compile_own_kernels(&self, source: &Path, cubin: &Path, cancel: &CancelToken) -> Attempt<()> {
+    pub fn compile_own_kernels(
+        &self,
+        source: &Path,
+        cubin: &Path,
+        arch: Arch,
+        cancel: &CancelToken,
+    ) -> Attempt<()> {
         let Some(FrontEnd { nvrtc, .. }) = &self.front_end else {
-            // PTX that a program made has only the options of ptxas to name its GPU.
-            let generated = self.units.iter().filter(|unit| unit.is_generated);
-            let arch = generated
-                .flat_map(|unit| unit.options.architectures())
-                .next()
-                .map(|it| format!("-arch={it}"));
-            let source = source.to_string_lossy();
-            let words = ["-std=c++17", "-cubin", &source].into_iter().chain(arch.as_deref());
-            return self.compile_beside(&Vec::from_iter(words), cubin, cancel);
+            // Only a builder that links has options of its own for the host's compiler and the GPU.
+            let (source, arch) = (source.to_string_lossy(), format!("-arch={arch}"));
+            let own =
+                [arch].into_iter().chain(self.units[0].options.choice_of_host()).filter(|_| !self.links());
+            let words =
+                Vec::from_iter(["-std=c++17", "-cubin", &source].map(String::from).into_iter().chain(own));
+            return self.compile_beside(&Vec::from_iter(words.iter().map(String::as_str)), cubin, cancel);
         };
         let mut options = Arguments::parse(Tool::Nvcc, ["-std=c++17"]);
         options.extend(self.units[0].options.choice_of_machine());

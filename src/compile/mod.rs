@@ -8,6 +8,7 @@ mod compiler;
 mod complaint;
 mod control_space;
 mod cubin;
+mod device_link;
 mod discovery;
 mod external_build;
 mod fetch;
@@ -30,6 +31,7 @@ mod valued_options;
 mod wrapper;
 
 pub(crate) use arguments::{Arguments, is_source};
+pub(crate) use assembler::Assembler;
 pub(crate) use build::{Build, BuildInfo};
 pub(crate) use builder::{Builder, Product};
 pub(crate) use compiler::{Compiler, JobCompiler, KernelCompiler, ProgramCompiler};
@@ -43,7 +45,7 @@ pub(crate) use macros::check_macros;
 pub(crate) use modules::{DeviceModule, KernelId, machine_code};
 pub(crate) use project::Project;
 
-pub(crate) use external_build::{ExternalBuild, Records, build_with_blob};
+pub(crate) use external_build::{ExternalBuild, Invocation, Records, build_with_blob};
 pub(crate) use shell::scratch_folder;
 pub(crate) use sources::Sources;
 pub(crate) use staged::Cache;

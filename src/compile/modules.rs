@@ -1,7 +1,7 @@
 //! A build's cubins, as things that can be loaded into a running program.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
@@ -86,6 +86,26 @@ impl DeviceModule {
         }
         let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();
         Ok(Self { unit, cubin, ptx, kernels, variables })
+    }
+
+    /// Its kernels, as they are in the `cubin` that it was linked into. Any function there may be one that they call.
+    pub(super) fn linked(
+        self,
+        cubin: &Path,
+        ptx: &Path,
+        bytes: &[u8],
+        registers: &[(&str, u64)],
+    ) -> object::Result<Self> {
+        let mut whole = Self::read(self.unit, cubin.into(), Some(ptx.into()), bytes, registers)?;
+        let mut callees = Fingerprinter::default();
+        for section in ElfFile64::<Endianness>::parse(bytes)?.sections() {
+            if section.name()?.strip_prefix(".text.").is_some_and(|name| !whole.kernels.contains_key(name)) {
+                callees.add(section.data()?);
+            }
+        }
+        whole.kernels.retain(|name, _| self.kernels.contains_key(name));
+        whole.kernels.values_mut().for_each(|print| *print = Fingerprint::of_all([*print, callees.finish()]));
+        Ok(whole)
     }
 
     /// The variable that has this name in the source.

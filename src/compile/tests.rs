@@ -180,7 +180,7 @@ fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
     ];
     for toolkit in Toolkit::for_tests() {
         let program = Program::new(&toolkit, &[("k.cu", &source)], "-arch=sm_90 -Xptxas=-dscm=wt");
-        let assembler = Assembler::new(Arc::clone(&program.builder), vec![0]);
+        let assembler = Assembler::new(Arc::clone(&program.builder), [0], crate::Arch::DEFAULT);
         let kernels = [0, 1, 2].map(|index| {
             let controls = [&early[..], &late[index]].concat();
             let quick = assembler.build(&controls, 0, &CancelToken::new()).unwrap();

@@ -55,12 +55,6 @@ impl OpenCapture {
         let units = modules.iter().enumerate().map(unit).collect::<Result<_>>()?;
         Ok((Self { capture, kernels }, units))
     }
-
-    /// Whether a control at this site changes a tuned kernel alone. Nothing would check any other.
-    pub fn covers(&self, site: &str) -> bool {
-        let mut rests = self.kernels.iter().filter_map(|id| site.strip_prefix(&kernel_name(&id.mangled)));
-        rests.any(|rest| rest.is_empty() || rest.starts_with(':') && !rest.starts_with("::"))
-    }
 }
 
 impl RunSpec {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::setup::{InputKind, Setup, choose_goal};
 use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::{Blob, Origin, SourceFile};
-use crate::capture::Capture;
+use crate::capture::{Capture, Recording};
 use crate::compile::{
     Arguments, Build, Builder, ExternalBuild, Product, Project, check_missing_sites, has_other_target,
     lacks_main,
@@ -14,13 +14,12 @@ use crate::compile::{
 use crate::controls::{Control, Tool};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess, Survey};
-
 use crate::log::Log;
 use crate::measure::{Goal, Rules};
 use crate::search::{Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-
+use crate::sys::process::Starts;
 use crate::target::Arch;
 
 pub(crate) struct TuningInput<'a> {
@@ -37,6 +36,7 @@ pub(crate) struct TuningInput<'a> {
     /// As the user gave them, before the baseline settles the rest.
     pub rules: Rules,
     pub gpu: Arc<GpuAccess<'a>>,
+    pub starts: Starts,
     survey: Survey,
 }
 
@@ -59,19 +59,21 @@ impl<'a> TuningInput<'a> {
         if spec.timing() == TimingMode::InPlace && timed_on.is_none() {
             return Err(Error::input("timing in place needs a GPU, and time as the objective"));
         }
-        if spec.workloads.len() > 1 && goal == Goal::Time {
-            if spec.timing() == TimingMode::InPlace || spec.has_in_place_options() {
-                return Err(Error::input("several workloads cannot be timed in place")
-                    .note("give --exec-args once, or use --timing whole"));
-            } else if spec.timing() == TimingMode::Auto && timed_on.is_some() {
-                log.note("Timing whole runs, not kernels in place: there are several workloads");
-            }
-        }
+
         let toolkit = spec.toolkit(survey.driver, &log, &cancel)?;
         let mut options = Arguments::parse(Tool::Nvcc, &spec.nvcc_options);
         let blob = toolkit.take_blob(&mut options)?;
         let gpu = Arc::new(GpuAccess::new(timed_on, log.clone())?);
-        let setup = Setup { spec: &spec, log: &log, cancel: &cancel, survey: &survey, goal, timed_on };
+        let starts = Starts::default();
+        let setup = Setup {
+            spec: &spec,
+            log: &log,
+            cancel: &cancel,
+            survey: &survey,
+            goal,
+            timed_on,
+            starts: &starts,
+        };
         let (kind, builder, arch) = match (capture, options.words().first()) {
             (Some(capture), None) => setup.capture(toolkit, capture)?,
             (Some(_), Some(word)) => {
@@ -87,7 +89,7 @@ impl<'a> TuningInput<'a> {
             }
         };
         let builder = Arc::new(builder.with_jobs(spec.jobs()));
-        Ok(Self { spec, log, cancel, goal, kind, builder, arch, blob, rules, gpu, survey })
+        Ok(Self { spec, log, cancel, goal, kind, builder, arch, blob, rules, gpu, starts, survey })
     }
 
     pub fn project(&self) -> Option<&Project> {
@@ -95,7 +97,12 @@ impl<'a> TuningInput<'a> {
     }
 
     pub fn external_build(&self) -> Option<Arc<ExternalBuild>> {
-        if let InputKind::Commands(project) = &self.kind { Some(Arc::clone(project)) } else { None }
+        if let InputKind::Commands(project, _) = &self.kind { Some(Arc::clone(project)) } else { None }
+    }
+
+    /// The first run of a project, if the agent watched that.
+    pub fn first_run(&self) -> Option<&Arc<Recording>> {
+        if let InputKind::Commands(_, recording) = &self.kind { recording.as_ref() } else { None }
     }
 
     pub fn job(&self) -> Option<&OpenJob> {
@@ -107,22 +114,21 @@ impl<'a> TuningInput<'a> {
     }
 
     /// A job and a capture have none.
-    fn has_program(&self) -> bool {
-        matches!(self.kind, InputKind::Sources(_) | InputKind::Commands(_))
+    pub fn has_program(&self) -> bool {
+        matches!(self.kind, InputKind::Sources(_) | InputKind::Commands(..))
     }
 
     pub fn is_timed(&self) -> bool {
         self.goal == Goal::Time
     }
 
-    fn timed_on(&self) -> Option<&Gpu> {
+    pub fn timed_on(&self) -> Option<&Gpu> {
         self.survey.gpu.as_ref().ok().filter(|_| self.is_timed())
     }
 
-    /// Whether it is a program that can be paused at a launch, as far as is known without running it.
+    /// Whether it is a program whose launches can be timed alone, as far as is known without running it.
     pub fn may_time_in_place(&self) -> bool {
-        let is_allowed = self.spec.timing() != TimingMode::Whole && self.spec.workloads.len() <= 1;
-        is_allowed && self.timed_on().is_some() && self.has_program()
+        self.spec.timing() != TimingMode::Whole && self.timed_on().is_some() && self.has_program()
     }
 
     /// How far a build has to go in order to be scored.
@@ -142,7 +148,7 @@ impl<'a> TuningInput<'a> {
             InputKind::Sources(project) => stem(Path::new(&project.sources()[0])),
             InputKind::Job(OpenJob { plan, .. }) => stem(plan.job.file.as_ref().unwrap_or(&plan.job.source)),
             InputKind::Capture(open) => Some(open.capture.contents.stem().into()),
-            InputKind::Commands(_) => files::current_folder()?.file_name().map(ToOwned::to_owned),
+            InputKind::Commands(..) => files::current_folder()?.file_name().map(ToOwned::to_owned),
         };
         Ok(name.map_or("project".into(), |name| name.to_string_lossy().into_owned()))
     }
@@ -160,7 +166,7 @@ impl<'a> TuningInput<'a> {
     pub fn origin(&self, user_files: &[PathBuf]) -> Result<Origin> {
         let (sources, nvcc_options) = match &self.kind {
             InputKind::Sources(project) => (project.sources().into(), project.options().words()),
-            InputKind::Commands(_) => Default::default(),
+            InputKind::Commands(..) => Default::default(),
             InputKind::Capture(open) => (vec![open.capture.folder.display().to_string()], Vec::new()),
             InputKind::Job(OpenJob { plan, options, .. }) => {
                 (plan.job.file.iter().map(|file| file.display().to_string()).collect(), options.clone())

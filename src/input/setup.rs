@@ -3,23 +3,24 @@
 use std::sync::Arc;
 
 use super::job::check_options;
-use super::{OpenCapture, OpenJob, RunSpec};
+use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::Blob;
-use crate::capture::Capture;
-use crate::compile::{Arguments, Builder, ExternalBuild, Project, Sources, Toolkit};
+use crate::capture::{Capture, Recording, Session};
+use crate::compile::{Arguments, Builder, ExternalBuild, Invocation, Project, Sources, Toolkit};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess, Survey};
 use crate::job::{JobSpec, Role};
 use crate::log::Log;
-use crate::measure::Goal;
+use crate::measure::{Goal, shell_command};
 use crate::sys::cancel::CancelToken;
-use crate::sys::process::Limits;
+use crate::sys::process::Starts;
 use crate::target::Arch;
 use crate::text::list;
 
 pub(crate) enum InputKind {
     Sources(Project),
-    Commands(Arc<ExternalBuild>),
+    /// With its first run, if the agent watched that.
+    Commands(Arc<ExternalBuild>, Option<Arc<Recording>>),
     Job(OpenJob),
     Capture(OpenCapture),
 }
@@ -55,6 +56,7 @@ pub(super) struct Setup<'a> {
     pub goal: Goal,
     /// The GPU, if there is one and the goal is time.
     pub timed_on: Option<&'a Gpu>,
+    pub starts: &'a Starts,
 }
 
 impl Setup<'_> {
@@ -136,9 +138,11 @@ impl Setup<'_> {
         log.note("Building the project as it is, to see what it compiles");
         let mut invocations = project.first_build(cancel)?;
         let has_to_run = self.goal == Goal::Time || spec.build_command.is_none();
-        if let Some(command) = spec.run_command.as_ref().filter(|_| has_to_run) {
-            let run = || project.first_run(command, &Limits::new(spec.run_timeout(), cancel));
-            invocations.extend(access.alone(0, cancel, run)?);
+        let mut recording = None;
+        if let Some(line) = spec.run_command.as_ref().filter(|_| has_to_run) {
+            let (compiled, watched) = access.alone(0, cancel, || self.first_run(&project, line))?;
+            invocations.extend(compiled);
+            recording = watched.map(Arc::new);
         }
         let (toolkit, units) = project.survey(&invocations)?;
 
@@ -157,7 +161,23 @@ impl Setup<'_> {
         let names = units.iter().map(|unit| unit.name().unwrap_or("PTX made at run time".into()));
         log.note(format!("It compiles {}", list(names.collect::<indexmap::IndexSet<_>>())));
         let builder = Builder::new(toolkit, units, None, spec.compile_timeout())?;
-        Ok((InputKind::Commands(Arc::new(project)), builder, arch))
+        Ok((InputKind::Commands(Arc::new(project), recording), builder, arch))
+    }
+
+    /// Gives what the program compiles as it runs. If it may be timed in place, the same run is its profile.
+    fn first_run(&self, project: &ExternalBuild, line: &str) -> Result<(Vec<Invocation>, Option<Recording>)> {
+        let Self { spec, cancel, .. } = *self;
+        let command = project.command(shell_command(line, spec.run_timeout(), self.starts), true)?;
+        let gpu = self.timed_on.filter(|_| spec.timing() != TimingMode::Whole && !spec.is_benchmark);
+        let watch = |gpu| Recording::take(&Session { command: command.clone(), gpu }, cancel);
+        let recording = gpu.map(watch).transpose()?;
+        let was_stopped = recording.as_ref().is_some_and(|it| it.was_stopped() && it.total_ms() > 0.0);
+        // One that fails with the agent in it may still work without.
+        let output = match recording.as_ref().filter(|it| it.output.succeeded() || it.was_stopped()) {
+            Some(recording) => recording.output.clone(),
+            None => command.run(&command.limits(cancel))?,
+        };
+        Ok((project.first_run(command, &output, was_stopped)?, recording))
     }
 
     fn announce(&self, toolkit: &Toolkit, arch: Arch) {

@@ -73,6 +73,8 @@ pub(crate) struct RunSpec {
     pub sums_times: bool,
     pub compared_files: Vec<PathBuf>,
     pub is_resumed: bool,
+    /// How often the program was started in order to make the capture, if that was part of this run.
+    pub earlier_starts: usize,
     /// The line that started the run, if it came from a command.
     pub command_line: Option<String>,
     /// The options that take a later command to the same kind of GPU.

@@ -12,4 +12,4 @@ pub(crate) mod workloads;
 pub use goal::Goal;
 pub(crate) use measurer::{Effort, Measurer, failed_again};
 pub(crate) use rules::{Rules, Sample};
-pub(crate) use whole::{ProgramRunner, WholeProgram};
+pub(crate) use whole::{ProgramRunner, WholeProgram, shell_command};

@@ -1,24 +1,38 @@
 //! Running a build as a whole program.
 
-use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use super::in_place::{MeasureError, Probe, ProbedProgram, Profile};
 use super::{Effort, Measurer, Rules, Sample, workloads};
+use crate::capture::{Recording, Session};
 use crate::compile::{Build, Builder, ExternalBuild};
+use crate::error::Result;
+use crate::gpu::Gpu;
 use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
-use crate::sys::process::{self, Limits};
+use crate::sys::process::{Output, Starts, UserCommand};
 
 pub(crate) struct ProgramRunner {
     pub builder: Arc<Builder>,
     /// A project with its own build, and the command that runs it.
     pub project: Option<(Arc<ExternalBuild>, String)>,
+    /// The one that it is timed on, if there is one.
+    pub gpu: Option<Gpu>,
     pub timeout: Duration,
     /// That of the whole run.
     pub cancel: CancelToken,
+    pub starts: Starts,
     pub probe: OnceLock<Result<Probe, MeasureError>>,
+    /// Whether the agent times its kernels, since the probe could not. The two give other times, so it never changes back.
+    pub needs_agent: AtomicBool,
+}
+
+/// The command for a line that the user gave.
+pub(crate) fn shell_command(line: &str, time_limit: Duration, starts: &Starts) -> UserCommand {
+    let words = ["/bin/sh", "-c", line].map(String::from).into();
+    UserCommand { words, time_limit, starts: starts.clone(), ..UserCommand::default() }
 }
 
 impl ProgramRunner {
@@ -37,10 +51,10 @@ impl ProgramRunner {
         arguments: &[String],
         cancel: &CancelToken,
     ) -> Result<ProbedProgram, MeasureError> {
-        self.probe()?.link(&self.builder, build, arguments, self.timeout, cancel)
+        self.probe()?.link(&self.builder, build, arguments, self.timeout, &self.starts, cancel)
     }
 
-    /// One run, read by `rules`. The caller has the GPU to itself.
+    /// One run, read by `rules`. The caller has the GPU to itself, here and below.
     pub fn run(
         &self,
         build: &Build,
@@ -48,29 +62,68 @@ impl ProgramRunner {
         rules: &Rules,
         cancel: &CancelToken,
     ) -> Attempt<Sample> {
-        if !rules.has_timer() {
+        if !rules.has_timer() && !self.needs_agent.load(Ordering::SeqCst) {
             let _marks = rules.mark_files();
-            return match self.with_probe(build, arguments, cancel).and_then(|target| Profile::take(&target)) {
-                Ok(profile) => Ok(rules.judge(&profile.output, Some(profile.total_ms()))?),
-                Err(MeasureError::Error(error)) => Err(error.into()),
-                Err(failure) => {
-                    Err(Invalid::NoScore(format!("its kernels cannot be timed: {failure}")).into())
+            match self.with_probe(build, arguments, cancel).and_then(|target| Profile::take(&target)) {
+                Ok(profile) if !profile.launches.is_empty() || !build.info.controls.is_empty() => {
+                    return Ok(rules.judge(&profile.output, Some(profile.total_ms()))?);
                 }
-            };
+                Err(MeasureError::Error(error)) => return Err(error.into()),
+                Err(failure) if self.project.is_none() && !build.info.controls.is_empty() => {
+                    return Err(Invalid::NoScore(format!("its kernels cannot be timed: {failure}")).into());
+                }
+                _ => self.needs_agent.store(true, Ordering::SeqCst),
+            }
         }
-        let judge = |command: &mut Command| {
+        let judge = |command: UserCommand| {
             let _marks = rules.mark_files();
-            process::run(command, &Limits::new(self.timeout, cancel)).map(|output| rules.judge(&output, None))
+            let sample = match self.gpu.as_ref().filter(|_| !rules.has_timer()) {
+                Some(gpu) => {
+                    let recording = Recording::take(&Session { command, gpu }, cancel)?;
+                    rules.judge(&recording.output, Some(recording.total_ms()))
+                }
+                None => rules.judge(&command.run(&command.limits(cancel))?, None),
+            };
+            Ok((sample.is_ok(), sample))
         };
+        Ok(self.with_command(build, arguments, cancel, judge)??)
+    }
+
+    /// One run, which nothing judges.
+    pub fn output(&self, build: &Build, arguments: &[String], cancel: &CancelToken) -> Attempt<Output> {
+        self.with_command(build, arguments, cancel, |it| {
+            it.run(&it.limits(cancel)).map(|output| (false, output))
+        })
+    }
+
+    /// Gives `watch` a session with the agent, in which it makes one run.
+    pub fn watched<T>(
+        &self,
+        build: &Build,
+        arguments: &[String],
+        cancel: &CancelToken,
+        watch: impl FnOnce(&Session<'_>) -> Result<T>,
+    ) -> Attempt<T> {
+        let gpu = self.gpu.as_ref().ok_or_else(|| Invalid::NoScore("there is no GPU to watch".into()))?;
+        self.with_command(build, arguments, cancel, |command| Ok((false, watch(&Session { command, gpu })?)))
+    }
+
+    /// Gives `run` the command for the program of `build`. That says whether the program passed, beside its result.
+    fn with_command<T>(
+        &self,
+        build: &Build,
+        arguments: &[String],
+        cancel: &CancelToken,
+        run: impl FnOnce(UserCommand) -> Result<(bool, T)>,
+    ) -> Attempt<T> {
         let Some((project, line)) = &self.project else {
-            return Ok(judge(Command::new(&build.executable).args(arguments))??);
+            let words = [&[build.executable.display().to_string()], arguments].concat();
+            let (time_limit, starts) = (self.timeout, self.starts.clone());
+            return Ok(run(UserCommand { words, time_limit, starts, ..UserCommand::default() })?.1);
         };
         project.install(&build.info.controls, cancel)?;
-        let sample = judge(Command::new("/bin/sh").args(["-c", line]).envs(project.environment()))?;
-        project.check_build()?;
-        let was_compiled = project.check_run();
-        let sample = sample?;
-        Ok(was_compiled.map(|()| sample)?)
+        let (passed, result) = run(project.command(shell_command(line, self.timeout, &self.starts), false)?)?;
+        Ok(project.check_run(passed).map(|()| result)?)
     }
 }
 

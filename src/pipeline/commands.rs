@@ -10,7 +10,7 @@ use crate::worker::Described;
 
 /// The command that measures `blob` under the conditions of this run.
 pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
-    if is_only_in_code(run) {
+    if is_only_in_code(run) || run.baseline.is_endless {
         return String::new();
     }
     let spec = run.spec;

@@ -62,11 +62,12 @@ impl Finding {
         Self { in_place: self.in_place.map(|summary| InPlaceSummary { unverified: None, ..summary }), ..self }
     }
 
-    /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless the probe fails in those.
+    /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless those cannot be had.
     /// Times in place leave out small kernels, and what one launch does to the cache of the next.
     pub fn with_kernels_compared(mut self, run: &Run<'_>) -> Result<Self> {
         if let (Some(summary), Timing::Compared(program), None) =
             (&mut self.in_place, &self.timing, &self.shortfall)
+            && !run.baseline.is_endless
         {
             let controls = self.winner.build.controls.clone();
             let profiled = || run.lead().compare(Method::KernelTotals, controls, PROFILED_PAIRS, run.cancel);
@@ -96,13 +97,13 @@ pub(super) fn race_prune_and_prove(
     let is_in_place = matches!(scorer.method, Method::InPlace(_));
     let no_gain = |shortfall: Shortfall| {
         let timing = match &shortfall.comparison {
-            _ if is_in_place => Timing::Baseline(run.baseline.whole.known_scores()),
+            _ if is_in_place && !run.baseline.is_endless => Timing::Baseline(run.whole_times()?),
             Some(comparison) => Timing::Compared(comparison.clone()),
             None => Timing::Baseline(base[0].scores.clone()),
         };
         let as_written = if is_in_place { &run.baseline.whole.base } else { &scorer.opened.base };
         let (winner, in_place) = (Pruned::unweighed(as_written.clone()), scorer.opened.summary.clone());
-        Finding { shortfall: Some(shortfall), ..Finding::new(Verdict::NoGain, winner, timing, in_place) }
+        Ok(Finding { shortfall: Some(shortfall), ..Finding::new(Verdict::NoGain, winner, timing, in_place) })
     };
     let closest_ms = waiting.first().map(|leader| leader.score());
     let mut shortfall =
@@ -123,7 +124,7 @@ pub(super) fn race_prune_and_prove(
                 let [closest_ms, baseline_ms] =
                     winner.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
                 let (stage, closest_ms) = (Stage::Pruning, Some(closest_ms));
-                return Ok(no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall }));
+                return no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall });
             }
             let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise);
             run.log.note(format!(
@@ -133,7 +134,7 @@ pub(super) fn race_prune_and_prove(
                 continue;
             };
             if !comparison.proves_gain() {
-                return Ok(no_gain(Shortfall::of(comparison, is_total)));
+                return no_gain(Shortfall::of(comparison, is_total));
             }
             let factor = comparison.speedup() * searches.head_start;
             let proof = prove(scorer, winner.build.clone(), factor, |_| Ok(comparison));
@@ -142,7 +143,7 @@ pub(super) fn race_prune_and_prove(
             }
         }
     }
-    Ok(no_gain(shortfall))
+    no_gain(shortfall)
 }
 
 /// The finalists that still build, and those that still pass, best first.

@@ -1,6 +1,7 @@
 //! Telling whether the user's macros can be tuned in place, or need runs of the whole program.
 
-use super::run::{Run, side_by_side};
+use super::run::{Run, Scorer, side_by_side};
+use crate::compile::BuildInfo;
 use crate::controls::{Control, macro_controls};
 use crate::error::{Error, Result};
 use crate::search::{Failure, if_valid};
@@ -12,10 +13,7 @@ const MOST_VALUES: usize = 8;
 
 /// Whether one changes the host's code or a variable, which a paused program cannot follow.
 pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bool> {
-    let sample = |it: &'_ Parameter| {
-        Vec::from_iter(macro_controls(it).step_by(it.values.len().div_ceil(MOST_VALUES)).enumerate())
-    };
-    let mut settings: Vec<(usize, Control)> = macros.parameters().iter().flat_map(sample).collect();
+    let mut settings = Vec::from_iter(macros.parameters().iter().flat_map(|it| sample(it).enumerate()));
     // One value of each macro comes before the next of any, since the first finding settles it.
     settings.sort_by_key(|(place, _)| *place);
     let lists: Vec<Vec<Control>> = settings.into_iter().map(|(_, control)| vec![control]).collect();
@@ -23,7 +21,10 @@ pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bo
         lists.chunks(run.baseline.whole.jobs.max(1)).map(|lists| changing_surroundings(run, &[], lists));
     let Some(why) = findings.find_map(Result::transpose).transpose()? else { return Ok(false) };
 
-    if run.goals().len() > 1 {
+    if run.baseline.is_endless {
+        let fault = format!("{why}, so it needs whole runs, and the program does not end in time");
+        return Err(Error::input(fault).note("allow longer with --run-timeout"));
+    } else if run.goals().len() > 1 {
         return Err(Error::unfit(format!("{why}, and several objectives need everything in one search")));
     } else if !run.baseline.has_verdict && !run.spec.no_check {
         let fault = format!("{why}, so only the program can check it, and that prints no verdict");
@@ -33,6 +34,34 @@ pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bo
     let note = format!("Tuning the macros by whole runs, which only the program itself checks, since {why}");
     run.log.note(note);
     Ok(true)
+}
+
+fn sample(parameter: &Parameter) -> impl Iterator<Item = Control> {
+    macro_controls(parameter).step_by(parameter.values.len().div_ceil(MOST_VALUES))
+}
+
+/// The macros for a search in place, after whole runs have settled those of the scorer's base. One stays open if only
+/// device code reads it, and another value of it leaves the same memory.
+pub(super) fn left_open(scorer: &Scorer<'_>, macros: &SpaceBuilder) -> Result<SpaceBuilder> {
+    let (settled, mut open) = (&scorer.opened.base.controls, Vec::new());
+    for parameter in macros.parameters() {
+        let others = settled.iter().filter(|control| control.name() != parameter.name);
+        let with = |value: Control| Vec::from_iter(others.clone().cloned().chain([value]));
+        let lists = Vec::from_iter(sample(parameter).filter(|value| !settled.contains(value)).map(with));
+        if changing_surroundings(scorer.run, settled, &lists)?.is_some() {
+            continue;
+        }
+        let builds: Vec<_> = scorer.compile_all(&lists).into_iter().map(if_valid).collect::<Result<_>>()?;
+        let is_new = |build: &&BuildInfo| build.fingerprint != scorer.opened.base.fingerprint;
+        let scores = scorer.measure_in_turns(&Vec::from_iter(builds.iter().flatten().filter(is_new)), 1)?;
+        open.extend(scores.iter().any(Result::is_ok).then_some(&parameter.name));
+    }
+    let closed = Vec::from_iter(settled.iter().filter(|control| !open.contains(&&control.name())).cloned());
+    let is_kept =
+        |it: &Parameter| open.contains(&&it.name) || closed.iter().any(|control| control.name() == it.name);
+    let space = macros.clone().only(is_kept).overridden_by(fixed(&closed));
+    let has_all = settled.iter().all(|control| space.find(&control.name()).is_some());
+    Ok(if !open.is_empty() && has_all && space.clone().build().is_ok() { space } else { fixed(settled) })
 }
 
 /// The first of `lists` of macros that builds, and differs from `base` outside its kernels.
@@ -52,7 +81,7 @@ pub(super) fn changing_surroundings(
 }
 
 /// A space in which each of these macros has its one value.
-pub(super) fn fixed(macros: &[Control]) -> SpaceBuilder {
+fn fixed(macros: &[Control]) -> SpaceBuilder {
     let choices = macros.iter().map(|control| Parameter::choice(control.name(), [control.value()]));
     choices.fold(SpaceBuilder::default(), SpaceBuilder::parameter)
 }

@@ -29,6 +29,7 @@ use std::path::Path;
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::in_place::InPlaceSummary;
 use crate::space::SpaceBuilder;
+use crate::stats::Comparison;
 use crate::worker::Method;
 pub(crate) use benchmark::benchmark;
 use confirm::Finding;
@@ -87,13 +88,13 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
     }
     let alone = search_and_prove(Level::Macros, &run.whole(), macros.clone(), searches)?;
     if run.spec.searches_controls() {
-        let Some(gain) = alone.gain() else {
-            return search_and_prove(Level::InPlace, &as_written, macros::fixed(&[]), searches);
+        let head_start = alone.gain().map_or(1.0, Comparison::speedup);
+        let mut search = |scorer: Scorer<'_>| {
+            searches.head_start = head_start;
+            search_and_prove(Level::InPlace, &scorer, macros::left_open(&scorer, macros)?, searches)
         };
-        searches.head_start = gain.speedup();
-        let settled = &alone.winner.build.controls;
-        let search = |scorer| search_and_prove(Level::InPlace, &scorer, macros::fixed(settled), searches);
-        match run.scorer(Method::InPlace(settled.clone())).and_then(search) {
+        let Some(gain) = alone.gain() else { return search(as_written) };
+        match run.scorer(Method::InPlace(alone.winner.build.controls.clone())).and_then(search) {
             Ok(both) if both.is_as_good_as(gain) => return Ok(both.unverified()),
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),

@@ -71,6 +71,8 @@ pub(crate) struct SearchSummary {
     pub trials: usize,
     /// How many different programs were measured without failing, the baseline aside.
     pub distinct: usize,
+    /// How often the user's program was started, here and on the first worker.
+    pub program_starts: Option<usize>,
     pub failures: Vec<Failures>,
     pub duration: Duration,
     /// Before the first search, and of the whole run.

@@ -35,18 +35,27 @@ pub(super) fn prove(
     compare: impl FnOnce(&BuildInfo) -> Attempt<Comparison>,
 ) -> Attempt<Proof> {
     if let Method::InPlace(base) = &scorer.method {
-        return in_program(scorer, base, &build.controls, factor);
+        return in_program(scorer, base, &build.controls, factor, || compare(&build));
     }
     let comparison = scorer.run.is_timed().then(|| compare(&build)).transpose()?;
-    // One that is slower on the whole says so itself. One that hides a loss in its mean does not.
-    if let Some(comparison) = comparison.as_ref().filter(|comparison| !comparison.proves_loss()) {
-        workloads::check(&scorer.opened.workloads, comparison)?;
-    }
+    comparison.iter().try_for_each(|comparison| check_workloads(scorer, comparison))?;
     Ok(Proof { build, comparison, in_place: scorer.opened.summary.clone(), lost_line: None })
 }
 
-/// Builds it for real, verifies that, and measures it against the program as written.
-fn in_program(scorer: &Scorer<'_>, base: &[Control], controls: &[Control], factor: f64) -> Attempt<Proof> {
+/// One that is slower on the whole says so itself. One that hides a loss in its mean does not.
+fn check_workloads(scorer: &Scorer<'_>, comparison: &Comparison) -> Result<(), Invalid> {
+    if comparison.proves_loss() { Ok(()) } else { workloads::check(&scorer.opened.workloads, comparison) }
+}
+
+/// Builds it for real, verifies that, and measures it against the program as written. One that does not end has only
+/// its comparison `in_place`.
+fn in_program(
+    scorer: &Scorer<'_>,
+    base: &[Control],
+    controls: &[Control],
+    factor: f64,
+    in_place: impl FnOnce() -> Attempt<Comparison>,
+) -> Attempt<Proof> {
     let (run, whole) = (scorer.run, scorer.run.whole());
     let macros: Vec<Control> = controls.iter().filter(|control| control.is_macro()).cloned().collect();
     if macros != base
@@ -56,11 +65,17 @@ fn in_program(scorer: &Scorer<'_>, base: &[Control], controls: &[Control], facto
     }
     let build = whole.compile(controls)?;
     let mut summary = run.lead().verify(scorer.method.clone(), controls.into(), run.cancel)?;
+    if run.baseline.is_endless {
+        let comparison = in_place()?;
+        check_workloads(scorer, &comparison)?;
+        return Ok(Proof { build, comparison: Some(comparison), in_place: Some(summary), lost_line: None });
+    }
     let pairs = stats::pairs_needed(factor, stats::noise([&whole.measure_base(whole.opened.most_runs)?[..]]));
     run.log.note(format!(
         "Measuring the whole program against the baseline, in {pairs} interleaved pairs of runs"
     ));
     let comparison = whole.compare(&build, pairs)?;
+    check_workloads(&whole, &comparison)?;
 
     // Where nothing else checks the program as a whole, its output does.
     let mut lost_line = None;

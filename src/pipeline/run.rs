@@ -124,6 +124,12 @@ impl<'a> Run<'a> {
         Scorer { run: self, opened: self.baseline.whole.clone(), method: Method::Whole }
     }
 
+    /// Times of the program as written. It is run only if none is known.
+    pub fn whole_times(&self) -> Result<Vec<f64>> {
+        let known = self.baseline.whole.known_scores();
+        if known.is_empty() { self.whole().measure_base(1) } else { Ok(known) }
+    }
+
     /// The one that scores the input as the user would run it.
     pub fn usual_scorer(&self) -> Result<Scorer<'_>> {
         if self.input.is_replayed() && self.is_timed() {
@@ -140,7 +146,7 @@ impl<'a> Run<'a> {
             let error = Error::input(format!("the program cannot be timed in place: {why}"));
             return Err(error.note("use --timing whole"));
         } else if let Some(lack) = &self.baseline.lack {
-            let note = format!("timing in place needs neither a time nor a verdict, but {why}");
+            let note = format!("timing in place needs no time, no verdict and no end, but {why}");
             return Err(Error::input(lack).note(note));
         }
         self.log.note(format!("Timing whole runs, not kernels in place: {why}"));

@@ -49,6 +49,11 @@ pub(super) fn save(
         earlier_config: earlier,
         trials: searches.trials.len(),
         distinct: searches.distinct,
+        program_starts: run
+            .lead()
+            .program_starts(run.cancel)
+            .ok()
+            .map(|starts| starts + run.spec.earlier_starts),
         failures: Failures::group(&searches.trials),
         duration: searches.duration,
         setup: searches.first_start.unwrap_or(run.start) - run.start,

@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::ptx::{Pass, Target};
 use crate::space::SpaceBuilder;
 use crate::text::{count, list};
-use crate::worker::Method;
+use crate::worker::{Described, Method};
 
 /// `macros`, with the controls that could matter to the scores, unless only macros are searched.
 pub(super) fn assemble(
@@ -28,7 +28,9 @@ pub(super) fn assemble(
             .note("declare a macro with --param NAME=1,2,4, or leave out --controls none"));
     }
     run.log.note(format!("Search space: {}", describe(&space, catalog)));
-    if let Method::InPlace(_) = method {
+    if matches!(run.input.input, Described::Capture) {
+        run.log.note("These come from the PTX alone; --build and --run would add loops, macros and the compiler's options");
+    } else if let Method::InPlace(_) = method {
         run.log.note(format!(
             "Timing in place, at {}; each time in the search is a total over all the launches that those stand for",
             count(opened.launches, "launch")

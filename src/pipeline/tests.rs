@@ -78,6 +78,7 @@ impl Wire for FakeWorker {
             }
             Request::compare { controls, pairs, .. } => encode(self.0.compare(controls, *pairs, cancel)?),
             Request::finish {} => json!([]),
+            Request::program_starts {} => json!(0),
             _ => unreachable!("nothing is timed in place"),
         })
     }

@@ -38,6 +38,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "earlier_config_path": search.and_then(|search| Some(search.earlier_config.as_ref()?.to_string_lossy())),
         "trials": search.map_or(0, |search| search.trials),
         "distinct": search.map_or(0, |search| search.distinct),
+        "program_starts": search.and_then(|search| search.program_starts),
         "invalid": failures.iter().map(|group| group.count).sum::<usize>(),
         "invalid_by_cause": causes(failures),
         "search_seconds": search.map(|search| search.duration.as_secs_f64()),
@@ -91,6 +92,7 @@ fn in_place(summary: &InPlaceSummary) -> Value {
         "kernels": summary.kernels,
         "comparison": summary.comparison.as_ref().map(compared),
         "unverified": summary.unverified,
+        "unlaunched": summary.unlaunched,
         "tolerance": summary.tolerance,
         "compared_with": summary.against,
     })

@@ -6,7 +6,7 @@ use crate::measure::in_place::InPlaceSummary;
 use crate::measure::workloads;
 use crate::pipeline::{Outcome, Timing, TradeOff, Verdict};
 use crate::stats::Comparison;
-use crate::text::{count, list, shell_line, significant};
+use crate::text::{count, excerpt, list, shell_line, significant};
 
 pub(crate) fn render(outcome: &Outcome) -> String {
     let mut table = Table::default();
@@ -38,10 +38,10 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         let share: f64 =
             summary.kernels.iter().filter(|kernel| kernel.tuned).map(|kernel| kernel.share).sum();
         let part = format!(
-            "they took {:.0}% of the GPU's time, and the program itself was not timed",
+            "the tuned ones took {:.0}% of the GPU's time, and the program itself was not timed",
             100.0 * share
         );
-        table.rows("timer", ["the total of the tuned kernels' times, replayed alone".into(), part]);
+        table.rows("timer", ["the total of the main kernels' times, replayed alone".into(), part]);
     } else if outcome.times_kernels
         && outcome.in_place.as_ref().is_none_or(|summary| !summary.kernels.is_empty())
     {
@@ -64,9 +64,9 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         ] {
             table.0.extend((!command.is_empty()).then(|| format!("{aim}:\n  {command}\n")));
         }
-        if let Some(path) =
-            outcome.config_path().filter(|_| captured.is_some() && outcome.verdict == Verdict::Improved)
-        {
+        if let Some(path) = outcome.config_path().filter(|_| {
+            search.build_command.is_empty() && captured.is_some() && outcome.verdict == Verdict::Improved
+        }) {
             let start = shell_line(["tune", "build", "--apply-controls", &path.to_string_lossy(), "--"]);
             table.0 += &format!(
                 "To build with it, put this before the command that compiles the kernels:\n  {start}\n"
@@ -113,7 +113,12 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
         Some(kernels) => format!("not fully compared for {}; otherwise {how}", list(kernels)),
         None => "only the program's own check, if it has one, vouches for them".into(),
     };
-    table.row("outputs", outputs);
+    let unlaunched = format!(
+        "changed too, but never launched and so not compared: {}",
+        excerpt(&list(&summary.unlaunched))
+    );
+    table
+        .rows("outputs", [outputs].into_iter().chain((!summary.unlaunched.is_empty()).then_some(unlaunched)));
 }
 
 fn headline(outcome: &Outcome) -> String {

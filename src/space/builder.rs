@@ -199,6 +199,13 @@ impl SpaceBuilder {
         self.joined_with(other)
     }
 
+    /// Leaves the parameters that are wanted and need no others, and the constraints that read only those.
+    pub(crate) fn only(mut self, is_wanted: impl Fn(&Parameter) -> bool) -> Self {
+        self.parameters.retain(|parameter| is_wanted(parameter) && parameter.conditions.is_empty());
+        self.constraints.retain(|written| Constraint::parse(written, &self.parameters).is_ok());
+        self
+    }
+
     pub(crate) fn parameters(&self) -> &[Parameter] {
         &self.parameters
     }

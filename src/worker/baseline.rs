@@ -17,7 +17,7 @@ use crate::text::{excerpt, significant};
 /// The runs of the base, and the most that a candidate gets, unless the user says otherwise.
 pub(super) const DEFAULT_RUNS: usize = 3;
 /// With several workloads, it takes so many runs to know each one's noise.
-const RUNS_OF_SEVERAL: usize = 5;
+pub(super) const RUNS_OF_SEVERAL: usize = 5;
 /// The baseline, the probe and two kinds of PTX.
 const FEWEST_JOBS_TO_PREPARE: usize = 4;
 
@@ -48,13 +48,26 @@ impl<'a> AsWritten<'a> {
         }
         input.gpu.warn_of_outside_load(cancel)?;
         for arguments in spec.workloads().into_iter().filter(|_| product == Product::Program) {
-            let (first, times_ms) =
+            let learnt =
                 input.gpu.alone(0, cancel, || learn(input, runner, &build, &arguments, &mut lacks))?;
+            let Some((first, times_ms)) = learnt else {
+                workloads.push(Workload { arguments: arguments.clone(), ..Workload::default() });
+                rules.push((arguments, input.rules.without_timer()));
+                continue;
+            };
             workloads.push(Workload { arguments: arguments.clone(), step_ms: first.step_ms, times_ms });
             rules.push((arguments, first.rules));
         }
 
-        let has_verdict = rules.first().map_or(&input.rules, |(_, rules)| rules).has_verdict();
+        let is_endless = lacks.iter().any(|lack| matches!(lack, Invalid::Timeout(_)));
+        if is_endless {
+            workloads.iter_mut().for_each(|workload| workload.times_ms.clear());
+        }
+        // A verdict that only the first workload gives says nothing of the others.
+        let has_verdict = match &rules[..] {
+            [] => input.rules.has_verdict(),
+            all => !is_endless && all.iter().all(|(_, rules)| rules.has_verdict()),
+        };
         let is_total = rules.first().map_or(input.is_timed(), |(_, rules)| !rules.has_timer());
         let (measurer, most_runs): (Box<dyn Measurer>, _) = if rules.is_empty() {
             workloads.push(Workload::default());
@@ -66,7 +79,7 @@ impl<'a> AsWritten<'a> {
         let opened = Opened { workloads, is_total, most_runs, jobs: spec.jobs(), ..Opened::default() };
         let whole = Evaluator::new(Builds::new(compiler, build), measurer, opened, Arc::clone(&input.gpu));
         let lack = lacks.into_iter().next().map(|lack| input.baseline_error(lack.into()).to_string());
-        let reply = Baseline { whole: whole.opened.clone(), has_verdict, lack };
+        let reply = Baseline { whole: whole.opened.clone(), has_verdict, is_endless, lack };
         Ok(Self { whole: Arc::new(whole), rules, reply })
     }
 }
@@ -81,23 +94,39 @@ fn prepare(input: &TuningInput<'_>, runner: &ProgramRunner) {
     }
 }
 
-/// The first run with these arguments, and the time of each. `lacks` gets the failures that timing in place excuses.
+/// The first run with these arguments, and the time of each, unless it does not end. `lacks` gets the failures that
+/// timing in place excuses.
 fn learn(
     input: &TuningInput<'_>,
     runner: &ProgramRunner,
     build: &Build,
     arguments: &[String],
     lacks: &mut Vec<Invalid>,
-) -> Result<(Sample, Vec<f64>)> {
+) -> Result<Option<(Sample, Vec<f64>)>> {
     let (spec, log, mut rules) = (&input.spec, &input.log, input.rules.clone());
     let is_one_of_several = spec.workloads.len() > 1;
     let blame = |failure| workloads::blame(failure, arguments, spec.workloads.len());
-    let run = |rules: &Rules| runner.run(build, arguments, rules, &input.cancel).map_err(blame);
+    // A project has run already, and is read from that. Files that it wrote then were not watched.
+    let earlier = input
+        .first_run()
+        .filter(|it| it.check().is_ok() && (spec.compared_files.is_empty() || it.was_stopped()));
+    let run = |rules: &Rules| match earlier {
+        Some(earlier) => Ok(rules.judge(&earlier.output, (!rules.has_timer()).then(|| earlier.total_ms()))?),
+        None => runner.run(build, arguments, rules, &input.cancel).map_err(blame),
+    };
     let first = loop {
         let invalid = match run(&rules) {
             Ok(sample) => break sample,
             Err(failure) => failure.invalid()?,
         };
+        if matches!(invalid, Invalid::Timeout(_))
+            && input.may_time_in_place()
+            && !spec.is_benchmark
+            && rules.has_timer()
+        {
+            lacks.push(invalid);
+            return Ok(None);
+        }
         match (rules.excusing(&invalid).filter(|_| input.may_time_in_place()), lacks.last()) {
             (Some(looser), _) => rules = looser,
             (None, Some(untimed @ Invalid::NoScore(_))) => {
@@ -107,7 +136,9 @@ fn learn(
         }
         lacks.push(invalid);
     };
-    let mut times_ms = vec![first.ms];
+    // The agent slows a program, so the time that it printed then is not one to compare with.
+    let is_slowed = earlier.is_some() && rules.has_timer();
+    let mut times_ms = Vec::from_iter((!is_slowed).then_some(first.ms));
     while is_one_of_several && times_ms.len() < RUNS_OF_SEVERAL {
         times_ms.push(run(&first.rules).map_err(|failure| failure.fatal(failed_again))?.ms);
     }
@@ -115,6 +146,9 @@ fn learn(
     let name = if is_one_of_several { format!(" {}", workloads::name(arguments)) } else { String::new() };
     let source = match lacks.last() {
         Some(Invalid::NoScore(why)) => format!("the total of its kernels, since {why}"),
+        _ if is_slowed => {
+            format!("read from \"{}\", while its launches were being timed", excerpt(first.line.trim()))
+        }
         _ => format!("read from \"{}\"", excerpt(first.line.trim())),
     };
     log.note(format!("Baseline{name}: {} ms, {source}", significant(first.ms)));
@@ -130,5 +164,5 @@ fn learn(
         let share = 100.0 * first.step_ms / first.ms;
         log.warn(format!("the time is printed in steps of {share:.0}% of itself, which hides smaller gains; print more digits"));
     }
-    Ok((first, times_ms))
+    Ok(Some((first, times_ms)))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::baseline::{AsWritten, DEFAULT_RUNS};
+use super::baseline::{AsWritten, DEFAULT_RUNS, RUNS_OF_SEVERAL};
 use super::evaluator::{Builds, Evaluator};
 use super::requests::Opened;
 use crate::capture::describe_shares;
@@ -11,12 +11,12 @@ use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
 use crate::job::Plan;
-use crate::measure::ProgramRunner;
 use crate::measure::in_place::{
     Conditions, InPlace, InPlaceSummary, JobLaunch, KernelProfile, Launched, MeasureError, PausedLaunch,
     ReplayServer, ScoredLaunch, Tolerance,
 };
 use crate::measure::workloads::Workload;
+use crate::measure::{Effort, Measurer, ProgramRunner};
 use crate::ptx::kernel_name;
 use crate::search::{Failure, if_valid};
 use crate::text::{list, significant};
@@ -33,13 +33,13 @@ pub(super) fn open_program<'a>(
     let target = runner.with_probe(&program, arguments, cancel).map_err(MeasureError::into_error)?;
     let mut profile = KernelProfile::take(program, target, rules, input.spec.conditions, &input.gpu)?;
     profile.choose(&input.spec.kernels)?;
+    let launches = profile.pause(&input.gpu)?;
     if macros.is_empty() {
         input.log.note(describe_shares(&profile.shares));
     }
-    let launches = profile.pause(&input.gpu)?;
 
     let kernels = profile.coverage.0.keys().cloned().collect();
-    let compiler = KernelCompiler::new(Arc::clone(&input.builder), kernels);
+    let compiler = KernelCompiler::new(Arc::clone(&input.builder), kernels, input.arch);
     let in_program = if_valid(compiler.fingerprint(&profile.build))?;
     let base = if_valid(compiler.compile(macros, 0, cancel))?
         .filter(|base| Some(base.info.fingerprint) == in_program)
@@ -50,16 +50,23 @@ pub(super) fn open_program<'a>(
         caveats: profile.coverage.caveats(rules.has_verdict()),
         ..Opened::default()
     };
-    Ok((evaluator(input, Builds::new(compiler, base), launches, opened), profile))
+    Ok((evaluator(input, Builds::new(compiler, base), launches, opened)?, profile))
 }
 
 /// Starts a server, and checks and times the baseline in it.
 pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<Evaluator<'a>> {
     let TuningInput { spec, log, cancel, builder, .. } = input;
-    let compiler = JobCompiler::new(Arc::clone(builder), Arc::clone(plan));
+    let compiler = JobCompiler::new(Arc::clone(builder), Arc::clone(plan), input.arch);
     let launched = Launched::Job(Arc::clone(plan));
     let (launcher, base) = rayon::join(
-        || JobLaunch::start(plan, ReplayServer::new(builder, spec.run_timeout(), cancel)?, builder),
+        || {
+            JobLaunch::start(
+                plan,
+                ReplayServer::new(builder, spec.run_timeout(), cancel)?,
+                builder,
+                input.arch,
+            )
+        },
         || compiler.compile(&plan.defaults, 0, cancel),
     );
     let base = base.map_err(|failure| input.baseline_error(failure))?;
@@ -88,13 +95,14 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
         kernels: Vec::new(),
         comparison: None,
         unverified: Some(Vec::from_iter(is_unverified.then(|| kernel_name(&plan.job.kernel)))),
+        unlaunched: Vec::new(),
         tolerance: checked.tolerance,
         against: against.into(),
         is_of_capture: false,
     };
-    let launch = ScoredLaunch { pause, launched, weight: 1.0, seen: Default::default() };
+    let launch = ScoredLaunch::new(pause, launched, 1.0);
     let opened = Opened { summary: Some(summary), ..Opened::default() };
-    let evaluator = evaluator(input, Builds::new(compiler, base), vec![launch], opened);
+    let evaluator = evaluator(input, Builds::new(compiler, base), vec![launch], opened)?;
     let ms = evaluator.measure_base(1, cancel)?[0];
     log.note(format!("Baseline: {} ms a launch, with {}", significant(ms), list(&plan.defaults)));
     if checked.has_gaps {
@@ -114,14 +122,24 @@ pub(super) fn evaluator<'a>(
     builds: Arc<Builds>,
     launches: Vec<ScoredLaunch>,
     opened: Opened,
-) -> Evaluator<'a> {
+) -> Result<Evaluator<'a>> {
+    let (count, has_program) = (launches.len(), input.has_program());
+    let measurer = InPlace { launches: launches.into(), has_program };
+    let new = |arguments| Workload { arguments, ..Workload::default() };
+    let mut workloads = Vec::from_iter(input.spec.workloads().into_iter().map(new));
+    for _ in (0..RUNS_OF_SEVERAL).filter(|_| input.spec.workloads.len() > 1) {
+        let run = || measurer.measure(&builds.base, Effort::Thorough, &input.cancel);
+        let times =
+            input.gpu.alone(0, &input.cancel, run).map_err(|it| it.fatal(|it| measurer.base_failed(it)))?;
+        workloads.iter_mut().zip(times).for_each(|(workload, ms)| workload.times_ms.push(ms));
+    }
     let opened = Opened {
-        workloads: vec![Workload::default()],
+        workloads,
         // A new best always gets more than a quick time, since that compares only the outputs.
         most_runs: input.spec.runs.unwrap_or(DEFAULT_RUNS).max(2),
         jobs: input.spec.jobs(),
-        launches: launches.len(),
+        launches: count,
         ..opened
     };
-    Evaluator::new(builds, Box::new(InPlace(launches.into())), opened, Arc::clone(&input.gpu))
+    Ok(Evaluator::new(builds, Box::new(measurer), opened, Arc::clone(&input.gpu)))
 }

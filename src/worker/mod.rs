@@ -7,6 +7,7 @@ mod in_place;
 mod requests;
 mod session;
 mod space;
+mod watched;
 mod wire;
 
 #[cfg(test)]

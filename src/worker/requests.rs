@@ -103,6 +103,8 @@ requests! {
     fn verify(method: Method, controls: Vec<Control>) -> Attempt<InPlaceSummary>;
     /// A line that the method's base prints in every run and the real program does not, unless it may be about speed.
     fn lost_line(method: Method, controls: Vec<Control>) -> Result<Option<String>>;
+    /// How often it has started the user's program.
+    fn program_starts() -> Result<usize>;
     /// Frees the GPU, warns if something else is using it, and reads the user's files again.
     fn finish() -> Result<Vec<SourceFile>>;
 }
@@ -114,7 +116,7 @@ pub(crate) enum Method {
     Whole,
     /// The whole program, by the total time of its kernels.
     KernelTotals,
-    /// Cubins, inside the program that these macros give.
+    /// Cubins, at launches of the program that these macros give.
     InPlace(Vec<Control>),
     /// Cubins, in the replay server, at the launches of a job or a capture.
     Replay,
@@ -155,7 +157,10 @@ pub(crate) struct Baseline {
     pub whole: Opened,
     /// Whether a run that passes has vouched for its result.
     pub has_verdict: bool,
-    /// The error that it would be, if timing in place did not excuse it a time and a verdict.
+    /// Whether it was still running at its time limit, so that only its launches can be timed.
+    #[serde(default)]
+    pub is_endless: bool,
+    /// The error that it would be, if timing in place did not excuse it a time, a verdict and an end.
     pub lack: Option<String>,
 }
 

@@ -9,16 +9,17 @@ use parking_lot::Mutex;
 use super::baseline::AsWritten;
 use super::evaluator::Evaluator;
 use super::requests::{Baseline, Described, Description, Method, Opened, Scores, Screening, Worker};
+use super::watched::{Watched, open_watched};
 use super::{captured, in_place, space};
 use crate::artifact::{Blob, SourceFile};
 use crate::compile::{Build, BuildInfo, Fingerprint, Offer};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::measure::in_place::{InPlaceSummary, KernelProfile, MeasureError, Profile};
+use crate::measure::in_place::{InPlaceSummary, KernelProfile};
 use crate::measure::workloads::Workload;
 use crate::measure::{ProgramRunner, WholeProgram};
-use crate::ptx::find_kernel;
+
 use crate::search::{Attempt, Failure};
 use crate::space::Portable;
 use crate::stats::Comparison;
@@ -26,7 +27,12 @@ use crate::sys::cancel::CancelToken;
 use crate::text::{excerpt, regex};
 
 /// Only a program that is timed in place has a profile.
-type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<KernelProfile>>);
+type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<ProgramProfile>>);
+
+enum ProgramProfile {
+    Probed(Box<KernelProfile>),
+    Watched(Box<Watched>),
+}
 
 pub(crate) struct WorkerSession<'a> {
     methods: Mutex<Vec<(Method, OpenMethod<'a>)>>,
@@ -43,9 +49,12 @@ impl<'a> WorkerSession<'a> {
         let runner = Arc::new(ProgramRunner {
             builder: Arc::clone(&input.builder),
             project: input.external_build().zip(input.spec.run_command.clone()),
+            gpu: input.timed_on().cloned(),
             timeout: input.spec.run_timeout(),
             cancel: input.cancel.clone(),
+            starts: input.starts.clone(),
             probe: OnceLock::new(),
+            needs_agent: false.into(),
         });
         let (as_written, user_files, replayed) = Default::default();
         Self { methods: Mutex::default(), as_written, user_files, replayed, runner, input }
@@ -77,7 +86,7 @@ impl<'a> WorkerSession<'a> {
             }
             (Method::InPlace(macros), None) if input.may_time_in_place() => {
                 methods.iter().for_each(|(_, (other, _))| other.measurer.rest());
-                let (evaluator, profile) = in_place::open_program(input, &self.runner, as_written, macros)?;
+                let (evaluator, profile) = self.open_in_place(as_written, macros)?;
                 (evaluator.into(), Some(profile.into()))
             }
             (Method::Replay, Some(job)) => (in_place::open_job(input, &job.plan)?.into(), None),
@@ -90,6 +99,26 @@ impl<'a> WorkerSession<'a> {
         self.replayed.get().into_iter().for_each(|build| evaluator.builds.keep(Arc::clone(build)));
         methods.push((method.clone(), (Arc::clone(&evaluator), profile.clone())));
         Ok((evaluator, profile))
+    }
+
+    /// A program that we link is paused with the probe in it, if it can be. Any other has its launches replayed.
+    fn open_in_place(
+        &self,
+        as_written: &AsWritten<'a>,
+        macros: &[Control],
+    ) -> Result<(Evaluator<'a>, ProgramProfile)> {
+        let (input, runner) = (&self.input, &self.runner);
+        if input.project().is_some() && input.spec.workloads.len() <= 1 && !as_written.reply.is_endless {
+            match in_place::open_program(input, runner, as_written, macros) {
+                Err(error) if error.is_unfit() => {}
+                opened => {
+                    return opened
+                        .map(|(evaluator, profile)| (evaluator, ProgramProfile::Probed(profile.into())));
+                }
+            }
+        }
+        let (evaluator, profile) = open_watched(input, runner, as_written, macros)?;
+        Ok((evaluator, ProgramProfile::Watched(profile.into())))
     }
 
     /// Ends the programs that other methods keep paused, so that the GPU's memory is free.
@@ -108,15 +137,14 @@ impl<'a> WorkerSession<'a> {
         self.method(&Method::Whole)?.0.builds.get(controls, cancel)
     }
 
-    /// The standard output of one run, or nothing if that cannot be had.
+    /// The standard output of one run of each workload.
     fn printed_by(&self, controls: &[Control], cancel: &CancelToken) -> Result<String> {
         let program = self.program(controls, cancel).map_err(Failure::into_error)?;
-        let arguments = &self.input.spec.workloads()[0];
-        let run = || Profile::take(&self.runner.with_probe(&program, arguments, cancel)?);
-        match self.input.gpu.alone(0, cancel, run) {
-            Err(MeasureError::Error(error)) => Err(error),
-            profile => Ok(profile.map(|profile| profile.output.stdout).unwrap_or_default()),
-        }
+        let run = |arguments: &Vec<String>| {
+            let output = self.input.gpu.alone(0, cancel, || self.runner.output(&program, arguments, cancel));
+            Ok(output.map_err(Failure::into_error)?.stdout + "\n")
+        };
+        self.input.spec.workloads().iter().map(run).collect()
     }
 }
 
@@ -155,13 +183,7 @@ impl Worker for WorkerSession<'_> {
     }
 
     fn offer(&self, method: Method, _: &CancelToken) -> Result<Offer> {
-        let (evaluator, profile) = self.method(&method)?;
-        let kernel = self.input.job().map(|job| &job.plan.job.kernel);
-        let is_wanted = |mangled: &str| {
-            profile.as_ref().is_none_or(|profile| profile.is_tuned(mangled))
-                && kernel.is_none_or(|kernel| find_kernel([mangled], kernel, true).is_ok())
-        };
-        space::offer(&self.input, self.user_files()?, &evaluator.opened.base.controls, is_wanted)
+        space::offer(&self.input, self.user_files()?, &self.method(&method)?.0.opened)
     }
 
     fn compile(
@@ -233,7 +255,12 @@ impl Worker for WorkerSession<'_> {
         let profile =
             self.method(&method)?.1.ok_or_else(|| Error::failed("only a program is verified in place"))?;
         self.rest_all_but(None);
-        Ok(profile.verify(&*self.program(&controls, cancel)?, &self.input.gpu)?.summary(&profile.shares))
+        match &*profile {
+            ProgramProfile::Probed(profile) => {
+                profile.verify(&*self.program(&controls, cancel)?, &self.input.gpu)
+            }
+            ProgramProfile::Watched(watched) => watched.verify(&self.input, &self.runner, &controls, cancel),
+        }
     }
 
     fn lost_line(
@@ -244,15 +271,22 @@ impl Worker for WorkerSession<'_> {
     ) -> Result<Option<String>> {
         let profile = self.method(&method)?.1;
         self.rest_all_but(None);
-        let [first, again] = match profile {
-            Some(profile) => profile.printed.clone(),
-            None => [self.printed_by(&[], cancel)?, self.printed_by(&[], cancel)?],
+        let [first, again] = match profile.as_deref() {
+            Some(ProgramProfile::Probed(profile)) => profile.printed.clone(),
+            _ => {
+                let base = self.method(&method)?.0.opened.base.controls.clone();
+                [self.printed_by(&base, cancel)?, self.printed_by(&base, cancel)?]
+            }
         };
         let now = self.printed_by(&controls, cancel)?;
         let [again, now] = [&again, &now].map(|text| text.lines().collect::<HashSet<_>>());
         let about_speed = regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b");
         let is_lost = |line: &&str| again.contains(line) && !now.contains(line);
         Ok(first.lines().filter(is_lost).find(|line| !about_speed.is_match(line)).map(excerpt))
+    }
+
+    fn program_starts(&self, _: &CancelToken) -> Result<usize> {
+        Ok(self.input.starts.count())
     }
 
     fn finish(&self, cancel: &CancelToken) -> Result<Vec<SourceFile>> {

@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
+use super::requests::Opened;
 use crate::artifact::read_control_files;
 use crate::compile::{Offer, Product, Unit, check_macros};
-use crate::controls::{Catalog, Control, FileOption, Tool, read_annotations};
+use crate::controls::{Catalog, Control, FileOption, Site, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
+use crate::ptx::{find_kernel, kernel_name};
 use crate::search::{Failure, Invalid};
 use crate::space::SpaceBuilder;
 use crate::sys::files;
@@ -31,13 +33,15 @@ pub(super) fn macros(input: &TuningInput<'_>, user_files: &[PathBuf]) -> Result<
     Ok(macros)
 }
 
-/// The controls that the compiler offers, and the wanted kernels do under `settled` macros.
-pub(super) fn offer(
-    input: &TuningInput<'_>,
-    user_files: &[PathBuf],
-    settled: &[Control],
-    is_wanted: impl Fn(&str) -> bool,
-) -> Result<Offer> {
+/// The controls that the compiler offers, and those of the kernels that are tuned by the method that was `opened`.
+pub(super) fn offer(input: &TuningInput<'_>, user_files: &[PathBuf], opened: &Opened) -> Result<Offer> {
+    let (settled, shares) =
+        (&opened.base.controls, opened.summary.as_ref().map_or(&[][..], |it| &it.kernels));
+    let tuned = || shares.iter().filter(|share| share.tuned).map(|share| &share.name);
+    let is_wanted = |mangled: &str| match input.job() {
+        Some(job) => find_kernel([mangled], &job.plan.job.kernel, true).is_ok(),
+        None => shares.is_empty() || tuned().any(|name| *name == kernel_name(mangled)),
+    };
     let units = input.builder.units();
     let is_ptx = units.iter().all(Unit::is_ptx);
     // An option that the user set stays as they set it.
@@ -55,10 +59,13 @@ pub(super) fn offer(
             }
         }
     }
-    if let Some(capture) = input.capture() {
+    if input.capture().is_some() {
         // An option would reach every kernel of the user's build, and only the captured ones are compared.
         offer.options.clear();
-        offer.sites.retain(|site| capture.covers(&site.name));
+        // So would a site in a function that they call.
+        let is_inside = |rest: &str| rest.is_empty() || rest.starts_with(':') && !rest.starts_with("::");
+        let is_own = |site: &Site| tuned().filter_map(|name| site.name.strip_prefix(name)).any(is_inside);
+        offer.sites.retain(|site| shares.is_empty() || is_own(site));
     }
     Ok(offer)
 }

@@ -77,11 +77,48 @@ pub fn the_programs_own_code_is_the_reference_and_a_compilers_gain_is_not_ours(m
         .says("tiny, 5 launches, left alone: it has only machine code")
         .says("does not make the machine code")
         .json();
+    assert_eq!(result["program_starts"], 2);
     assert!(result["speedup"].as_f64().is_none_or(|speedup| speedup < 2.0), "{result}");
     // A wrong value, a missing write, and a write through a pointer that a variable holds.
     for variant in [2, 3, 4] {
         tune(variant).exits(2).says("does not do what the program's code does");
     }
+}
+
+pub fn every_way_to_launch_is_replayed(mut sandbox: Sandbox) {
+    let folders = ["lib", "lib64"].map(|name| TOOLKIT.path().ancestors().nth(2).unwrap().join(name));
+    let mut files = folders.iter().flat_map(fs::read_dir).flatten().map(|entry| entry.unwrap().path());
+    sandbox.set("NVRTC", files.find(|file| file.to_string_lossy().contains("/libnvrtc.so.")).unwrap());
+    let sandbox = with_app(sandbox);
+    // NVRTC loads a second library by name.
+    sandbox.script("start", r#"LD_LIBRARY_PATH="$LD_LIBRARY_PATH:$(dirname "$NVRTC")" exec ./app "$@""#);
+    let ways = [
+        "kernels.fatbin graph",
+        "kernels.fatbin packed pinned",
+        "planted.cuh nvrtc",
+        "planted.cuh nvrtc linked",
+    ];
+    for (number, way) in ways.iter().enumerate() {
+        sandbox.tune(&format!("capture -o {number} -- ./start {way}")).ok().says("launches, tuned");
+    }
+    let input = index(&sandbox, "0")["launches"][0]["buffers"][0]["file"].as_str().unwrap().to_owned();
+    assert_eq!(
+        sandbox.bytes(&format!("0/{input}"))[36..40],
+        2_f32.to_le_bytes(),
+        "the graph's own fill comes first"
+    );
+    let launch = &index(&sandbox, "1")["launches"][0];
+    assert_eq!([&launch["arguments"][2], &launch["arguments"][3]], ["00100000", "00093d00"]);
+    assert_eq!(launch["buffers"].as_array().unwrap().iter().filter(|it| it["is_host"] == true).count(), 1);
+    for folder in 0..3 {
+        let result = sandbox.tune(&format!("{folder} --generations 1 --pool-size 2 --json")).ok().json();
+        assert_eq!([&result["invalid"], &result["verified"]], [&json!(0), &json!(true)], "{result}");
+    }
+}
+
+#[test]
+fn graphs_packed_arguments_pinned_memory_and_nvrtc_are_captured() {
+    every_way_to_launch_is_replayed(Sandbox::with_simulator());
 }
 
 #[test]
@@ -105,7 +142,7 @@ fn a_command_that_never_ends_is_stopped_and_one_that_cannot_be_tuned_says_why() 
     compile(&sandbox, "-cubin");
     for (line, cause) in [
         ("-- ./app kernels.cubin", "none of the command's kernels can be tuned"),
-        ("-- ./app kernels.fatbin pinned", "it is given the host's memory"),
+        ("-- ./app kernels.fatbin graph host", "a graph is taken apart only if"),
         ("-- ./app kernels.fatbin fail", "out of cheese"),
         ("-- true", "was not seen to finish a launch"),
         ("-- ./nothing", "./nothing"),
@@ -116,6 +153,9 @@ fn a_command_that_never_ends_is_stopped_and_one_that_cannot_be_tuned_says_why() 
         sandbox.tune(line).exits(2).says(cause);
     }
     assert_eq!(fs::read_dir(sandbox.path("warptune-captures")).unwrap().count(), 1);
+    let mut sandbox = sandbox;
+    sandbox.set("SIMULATED_PEER", "1");
+    sandbox.tune("-- ./app kernels.fatbin").refuses("it is given another GPU's memory");
     Sandbox::new().tune("-- true").exits(2).says("only on a GPU");
 }
 

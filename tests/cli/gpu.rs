@@ -155,3 +155,27 @@ fn a_captured_kernel_is_held_to_the_code_that_ran() {
         Sandbox::with_gpu(),
     );
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_way_to_launch_is_replayed() {
+    crate::capture::every_way_to_launch_is_replayed(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn planted_faults_are_caught_in_a_shared_library() {
+    crate::watched::planted_faults_are_caught_in_a_shared_library(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_and_several_workloads_are_timed_in_place() {
+    crate::watched::a_graph_and_several_workloads_are_timed_in_place(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn relocatable_code_is_linked_for_each_candidate() {
+    crate::watched::relocatable_code_is_linked_for_each_candidate(Sandbox::with_gpu());
+}

@@ -17,10 +17,13 @@ pub fn planted(sandbox: Sandbox) -> Sandbox {
 
 /// Tunes VARIANT alone. Gives the run, and how each value did, in their order.
 fn try_variants(sandbox: &Sandbox, values: &str, more: &str) -> (Ran, Vec<String>) {
+    try_variants_of(sandbox, &format!("app.cu {more}"), values)
+}
+
+pub fn try_variants_of(sandbox: &Sandbox, program: &str, values: &str) -> (Ran, Vec<String>) {
     let _ = fs::remove_dir_all(sandbox.path("run"));
-    let line = format!(
-        "app.cu --timing in-place --controls none --param VARIANT={values} --run-dir run --json {more}"
-    );
+    let line =
+        format!("{program} --timing in-place --controls none --param VARIANT={values} --run-dir run --json");
     let run = sandbox.tune(&line).ok();
     let mut trials = sandbox.journal("run/in-place.jsonl");
     trials.sort_by_key(|trial| trial["params"]["VARIANT"].as_i64());
@@ -39,7 +42,12 @@ pub fn planted_faults_are_caught(sandbox: Sandbox) {
     let result = run.says("6 candidates differed from the baseline's").says("--rtol").json();
     assert_eq!(
         fields(&result, &["verdict", "params", "verified", "timer"]),
-        json!(["improved", {"VARIANT": 1}, true, "kernels"])
+        json!(["improved", {"VARIANT": 1}, false, "kernels"])
+    );
+    // The macro changes every kernel, and only those that ran were compared.
+    assert_eq!(
+        fields(&result["in_place"], &["unverified", "unlaunched"]),
+        json!([[], ["sum", "halve", "raise_to"]])
     );
     assert!(result["kernel_speedup"].is_f64());
 }
@@ -52,7 +60,7 @@ pub fn tolerances_cover_rounding_and_no_more(sandbox: Sandbox) {
 
     let (run, causes) = try_variants(&sandbox, "1,2", "--exec-args 'sum quiet'");
     assert_eq!(causes, ["ok", "wrong_result"]);
-    assert_eq!(run.says("compared within rtol 1e-4").json()["verified"], true);
+    assert_eq!(run.says("compared within rtol 1e-4").json()["in_place"]["unverified"], json!([]));
 }
 
 pub fn every_allocator_and_stream_is_followed(sandbox: Sandbox) {
@@ -85,7 +93,10 @@ fn a_stray_write_is_seen_in_memory_of_every_kind() {
 fn a_launch_that_changes_nothing_is_verified_at_the_first_or_called_unverified() {
     let sandbox = planted(Sandbox::with_simulator());
     let (run, causes) = try_variants(&sandbox, "1,3", "--exec-args 'raise quiet'");
-    assert_eq!((causes, &run.json()["verified"]), (vec!["ok".into(), "wrong_result".into()], &json!(true)));
+    assert_eq!(
+        (causes, &run.json()["in_place"]["unverified"]),
+        (vec!["ok".into(), "wrong_result".into()], &json!([]))
+    );
 
     let result = try_variants(&sandbox, "1", "--exec-args 'idle quiet'")
         .0
@@ -127,7 +138,7 @@ fn a_winner_is_not_trusted_on_samples_alone() {
     // The NaN comes only in a launch that is neither the first, the last nor the one that is scored.
     let (run, causes) = try_variants(&sandbox, "6", "--exec-args 'growing quiet dump'");
     assert_eq!(causes, ["ok"]);
-    assert_eq!(run.says("and the winner does not").json()["verified"], false);
+    assert_eq!(run.says("and the winner does not").json()["in_place"]["unverified"], Value::Null);
     sandbox
         .tune("app.cu --exec-args 'growing quiet dump' --benchmark-only --runs 2 --apply-controls app_best_config.bin")
         .ok()
@@ -138,7 +149,7 @@ fn a_winner_is_not_trusted_on_samples_alone() {
 #[test]
 fn the_macros_gain_stands_if_their_program_cannot_be_paused() {
     let sandbox = planted(Sandbox::with_simulator());
-    sandbox.write("app.cu", sandbox.read("app.cu").replace("asked(\"graph\")", "BLOCK == 256"));
+    sandbox.write("app.cu", sandbox.read("app.cu").replace("asked(\"unfit\")", "BLOCK == 256"));
     let run = sandbox.tune("app.cu --timing in-place --param BLOCK=64,256 --json").ok();
     assert_eq!(
         fields(&run.says("stands alone").json(), &["verdict", "params"]),
@@ -181,18 +192,29 @@ fn macros_for_the_host_and_controls_are_tuned_in_one_command() {
 }
 
 #[test]
+fn a_macro_for_the_device_is_searched_in_place_beside_one_for_the_host() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let macros = "--param BLOCK=64,256 --param VARIANT=0,1 --controls ptx --generations 1 --pool-size 8";
+    let result = sandbox.tune(&format!("app.cu {macros} --run-dir run --json")).ok().json();
+    assert_eq!([&result["params"]["BLOCK"], &result["params"]["VARIANT"]], [256, 1]);
+    let trials = sandbox.journal("run/in-place.jsonl");
+    assert!(
+        trials.iter().all(|it| it["params"]["BLOCK"] == 256)
+            && trials.iter().any(|it| it["params"]["VARIANT"] == 0)
+    );
+}
+
+#[test]
 fn where_it_cannot_apply_it_says_why() {
     let mut sandbox = planted(Sandbox::with_simulator());
     let short = "app.cu --controls ptx --generations 1 --pool-size 1";
-    let run = sandbox.tune(&format!("{short} --exec-args graph --json")).ok();
+    let run = sandbox.tune(&format!("{short} --exec-args unfit --json")).ok();
     assert_eq!(
-        run.says("Timing whole runs, not kernels in place: the program uses CUDA graphs").json()["in_place"],
+        run.says("Timing whole runs, not kernels in place: the command exited with status 9").json()["in_place"],
         Value::Null
     );
-    sandbox.tune(&format!("{short} --exec-args 'graph quiet'")).refuses("CUDA graphs");
-    sandbox
-        .tune(&format!("{short} --timing in-place --exec-args second-gpu"))
-        .refuses("a GPU other than the first");
+    sandbox.tune(&format!("{short} --exec-args 'unfit quiet'")).refuses("exited with status 9");
+    sandbox.tune(&format!("{short} --timing in-place --exec-args second-gpu")).ok().says("Timing in place");
     sandbox
         .tune(&format!("{short} --timing in-place --nvcc-options '-G --no-compress'"))
         .refuses("for debugging");
@@ -202,7 +224,7 @@ fn where_it_cannot_apply_it_says_why() {
     sandbox
         .write("calls/app.cu", sandbox.read("app.cu"))
         .write("calls/planted.cuh", kernels.replace("work(cycles);", "work(pointer(cycles));"));
-    sandbox.tune("calls/app.cu --timing in-place").refuses("the kernel scale uses device function pointers");
+    sandbox.tune("calls/app.cu --kernel scale").refuses("left alone: it uses device function pointers");
 
     sandbox.set("SIMULATED_BYTES", "100000");
     sandbox.tune(&format!("{short} --timing in-place")).refuses("no room for a copy");

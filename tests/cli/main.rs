@@ -29,5 +29,6 @@ mod timed;
 mod tuner;
 mod typed;
 mod untimed;
+mod watched;
 mod workers;
 mod wrapper;

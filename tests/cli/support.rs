@@ -31,6 +31,7 @@ pub static TOOLKIT: LazyLock<Toolkit> = LazyLock::new(|| {
 static SIMULATOR: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let sandbox = Sandbox::new();
     sandbox.write("simulator.cpp", include_str!("../fixtures/simulator.cpp"));
+    sandbox.write("simulated_graphs.h", include_str!("../fixtures/simulated_graphs.h"));
     sandbox.write("planted.cuh", include_str!("../fixtures/planted.cuh"));
     sandbox.write("helpers.cu", include_str!("../../src/measure/in_place/probe/helpers.cu"));
     sandbox.run("gcc", "-c -fPIC simulator.cpp").ok();

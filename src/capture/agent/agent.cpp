@@ -3,6 +3,8 @@
 // A program reaches the driver by linking to it, by dlsym, or by cuGetProcAddress, as the runtime does. All three lead
 // here. Nothing else is exported, and no C++ library is used, so it cannot clash with the program's own.
 
+#include "graphs.h"
+#include "nvrtc.h"
 #include "watch.h"
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
@@ -41,9 +43,26 @@
     HOOK(cuLibraryGetKernel, , (Handle* got, Handle from, const char* name), (got, from, name), derived(real(), got, from, name)) \
     HOOK(cuLibraryGetModule, , (Handle* got, Handle from), (got, from), derived(real(), got, from, nullptr))               \
     HOOK(cuKernelGetFunction, , (Handle* got, Handle from), (got, from), derived(real(), got, from, nullptr))              \
+    HOOK(cuLinkAddData, _v2, (Handle link, int type, void* data, size_t size, const char* name, unsigned a, void* b, void* c), \
+         (link, type, data, size, name, a, b, c), show(real(), "input", link, data, type == kPtxInput ? size : 0))         \
+    HOOK(cuLinkComplete, , (Handle link, void** cubin, size_t* size), (link, cubin, size), linked(real(), link, cubin))    \
+    GRAPH_HOOKS(HOOK)                                                                                                      \
     HOOK(cuCtxDestroy, _v2, (Handle context), (context), (report_last_times(), real()))                                    \
     HOOK(cuDevicePrimaryCtxReset, _v2, (int device), (device), (report_last_times(), real()))                              \
     HOOK(cuDevicePrimaryCtxRelease, _v2, (int device), (device), (report_last_times(), real()))
+
+#define GRAPH_HOOKS(HOOK)                                                                                                  \
+    HOOK(cuGraphInstantiateWithFlags, , (Handle* made, Handle graph, u64 flags), (made, graph, flags),                     \
+         on_instantiate(real(), made, graph, &flags))                                                                      \
+    HOOK(cuGraphExecDestroy, , (Handle graph), (graph), (forget_graph(graph), real()))                                     \
+    HOOK(cuGraphExecUpdate, _v2, (Handle graph, Handle from, void* result), (graph, from, result), on_update(real(), graph, from)) \
+    HOOK(cuGraphExecKernelNodeSetParams, _v2, (Handle graph, Handle node, const KernelNode* kernel), (graph, node, kernel), \
+         on_change(real(), graph, node, kernel))                                                                           \
+    /* Every other way to change a node that a copy can have. None takes more than four words. */                          \
+    CHANGE(HOOK, cuGraphExecUpdate) CHANGE(HOOK, cuGraphExecKernelNodeSetParams) CHANGE(HOOK, cuGraphExecNodeSetParams)    \
+    CHANGE(HOOK, cuGraphExecMemcpyNodeSetParams) CHANGE(HOOK, cuGraphExecMemsetNodeSetParams)                              \
+    CHANGE(HOOK, cuGraphExecChildGraphNodeSetParams) CHANGE(HOOK, cuGraphNodeSetEnabled)
+#define CHANGE(HOOK, name) HOOK(name, , (Handle graph, u64 a, u64 b, u64 c), (graph, a, b, c), on_change(real(), graph))
 
 #define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, Handle stream
 #define CONFIG Config{{gx, gy, gz}, {bx, by, bz}, shared, stream, nullptr, 0}
@@ -51,13 +70,14 @@
 // Those that take a stream have twins, for which no stream means the thread's own.
 #define STREAM_HOOKS(HOOK, ending, per_thread)                                                                             \
     HOOK(cuLaunchKernel, ending, (Handle f, SHAPE, void** arguments, void** extra),                                        \
-         (f, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra), on_launch(f, CONFIG, per_thread, false, arguments, real)) \
+         (f, gx, gy, gz, bx, by, bz, shared, stream, arguments, extra), on_launch(f, CONFIG, per_thread, false, arguments, extra, real)) \
     HOOK(cuLaunchCooperativeKernel, ending, (Handle f, SHAPE, void** arguments),                                           \
-         (f, gx, gy, gz, bx, by, bz, shared, stream, arguments), on_launch(f, CONFIG, per_thread, true, arguments, real))  \
+         (f, gx, gy, gz, bx, by, bz, shared, stream, arguments), on_launch(f, CONFIG, per_thread, true, arguments, nullptr, real))  \
     HOOK(cuLaunchKernelEx, ending, (const Config* config, Handle f, void** arguments, void** extra),                       \
-         (config, f, arguments, extra), config ? on_launch(f, *config, per_thread, false, arguments, real) : real())       \
-    HOOK(cuGraphLaunch, ending, (Handle graph, Handle stream), (graph, stream),                                            \
-         on_launch(nullptr, Config{{}, {}, 0, stream, nullptr, 0}, per_thread, false, nullptr, real))                      \
+         (config, f, arguments, extra), config ? on_launch(f, *config, per_thread, false, arguments, extra, real) : real())       \
+    HOOK(cuGraphLaunch, ending, (Handle graph, Handle stream), (graph, stream), on_graph_launch(graph, stream, per_thread, real)) \
+    HOOK(cuGraphInstantiateWithParams, ending, (Handle* made, Handle graph, u64* flags), (made, graph, flags),             \
+         on_instantiate(real(), made, graph, flags))                      \
     HOOK(cuMemAllocAsync, ending, (u64* at, size_t size, Handle stream), (at, size, stream), allocated(real(), "device", at, size)) \
     HOOK(cuMemAllocFromPoolAsync, ending, (u64* at, size_t size, Handle pool, Handle stream), (at, size, pool, stream),    \
          allocated(real(), "device", at, size))                                                                            \
@@ -70,6 +90,9 @@ static int allocated(int status, const char* kind, const u64* at, size_t size, c
 static int derived(int status, const Handle* got, Handle from, const char* name) {
     return status == kOk ? tell(status, "handle", u64(*got), u64(from), name) : status;
 }
+
+enum { kPtxInput = 1 };
+static int linked(int status, Handle link, void* const* cubin) { return status == kOk ? show(status, "made", link, *cubin, 0) : status; }
 
 static int substitute(int status, const char* name, void** found, u64 flags);
 
@@ -90,7 +113,12 @@ static const struct Hook {
     HOOKS(LIST)
 };
 
-// One name has several versions, with other parameters. Ours are those of CUDA 12.0, so only those are stood in for.
+// One name has several versions, with other parameters. A stand-in has those of this release.
+static int release_of(const Hook& hook) {
+    if (!strcmp(hook.symbol, "cuGraphExecUpdate") || !strcmp(hook.symbol, "cuGraphExecKernelNodeSetParams")) return 11000;
+    return strcmp(hook.symbol, "cuGraphExecNodeSetParams") ? 12000 : 12020;
+}
+
 static int substitute(int status, const char* name, void** found, u64 flags) {
     if (status != kOk || !*found) return status;
     const auto ask = in_driver("cuGetProcAddress_v2", &known_cuGetProcAddress_v2);
@@ -98,27 +126,38 @@ static int substitute(int status, const char* name, void** found, u64 flags) {
         if (strcmp(hook.name, name) != 0) continue;
         void* ours = nullptr;
         const u64 stream_flag = strstr(hook.symbol, "_ptsz") ? u64{kPerThreadFlag} : flags & ~u64{kPerThreadFlag};
-        if (call(ask, name, &ours, 12000, stream_flag, static_cast<int*>(nullptr)) == kOk && ours == *found)
+        if (call(ask, name, &ours, release_of(hook), stream_flag, static_cast<int*>(nullptr)) == kOk && ours == *found)
             return *found = hook.stand_in, status;
     }
     return status;
 }
 
-__attribute__((noinline)) static const Hook* hook_for(void* library, const char* symbol) {
+EXPORTED int nvrtcGetCUBIN(Handle program, char* cubin) {
+    return get_cubin_with(get_cubin_for(__builtin_return_address(0), reinterpret_cast<void*>(nvrtcGetCUBIN)), program, cubin);
+}
+
+__attribute__((noinline)) static void* stand_in_for(void* library, const char* symbol) {
     // These two go by who calls, and lead to the exported stand-ins anyway.
-    if (library == RTLD_DEFAULT || library == RTLD_NEXT || strncmp(symbol, "cu", 2) != 0) return nullptr;
+    if (library == RTLD_DEFAULT || library == RTLD_NEXT) return nullptr;
+    if (strcmp(symbol, kGetCubin) == 0) {
+        void *const real = real_dlsym()(library, symbol), *first = nullptr;
+        if (!real || real == reinterpret_cast<void*>(nvrtcGetCUBIN)) return nullptr;
+        const bool is_first = __atomic_compare_exchange_n(&asked_get_cubin, &first, real, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+        return is_first || first == real ? reinterpret_cast<void*>(get_cubin_as_asked) : nullptr;
+    }
+    if (strncmp(symbol, "cu", 2) != 0) return nullptr;
     for (const Hook& hook : hooks) {
         if (strcmp(hook.symbol, symbol) != 0) continue;
         // Another library may have a function of that name, such as a stub or another tool's.
         void* const real = in_driver(symbol, hook.known);
-        return real && real_dlsym()(library, symbol) == real ? &hook : nullptr;
+        return real && real_dlsym()(library, symbol) == real ? hook.stand_in : nullptr;
     }
     return nullptr;
 }
 
 // The last call has to be a jump, so that the real one sees the program as its caller. A test checks that.
 EXPORTED void* dlsym(void* library, const char* symbol) {
-    if (const Hook* const hook = hook_for(library, symbol)) return hook->stand_in;
+    if (void* const stand_in = stand_in_for(library, symbol)) return stand_in;
     return real_dlsym()(library, symbol);
 }
 
@@ -127,6 +166,6 @@ __attribute__((constructor)) static void prepare_for_fork() {
     pthread_atfork(nullptr, nullptr, [] {
         turn = PTHREAD_MUTEX_INITIALIZER;
         hang_up();
-        line = kNotTried, timed_count = 0;
+        line = kNotTried, timed_count = 0, graphs = nullptr;
     });
 }

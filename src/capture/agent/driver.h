@@ -17,7 +17,7 @@ struct Config {
 };
 
 enum Status { kOk = 0, kNotFound = 500, kNotReady = 600 };
-enum { kRangeStart = 11, kRangeSize = 12, kRelaxedCapture = 2, kPerThreadFlag = 2 };
+enum { kOwner = 9, kRangeStart = 11, kRangeSize = 12, kRelaxedCapture = 2, kPerThreadFlag = 2 };
 static const Handle kPerThreadStream = reinterpret_cast<Handle>(2);
 
 using Lookup = void* (*)(void*, const char*);

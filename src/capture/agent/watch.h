@@ -100,10 +100,15 @@ static u64 answer(const Turn& tuner, Handle function, Handle stream) {
             const int status = DRIVER(cuFuncGetName, &text, function);
             reply(tuner, status, text, strlen(text));
         } else if (is("gpu")) {
-            int device = 0, version[2] = {};
+            int device = 0;
+            char text[256] = {};
             DRIVER(cuCtxGetDevice, &device);
-            const int status = DRIVER(cuDeviceGetAttribute, &version[0], 75, device) | DRIVER(cuDeviceGetAttribute, &version[1], 76, device);
-            reply(tuner, status, version, sizeof version);
+            const int status = DRIVER(cuDeviceGetName, text, int{sizeof text - 1}, device);
+            reply(tuner, status, text, strlen(text));
+        } else if (is("elsewhere")) {
+            int device = 0, owner = 0;
+            const int status = DRIVER(cuCtxGetDevice, &device) | DRIVER(cuPointerGetAttribute, &owner, int{kOwner}, a);
+            reply(tuner, status == kOk && owner != device ? kOk : kNotFound, nullptr, 0);
         } else {
             reply(tuner, kNotFound, nullptr, 0);
         }
@@ -111,24 +116,39 @@ static u64 answer(const Turn& tuner, Handle function, Handle stream) {
     return 0;
 }
 
+// Whether kernels have been launched, or added to a graph, in more than one context.
+static bool has_several_contexts;
+
+static void note_context() {
+    static Handle first;
+    Handle context = nullptr, earlier = nullptr;
+    DRIVER(cuCtxGetCurrent, &context);
+    if (context && !__atomic_compare_exchange_n(&first, &earlier, context, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED) && earlier != context)
+        __atomic_store_n(&has_several_contexts, true, __ATOMIC_RELAXED);
+}
+
+// The question fails for the default stream while another is capturing, and then so would an event.
+static bool is_capturing(Handle stream) {
+    int status = 0;
+    return DRIVER(cuStreamIsCapturing, stream, &status) != kOk || status;
+}
+
 // `handle` is a function or a library's kernel. A graph has none.
 template <class Launch>
-static int on_launch(Handle handle, Config config, bool is_per_thread, bool is_cooperative, void** arguments, Launch launch) {
+static int on_launch(Handle handle, Config config, bool is_per_thread, bool is_cooperative, void** arguments, void** extra, Launch launch) {
     if (!is_watched()) return launch();
     const Handle stream = config.stream || !is_per_thread ? config.stream : kPerThreadStream;
+    note_context();
     Timed times{};
-    {
+    if (!is_capturing(stream)) {
         const Turn tuner;
-        int capturing = 0;
-        // It fails for the default stream while another is capturing, and then so would an event.
-        if (DRIVER(cuStreamIsCapturing, stream, &capturing) != kOk) capturing = 1;
         // The runtime launches a library's kernel. Asking for its function also loads that, which must not be timed.
         Handle function = handle;
-        if (handle && !capturing && DRIVER(cuKernelGetFunction, &function, handle) != kOk) function = handle;
-        if (!capturing) report_times(tuner, 0);
-        tuner.say(nullptr, "launch %llu %u %u %u %u %u %u %u %llu %llu %u %d %d", u64(handle), config.grid[0], config.grid[1],
-                  config.grid[2], config.block[0], config.block[1], config.block[2], config.shared, u64(arguments),
-                  u64(config.attributes), config.attribute_count, is_cooperative, capturing != 0);
+        if (handle && DRIVER(cuKernelGetFunction, &function, handle) != kOk) function = handle;
+        report_times(tuner, 0);
+        tuner.say(nullptr, "launch %llu %u %u %u %u %u %u %u %llu %llu %llu %u %d", u64(handle), config.grid[0], config.grid[1],
+                  config.grid[2], config.block[0], config.block[1], config.block[2], config.shared, u64(arguments), u64(extra),
+                  u64(config.attributes), config.attribute_count, is_cooperative);
         times.number = answer(tuner, function, stream);
         // By now the runtime has asked for its own call at the end, so this one comes before it.
         static bool has_asked;
@@ -156,6 +176,14 @@ static int on_load(int status, const Handle* module, const void* image, const ch
     } else {
         tuner.say(nullptr, "image %llu %llu", u64(*module), u64(image));
     }
+    return answer(tuner, nullptr, nullptr), status;
+}
+
+// Shows what a compiler or a linker was given or has made, by a verb, its handle, and where that is.
+static int show(int status, const char* verb, Handle maker, const void* start, size_t size) {
+    if (status != kOk || !is_watched()) return status;
+    const Turn tuner;
+    tuner.say(nullptr, "%s %llu %llu %zu", verb, u64(maker), u64(start), size);
     return answer(tuner, nullptr, nullptr), status;
 }
 

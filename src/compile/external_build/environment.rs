@@ -34,7 +34,10 @@ pub(super) fn through_links(toolkit: &Toolkit) -> Result<Variables> {
         ("TRITON_ALWAYS_COMPILE", "1".into()),
         ("CCACHE_DISABLE", "1".into()),
     ];
-    Ok(variables.map(|(name, value)| (name.into(), value)).into())
+    // PyTorch would take the folder of the links for the toolkit's.
+    let has_home = ["CUDA_HOME", "CUDA_PATH"].iter().any(|name| files::path_from_env(name).is_some());
+    let home = toolkit.path().ancestors().nth(2).filter(|_| !has_home).map(|home| ("CUDA_HOME", text(home)));
+    Ok(variables.into_iter().chain(home).map(|(name, value)| (name.into(), value)).collect())
 }
 
 /// For builds that reach the real nvcc in any other way. These hold while this process lives.

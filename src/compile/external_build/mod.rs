@@ -9,4 +9,4 @@ mod recording;
 pub(crate) use apply::build_with_blob;
 pub(super) use environment::IGNORE_VARIABLE;
 pub(crate) use project::ExternalBuild;
-pub(crate) use recording::{Records, is_cmake_probe};
+pub(crate) use recording::{Invocation, Records, is_cmake_probe};

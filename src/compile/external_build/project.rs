@@ -23,7 +23,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::search::{Attempt, Failure, Invalid, if_valid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
-use crate::sys::process::{self, End, Limits, Output};
+use crate::sys::process::{self, End, Limits, Output, UserCommand};
 use crate::text::{list, tail};
 
 const BLOB: &str = "controls.bin";
@@ -50,7 +50,10 @@ struct State {
     outputs: Outputs,
     /// The [sources](Invocation::sources) that each build has to compile.
     sources: Vec<Option<PathBuf>>,
+    /// Whether the program calls ptxas in each run, as it does through Triton.
     compiles_when_run: bool,
+    /// The program, if it calls nvcc for what is out of date, as it does for a PyTorch extension. A run of it then ends each build.
+    builds_when_run: Option<UserCommand>,
 }
 
 impl ExternalBuild {
@@ -73,18 +76,29 @@ impl ExternalBuild {
         let scratch = shell::scratch_folder()?;
         let records = Records::create(scratch.path(), &scratch.path().join(BLOB), true)?;
         let mut environment = through_links(toolkit)?;
-        // Triton gets a cache of its own, so that no candidate is left in the user's.
-        environment.push(("TRITON_CACHE_DIR".into(), scratch.path().join("triton").display().to_string()));
+        // Each gets a cache of its own, so that no candidate is left in the user's.
+        for (name, folder) in [("TRITON_CACHE_DIR", "triton"), ("TORCH_EXTENSIONS_DIR", "torch")] {
+            environment.push((name.into(), scratch.path().join(folder).display().to_string()));
+        }
         environment.extend([records.variable(), (IGNORE_VARIABLE.into(), "1".into())]);
         let outputs = Outputs::new(build_command.as_deref(), scratch.path())?;
-        let state = State { installed: None, outputs, sources: Vec::new(), compiles_when_run: false };
+        let state = State {
+            installed: None,
+            outputs,
+            sources: Vec::new(),
+            compiles_when_run: false,
+            builds_when_run: None,
+        };
         let (state, files) = (Mutex::new(state), RwLock::default());
         Ok(Self { build_command, timeout, environment, records, state, files, scratch, _folder: folder })
     }
 
-    /// The environment of the command that runs the program.
-    pub fn environment(&self) -> Variables {
-        self.environment.clone()
+    /// `plain` is the command that runs the program. In its first run, and in a build, it may also call nvcc.
+    pub fn command(&self, plain: UserCommand, may_build: bool) -> Result<UserCommand> {
+        let may_build = may_build || self.state.lock().builds_when_run.is_some();
+        let hook = if may_build { through_hook()? } else { Vec::new() };
+        let extension = may_build.then(|| (self.timeout, self.records.sign_of_nvcc()));
+        Ok(UserCommand { environment: [self.environment.clone(), hook].concat(), extension, ..plain })
     }
 
     /// Builds the project as it is written.
@@ -102,16 +116,30 @@ impl ExternalBuild {
         if invocations.iter().any(|call| is_lasting(call) && has_cuda(call)) {
             invocations.retain(is_lasting);
         }
-        state.sources = invocations.iter().flat_map(Invocation::sources).collect();
-        let folders = invocations.iter().map(|call| call.folder.clone()).chain([here.clone()]).collect();
-        state.outputs.add_linked(&self.records.device_code(), &folders, (&here, &archives))?;
-        Ok(invocations)
+        self.learn(&mut state, &invocations, &archives).map(|()| invocations)
     }
 
-    /// Runs the program once, for the PTX that it compiles as it runs.
-    pub fn first_run(&self, command: &str, limits: &Limits) -> Result<Vec<Invocation>> {
-        let output = self.shell(command, Vec::new(), limits)?;
-        if !output.succeeded() {
+    /// Notes what each later build has to compile again, and what is linked from that.
+    fn learn(
+        &self,
+        state: &mut State,
+        invocations: &[Invocation],
+        archives: &BTreeSet<PathBuf>,
+    ) -> Result<()> {
+        let here = files::current_folder()?;
+        state.sources.extend(invocations.iter().flat_map(Invocation::sources));
+        let folders = invocations.iter().map(|call| call.folder.clone()).chain([here.clone()]).collect();
+        state.outputs.add_linked(&self.records.device_code(), &folders, (&here, archives))
+    }
+
+    /// What the program compiled in its first run, which was `command`. One that `was_stopped` need not have succeeded.
+    pub fn first_run(
+        &self,
+        command: UserCommand,
+        output: &Output,
+        was_stopped: bool,
+    ) -> Result<Vec<Invocation>> {
+        if !output.succeeded() && !was_stopped {
             let error =
                 Error::input(format!("the --run command {}", output.end)).note(tail(&output.text(), 10));
             return Err(match output.text().contains(OLD_TRITON) {
@@ -121,12 +149,16 @@ impl ExternalBuild {
                 false => error,
             });
         }
-        let invocations = self.records.collect()?;
-        if invocations.iter().any(|invocation| invocation.tool == Tool::Nvcc) {
-            return Err(Error::input("the --run command calls nvcc")
-                .note("put the building into --build, and only the running into --run"));
+        let (invocations, mut state) = (self.records.collect()?, self.state.lock());
+        let (of_nvcc, of_ptxas): (Vec<_>, Vec<_>) =
+            invocations.iter().cloned().partition(|it| it.tool == Tool::Nvcc);
+        state.compiles_when_run = !of_ptxas.is_empty();
+        if !of_nvcc.is_empty() {
+            state.builds_when_run = Some(command);
+            state.outputs.add(of_nvcc.iter().flat_map(Invocation::outputs))?;
+            // It is not known which archives were there before, so all count as that.
+            self.learn(&mut state, &of_nvcc, &archives_below(&files::current_folder()?))?;
         }
-        self.state.lock().compiles_when_run = !invocations.is_empty();
         Ok(invocations)
     }
 
@@ -181,14 +213,16 @@ impl ExternalBuild {
         Ok(())
     }
 
-    /// Fails if something else has built the project since we did.
-    pub fn check_build(&self) -> Result<()> {
-        self.state.lock().outputs.check_unchanged()
-    }
-
-    /// Fails if a program that compiles as it runs did not do so in the run that just passed.
-    pub fn check_run(&self) -> Result<()> {
-        if self.records.collect()?.is_empty() && self.state.lock().compiles_when_run {
+    /// To be called after each run. It fails if something else has built the project since we did, or if a program that
+    /// compiles as it runs has `passed` without doing so.
+    pub fn check_run(&self, passed: bool) -> Result<()> {
+        let (invocations, mut state) = (self.records.collect()?, self.state.lock());
+        let has_called = |tool| invocations.iter().any(|call| call.tool == tool);
+        if has_called(Tool::Nvcc) && state.builds_when_run.is_some() {
+            state.outputs.add([])?;
+        }
+        state.outputs.check_unchanged()?;
+        if passed && state.compiles_when_run && !has_called(Tool::Ptxas) {
             return Err(Error::failed("the program called ptxas in its first run, but not in a later one, so its code would be stale").note("turn off its own cache of compiled kernels"));
         }
         Ok(())
@@ -202,14 +236,14 @@ impl ExternalBuild {
     ) -> Attempt<Vec<Invocation>> {
         state.installed = None;
         files::write(&self.scratch.path().join(BLOB), Blob::new(controls.into(), None).to_bytes())?;
-        let Some(command) = &self.build_command else {
+        if self.build_command.is_none() && state.builds_when_run.is_none() {
             state.installed = Some(controls.into());
             return Ok(Vec::new());
-        };
+        }
         state.outputs.remove();
         // Those of the last build are of no more use.
         let _ = (self.records.collect()?, self.records.device_code());
-        let output = self.shell(command, through_hook()?, &Limits::new(self.timeout, cancel));
+        let output = self.run_build(state.builds_when_run.as_ref(), cancel);
         let invocations = self.records.collect()?;
         state.outputs.add(invocations.iter().flat_map(Invocation::outputs))?;
 
@@ -223,8 +257,14 @@ impl ExternalBuild {
         }))
     }
 
-    fn shell(&self, command: &str, more: Variables, limits: &Limits) -> Result<Output> {
+    /// Runs the build's command, and then the `program`. Gives the output of the last, or of one that failed.
+    fn run_build(&self, program: Option<&UserCommand>, cancel: &CancelToken) -> Result<Output> {
         let mut shell = Command::new("/bin/sh");
-        process::run(shell.args(["-c", command]).envs(self.environment()).envs(more), limits)
+        shell.args(["-c", self.build_command.as_deref().unwrap_or("")]);
+        shell.envs(self.environment.clone()).envs(through_hook()?);
+        let built = process::run(&mut shell, &Limits::new(self.timeout, cancel))?;
+        program
+            .filter(|_| built.succeeded())
+            .map_or(Ok(built), |program| program.run(&program.limits(cancel)))
     }
 }

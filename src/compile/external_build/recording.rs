@@ -24,6 +24,9 @@ const COPIES: &str = "copies";
 /// A link among the records to the blob, which a project's own `TUNE_CONTROLS` cannot displace.
 const BLOB: &str = "blob";
 
+/// A file among the records that says that nvcc has been called.
+const COMPILING: &str = "compiling";
+
 /// The folder in which each wrapper says what it did.
 #[derive(Clone)]
 pub(crate) struct Records(PathBuf);
@@ -70,6 +73,11 @@ impl Records {
         (VARIABLE.into(), self.0.display().to_string())
     }
 
+    /// It is there from a call of nvcc until the invocations are next collected.
+    pub(super) fn sign_of_nvcc(&self) -> PathBuf {
+        self.0.join(COMPILING)
+    }
+
     /// Whether the blob is a candidate, whose file will soon be gone.
     pub fn are_for_tuning(&self) -> bool {
         self.0.join(COPIES).exists()
@@ -86,6 +94,7 @@ impl Records {
             let copy = ptx.insert(self.0.join(format!("{}.ptx", &blake3::hash(&text).to_hex()[..16])));
             files::write_atomically(copy, &text)?;
         } else if self.are_for_tuning() {
+            files::write(&self.sign_of_nvcc(), "")?;
             for sources in arguments.sources().flat_map(|source| Sources::read(source.as_ref(), arguments)) {
                 copied.extend(sources.names().flat_map(std::path::absolute));
             }
@@ -148,6 +157,7 @@ impl Records {
 
     /// Takes every invocation out, in an order that does not depend on the build's.
     pub(super) fn collect(&self) -> Result<Vec<Invocation>> {
+        let _ = fs::remove_file(self.sign_of_nvcc());
         let mut invocations: Vec<Invocation> = self.take(".json")?;
         invocations.sort_by(|a, b| (&a.ptx, &a.folder, &a.words).cmp(&(&b.ptx, &b.folder, &b.words)));
         Ok(invocations)

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use super::channel::Channel;
 use super::code::{Code, Side};
@@ -14,6 +15,9 @@ const RESERVED_ON: u64 = 32 << 20;
 const MAPPED_ON: u64 = 2 << 20;
 /// A server's own libraries lie at random, and now and then where the memory has to go.
 const MOST_STARTS: usize = 5;
+/// A launch has hung after so many seconds, and so many times what it took in the program.
+const SHORTEST_WAIT: f64 = 5.0;
+const SLOWEST: f64 = 100.0;
 
 pub(crate) struct CapturedLaunch {
     pub server: ReplayServer,
@@ -22,23 +26,37 @@ pub(crate) struct CapturedLaunch {
 }
 
 impl CapturedLaunch {
-    /// The ranges on such `bounds` that hold the buffers.
-    fn covering(&self, bounds: u64) -> Vec<Range<u64>> {
-        let mut ranges: Vec<Range<u64>> = Vec::new();
-        for Buffer { address, size, .. } in &self.launch.buffers {
+    /// The ranges on such `bounds` that hold the buffers, and whether each is the host's.
+    fn covering(&self, bounds: u64) -> Vec<(Range<u64>, bool)> {
+        let mut ranges: Vec<(Range<u64>, bool)> = Vec::new();
+        for &Buffer { address, size, is_host, .. } in &self.launch.buffers {
             let range = address / bounds * bounds..(address + size).next_multiple_of(bounds);
+            let is_host = is_host && bounds == MAPPED_ON;
             match ranges.last_mut() {
-                Some(last) if last.end >= range.start => last.end = range.end,
-                _ => ranges.push(range),
+                Some((last, kind))
+                    if last.end > range.start || (last.end, *kind) == (range.start, is_host) =>
+                {
+                    last.end = range.end;
+                }
+                _ => ranges.push((range, is_host)),
             }
         }
         ranges
     }
 
+    /// How long its first launches may take. One that waits for the host or for another GPU never ends here.
+    pub(super) fn patience(&self) -> Duration {
+        let by_its_time =
+            |ms: f64| Duration::try_from_secs_f64((SHORTEST_WAIT + SLOWEST * ms / 1e3).ceil()).ok();
+        self.launch.ms.and_then(by_its_time).unwrap_or(Duration::MAX).min(self.server.target.timeout)
+    }
+
     /// Starts a server that holds the addresses.
     pub(super) fn start(&self) -> Result<Channel, MeasureError> {
-        let bounds =
-            self.covering(RESERVED_ON).into_iter().flat_map(|range| [range.start, range.end - range.start]);
+        let bounds = self
+            .covering(RESERVED_ON)
+            .into_iter()
+            .flat_map(|(range, _)| [range.start, range.end - range.start]);
         let arguments = bounds.map(|number| number.to_string()).collect();
         let target = ProbedProgram { arguments, ..self.server.target.clone() };
         let start = || {
@@ -57,8 +75,13 @@ impl CapturedLaunch {
             format!("upload {address} 0 {size} from {}", self.folder.join(file).display())
         };
         channel.load(Side::Own, own)?;
-        for mapped in self.covering(MAPPED_ON) {
-            channel.queue(format!("map {} {}", mapped.start, mapped.end - mapped.start));
+        for (mapped, is_host) in self.covering(MAPPED_ON) {
+            channel.queue(format!(
+                "map {} {} {}",
+                mapped.start,
+                mapped.end - mapped.start,
+                u8::from(is_host)
+            ));
             // What lies between the buffers is watched too, so that a write there is seen.
             let inside = buffers.iter().filter(|buffer| mapped.contains(&buffer.address));
             let inner_bounds = inside.flat_map(|buffer| [buffer.address, buffer.address + buffer.size]);
@@ -74,6 +97,8 @@ impl CapturedLaunch {
                 [address, size] if size == variable.size => {
                     channel.queue(upload(address, size, &variable.file))
                 }
+                // A build may leave out one that its kernels do not use.
+                [] => {}
                 _ => {
                     return Err(MeasureError::Unfit(format!(
                         "its code has no such variable as {}",

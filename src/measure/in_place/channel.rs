@@ -27,7 +27,7 @@
 //! | `buffer ADDRESS SIZE`, `pass WORD` | counts an allocation among the `memory`, or adds an argument |
 //! | `upload ADDRESS OFFSET SIZE from PATH` | copies a part of a file to the GPU |
 //! | `shape SIDE SHAPE` | sets the grid, the block and the shared memory |
-//! | `map ADDRESS SIZE` | puts memory in a range that its command line named, by a start and a size, to be reserved |
+//! | `map ADDRESS SIZE IS_HOST` | puts the GPU's memory, or the host's, in a range that its command line named, by a start and a size, to be reserved |
 //! | `pass-bytes xHEX`, `launch-attribute xHEX` | adds an argument, or an attribute of the launch |
 //! | `function-attribute NUMBER VALUE` | sets that for the baseline, from which candidates take it |
 
@@ -66,6 +66,7 @@ impl Channel {
     pub fn start(target: &ProbedProgram, stdout: Stdio) -> Result<Self, MeasureError> {
         let mut command = Command::new(&target.executable);
         command.args(&target.arguments).env("WARPTUNE_PROBE", &target.helpers);
+        target.starts.add_one();
         let talk = Conversation::start(command, stdout, &Limits::new(target.timeout, &target.cancel))?;
         Ok(Self { talk, queued: Vec::new(), cancel: target.cancel.clone(), patience: target.timeout })
     }
@@ -169,6 +170,7 @@ mod tests {
             arguments: vec!["-c".into(), format!("say() {{ echo \"$*\" >&0; }}; {script}")],
             timeout: Duration::from_secs(60),
             cancel: CancelToken::new(),
+            starts: Default::default(),
         };
         Channel::start(&target, Stdio::null()).unwrap()
     }

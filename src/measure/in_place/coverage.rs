@@ -18,27 +18,28 @@ pub(crate) struct InPlaceSummary {
     pub comparison: Option<Comparison>,
     /// The kernels for which comparison in place cannot vouch. None if it vouches for nothing, as when macros changed the program.
     pub unverified: Option<Vec<String>>,
+    /// The kernels whose code has changed, though the program never launched them. Nothing vouches for those.
+    pub unlaunched: Vec<String>,
     pub tolerance: Option<Tolerance>,
     /// What outputs were compared with, in words.
     pub against: String,
-    /// Whether the times are of the tuned kernels alone, with no run of the program.
+    /// Whether the times are of replayed launches alone, with no run of the program.
     pub is_of_capture: bool,
 }
 
 impl InPlaceSummary {
     pub fn is_verified(&self) -> bool {
-        self.unverified.as_ref().is_some_and(Vec::is_empty)
+        self.unverified.as_ref().is_some_and(Vec::is_empty) && self.unlaunched.is_empty()
     }
 }
 
 /// What the comparisons at some launches add up to, kernel by kernel.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Coverage(pub IndexMap<KernelId, Vec<VerificationCoverage>>);
 
 impl Coverage {
     fn kernels(&self, has: impl Fn(&[VerificationCoverage]) -> bool) -> Vec<String> {
-        let names = self.0.iter().filter(|(_, all)| has(all)).map(|(kernel, _)| kernel_name(&kernel.mangled));
-        names.collect::<IndexSet<_>>().into_iter().collect()
+        names(self.0.iter().filter(|(_, all)| has(all)).map(|(kernel, _)| kernel))
     }
 
     pub fn summary(&self, kernels: &[KernelShare]) -> InPlaceSummary {
@@ -46,6 +47,7 @@ impl Coverage {
             kernels: kernels.into(),
             comparison: None,
             unverified: Some(self.kernels(|all| is_blind(all) || has_gaps(all))),
+            unlaunched: Vec::new(),
             tolerance: self.tolerance(),
             against: "the baseline's at sample launches".into(),
             is_of_capture: false,
@@ -73,6 +75,13 @@ impl Coverage {
         let held = caveats.into_iter().filter(|(kernels, ..)| !kernels.is_empty());
         held.map(|(kernels, fact, so)| format!("the output of {} {fact}, so {so}", list(kernels))).collect()
     }
+}
+
+/// Each name once, since a template's instances have the same.
+pub(super) fn names<'a>(kernels: impl IntoIterator<Item = &'a KernelId>) -> Vec<String> {
+    IndexSet::<String>::from_iter(kernels.into_iter().map(|id| kernel_name(&id.mangled)))
+        .into_iter()
+        .collect()
 }
 
 fn is_blind(launches: &[VerificationCoverage]) -> bool {

@@ -14,6 +14,7 @@ use crate::error::Error;
 use crate::job::{Array, Datum, Fill, Plan, Role};
 use crate::ptx::Entry;
 use crate::search::Invalid;
+use crate::target::Arch;
 use crate::text::{count, list};
 
 /// Each buffer is followed by so many bytes of this value, which no launch may change.
@@ -29,9 +30,14 @@ pub(crate) struct JobLaunch {
 
 impl JobLaunch {
     /// Starts a server, and meanwhile builds the kernels that it needs.
-    pub fn start(plan: &Arc<Plan>, server: ReplayServer, builder: &Builder) -> Result<Self, MeasureError> {
+    pub fn start(
+        plan: &Arc<Plan>,
+        server: ReplayServer,
+        builder: &Builder,
+        arch: Arch,
+    ) -> Result<Self, MeasureError> {
         let waiting = Some(Channel::start(&server.target, Stdio::null())?);
-        server.build_helpers(builder)?;
+        server.build_helpers(builder, arch)?;
         Ok(Self { plan: Arc::clone(plan), server, waiting })
     }
 

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use super::code::Code;
+use super::coverage::names;
 use super::paused_launch::verify_in_turn;
 use super::{
-    Conditions, Coverage, Launched, MeasureError, PausedLaunch, ProbedProgram, Profile, ScoredLaunch,
+    Conditions, Coverage, InPlaceSummary, Launched, MeasureError, PausedLaunch, ProbedProgram, Profile,
+    ScoredLaunch,
 };
 use crate::capture::{KernelShare, Launch, Pick, choose_tuned, picks, scored};
 use crate::compile::{Build, DeviceModule, KernelId};
@@ -97,11 +99,6 @@ impl KernelProfile {
         choose_tuned(ours, asked)
     }
 
-    pub fn is_tuned(&self, mangled: &str) -> bool {
-        let name = kernel_name(mangled);
-        self.shares.iter().any(|share| share.tuned && share.name == name)
-    }
-
     fn scored(&self) -> Vec<(&Kernel, Pick)> {
         let share_of = |kernel: &Kernel| self.shares.iter().find(|share| share.name == kernel.name);
         let all =
@@ -130,7 +127,7 @@ impl KernelProfile {
                 if weight > 0.0 || !checked.is_blind {
                     coverage.0.entry(kernel.id.clone()).or_default().push(checked);
                     let launched = Launched::Kernel(kernel.id.clone());
-                    scored.push(ScoredLaunch { pause, launched, weight, seen: Default::default() });
+                    scored.push(ScoredLaunch::new(pause, launched, weight));
                 }
                 if !checked.is_blind || pick.first.nth == pick.typical.nth {
                     break;
@@ -152,7 +149,7 @@ impl KernelProfile {
     }
 
     /// Compares each kernel whose code is not the same in `program`, at the first and the last launch of each of its shapes.
-    pub fn verify(&self, program: &Build, gpu: &GpuAccess<'_>) -> Attempt<Coverage> {
+    pub fn verify(&self, program: &Build, gpu: &GpuAccess<'_>) -> Attempt<InPlaceSummary> {
         let (modules, mut coverage, mut pauses) = (program.modules()?, Coverage::default(), Vec::new());
         for kernel @ Kernel { id, .. } in &self.kernels {
             let Some(module) = modules.iter().find(|module| module.unit == id.unit) else { continue };
@@ -177,6 +174,8 @@ impl KernelProfile {
             pauses.into_iter().map(|(_, id, pause)| (id, pause)).unzip();
         let all_checked = gpu.alone(0, &self.target.cancel, || verify_in_turn(pauses))?;
         kernels.into_iter().zip(all_checked).for_each(|(id, checked)| coverage.0[id].extend(checked));
-        Ok(coverage)
+        let mut unlaunched = program.kernels_changed_from(&self.build)?;
+        unlaunched.retain(|id| self.kernels.iter().all(|kernel| kernel.id != *id));
+        Ok(InPlaceSummary { unlaunched: names(&unlaunched), ..coverage.summary(&self.shares) })
     }
 }

@@ -16,15 +16,28 @@ use crate::ptx::find_kernel;
 use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 
-pub(crate) struct InPlace(pub Mutex<Vec<ScoredLaunch>>);
+pub(crate) struct InPlace {
+    pub launches: Mutex<Vec<ScoredLaunch>>,
+    /// Whether whole runs can take its place.
+    pub has_program: bool,
+}
 
 pub(crate) struct ScoredLaunch {
     pub pause: PausedLaunch,
     pub launched: Launched,
     /// How many such launches the program's time holds. With none, it only verifies.
     pub weight: f64,
+    /// The place of its workload.
+    pub workload: usize,
     /// A kernel whose code is the same in another build is not timed again.
     pub seen: HashMap<Fingerprint, Result<f64, Invalid>>,
+}
+
+impl ScoredLaunch {
+    /// For the first workload.
+    pub fn new(pause: PausedLaunch, launched: Launched, weight: f64) -> Self {
+        Self { pause, launched, weight, workload: 0, seen: HashMap::new() }
+    }
 }
 
 /// Which of a build's kernels a launch is of.
@@ -68,8 +81,8 @@ impl Launched {
 impl Measurer for InPlace {
     fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>> {
         cancel.check()?;
-        let mut total = 0.0;
-        for ScoredLaunch { pause, launched, weight, seen } in self.0.lock().iter_mut() {
+        let mut totals = Vec::new();
+        for ScoredLaunch { pause, launched, weight, workload, seen } in self.launches.lock().iter_mut() {
             let (code, print) = launched.code(build)?;
             let time = match seen.get(&print).filter(|_| effort == Effort::Quick) {
                 Some(time) => time.clone(),
@@ -79,22 +92,20 @@ impl Measurer for InPlace {
                 },
             };
             seen.insert(print, time.clone());
-            total += *weight * time?;
+            totals.resize(totals.len().max(*workload + 1), 0.0);
+            totals[*workload] += *weight * time?;
         }
-        Ok(vec![total])
+        Ok(totals)
     }
 
-    /// A program can still be run whole, and a job or a capture cannot.
     fn base_failed(&self, invalid: Invalid) -> Error {
-        match self.0.lock()[..] {
-            [ScoredLaunch { launched: Launched::Job(_) | Launched::Captured { .. }, .. }, ..] => {
-                failed_again(invalid)
-            }
-            _ => Error::unfit(format!("the baseline passed at first, and then it {invalid}")),
+        match self.has_program {
+            true => Error::unfit(format!("the baseline passed at first, and then it {invalid}")),
+            false => failed_again(invalid),
         }
     }
 
     fn rest(&self) {
-        self.0.lock().iter_mut().for_each(|launch| launch.pause.close());
+        self.launches.lock().iter_mut().for_each(|launch| launch.pause.close());
     }
 }

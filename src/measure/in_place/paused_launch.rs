@@ -206,7 +206,9 @@ impl PausedLaunch {
             Way::Program(_) => Memory::copy(channel, &self.module, entry)?,
             Way::Job(launcher, _) => launcher.set_up(channel, self.own(), &self.module, entry)?,
             Way::Captured(captured) => {
-                Memory::copy(captured.set_up(channel, self.own())?, &self.module, entry)?
+                let mut memory = Memory::copy(captured.set_up(channel, self.own())?, &self.module, entry)?;
+                memory.channel.patience = captured.patience();
+                memory
             }
         };
         let start = Instant::now();

@@ -11,6 +11,7 @@ use crate::compile::{Build, Builder};
 use crate::search::Failure;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
+use crate::sys::process::Starts;
 
 pub(super) const HELPERS: &str = include_str!("probe/helpers.cu");
 const SOURCES: [(&str, &str); 5] = [
@@ -36,6 +37,7 @@ pub(crate) struct ProbedProgram {
     pub arguments: Vec<String>,
     pub timeout: Duration,
     pub cancel: CancelToken,
+    pub starts: Starts,
 }
 
 impl Probe {
@@ -71,6 +73,7 @@ impl Probe {
         build: &Build,
         arguments: &[String],
         timeout: Duration,
+        starts: &Starts,
         cancel: &CancelToken,
     ) -> Result<ProbedProgram, MeasureError> {
         let executable = build.executable.with_extension("probed");
@@ -85,6 +88,7 @@ impl Probe {
             arguments: arguments.into(),
             timeout,
             cancel: cancel.clone(),
+            starts: starts.clone(),
         })
     }
 }

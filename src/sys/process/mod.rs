@@ -9,11 +9,12 @@ mod embedded;
 mod guardian;
 mod piped;
 mod running;
+mod user_command;
 
 use std::fmt;
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,7 @@ pub(crate) use embedded::{Embedded, embedded};
 pub(crate) use guardian::{remove_files_if_killed, remove_if_killed};
 pub(crate) use piped::Piped;
 pub(crate) use running::run;
+pub(crate) use user_command::{Starts, UserCommand};
 
 /// A child that prints more than this on one stream is ended.
 const MAX_OUTPUT_BYTES: usize = 64 << 20;
@@ -37,13 +39,21 @@ pub(crate) struct Limits {
     background: bool,
     /// How long a child has to clean up after SIGTERM.
     grace: Duration,
+    /// How much longer it has if this file is there.
+    extension: Option<(Duration, PathBuf)>,
 }
 
 impl Limits {
     /// The clock starts now, and is shared by every child run under these limits.
     pub fn new(timeout: Duration, cancel: &CancelToken) -> Self {
         let deadline = Instant::now().checked_add(timeout).map(|at| (at, timeout));
-        Self { deadline, cancel: cancel.clone(), background: false, grace: Duration::from_millis(300) }
+        Self {
+            deadline,
+            cancel: cancel.clone(),
+            background: false,
+            grace: Duration::from_millis(300),
+            extension: None,
+        }
     }
 
     /// For quick questions to a tool, such as its version.
@@ -53,6 +63,18 @@ impl Limits {
 
     pub fn with_grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
+    }
+
+    pub fn with_extension(self, extension: Option<(Duration, PathBuf)>) -> Self {
+        Self { extension, ..self }
+    }
+
+    /// The time that it had, if that is up.
+    fn passed(&self) -> Option<Duration> {
+        let (at, limit) = self.deadline.filter(|(at, _)| Instant::now() >= *at)?;
+        let more =
+            self.extension.as_ref().filter(|(_, file)| file.exists()).map_or(Duration::ZERO, |it| it.0);
+        (at.elapsed() >= more).then(|| limit.saturating_add(more))
     }
 
     /// Yields the processor to a program that is being timed.

@@ -70,7 +70,7 @@ impl Running {
         while !enough(self) && !self.has_exited() && !limits.cancel.is_cancelled() {
             if self.flooded() {
                 return Some(End::Flooded);
-            } else if let Some((_, limit)) = limits.deadline.filter(|(at, _)| Instant::now() >= *at) {
+            } else if let Some(limit) = limits.passed() {
                 return Some(End::TimedOut(limit));
             }
             self.pump();

@@ -28,7 +28,7 @@ struct Placement {
 struct Access {
     int location, device, flags;
 };
-enum { kPinned = 1, kOnDevice = 1, kReadAndWrite = 3 };
+enum { kPinned = 1, kOnDevice = 1, kOnHost = 3, kReadAndWrite = 3 };
 
 enum Code { kInvalidValue = 1, kNoFile = 301, kNotFound = 500 };
 enum Attribute { kMostDynamicShared = 8, kRangeStart = 11, kRangeSize = 12, kL2Size = 38 };

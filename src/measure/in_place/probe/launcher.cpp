@@ -28,11 +28,11 @@ static void pass(std::string bytes) {
     server.arguments = arguments.data();
 }
 
-static void map(u64 address, u64 size) {
-    const Placement on_device{kPinned, 0, kOnDevice, device};
+static void map(u64 address, u64 size, bool is_host) {
+    const Placement placement = is_host ? Placement{kPinned, 0, kOnHost, 0} : Placement{kPinned, 0, kOnDevice, device};
     const Access access{kOnDevice, device, kReadAndWrite};
     u64 memory;
-    DRIVER(cuMemCreate, &memory, size, &on_device, 0);
+    DRIVER(cuMemCreate, &memory, size, &placement, 0);
     DRIVER(cuMemMap, address, size, 0, memory, 0);
     DRIVER(cuMemSetAccess, address, size, &access, 1);
     DRIVER(cuMemsetD8Async, address, 0, size, nullptr);
@@ -82,7 +82,7 @@ static std::vector<u64> obey(const Command& command) {
         if (!ATTEMPT(cuFuncGetAttribute, &present, n[0], server.functions[0]) && present != static_cast<int>(n[1]))
             ATTEMPT(cuFuncSetAttribute, server.functions[0], n[0], n[1]);
     } else if (command.verb == "map") {
-        map(n[0], n[1]);
+        map(n[0], n[1], n[2]);
     } else if (command.verb == "upload") {
         upload(n[0], n[1], n[2], command.path);
     } else if (command.verb == "shape") {

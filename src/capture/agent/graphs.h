@@ -1,0 +1,195 @@
+// A graph's inputs exist only as it runs, so its nodes are launched one by one, each kernel as any other is.
+//
+// That is done from a copy of the graph. The program's own is kept up to date too, and is launched whole if it has
+// any node, or has had any update, that is not known here.
+#pragma once
+
+#include "watch.h"
+
+// Laid out as CUDA_KERNEL_NODE_PARAMS_v2 and CUlaunchAttribute.
+struct KernelNode {
+    Handle function;
+    unsigned grid[3], block[3], shared;
+    void **arguments, **extra;
+    Handle kernel, context;
+};
+struct Attribute {
+    int id;
+    alignas(8) unsigned value[16];
+};
+enum NodeType { kKernel = 0, kCopy = 1, kFill = 2, kChild = 4, kEmpty = 5 };
+enum { kCooperative = 2, kCluster = 4, kDeviceUpdatable = 13, kMostDynamicShared = 8, kDeviceLaunch = 4, kUntimed = 2 };
+
+struct Graph {
+    // The program's executable graph; our copy, if it can be used; and the event after its latest launch.
+    Handle executable, copy, finished;
+    // Each comes after those that it depends on.
+    Handle* nodes;
+    size_t count;
+    Graph* next;
+};
+static Graph* graphs;
+
+// With `lasting` false it is taken out of the list. The program may not use one graph in two threads at once.
+static Graph* find_graph(Handle executable, bool lasting = true) {
+    if (!is_watched()) return nullptr;
+    const Turn turn;
+    Graph** link = &graphs;
+    while (*link && (*link)->executable != executable) link = &(*link)->next;
+    Graph* const found = *link;
+    if (found && !lasting) *link = found->next;
+    return found;
+}
+
+static void drop_copy(Graph* graph) {
+    if (!graph) return;
+    if (graph->copy) DRIVER(cuGraphDestroy, graph->copy);
+    free(graph->nodes);
+    graph->copy = nullptr, graph->nodes = nullptr, graph->count = 0;
+}
+
+static bool add_nodes(Graph& graph, Handle part);
+
+static bool add_node(Graph& graph, Handle node) {
+    int type = -1;
+    Handle child = nullptr;
+    DRIVER(cuGraphNodeGetType, node, &type);
+    if (type == kChild) return DRIVER(cuGraphChildGraphNodeGetGraph, node, &child) == kOk && add_nodes(graph, child);
+    if (type != kKernel && type != kCopy && type != kFill) return type == kEmpty;
+    Attribute updatable{};
+    if (type == kKernel && DRIVER(cuGraphKernelNodeGetAttribute, node, int{kDeviceUpdatable}, updatable.value) == kOk && updatable.value[0])
+        return false;
+    // The room doubles at each power of two.
+    void* const room = graph.count & (graph.count - 1) ? graph.nodes : realloc(graph.nodes, (2 * graph.count + 1) * sizeof node);
+    if (room) (graph.nodes = static_cast<Handle*>(room))[graph.count++] = node;
+    return room;
+}
+
+static int by_first_handle(const void* a, const void* b) { return memcmp(a, b, sizeof(Handle)); }
+
+// Adds a node whenever all that it depends on have been added.
+static bool add_nodes(Graph& graph, Handle part) {
+    struct Waiting { Handle node; size_t dependencies; };
+    size_t count = 0, ready = 0, added = 0;
+    if (DRIVER(cuGraphGetNodes, part, static_cast<Handle*>(nullptr), &count) != kOk) return false;
+    // The queue, and room for the nodes that follow one.
+    Handle *const queue = static_cast<Handle*>(calloc(2 * count + 1, sizeof(Handle))), *const following = queue + count;
+    Waiting* const all = static_cast<Waiting*>(calloc(count + 1, sizeof(Waiting)));
+    bool is_sound = queue && all && (count == 0 || DRIVER(cuGraphGetNodes, part, following, &count) == kOk);
+    for (size_t i = 0; is_sound && i < count; ++i) {
+        all[i].node = following[i];
+        is_sound = DRIVER(cuGraphNodeGetDependencies, all[i].node, static_cast<Handle*>(nullptr), &all[i].dependencies) == kOk;
+        if (all[i].dependencies == 0) queue[ready++] = all[i].node;
+    }
+    if (is_sound) qsort(all, count, sizeof *all, by_first_handle);
+    for (; is_sound && added < ready; ++added) {
+        size_t followers = count;
+        is_sound = add_node(graph, queue[added]) && DRIVER(cuGraphNodeGetDependentNodes, queue[added], following, &followers) == kOk;
+        for (size_t i = 0; is_sound && i < followers; ++i) {
+            const auto next = static_cast<Waiting*>(bsearch(&following[i], all, count, sizeof *all, by_first_handle));
+            if (next && --next->dependencies == 0) queue[ready++] = next->node;
+        }
+    }
+    free(queue), free(all);
+    return is_sound && added == count;
+}
+
+static void take_copy(Graph& graph, Handle original) {
+    const Turn turn;
+    drop_copy(&graph);
+    Handle copy = nullptr;
+    if (DRIVER(cuGraphClone, &copy, original) == kOk && !add_nodes(graph, graph.copy = copy)) drop_copy(&graph);
+}
+
+static void forget_graph(Handle executable) {
+    Graph* const graph = find_graph(executable, false);
+    drop_copy(graph);
+    if (graph && graph->finished) DRIVER(cuEventDestroy_v2, graph->finished);
+    free(graph);
+}
+
+static int on_instantiate(int status, const Handle* executable, Handle original, const u64* flags) {
+    if (status != kOk || !is_watched()) return status;
+    // One that had this handle may have gone with its context, so nothing of it is touched.
+    find_graph(*executable, false);
+    Graph* const graph = *flags & kDeviceLaunch ? nullptr : static_cast<Graph*>(calloc(1, sizeof(Graph)));
+    if (!graph) return status;
+    take_copy(*graph, original);
+    const Turn turn;
+    graph->executable = *executable, graph->next = graphs, graphs = graph;
+    return status;
+}
+
+static int on_update(int status, Handle executable, Handle original) {
+    Graph* const graph = status == kOk ? find_graph(executable) : nullptr;
+    if (graph && graph->copy) take_copy(*graph, original);
+    return status;
+}
+
+// Without `kernel`, it is a change that the copy cannot follow.
+static int on_change(int status, Handle executable, Handle node = nullptr, const KernelNode* kernel = nullptr) {
+    Graph* const graph = status == kOk ? find_graph(executable) : nullptr;
+    Handle ours = nullptr;
+    if (!graph || !graph->copy) return status;
+    if (!kernel || DRIVER(cuGraphNodeFindInClone, &ours, node, graph->copy) != kOk || DRIVER(cuGraphKernelNodeSetParams_v2, ours, kernel) != kOk)
+        drop_copy(graph);
+    return status;
+}
+
+static int launch_kernel_node(Handle node, Handle stream) {
+    KernelNode kernel{};
+    if (const int status = DRIVER(cuGraphKernelNodeGetParams_v2, node, &kernel)) return status;
+    Attribute attributes[] = {{kCooperative, {}}, {kCluster, {}}};
+    Config config{{}, {}, kernel.shared, stream, attributes, 0};
+    memcpy(config.grid, kernel.grid, sizeof config.grid), memcpy(config.block, kernel.block, sizeof config.block);
+    for (Attribute attribute : attributes) {
+        if (DRIVER(cuGraphKernelNodeGetAttribute, node, attribute.id, attribute.value) == kOk && attribute.value[0])
+            attributes[config.attribute_count++] = attribute;
+    }
+    Handle function = kernel.function;
+    if (!function) DRIVER(cuKernelGetFunction, &function, kernel.kernel);
+    // The function may have been allowed less since the node was made.
+    int allowed = 0;
+    if (DRIVER(cuFuncGetAttribute, &allowed, int{kMostDynamicShared}, function) == kOk && unsigned(allowed) < kernel.shared)
+        DRIVER(cuFuncSetAttribute, function, int{kMostDynamicShared}, int(kernel.shared));
+    return on_launch(kernel.kernel ? kernel.kernel : function, config, false, false, kernel.arguments, kernel.extra,
+                     [&] { return DRIVER(cuLaunchKernelEx, &config, function, kernel.arguments, kernel.extra); });
+}
+
+// A copy or a fill goes in a graph of its own, so that its parameters mean just what they did.
+static int launch_memory_node(Handle node, int type, Handle stream) {
+    u64 parameters[32] = {};
+    Handle context = nullptr, alone = nullptr, added = nullptr, executable = nullptr, *const none = nullptr;
+    int status = type == kCopy ? DRIVER(cuGraphMemcpyNodeGetParams, node, parameters) : DRIVER(cuGraphMemsetNodeGetParams, node, parameters);
+    DRIVER(cuCtxGetCurrent, &context);
+    if (status == kOk) status = DRIVER(cuGraphCreate, &alone, 0u);
+    if (status == kOk && type == kCopy) status = DRIVER(cuGraphAddMemcpyNode, &added, alone, none, size_t{0}, parameters, context);
+    if (status == kOk && type == kFill) status = DRIVER(cuGraphAddMemsetNode, &added, alone, none, size_t{0}, parameters, context);
+    if (status == kOk) status = DRIVER(cuGraphInstantiateWithFlags, &executable, alone, u64{0});
+    if (status == kOk) status = DRIVER(cuGraphLaunch, executable, stream);
+    if (executable) DRIVER(cuGraphExecDestroy, executable);
+    if (alone) DRIVER(cuGraphDestroy, alone);
+    return status;
+}
+
+template <class Launch>
+static int on_graph_launch(Handle executable, Handle stream, bool is_per_thread, Launch launch) {
+    if (!stream && is_per_thread) stream = kPerThreadStream;
+    Graph* const graph = find_graph(executable);
+    if (graph && is_capturing(stream)) return launch();
+    // Launches of one graph never overlap, whatever their streams.
+    if (graph && graph->finished) DRIVER(cuStreamWaitEvent, stream, graph->finished, 0u);
+    Handle context = nullptr;
+    if (graph) note_context(), DRIVER(cuCtxGetCurrent, &context);
+    if (!context || __atomic_load_n(&has_several_contexts, __ATOMIC_RELAXED)) drop_copy(graph);
+    if (!graph || !graph->copy) return on_launch(nullptr, Config{{}, {}, 0, stream, nullptr, 0}, false, false, nullptr, nullptr, launch);
+
+    int status = kOk, type = kKernel;
+    for (size_t i = 0; i < graph->count && status == kOk; ++i) {
+        DRIVER(cuGraphNodeGetType, graph->nodes[i], &type);
+        status = type == kKernel ? launch_kernel_node(graph->nodes[i], stream) : launch_memory_node(graph->nodes[i], type, stream);
+    }
+    if (!graph->finished) DRIVER(cuEventCreate, &graph->finished, unsigned{kUntimed});
+    DRIVER(cuEventRecord, graph->finished, stream);
+    return status;
+}

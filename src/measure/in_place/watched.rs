@@ -1,0 +1,158 @@
+//! A program whose build is known, watched by the agent: its kernels are scored and verified at replayed launches.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::code::Code;
+use super::coverage::names;
+use super::replay::{GAP, Replayed, Replayer};
+use super::{Coverage, InPlaceSummary, MeasureError};
+use crate::capture::{Draft, KernelShare, Profile, Recording, Saving, Wanted};
+use crate::compile::{Assembler, Build, Builder, KernelId};
+use crate::controls::Control;
+use crate::error::{Error, Result};
+use crate::gpu::GpuAccess;
+use crate::measure::Effort;
+use crate::search::{Attempt, Failure};
+use crate::sys::cancel::CancelToken;
+
+/// Runs the program of a workload, as it is built under the base's macros, to save launches of a profile in a draft.
+pub(crate) type Save<'a> = &'a dyn Fn(usize, &Profile, &[Wanted], &Draft) -> Result<Vec<Saving>>;
+
+pub(crate) struct WatchedProgram {
+    builder: Arc<Builder>,
+    replayer: Replayer,
+    /// For all the units that have device code.
+    assembler: Assembler,
+    base: Build,
+    /// One for each workload.
+    profiles: Vec<Profile>,
+    /// The largest first. Each is the mean of its shares in the workloads.
+    pub shares: Vec<KernelShare>,
+    /// At the launches that are scored.
+    pub coverage: Coverage,
+    /// Those launches' memory, from which a server is started again.
+    saved: Vec<Draft>,
+}
+
+impl WatchedProgram {
+    /// `base` is what `assembler` makes of the program that ran for `recordings`.
+    pub fn new(
+        builder: Arc<Builder>,
+        replayer: Replayer,
+        (assembler, base): (Assembler, Build),
+        recordings: &[Arc<Recording>],
+    ) -> Result<Self> {
+        if !base.has_whole_modules() {
+            return Err(Error::unfit(
+                "its device code is compiled for debugging, or with link-time optimisation",
+            ));
+        }
+        let profile = |recording: &Arc<Recording>| Profile::of(recording, Some(base.modules()?));
+        let profiles = recordings.iter().map(profile).collect::<Result<_>>()?;
+        let (shares, coverage, saved) = Default::default();
+        Ok(Self { builder, replayer, assembler, base, profiles, shares, coverage, saved })
+    }
+
+    /// Marks the kernels that are `asked` for as tuned, or with none, those that take enough of any workload's time.
+    /// Gives the launches to be saved in each.
+    pub fn choose(&mut self, asked: &[String]) -> Result<Vec<Vec<Wanted>>> {
+        let wanted = self.profiles.iter_mut().map(|profile| profile.choose(asked)).collect();
+        let mut all = IndexMap::<&str, KernelShare>::new();
+        for share in self.profiles.iter().flat_map(|profile| &profile.shares) {
+            let sum =
+                all.entry(&share.name).or_insert(KernelShare { launches: 0, share: 0.0, ..share.clone() });
+            sum.launches += share.launches;
+            sum.share += share.share / self.profiles.len() as f64;
+            sum.tuned |= share.tuned;
+        }
+        self.shares =
+            all.sorted_by(|_, a, _, b| b.share.total_cmp(&a.share)).map(|(_, share)| share).collect();
+        wanted
+    }
+
+    /// Runs each workload once more, and replays what is `wanted` of it.
+    pub fn replay(
+        &mut self,
+        wanted: &[Vec<Wanted>],
+        save: Save<'_>,
+        gpu: &GpuAccess<'_>,
+    ) -> Result<Replayed> {
+        let mut replayed = Replayed::default();
+        for (workload, wanted) in wanted.iter().enumerate() {
+            let (draft, saved) = self.save(workload, wanted, save)?;
+            let kernel = |wanted| self.profiles[workload].kernels_of(wanted).swap_remove(0);
+            // A launch that only verifies is not missed if it was not saved.
+            let all = wanted
+                .iter()
+                .zip(saved)
+                .filter(|(wanted, it)| wanted.is_scored() || matches!(it, Saving::Saved(_)));
+            let launches = all.map(|(wanted, saving)| (kernel(wanted), saving.launch()));
+            self.replayer.open(&mut replayed, (workload, draft.path()), launches, &self.base, gpu)?;
+            self.saved.push(draft);
+        }
+        replayed.settle(&mut self.shares, wanted.len(), gpu)?;
+        self.coverage = replayed.coverage.clone();
+        Ok(replayed)
+    }
+
+    /// Compares each kernel whose code `controls` change, at the first and the last launch of each of its shapes.
+    pub fn verify(
+        &self,
+        controls: &[Control],
+        save: Save<'_>,
+        gpu: &GpuAccess<'_>,
+        cancel: &CancelToken,
+    ) -> Attempt<InPlaceSummary> {
+        let build = self.assembler.build(controls, 0, cancel)?;
+        let may_have_run = |id: &KernelId| {
+            self.profiles.iter().any(|it| it.has_launched(&id.mangled) || it.has_whole_graphs())
+        };
+        let (changed, unlaunched): (Vec<_>, Vec<_>) =
+            build.kernels_changed_from(&self.base)?.into_iter().partition(may_have_run);
+        let known = |id: &KernelId| (id.clone(), self.coverage.0.get(id).cloned().unwrap_or_default());
+        let mut coverage = Coverage(changed.iter().map(known).collect());
+        for (workload, profile) in self.profiles.iter().enumerate() {
+            let wanted = profile.ends_of(&changed);
+            let (draft, saved) = self.save(workload, &wanted, save)?;
+            for (wanted, saving) in wanted.iter().zip(saved) {
+                for kernel in profile.kernels_of(wanted).iter().filter(|kernel| changed.contains(kernel)) {
+                    let Saving::Saved(launch) = &saving else {
+                        coverage.0[kernel].extend(matches!(saving, Saving::Refused(_)).then_some(GAP));
+                        continue;
+                    };
+                    let (own, cubin) = (self.base.kernel(kernel)?.0, &build.kernel(kernel)?.0.cubin);
+                    let code = Code { cubin, mangled: &kernel.mangled, shape: Some(launch.shape) };
+                    let compare = || {
+                        let mut pause = self.replayer.pause(draft.path(), (**launch).clone(), own)?;
+                        pause
+                            .open()
+                            .and_then(|checked| pause.measure(code, Effort::Thorough).map(|_| checked))
+                    };
+                    coverage.0[kernel].push(match gpu.alone(0, cancel, compare) {
+                        Err(MeasureError::Unfit(_)) => GAP,
+                        checked => checked.map_err(Failure::from)?,
+                    });
+                }
+            }
+        }
+        Ok(InPlaceSummary { unlaunched: names(&unlaunched), ..self.summary(&coverage) })
+    }
+
+    pub fn summary(&self, coverage: &Coverage) -> InPlaceSummary {
+        // One that never ends cannot be timed whole.
+        let is_of_capture = self.profiles.iter().any(|profile| profile.was_stopped);
+        InPlaceSummary { is_of_capture, ..coverage.summary(&self.shares) }
+    }
+
+    fn save(&self, workload: usize, wanted: &[Wanted], save: Save<'_>) -> Result<(Draft, Vec<Saving>)> {
+        let draft = Draft::temporary(self.builder.scratch_folder()?);
+        let saved = if wanted.is_empty() {
+            Vec::new()
+        } else {
+            save(workload, &self.profiles[workload], wanted, &draft)?
+        };
+        Ok((draft, saved))
+    }
+}

@@ -1,0 +1,136 @@
+//! Programs whose build is known and whose launches the agent saves, on a simulated GPU. gpu.rs runs the public functions here on a real one.
+
+use serde_json::{Value, json};
+
+use crate::in_place::{planted, try_variants_of};
+use crate::support::{Sandbox, TOOLKIT};
+
+const SHORT: &str = "--generations 1 --pool-size 4 --json";
+/// All of planted.cu goes in a shared library, with no PTX, and by the compiler's full path.
+const BUILD: &str = r#"set -e
+[ -e libapp.so ] || "$CUDACXX" -gencode arch=compute_90,code=sm_90 $MORE -Dmain=run -shared -Xcompiler -fPIC app.cu -o libapp.so
+g++ main.cpp -L. -lapp -Wl,-rpath,. -o app"#;
+
+fn project(sandbox: Sandbox) -> Sandbox {
+    let sandbox = planted(sandbox);
+    sandbox.write(
+        "main.cpp",
+        "int run(int, char**);\nint main(int count, char** words) { return run(count, words), 0; }",
+    );
+    sandbox.write("app.cu", sandbox.read("app.cu").replace(r#""FAIL");"#, r#""FAIL"); return 0;"#));
+    sandbox.write("build.sh", BUILD.replace("$MORE", "-gencode arch=compute_100,code=sm_100"));
+    sandbox
+}
+
+fn fields(result: &Value, names: &[&str]) -> Value {
+    names.iter().map(|name| result[name].clone()).collect()
+}
+
+pub fn planted_faults_are_caught_in_a_shared_library(sandbox: Sandbox) {
+    let sandbox = project(sandbox);
+    sandbox.write("build.sh", BUILD);
+    let (run, causes) = try_variants_of(&sandbox, "--build 'sh build.sh' --run './app pinned'", "1..9");
+    let wrong = "wrong_result";
+    assert_eq!(causes, ["ok", wrong, wrong, wrong, wrong, wrong, "crash", "timeout", wrong]);
+    let result = run.json();
+    assert_eq!(
+        fields(&result, &["verdict", "params", "timer"]),
+        json!(["improved", {"VARIANT": 1}, "program"])
+    );
+    assert_eq!(
+        fields(&result["in_place"], &["unverified", "unlaunched"]),
+        json!([[], ["sum", "halve", "raise_to"]])
+    );
+    assert!(!sandbox.path("libapp.so").exists());
+}
+
+pub fn a_graph_and_several_workloads_are_timed_in_place(sandbox: Sandbox) {
+    let line = "app.cu --exec-args graph --exec-args 'sum quiet'";
+    let (run, causes) = try_variants_of(&planted(sandbox), line, "1,2");
+    assert_eq!(causes, ["ok", "wrong_result"]);
+    let result = run.says("scale, 5 launches, tuned").says("sum, 5 launches, tuned").json();
+    assert_eq!(result["params"], json!({"VARIANT": 1}));
+    assert_eq!(result["comparison"]["workloads"].as_array().unwrap().len(), 2);
+}
+
+pub fn relocatable_code_is_linked_for_each_candidate(sandbox: Sandbox) {
+    let sandbox = planted(sandbox);
+    let kernels = sandbox.read("planted.cuh").replace("work(cycles);", "work(same(cycles));");
+    sandbox.write("planted.cuh", format!("__device__ int same(int);\n{kernels}"));
+    sandbox.write("same.cu", "__device__ int same(int n) { return n; }");
+    let (run, causes) =
+        try_variants_of(&sandbox, "app.cu same.cu --nvcc-options '-rdc=true --no-compress'", "1,2");
+    assert_eq!(
+        (causes, &run.json()["verdict"]),
+        (vec!["ok".into(), "wrong_result".into()], &json!("improved"))
+    );
+}
+
+#[test]
+fn planted_faults_are_caught_in_a_project() {
+    planted_faults_are_caught_in_a_shared_library(Sandbox::with_simulator());
+}
+
+#[test]
+fn graphs_and_workloads_need_no_whole_runs() {
+    a_graph_and_several_workloads_are_timed_in_place(Sandbox::with_simulator());
+}
+
+#[test]
+fn relocatable_code_is_timed_in_place() {
+    relocatable_code_is_linked_for_each_candidate(Sandbox::with_simulator());
+}
+
+#[test]
+fn a_project_is_started_twice_for_a_search_and_a_broken_small_kernel_drops_its_winner() {
+    let sandbox = project(Sandbox::with_simulator());
+    let line = "--build 'sh build.sh' --run 'cat run/in-place.jsonl 2> /dev/null | wc -l >> starts; ./app'";
+    let (run, causes) = try_variants_of(&sandbox, line, "10");
+    let result = run.says("in tiny, the output differs").json();
+    assert_eq!((causes, &result["verdict"]), (vec!["ok".into()], &json!("no_gain")));
+    // Then one to verify the finalist, and one for the baseline's time with no agent in it.
+    assert_eq!((sandbox.read("starts"), &result["program_starts"]), ("0\n0\n2\n2\n".into(), &json!(4)));
+}
+
+/// As PyTorch does for an extension, the program finds nvcc by the PATH, and builds in a cache what is not there.
+#[test]
+fn a_program_that_builds_its_kernels_when_it_runs_is_tuned() {
+    let mut sandbox = project(Sandbox::with_simulator());
+    sandbox.set("TORCH_EXTENSIONS_DIR", sandbox.path("users-cache"));
+    sandbox.write(
+        "model.sh",
+        r#"set -e; home=${CUDA_HOME:-$(dirname "$(dirname "$(command -v nvcc)")")}; made=$TORCH_EXTENSIONS_DIR; mkdir -p "$made"
+        [ -e "$made/app.o" ] || { "$home/bin/nvcc" -arch=sm_90 -c app.cu -o "$made/app.o"; sleep 3; }
+        [ "$made/app" -nt "$made/app.o" ] || g++ "$made/app.o" -Ldriver -lcudart -o "$made/app"
+        exec "$made/app""#,
+    );
+    let (run, _) = try_variants_of(&sandbox, "--run 'sh model.sh' --run-timeout 3", "1");
+    let result = run.says("It compiles app.cu").json();
+    assert!(result["speedup"].as_f64().unwrap() > 5.0, "{result}");
+    assert!(!sandbox.path("users-cache").exists());
+}
+
+#[test]
+fn a_program_that_never_ends_is_tuned_by_its_launches() {
+    let (run, _) = try_variants_of(
+        &planted(Sandbox::with_simulator()),
+        "app.cu --exec-args endless --run-timeout 2",
+        "1",
+    );
+    let result = run.says("It was stopped after 2s").json();
+    assert_eq!(fields(&result, &["verdict", "timer", "verified"]), json!(["improved", "replay", false]));
+    assert_eq!(result["commands"]["replay"], Value::Null);
+}
+
+#[test]
+fn a_kernel_that_cannot_be_replayed_is_named_and_the_others_are_tuned() {
+    let sandbox = planted(Sandbox::with_simulator());
+    // It is given memory that the driver never gave, so its replay faults.
+    let more = "int* own = new int[1 << 20](); raise_to<<<8, BLOCK>>>(own, 7, 16, cycles * 9);\n    cudaLaunchConfig_t";
+    sandbox.write("app.cu", sandbox.read("app.cu").replace("cudaLaunchConfig_t", more));
+    let build = format!("--build '\"{}\" -arch=sm_90 app.cu -o app'", TOOLKIT.path().display());
+    let result = sandbox.tune(&format!("{build} --run ./app --controls ptx {SHORT}")).ok();
+    let result = result.says("a launch of raise_to cannot be replayed").json();
+    let tuned = result["in_place"]["kernels"].as_array().unwrap().iter().filter(|it| it["tuned"] == true);
+    assert_eq!(Vec::from_iter(tuned.map(|kernel| &kernel["name"])), ["scale"]);
+}
