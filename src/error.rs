@@ -78,6 +78,11 @@ impl Error {
         matches!(self.cause, Cause::Unfit(_))
     }
 
+    /// For a failure that whole runs would not meet.
+    pub(crate) fn into_unfit(self) -> Self {
+        if self.kind == ErrorKind::Interrupted { self } else { Self::unfit(self.text) }
+    }
+
     /// Where nothing else can be tried, an input that is unfit is at fault.
     pub(crate) fn without_fallback(self) -> Self {
         if self.is_unfit() { Self { kind: ErrorKind::Input, cause: Cause::Other, ..self } } else { self }

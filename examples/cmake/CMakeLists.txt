@@ -12,5 +12,8 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-add_executable(histogram main.cpp histogram.cu)
-target_compile_features(histogram PRIVATE cxx_std_17 cuda_std_17)
+add_library(counting SHARED histogram.cu)
+target_compile_features(counting PUBLIC cxx_std_17 PRIVATE cuda_std_17)
+
+add_executable(histogram main.cpp)
+target_link_libraries(histogram PRIVATE counting)

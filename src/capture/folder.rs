@@ -38,7 +38,7 @@ pub(crate) struct Contents {
     pub gpu: String,
     pub arch: Arch,
     pub kernels: Vec<KernelShare>,
-    /// The names of the kernels that were launched as several instances or from several modules, of which not all are saved.
+    /// The names of the kernels that were launched from several modules or in several shapes, of which not all are saved.
     pub partly_saved: BTreeSet<String>,
     pub launches: Vec<SavedLaunch>,
 }
@@ -60,6 +60,12 @@ pub(crate) struct SavedLaunch {
     pub shape: Shape,
     pub function_attributes: BTreeMap<u32, i32>,
     pub launch_attributes: Vec<Hex>,
+    /// A `CUfunc_cache`.
+    #[serde(default)]
+    pub cache_config: u64,
+    /// The bytes of L2 that were set aside for accesses that persist.
+    #[serde(default)]
+    pub persisting_l2: u64,
     pub arguments: Vec<Hex>,
     /// In the order of their addresses.
     pub buffers: Vec<Buffer>,

@@ -19,6 +19,8 @@ const ONE_ARCH_ONLY: u64 = 0x10_0000;
 const ENTRY_HEADER: u64 = 64;
 /// Code that is larger is taken to be none that can be tuned.
 const MOST_BYTES: u64 = 256 << 20;
+/// A cubin with no PTX is read only to see that it is what a build makes.
+const MOST_BYTES_ALONE: u64 = 8 << 20;
 
 /// The code in it for one architecture. Of a fatbin that has no PTX for that, nothing is read.
 #[derive(Debug, Default, PartialEq, Eq, Hash)]
@@ -57,6 +59,20 @@ impl Image {
         blake3::hash(self.cubin.as_ref().or(self.ptx.as_ref()).map_or(&[], Vec::as_slice))
     }
 
+    /// Whether it is one of the runtime's, which stay where they are for as long as their kernels can be launched.
+    pub fn is_lasting(peek: &mut Peek<'_>, start: u64) -> bool {
+        peek(start, Some(4)).is_some_and(|magic| number(&magic, 0, 4) == WRAPPER)
+    }
+
+    /// The cubin of such a one, unless that is as large as a library's.
+    pub fn read_cubin(peek: &mut Peek<'_>, start: u64, arch: Arch) -> Option<Self> {
+        let fatbin = number(&peek(start, Some(16))?, 8, 8);
+        let entries = entries(peek, fatbin)?;
+        let size = |header: &[u8]| number(header, 8, 8).max(number(header, 56, 8));
+        let entry = best(&entries, CUBIN, arch).filter(|(header, _)| size(header) <= MOST_BYTES_ALONE)?;
+        Some(Self { ptx: None, cubin: Some(unpack(peek, entry)?) })
+    }
+
     pub fn of_bytes(bytes: &[u8], arch: Arch) -> Option<Self> {
         let mut peek = |start: u64, size: Option<u64>| {
             let rest = bytes.get(usize::try_from(start).ok()?..)?;
@@ -66,25 +82,11 @@ impl Image {
     }
 
     fn of_fatbin(peek: &mut Peek<'_>, start: u64, arch: Arch) -> Option<Self> {
-        let header = peek(start, Some(16)).filter(|header| number(header, 0, 4) == FATBIN)?;
-        let mut next = start.checked_add(number(&header, 6, 2))?;
-        let (end, mut entries) = (next.checked_add(number(&header, 8, 8))?, Vec::new());
-        while next < end {
-            let header = peek(next, Some(ENTRY_HEADER))?;
-            let contents = next.checked_add(number(&header, 4, 4).max(ENTRY_HEADER))?;
-            next = contents.checked_add(number(&header, 8, 8))?;
-            entries.push((header, contents));
-        }
-        // The driver takes the newest that the GPU can run.
-        let best = |kind| {
-            let fitting =
-                entries.iter().filter(|(header, _)| number(header, 0, 2) == kind && fits(header, arch));
-            fitting.max_by_key(|(header, _)| (number(header, 28, 4), number(header, 40, 8) & ONE_ARCH_ONLY))
-        };
-        let mut ptx = unpack(peek, best(PTX)?)?;
+        let entries = entries(peek, start)?;
+        let mut ptx = unpack(peek, best(&entries, PTX, arch)?)?;
         ptx.truncate(memchr::memchr(0, &ptx).unwrap_or(ptx.len()));
         // A cubin that cannot be read would leave the baseline unknown.
-        let cubin = best(CUBIN).map(|entry| unpack(peek, entry));
+        let cubin = best(&entries, CUBIN, arch).map(|entry| unpack(peek, entry));
         Some(Self { ptx: Some(ptx), cubin: cubin.map_or(Some(None), |cubin| cubin.map(Some))? })
     }
 
@@ -102,6 +104,26 @@ impl Image {
         };
         self.ptx.clone().or_else(in_triton)
     }
+}
+
+/// The header of each part of a fatbin, and where its contents are.
+fn entries(peek: &mut Peek<'_>, start: u64) -> Option<Vec<(Vec<u8>, u64)>> {
+    let header = peek(start, Some(16)).filter(|header| number(header, 0, 4) == FATBIN)?;
+    let mut next = start.checked_add(number(&header, 6, 2))?;
+    let (end, mut entries) = (next.checked_add(number(&header, 8, 8))?, Vec::new());
+    while next < end {
+        let header = peek(next, Some(ENTRY_HEADER))?;
+        let contents = next.checked_add(number(&header, 4, 4).max(ENTRY_HEADER))?;
+        next = contents.checked_add(number(&header, 8, 8))?;
+        entries.push((header, contents));
+    }
+    Some(entries)
+}
+
+/// The driver takes the newest that the GPU can run.
+fn best(entries: &[(Vec<u8>, u64)], kind: u64, arch: Arch) -> Option<&(Vec<u8>, u64)> {
+    let fitting = entries.iter().filter(|(header, _)| number(header, 0, 2) == kind && fits(header, arch));
+    fitting.max_by_key(|(header, _)| (number(header, 28, 4), number(header, 40, 8) & ONE_ARCH_ONLY))
 }
 
 fn fits(header: &[u8], gpu: Arch) -> bool {

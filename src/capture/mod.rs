@@ -20,7 +20,7 @@ use crate::compile::scratch_folder;
 use crate::error::{Error, Result};
 use crate::gpu::{GpuAccess, Survey};
 use crate::log::Log;
-use crate::ptx::kernel_name;
+use crate::ptx::{is_template, kernel_name};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::UserCommand;
 use crate::text::count;
@@ -121,6 +121,11 @@ fn contents<'a>(
         return Err(Error::input("no launch of the command could be saved"));
     }
     let is_tuned = |name: &String| kernels.iter().any(|share| share.tuned && share.name == *name);
+    // Controls are for one instance of a template, so they reach another launch only if that has the same name.
+    unsaved
+        .retain(|it| !is_template(&it.mangled) || launches.iter().any(|launch| launch.kernel == it.mangled));
+    // Nothing is known of what such a graph launches.
+    with_gaps.extend(profile.launched.iter().filter(|_| profile.has_whole_graphs()));
     let partly_saved =
         unsaved.iter().chain(with_gaps).map(|it| kernel_name(&it.mangled)).filter(is_tuned).collect();
     let Session { command, gpu } = session;

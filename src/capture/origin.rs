@@ -30,7 +30,7 @@ pub(super) fn code_of(
     modules: Option<&[DeviceModule]>,
 ) -> Result<KernelCode, String> {
     if kernel.is_graph() {
-        return Err("a graph is taken apart only if it has just kernels, copies and fills, on one GPU".into());
+        return Err("their nodes cannot be launched one by one".into());
     }
     let (name, cubin) = (&kernel.mangled, image.and_then(|image| image.cubin.as_deref()));
     let code = match modules {
@@ -47,13 +47,15 @@ pub(super) fn code_of(
     obstacle.map_or(Ok(code), |obstacle| Err(format!("it uses {obstacle}")))
 }
 
-/// `cubin` is the one that ran. It is known only where the program also has PTX, or has nothing else.
+/// `cubin` is the one that ran. It may not be known.
 fn in_build(name: &str, cubin: Option<&[u8]>, modules: &[DeviceModule]) -> Result<KernelCode, String> {
     let mut owners = Vec::from_iter(modules.iter().filter(|module| module.kernels.contains_key(name)));
     if owners.is_empty() {
         return Err("it was not compiled here".into());
     } else if let Some(ran) = cubin.and_then(|cubin| machine_code(cubin, name)) {
-        owners.retain(|it| files::read(&it.cubin).is_ok_and(|ours| machine_code(&ours, name) == Some(ran)));
+        let is_same = |cubin| files::read(cubin).is_ok_and(|ours| machine_code(&ours, name) == Some(ran));
+        // A link in another order puts variables elsewhere.
+        owners.retain(|module| module.is_linked || is_same(&module.cubin));
     }
     let module = owners.first().ok_or("its machine code is not what was compiled here")?;
     if owners.iter().any(|other| other.kernels[name] != module.kernels[name]) {

@@ -9,6 +9,7 @@
 //! | `handle NEW OLD NAME` | a kernel, a function or a module has been taken from another handle |
 //! | `input MAKER ADDRESS SIZE`, `made MAKER ADDRESS SIZE` | NVRTC or the linker has this PTX, or with no size other code; it has made this cubin. It then answers questions |
 //! | `launch HANDLE SHAPE ARGUMENTS EXTRA ATTRIBUTES COUNT IS_COOPERATIVE` | a launch is about to be made, or with no handle, a whole graph's. It then answers questions |
+//! | `cache HANDLE CONFIG` | a kernel has been given a split of cache and shared memory |
 //! | `time NUMBER NS` | a launch that was timed has finished |
 //!
 //! It answers each question with `answer STATUS SIZE`, and so many bytes.
@@ -19,6 +20,8 @@
 //! | `wait` | nothing, once the launch's stream has done all that comes before it |
 //! | `locate ADDRESS`, `variable 0 0 NAME` | the start and the size of an allocation or a variable |
 //! | `attribute NUMBER`, `name`, `gpu` | an attribute or the name of the function; the name of its GPU |
+//! | `parameter INDEX` | its offset and its size |
+//! | `cache`, `window` | the context's split of cache and its bytes of persisting L2; the stream's access policy |
 //! | `elsewhere ADDRESS` | nothing, and only if that memory is another GPU's |
 //! | `go NUMBER` | no answer. It lets the program go on, and times the launch under that number, unless it is 0 |
 
@@ -70,25 +73,39 @@ pub(super) trait Watcher: Sync {
     fn on_ptx(&self, _hash: blake3::Hash, _ptx: Vec<u8>) {}
 
     /// Gives the number under which to time it, if it is to be.
-    fn on_launch(&self, process: &mut Process, launch: PendingLaunch) -> Option<u64>;
+    fn on_launch(&self, process: &mut Process<'_>, launch: PendingLaunch) -> Option<u64>;
 
     fn on_time(&self, _number: u64, _nanoseconds: u64) {}
 }
 
-pub(super) struct Process {
-    socket: BufReader<UnixStream>,
+pub(super) struct Process<'a> {
+    socket: BufReader<&'a UnixStream>,
     pub allocations: Allocations,
     /// A module has no name.
     handles: HashMap<u64, Kernel>,
+    /// The split of cache and shared memory that each kernel has been given, if it has.
+    pub cache_configs: HashMap<String, u64>,
+    /// For a handle whose image has no PTX, where that is. It is read only if a kernel of it is launched.
+    unread: HashMap<u64, u64>,
+    /// The hashes of those that have been, by their addresses.
+    read_late: HashMap<u64, Option<blake3::Hash>>,
     /// What each compiler or linker has been given.
     inputs: HashMap<u64, Vec<Option<Vec<u8>>>>,
 }
 
-impl Process {
+impl<'a> Process<'a> {
     /// Follows it until it ends.
-    pub fn follow(socket: UnixStream, arch: Arch, watcher: &dyn Watcher) -> io::Result<()> {
-        let (allocations, handles, inputs) = Default::default();
-        let mut process = Self { socket: BufReader::new(socket), allocations, handles, inputs };
+    pub fn follow(socket: &'a UnixStream, arch: Arch, watcher: &dyn Watcher) -> io::Result<()> {
+        let (allocations, handles, cache_configs, unread, read_late, inputs) = Default::default();
+        let mut process = Self {
+            socket: BufReader::new(socket),
+            allocations,
+            handles,
+            cache_configs,
+            unread,
+            read_late,
+            inputs,
+        };
         loop {
             let line = process.line()?;
             let (verb, rest) = line.split_once(' ').unwrap_or_default();
@@ -101,16 +118,28 @@ impl Process {
                 ("free", &[start, size]) => process.allocations.remove(start..start.saturating_add(size)),
                 ("image", &[module, address]) => {
                     let image = Image::read(&mut |address, size| process.host(address, size), address, arch);
+                    let is_left =
+                        image.is_none() && Image::is_lasting(&mut |at, size| process.host(at, size), address);
                     process.loaded(module, image, watcher)?;
+                    process.unread.extend(is_left.then_some((module, address)));
                 }
                 ("file", &[module, ..]) => {
                     let image = std::fs::read(after(1)).ok().and_then(|bytes| Image::of_bytes(&bytes, arch));
                     process.loaded(module, image, watcher)?;
                 }
                 ("handle", &[new, old, ..]) => {
+                    match process.unread.get(&old).copied() {
+                        Some(address) => process.unread.insert(new, address),
+                        None => process.unread.remove(&new),
+                    };
                     let old = process.handles.get(&old).cloned().unwrap_or_default();
                     let mangled = if after(2).is_empty() { old.mangled } else { after(2).into() };
                     process.handles.insert(new, Kernel { mangled, code: old.code });
+                }
+                ("cache", &[handle, config]) => {
+                    process
+                        .cache_configs
+                        .extend(process.handles.get(&handle).map(|it| (it.mangled.clone(), config)));
                 }
                 ("input", &[maker, address, size]) => {
                     let ptx = (size > 0).then(|| process.host(address, Some(size))).flatten();
@@ -133,6 +162,7 @@ impl Process {
                     &[handle, ref shape @ .., arguments, extra, attributes, attribute_count, cooperative],
                 ) => {
                     let shape = shape.try_into().map_err(|_| io::ErrorKind::InvalidData)?;
+                    process.read_machine_code(handle, arch, watcher);
                     let (kernel, is_cooperative) = (process.kernel(handle), cooperative != 0);
                     let launch = PendingLaunch {
                         kernel,
@@ -159,7 +189,20 @@ impl Process {
             hash
         });
         self.handles.insert(module, Kernel { mangled: String::new(), code });
+        if let Some(address) = self.unread.remove(&module) {
+            self.read_late.remove(&address);
+        }
         self.say("go 0")
+    }
+
+    fn read_machine_code(&mut self, handle: u64, arch: Arch, watcher: &dyn Watcher) {
+        let Some(address) = self.unread.remove(&handle) else { return };
+        if !self.read_late.contains_key(&address) {
+            let image = Image::read_cubin(&mut |at, size| self.host(at, size), address, arch);
+            self.read_late.insert(address, image.as_ref().map(Image::hash));
+            image.into_iter().for_each(|image| watcher.on_image(image.hash(), image));
+        }
+        self.handles.entry(handle).or_default().code = self.read_late[&address];
     }
 
     /// One that came by a way that is not watched still has a name, from driver 12.3 on.

@@ -26,6 +26,8 @@ pub(crate) struct Wanted {
     pub(super) launch: Launch,
     /// How many such launches the program's time holds. With none, it only verifies.
     pub(super) weight: f64,
+    /// Whether it is wanted for being the last of its kind.
+    pub is_last: bool,
 }
 
 pub(crate) struct Profile {
@@ -89,8 +91,13 @@ impl Profile {
             });
         let mut wanted = Vec::new();
         for (kernel, pick) in scored(all, self.total_ms) {
-            wanted.push(Wanted { kernel, launch: pick.typical, weight: pick.total_ms / pick.typical.ms });
-            let first = Wanted { kernel, launch: pick.first, weight: 0.0 };
+            wanted.push(Wanted {
+                kernel,
+                launch: pick.typical,
+                weight: pick.total_ms / pick.typical.ms,
+                is_last: false,
+            });
+            let first = Wanted { kernel, launch: pick.first, weight: 0.0, is_last: false };
             wanted.extend((pick.first.nth != pick.typical.nth).then_some(first));
         }
         match self.shares.iter().find_map(blocked).filter(|_| wanted.is_empty()) {
@@ -119,11 +126,8 @@ impl Profile {
         for (kernel, tunable) in all.filter(|(_, it)| it.ids().iter().any(|id| kernels.contains(id))) {
             for pick in picks(&tunable.launches) {
                 let last = (!self.was_stopped && pick.last.nth != pick.first.nth).then_some(pick.last);
-                wanted.extend([pick.first].into_iter().chain(last).map(|launch| Wanted {
-                    kernel,
-                    launch,
-                    weight: 0.0,
-                }));
+                wanted.push(Wanted { kernel, launch: pick.first, weight: 0.0, is_last: false });
+                wanted.extend(last.map(|launch| Wanted { kernel, launch, weight: 0.0, is_last: true }));
             }
         }
         wanted

@@ -75,7 +75,11 @@ impl Watcher for Mutex<Seen> {
         self.lock().made_from.insert(hash, ptx);
     }
 
-    fn on_launch(&self, _: &mut Process, PendingLaunch { kernel, shape, .. }: PendingLaunch) -> Option<u64> {
+    fn on_launch(
+        &self,
+        _: &mut Process<'_>,
+        PendingLaunch { kernel, shape, .. }: PendingLaunch,
+    ) -> Option<u64> {
         let Seen { kernels, launches, .. } = &mut *self.lock();
         let entry = kernels.entry(kernel);
         let (kernel, count) = (entry.index(), entry.or_default());

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use bytesize::ByteSize;
 use indexmap::IndexMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::folder::{ATTRIBUTE_BYTES, Buffer, Draft, Hex, SavedLaunch, Variable};
 use super::image::number;
@@ -24,11 +24,13 @@ use crate::text::{regex, tail};
 /// Of the whole capture.
 const MOST_BYTES: ByteSize = ByteSize::gib(8);
 const PART_BYTES: u64 = 16 << 20;
-/// The dynamic shared memory and its carve-out; that odd clusters are allowed; their size and scheduling.
-const FUNCTION_ATTRIBUTES: [u32; 7] = [8, 9, 14, 11, 12, 13, 15];
-/// The attributes of a launch that mean the same in another process: the access policy, a
-/// cooperative launch, the size, scheduling and preferred size of clusters, and the carve-out.
-const LAUNCH_ATTRIBUTES: [u64; 6] = [1, COOPERATIVE as u64, 4, 5, 11, 14];
+/// The dynamic shared memory and its carve-out; that odd clusters are allowed; their size and scheduling; the mode of
+/// shared memory.
+const FUNCTION_ATTRIBUTES: [u32; 8] = [8, 9, 14, 11, 12, 13, 15, 17];
+/// The attributes of a launch that mean the same in another process: the access policy, a cooperative launch, the
+/// size, scheduling and preferred size of clusters, the carve-out, that odd clusters are allowed, and the mode of shared memory.
+const LAUNCH_ATTRIBUTES: [u64; 8] = [ACCESS_POLICY, COOPERATIVE as u64, 4, 5, 11, 14, 17, 18];
+const ACCESS_POLICY: u64 = 1;
 const COOPERATIVE: u8 = 2;
 /// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
 const BUFFER_POINTER: u64 = 1;
@@ -46,6 +48,8 @@ struct Saver<'a> {
 
 struct Progress {
     launched: HashMap<Kernel, u64>,
+    /// The places of those that are being saved, or have been.
+    claimed: Vec<usize>,
     /// One for each that is wanted.
     saved: Vec<Option<Result<SavedLaunch>>>,
 }
@@ -78,7 +82,8 @@ pub(crate) fn save(
     log: &Log<'_>,
     cancel: &CancelToken,
 ) -> Result<Vec<Saving>> {
-    let progress = Progress { launched: HashMap::new(), saved: vec![None; wanted.len()] }.into();
+    let progress =
+        Progress { launched: HashMap::new(), claimed: Vec::new(), saved: vec![None; wanted.len()] }.into();
     let saver = Saver { profile, gpu: &session.gpu.name, draft, wanted, progress, enough: cancel.child() };
     match session.run(&saver, &saver.enough) {
         Err(_) if saver.enough.is_cancelled() => cancel.check()?,
@@ -97,19 +102,24 @@ pub(crate) fn save(
 }
 
 impl Watcher for Saver<'_> {
-    fn on_launch(&self, process: &mut Process, launch: PendingLaunch) -> Option<u64> {
-        let Progress { launched, saved } = &mut *self.progress.lock();
-        let count = launched.entry(launch.kernel.clone()).or_default();
+    fn on_launch(&self, process: &mut Process<'_>, launch: PendingLaunch) -> Option<u64> {
+        let mut progress = self.progress.lock();
+        let count = progress.launched.entry(launch.kernel.clone()).or_default();
         let nth = std::mem::replace(count, *count + 1);
         // Threads and processes may come in another order this time, so a later launch of the same shape will do.
-        let is_due = |(wanted, saved): &(&Wanted, &mut Option<_>)| {
+        let is_due = |place: &usize| {
+            let wanted = &self.wanted[*place];
             let is_alike = self.profile.tunable[wanted.kernel].kernel == launch.kernel
                 && wanted.launch.shape == launch.shape;
-            saved.is_none() && is_alike && nth >= wanted.launch.nth
+            !progress.claimed.contains(place) && is_alike && nth >= wanted.launch.nth
         };
-        let (wanted, slot) = self.wanted.iter().zip(&mut *saved).find(is_due)?;
-        *slot = Some(self.save(process, &launch, wanted));
-        if self.profile.was_stopped && saved.iter().all(Option::is_some) {
+        let place =
+            (0..self.wanted.len()).filter(is_due).min_by_key(|place| self.wanted[*place].launch.nth)?;
+        progress.claimed.push(place);
+        // The work before it may wait for a launch of another process.
+        let saved = MutexGuard::unlocked(&mut progress, || self.save(process, &launch, &self.wanted[place]));
+        progress.saved[place] = Some(saved);
+        if self.profile.was_stopped && progress.saved.iter().all(Option::is_some) {
             self.enough.cancel();
         }
         None
@@ -117,7 +127,12 @@ impl Watcher for Saver<'_> {
 }
 
 impl Saver<'_> {
-    fn save(&self, process: &mut Process, launch: &PendingLaunch, wanted: &Wanted) -> Result<SavedLaunch> {
+    fn save(
+        &self,
+        process: &mut Process<'_>,
+        launch: &PendingLaunch,
+        wanted: &Wanted,
+    ) -> Result<SavedLaunch> {
         let Tunable { kernel, code: KernelCode { entry, variables: names, origin }, .. } =
             &self.profile.tunable[wanted.kernel];
         let gpu = String::from_utf8_lossy(&process.ask("gpu").ok_or_else(ended)?).into_owned();
@@ -131,7 +146,8 @@ impl Saver<'_> {
             .ask("wait")
             .ok_or_else(|| Error::unfit("the work before it did not finish while the program was held"))?;
 
-        let arguments = arguments(process, launch, entry).ok_or_else(ended)?;
+        let arguments =
+            arguments(process, launch, entry).ok_or_else(|| Error::unfit("its arguments cannot be read"))?;
         let mut reached = Reached::default();
         for word in arguments.iter().flat_map(|argument| words(&argument.0)) {
             reached.add_argument(process, word)?;
@@ -174,6 +190,8 @@ impl Saver<'_> {
             }
             Origin::Units(_) => Default::default(),
         };
+        let cache = process.ask("cache").ok_or_else(ended)?;
+        let cache_config = process.cache_configs.get(&kernel.mangled).copied().filter(|config| *config != 0);
         let attribute = |id| Some((id, number(&process.ask(&format!("attribute {id}"))?, 0, 4) as i32));
         Ok(SavedLaunch {
             kernel: kernel.mangled.clone(),
@@ -182,6 +200,8 @@ impl Saver<'_> {
             weight: wanted.weight,
             ms: Some(wanted.launch.ms),
             shape: launch.shape,
+            cache_config: cache_config.unwrap_or(number(&cache, 0, 8)),
+            persisting_l2: number(&cache, 8, 8),
             function_attributes: FUNCTION_ATTRIBUTES
                 .into_iter()
                 .filter_map(attribute)
@@ -194,7 +214,7 @@ impl Saver<'_> {
     }
 
     /// Copies memory to a file, and adds what the pointers in it lead to.
-    fn copy(&self, process: &mut Process, range: Range<u64>, reached: &mut Reached) -> Result<String> {
+    fn copy(&self, process: &mut Process<'_>, range: Range<u64>, reached: &mut Reached) -> Result<String> {
         if self.draft.bytes().saturating_add(range.end - range.start) > MOST_BYTES.as_u64() {
             return Err(Error::unfit(format!("its memory would take the capture past {MOST_BYTES}")));
         }
@@ -218,7 +238,7 @@ impl Saver<'_> {
 struct Reached(IndexMap<Range<u64>, bool>);
 
 impl Reached {
-    fn add_argument(&mut self, process: &mut Process, word: u64) -> Result<()> {
+    fn add_argument(&mut self, process: &mut Process<'_>, word: u64) -> Result<()> {
         let found = process.allocations.around(word).or_else(|| {
             // It may come from a call that is not watched, such as one that opens another process's memory.
             let answer = (word > u32::MAX.into()).then(|| process.ask(&format!("locate {word}")))??;
@@ -233,24 +253,31 @@ impl Reached {
     }
 }
 
-fn arguments(process: &mut Process, launch: &PendingLaunch, entry: &Entry) -> Option<Vec<Hex>> {
+fn arguments(process: &mut Process<'_>, launch: &PendingLaunch, entry: &Entry) -> Option<Vec<Hex>> {
     let sizes = &entry.argument_sizes;
     let pointers: Vec<u64> = if launch.arguments != 0 || sizes.is_empty() {
         words(&process.host(launch.arguments, Some(8 * sizes.len() as u64))?).collect()
     } else {
         let list = process.host(launch.extra, Some(32))?;
         let buffer = number(&list, if number(&list, 0, 8) == BUFFER_POINTER { 8 } else { 24 }, 8);
-        entry.argument_offsets.iter().map(|offset| buffer.saturating_add(*offset as u64)).collect()
+        let offset = |index| Some(number(&process.ask(&format!("parameter {index}"))?, 0, 8));
+        (0..sizes.len()).map(offset).map(|offset| buffer.checked_add(offset?)).collect::<Option<_>>()?
     };
     pointers.iter().zip(sizes).map(|(at, size)| process.host(*at, Some(*size as u64)).map(Hex)).collect()
 }
 
-fn launch_attributes(process: &mut Process, launch: &PendingLaunch) -> Option<Vec<Hex>> {
+fn launch_attributes(process: &mut Process<'_>, launch: &PendingLaunch) -> Option<Vec<Hex>> {
     let mut bytes = process.host(launch.attributes, Some(launch.attribute_count * ATTRIBUTE_BYTES as u64))?;
     if launch.is_cooperative {
         let mut attribute = [0; ATTRIBUTE_BYTES];
         (attribute[0], attribute[8]) = (COOPERATIVE, 1);
         bytes.extend(attribute);
+    }
+    // A launch with no access policy of its own has that of its stream.
+    if bytes.chunks(ATTRIBUTE_BYTES).all(|attribute| number(attribute, 0, 4) != ACCESS_POLICY)
+        && let Some(window) = process.ask("window").filter(|window| number(window, 8, 8) > 0)
+    {
+        bytes.extend(ACCESS_POLICY.to_le_bytes().into_iter().chain(window));
     }
     let kept = bytes
         .chunks(ATTRIBUTE_BYTES)

@@ -5,6 +5,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
@@ -46,14 +47,20 @@ impl Session<'_> {
         let has_ended = AtomicBool::new(false);
         let output = thread::scope(|scope| {
             scope.spawn(|| {
-                let mut sockets = Vec::new();
-                for socket in listener.incoming().flatten().take_while(|_| !has_ended.load(Ordering::SeqCst))
+                let mut sockets: Vec<Weak<UnixStream>> = Vec::new();
+                for socket in listener.incoming().take_while(|_| !has_ended.load(Ordering::SeqCst)).flatten()
                 {
-                    sockets.extend(socket.try_clone());
-                    scope.spawn(|| Process::follow(socket, self.gpu.arch, watcher));
+                    // Its follower is its only owner, so it closes however that ends, and the process goes on.
+                    let socket = Arc::new(socket);
+                    sockets.retain(|socket| socket.strong_count() > 0);
+                    sockets.push(Arc::downgrade(&socket));
+                    scope.spawn(move || Process::follow(&socket, self.gpu.arch, watcher));
                 }
                 // What has been sent is still read. A process that has left the command's group goes on unwatched.
-                sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
+                sockets
+                    .iter()
+                    .filter_map(Weak::upgrade)
+                    .for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
             });
             let output = command.run(&command.limits(cancel).with_grace(GRACE));
             has_ended.store(true, Ordering::SeqCst);

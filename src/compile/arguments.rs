@@ -289,12 +289,23 @@ impl Arguments {
     /// Of several architectures, asks only for the one whose code a GPU of `gpu` would take.
     pub fn keep_architecture_for(&mut self, gpu: Arch) {
         let named = BTreeSet::from_iter(self.architectures());
-        let has_all = self.values(ARCH_OPTIONS).any(|value| value.starts_with("all"));
-        let best = named.iter().copied().filter(|arch| arch.runs_on(gpu.plain())).max();
-        if self.tool == Tool::Nvcc && (has_all || named.len() > 1) {
-            self.take(ARCH_OPTIONS);
-            self.extend([best.unwrap_or(gpu).gencode()]);
-        }
+        let has = |word| self.values(ARCH_OPTIONS).any(|value| value == word);
+        let of_all = if has("all") { Some(gpu) } else { has("all-major").then(|| gpu.first_of_major()) };
+        let best = named.iter().copied().chain(of_all).filter(|arch| arch.runs_on(gpu.plain())).max();
+        let Some(best) = best.filter(|_| self.tool == Tool::Nvcc && (of_all.is_some() || named.len() > 1))
+        else {
+            return;
+        };
+        // Its PTX may be for an older one, which gives other code.
+        let is_asking =
+            |value: &&str| regex!(r"sm_\w+").find_iter(value).any(|code| code.as_str() == best.to_string());
+        let asking = self.values(ARCH_OPTIONS).find(is_asking);
+        let sources =
+            asking.into_iter().chain(self.values(&["arch", "gpu-architecture"]).filter(|_| asking.is_some()));
+        let from = sources.filter_map(|value| regex!(r"(?:^|arch=)(compute_\w+)").captures(value)).next();
+        let option = from.map_or(best.gencode(), |found| format!("-gencode=arch={},code={best}", &found[1]));
+        self.take(ARCH_OPTIONS);
+        self.extend([option]);
     }
 
     /// Removes each `--apply-controls`, and returns the file that it named.

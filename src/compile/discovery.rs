@@ -10,14 +10,15 @@ use super::unit::file_name;
 use super::{Build, Builder, Product, Unit};
 use crate::controls::unroll::loop_sites;
 use crate::controls::{Control, Site, find_loops, ptx_sites};
-use crate::ptx::Module;
+use crate::ptx::{Module, kernel_name};
 use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
 impl Builder {
     /// The sites of the program under `macros`, or why it has none to offer. Those of a kernel are
-    /// left out unless `is_wanted` accepts its mangled name.
+    /// left out unless `is_wanted` accepts its mangled name. They are for that instance alone if another of its name is
+    /// not wanted, or if `may_have_others` says that there may be some elsewhere.
     ///
     /// The C++ grammar finds the loops, and the compiler's line information says which of them
     /// became device code. That sees through templates, lambdas and macros for `__device__`.
@@ -26,6 +27,7 @@ impl Builder {
         user_files: &[impl AsRef<Path>],
         macros: &[Control],
         is_wanted: impl Fn(&str) -> bool,
+        may_have_others: impl Fn(&str) -> bool,
         cancel: &CancelToken,
     ) -> Attempt<Vec<Site>> {
         let build = match self.build(macros, Product::AnnotatedPtx, cancel) {
@@ -36,6 +38,13 @@ impl Builder {
         let build = build.map_err(Invalid::Build)?;
         let user_files: Vec<_> =
             user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
+        let mut shared_names = HashSet::new();
+        for ptx in build.notes.files_ending(".ptx") {
+            let text = files::read(&ptx)?;
+            shared_names.extend(Module::parse(&text).kernels().filter(|it| !is_wanted(it)).map(kernel_name));
+        }
+        let is_named_alone =
+            |mangled: &str| may_have_others(mangled) || shared_names.contains(&kernel_name(mangled));
         let mut sites: IndexMap<_, (Site, HashSet<usize>)> = IndexMap::new();
         for (index, work) in &build.notes.units {
             let unit = &self.units()[*index];
@@ -49,9 +58,13 @@ impl Builder {
                     let loops = find_loops(&file_name(&path), &files::read(&file)?)?;
                     found.extend(loop_sites(&loops, &lines, module.arch));
                 }
-                found.extend(ptx_sites(&module, build.notes.is_whole_program.get(index) == Some(&true)));
+                found.extend(ptx_sites(
+                    &module,
+                    build.notes.is_whole_program.get(index) == Some(&true),
+                    is_named_alone,
+                ));
                 found.retain(|site| unit.options.setting_of(site.setting.overrides()).is_none());
-                // One name covers each instance of a template, and each architecture.
+                // One name may cover several instances of a template, and covers each architecture.
                 for site in found {
                     let key = (site.setting, site.name.clone());
                     let (known, holders) = sites.entry(key).or_insert_with(|| (site.clone(), HashSet::new()));

@@ -22,6 +22,8 @@ pub(crate) struct DeviceModule {
     /// By mangled name. A kernel's fingerprint does not depend on the others' code.
     pub kernels: HashMap<String, Fingerprint>,
     pub variables: Vec<Variable>,
+    /// Whether its cubin also has the code of other units.
+    pub is_linked: bool,
 }
 
 /// A `__device__`, `__managed__` or `__constant__` variable.
@@ -85,7 +87,7 @@ impl DeviceModule {
             kernels.extend((kind == ".text").then_some(owner));
         }
         let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();
-        Ok(Self { unit, cubin, ptx, kernels, variables })
+        Ok(Self { unit, cubin, ptx, kernels, variables, is_linked: false })
     }
 
     /// Its kernels, as they are in the `cubin` that it was linked into. Any function there may be one that they call.
@@ -105,7 +107,7 @@ impl DeviceModule {
         }
         whole.kernels.retain(|name, _| self.kernels.contains_key(name));
         whole.kernels.values_mut().for_each(|print| *print = Fingerprint::of_all([*print, callees.finish()]));
-        Ok(whole)
+        Ok(Self { is_linked: true, ..whole })
     }
 
     /// The variable that has this name in the source.

@@ -77,7 +77,7 @@ fn every_catalog_value_compiles_for_the_oldest_and_the_newest_architecture() {
         for arch in [known[0], known[known.len() - 1]] {
             let program = Program::new(&toolkit, &[("k.cu", KERNEL)], &arch.gencode());
             let files = [program.folder.path().join("k.cu")];
-            let sites = program.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap();
+            let sites = program.builder.sites(&files, &[], |_| true, |_| false, &CancelToken::new()).unwrap();
             let catalog = Catalog::for_release(toolkit.version()).unwrap();
             let offer = Offer { sites, ..Offer::of(|_| true) };
             let space =
@@ -90,6 +90,23 @@ fn every_catalog_value_compiles_for_the_oldest_and_the_newest_architecture() {
                 assert_eq!(build.missing_sites(), [] as [&Control; 0]);
             });
         }
+    }
+}
+
+#[test]
+fn of_several_architectures_the_one_that_would_run_is_kept_as_it_was_asked_for() {
+    for (asked, kept) in [
+        ("-arch=all-major", "compute_80,code=sm_80"),
+        ("-arch=all", "compute_89,code=sm_89"),
+        (
+            "-gencode arch=compute_80,code=[sm_80,sm_86] -gencode=arch=compute_90,code=sm_90",
+            "compute_80,code=sm_86",
+        ),
+        ("-arch=compute_75 -code=sm_75,sm_86", "compute_75,code=sm_86"),
+    ] {
+        let mut arguments = super::Arguments::parse(crate::controls::Tool::Nvcc, asked.split(' '));
+        arguments.keep_architecture_for("sm_89".parse().unwrap());
+        assert_eq!(arguments.words(), [format!("-gencode=arch={kept}")]);
     }
 }
 
@@ -154,7 +171,7 @@ fn an_unroll_factor_gives_the_code_of_a_pragma_written_by_hand() {
         };
         let (unmodified, by_hand) = (program("", "2"), program("\n#pragma unroll 16\n", "8"));
         let files = unmodified.builder.user_files(&CancelToken::new()).unwrap();
-        let sites = unmodified.builder.sites(&files, &[], |_| true, &CancelToken::new()).unwrap();
+        let sites = unmodified.builder.sites(&files, &[], |_| true, |_| false, &CancelToken::new()).unwrap();
         let loops = sites.iter().filter(|site| site.setting == Setting::Unroll);
         let loops: Vec<&str> = loops.map(|site| site.name.as_str()).collect();
         assert_eq!(

@@ -6,8 +6,12 @@ use super::{Control, Setting, Site};
 use crate::ptx::{Choice, Module};
 
 /// `is_whole_program` says that ptxas compiles the module alone, and not for a later link.
-pub(crate) fn ptx_sites(module: &Module<'_>, is_whole_program: bool) -> impl Iterator<Item = Site> {
-    module.sites(is_whole_program).into_iter().map(|site| Site {
+pub(crate) fn ptx_sites(
+    module: &Module<'_>,
+    is_whole_program: bool,
+    is_named_alone: impl Fn(&str) -> bool,
+) -> impl Iterator<Item = Site> {
+    module.sites(is_whole_program, is_named_alone).into_iter().map(|site| Site {
         weight: site.weight,
         ceiling: site.ceiling,
         ..Site::new(Setting::Pass(site.pass), site.name, module.arch)

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::setup::{InputKind, Setup, choose_goal};
+use super::setup::{FirstRun, InputKind, Setup, choose_goal};
 use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::{Blob, Origin, SourceFile};
-use crate::capture::{Capture, Recording};
+use crate::capture::Capture;
 use crate::compile::{
     Arguments, Build, Builder, ExternalBuild, Product, Project, check_missing_sites, has_other_target,
     lacks_main,
@@ -101,7 +101,7 @@ impl<'a> TuningInput<'a> {
     }
 
     /// The first run of a project, if the agent watched that.
-    pub fn first_run(&self) -> Option<&Arc<Recording>> {
+    pub fn first_run(&self) -> Option<&FirstRun> {
         if let InputKind::Commands(_, recording) = &self.kind { recording.as_ref() } else { None }
     }
 

@@ -13,16 +13,22 @@ use crate::job::{JobSpec, Role};
 use crate::log::Log;
 use crate::measure::{Goal, shell_command};
 use crate::sys::cancel::CancelToken;
-use crate::sys::process::Starts;
+use crate::sys::process::{End, Starts};
 use crate::target::Arch;
 use crate::text::list;
 
 pub(crate) enum InputKind {
     Sources(Project),
     /// With its first run, if the agent watched that.
-    Commands(Arc<ExternalBuild>, Option<Arc<Recording>>),
+    Commands(Arc<ExternalBuild>, Option<FirstRun>),
     Job(OpenJob),
     Capture(OpenCapture),
+}
+
+pub(crate) struct FirstRun {
+    pub recording: Arc<Recording>,
+    /// How it ended with no agent in it, if it was run so as well.
+    pub plain_end: Option<End>,
 }
 
 pub(super) fn choose_goal(spec: &RunSpec, survey: &Survey, log: &Log<'_>) -> Result<Goal> {
@@ -142,7 +148,7 @@ impl Setup<'_> {
         if let Some(line) = spec.run_command.as_ref().filter(|_| has_to_run) {
             let (compiled, watched) = access.alone(0, cancel, || self.first_run(&project, line))?;
             invocations.extend(compiled);
-            recording = watched.map(Arc::new);
+            recording = watched;
         }
         let (toolkit, units) = project.survey(&invocations)?;
 
@@ -165,19 +171,21 @@ impl Setup<'_> {
     }
 
     /// Gives what the program compiles as it runs. If it may be timed in place, the same run is its profile.
-    fn first_run(&self, project: &ExternalBuild, line: &str) -> Result<(Vec<Invocation>, Option<Recording>)> {
+    fn first_run(&self, project: &ExternalBuild, line: &str) -> Result<(Vec<Invocation>, Option<FirstRun>)> {
         let Self { spec, cancel, .. } = *self;
         let command = project.command(shell_command(line, spec.run_timeout(), self.starts), true)?;
         let gpu = self.timed_on.filter(|_| spec.timing() != TimingMode::Whole && !spec.is_benchmark);
         let watch = |gpu| Recording::take(&Session { command: command.clone(), gpu }, cancel);
         let recording = gpu.map(watch).transpose()?;
-        let was_stopped = recording.as_ref().is_some_and(|it| it.was_stopped() && it.total_ms() > 0.0);
-        // One that fails with the agent in it may still work without.
-        let output = match recording.as_ref().filter(|it| it.output.succeeded() || it.was_stopped()) {
-            Some(recording) => recording.output.clone(),
-            None => command.run(&command.limits(cancel))?,
+        // One that fails or runs too long with the agent in it may still work without.
+        let (output, plain_end) = match recording.as_ref().filter(|it| it.output.succeeded()) {
+            Some(recording) => (recording.output.clone(), None),
+            None => command.run(&command.limits(cancel)).map(|output| (output.clone(), Some(output.end)))?,
         };
-        Ok((project.first_run(command, &output, was_stopped)?, recording))
+        let was_stopped =
+            matches!(output.end, End::TimedOut(_)) && recording.as_ref().is_some_and(|it| it.check().is_ok());
+        let first = recording.map(|recording| FirstRun { recording: recording.into(), plain_end });
+        Ok((project.first_run(command, &output, was_stopped)?, first))
     }
 
     fn announce(&self, toolkit: &Toolkit, arch: Arch) {

@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::level::Level;
 use super::run::{Scoring, Workers, base_scores};
-use super::run_store::Level;
 use crate::artifact::run_folder::RESUME;
 use crate::error::{Cause, Error, ErrorKind, Result};
 use crate::input::RunSpec;

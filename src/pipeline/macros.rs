@@ -59,9 +59,11 @@ pub(super) fn left_open(scorer: &Scorer<'_>, macros: &SpaceBuilder) -> Result<Sp
     let closed = Vec::from_iter(settled.iter().filter(|control| !open.contains(&&control.name())).cloned());
     let is_kept =
         |it: &Parameter| open.contains(&&it.name) || closed.iter().any(|control| control.name() == it.name);
-    let space = macros.clone().only(is_kept).overridden_by(fixed(&closed));
-    let has_all = settled.iter().all(|control| space.find(&control.name()).is_some());
-    Ok(if !open.is_empty() && has_all && space.clone().build().is_ok() { space } else { fixed(settled) })
+    let space = macros.clone().only(is_kept).map(|space| space.overridden_by(fixed(&closed)));
+    let has_all = |space: &SpaceBuilder| settled.iter().all(|control| space.find(&control.name()).is_some());
+    Ok(space
+        .filter(|it| !open.is_empty() && has_all(it) && it.clone().build().is_ok())
+        .unwrap_or(fixed(settled)))
 }
 
 /// The first of `lists` of macros that builds, and differs from `base` outside its kernels.

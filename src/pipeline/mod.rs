@@ -10,6 +10,7 @@ mod confirm;
 mod coordinator;
 mod event;
 mod front;
+mod level;
 mod macros;
 mod objective;
 mod outcome;
@@ -36,11 +37,12 @@ use confirm::Finding;
 pub(crate) use coordinator::Coordinator;
 pub use event::Event;
 pub(crate) use event::{Observer, log_to};
+use level::Level;
 pub use outcome::{Outcome, TradeOff, Verdict};
 pub(crate) use outcome::{Shortfall, Stage, Timing};
 pub(crate) use run::{Context, OneWorker, Workers};
 use run::{Run, Scorer};
-use run_store::{Level, RunStore};
+use run_store::RunStore;
 use search::Searches;
 
 const MACROS_ALONE: &str = "the controls could not be tuned, so the macros' gain stands alone";
@@ -56,7 +58,7 @@ pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Resul
 
 fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
     let macros = run.lead().macros(run.cancel)?.0;
-    if run.input.may_time_in_place {
+    if run.input.may_time_in_place && !searches.store.goes_on_whole {
         match find_in_place(run, &macros, searches) {
             Err(error) => run.fall_back(error)?,
             found => return found,
@@ -74,7 +76,7 @@ fn search_and_prove(
     macros: SpaceBuilder,
     searches: &mut Searches,
 ) -> Result<Finding> {
-    let space = space::assemble(level, scorer, macros)?;
+    let space = space::assemble(level, scorer, macros, !searches.store.is_of_first_release)?;
     let contenders = searches.run(level, scorer, &space)?;
     let finding = confirm::race_prune_and_prove(scorer, &contenders, searches)?;
     Ok(Finding { rivals: front::measure(scorer, &contenders)?, ..finding })
@@ -91,7 +93,10 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
         let head_start = alone.gain().map_or(1.0, Comparison::speedup);
         let mut search = |scorer: Scorer<'_>| {
             searches.head_start = head_start;
-            search_and_prove(Level::InPlace, &scorer, macros::left_open(&scorer, macros)?, searches)
+            let none = SpaceBuilder::default();
+            let open =
+                macros::left_open(&scorer, if searches.store.is_of_first_release { &none } else { macros })?;
+            search_and_prove(Level::InPlace, &scorer, open, searches)
         };
         let Some(gain) = alone.gain() else { return search(as_written) };
         match run.scorer(Method::InPlace(alone.winner.build.controls.clone())).and_then(search) {

@@ -7,7 +7,7 @@ use std::{panic, thread};
 use serde_json::Value;
 
 use super::Observer;
-use super::run_store::Level;
+use super::level::Level;
 use crate::compile::BuildInfo;
 use crate::controls::Control;
 use crate::error::{Cause, Error, Result};

@@ -4,25 +4,15 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
+use super::level::Level;
 use super::run::Context;
 use crate::artifact::run_folder::{JOURNALS, RunFolder, Saved, check_output};
 use crate::artifact::{Blob, Origin, default_file_name};
 use crate::error::{Error, Result};
-
 use crate::search::SearchResult;
 use crate::sys::files;
 use crate::text::excerpt;
 use crate::worker::{Described, Description};
-
-/// Which search of a run is meant. Each has a journal.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Level {
-    /// Everything, by whole programs.
-    Whole,
-    /// The macros by whole programs, before the rest is searched in place.
-    Macros,
-    InPlace,
-}
 
 pub(super) struct RunStore {
     winner: PathBuf,
@@ -31,6 +21,11 @@ pub(super) struct RunStore {
     copy: String,
     /// What decides the meaning of a score, beyond the conditions that a blob records.
     pub method: Value,
+    /// Whether it goes on with a search by whole runs.
+    pub goes_on_whole: bool,
+    /// Whether it goes on with a run of the first release. That keeps its space, or its trials would be lost: sites cover
+    /// every instance of a template, and no macro that whole runs settled is searched again.
+    pub is_of_first_release: bool,
 }
 
 impl RunStore {
@@ -61,7 +56,8 @@ impl RunStore {
             "--cold-cache": spec.conditions.cold_cache,
             "the job": if let Described::Job { digest } = &input.input { Some(digest) } else { None },
         });
-        let store = Self { winner, run_folder, copy, method };
+        let mut store =
+            Self { winner, run_folder, copy, method, goes_on_whole: false, is_of_first_release: false };
         if spec.is_resumed {
             store.check_resumable(&input.origin, &workers.as_sent(store.method.clone()))?;
         }
@@ -70,10 +66,12 @@ impl RunStore {
 
     /// Fails if the run folder holds trials that were measured under other conditions. A journal that the first
     /// release wrote for workers has the method `as_sent` to them.
-    fn check_resumable(&self, now: &Origin, as_sent: &Value) -> Result<()> {
+    fn check_resumable(&mut self, now: &Origin, as_sent: &Value) -> Result<()> {
         let method = &self.method;
         for journal in JOURNALS {
             let Some(earlier) = SearchResult::from_stopped(&self.run_dir().join(journal))? else { continue };
+            self.goes_on_whole |= journal == JOURNALS[Level::Whole as usize];
+            self.is_of_first_release |= earlier.subject["by_instance"] != true;
             let mut differences = match serde_json::from_value::<Origin>(earlier.subject.clone()) {
                 Ok(then) if then.objective != now.objective => {
                     vec![format!("the objective: {} then, {} now", then.objective, now.objective)]

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use super::confirm::Finding;
+use super::level::Level;
 use super::outcome::SearchSummary;
 use super::prove::Proof;
 use super::prune::Pruned;
 use super::run::Run;
-use super::run_store::{Level, RunStore};
+use super::run_store::RunStore;
 use super::search::{Leader, Searches};
 use super::{Outcome, Timing, TradeOff, Verdict, commands, front};
 use crate::artifact::Blob;

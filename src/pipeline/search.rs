@@ -4,9 +4,10 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
+use super::level::Level;
 use super::objective::{Contender, CudaObjective};
 use super::run::{Run, Scorer, Scoring, base_scores};
-use super::run_store::{Level, RunStore};
+use super::run_store::RunStore;
 use super::search_spec::SearchSpec;
 use super::{Event, commands};
 use crate::artifact::run_folder::{NO_RETRY, RESUME};
@@ -52,6 +53,7 @@ impl Searches {
         subject["method"] = self.store.method.clone();
         subject["baseline_score"] = baseline.into();
         subject["is_total"] = is_total.into();
+        subject["by_instance"] = (!self.store.is_of_first_release).into();
 
         self.first_start.get_or_insert_with(Instant::now);
         let journal = self.store.open(level)?;

@@ -2,29 +2,14 @@
 
 use std::time::Duration;
 
+use super::level::Level;
 use super::run::Run;
-use super::run_store::Level;
 use crate::compile::ControlSpace;
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Patience, Search, Strategy};
 
-/// Beyond the compiling ones, this many programs may wait for the GPU.
-const READY_CANDIDATES: usize = 16;
 /// For each level of a run that times in place, unless the user sets a budget.
 const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
-/// In place, this keeps the cores busy while others wait for the GPU. More would only delay what is learnt.
-const IN_FLIGHT_PER_JOB: usize = 2;
-const MOST_IN_FLIGHT: usize = 256;
 const PATIENCE: Patience = Patience { trials: 2000, smallest_gain: 0.005, grows: true };
-
-impl Level {
-    /// How many candidates keep a worker busy that runs so many compilers at once.
-    pub fn in_flight(self, jobs: usize) -> usize {
-        match self {
-            Self::InPlace => jobs.saturating_mul(IN_FLIGHT_PER_JOB).min(MOST_IN_FLIGHT),
-            _ => jobs.saturating_add(READY_CANDIDATES),
-        }
-    }
-}
 
 pub(super) struct SearchSpec {
     pub search: Search,

@@ -1,7 +1,7 @@
 //! Putting together what a search covers.
 
+use super::level::Level;
 use super::run::Scorer;
-use super::run_store::Level;
 use crate::compile::{ControlSet, ControlSpace};
 use crate::controls::{Catalog, Control};
 use crate::error::{Error, Result};
@@ -15,13 +15,14 @@ pub(super) fn assemble(
     level: Level,
     Scorer { run, method, opened }: &Scorer<'_>,
     macros: SpaceBuilder,
+    by_instance: bool,
 ) -> Result<ControlSpace> {
     if level == Level::Macros {
         return ControlSpace::new(run.input.release, ControlSet::None, macros);
     }
     opened.caveats.iter().for_each(|caveat| run.log.warn(caveat));
     let catalog = Catalog::for_release(run.input.release)?;
-    let offer = run.lead().offer(method.clone(), run.cancel)?;
+    let offer = run.lead().offer(method.clone(), by_instance, run.cancel)?;
     let space = ControlSpace::for_offer(catalog, run.spec.controls, macros, offer)?;
     if space.choices().next().is_none() {
         return Err(Error::input("there is nothing to search")

@@ -11,8 +11,7 @@ use crate::text::list;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
     pub argument_sizes: Vec<usize>,
-    /// Where each lies, when they are passed in one buffer.
-    pub argument_offsets: Vec<usize>,
+
     /// Whether each is a float, where the PTX says.
     pub float_arguments: Vec<Option<bool>>,
     /// The pointers among its arguments that it loads through.
@@ -67,7 +66,7 @@ impl<'a> Module<'a> {
         let names: HashSet<&str> = functions().flat_map(Function::words).collect();
         Some(Entry {
             argument_sizes,
-            argument_offsets: offsets(kernel),
+
             float_arguments,
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),
@@ -99,19 +98,6 @@ impl<'a> Module<'a> {
 
 fn sizes_and_kinds(kernel: &Function<'_>) -> impl Iterator<Item = (usize, Option<bool>)> {
     kernel.parameters.iter().filter_map(|words| size_and_kind(words))
-}
-
-fn offsets(kernel: &Function<'_>) -> Vec<usize> {
-    let place = |end: &mut usize, words: &Vec<&str>| {
-        let (size, _) = size_and_kind(words)?;
-        // After `.ptr`, it is that of what is pointed to.
-        let own = words.iter().take_while(|word| !word.contains(".ptr"));
-        let stated = own.skip_while(|word| **word != ".align").nth(1).and_then(|bytes| bytes.parse().ok());
-        let start = end.checked_next_multiple_of(stated.unwrap_or(size))?;
-        *end = start.saturating_add(size);
-        Some(start)
-    };
-    kernel.parameters.iter().scan(0, place).collect()
 }
 
 /// A parameter's bytes, and whether it is a float, where its type says.
@@ -155,8 +141,7 @@ mod tests {
         let module = Module::parse(PTX.as_bytes());
         let copy = module.entry("copy").unwrap();
         assert_eq!(copy.argument_sizes, [8, 24, 4]);
-        let mixed = ".entry k(.param .u8 a, .param .align 4 .b8 b[12], .param .u32 c, .param .u64 .ptr .align 1 d) {}";
-        assert_eq!(Module::parse(mixed.as_bytes()).entry("k").unwrap().argument_offsets, [0, 4, 16, 24]);
+
         assert_eq!((copy.loads, copy.stores), (vec![(1, 16)], vec![(0, 0)]));
         assert_eq!((copy.obstacle, copy.stores_elsewhere), (None, false));
         assert_eq!(module.entry("greedy").unwrap().obstacle, Some("the device heap"));

@@ -51,14 +51,36 @@ fn demangle(mangled: &str) -> Option<String> {
     symbol.demangle_with_options(&DemangleOptions::new().no_params().no_return_type()).ok()
 }
 
+/// With -rdc, a static function is prefixed with an id of its file, and that with its length.
+fn unprefixed(mangled: &str) -> &str {
+    let rest = regex!(r"^__nv_static_([0-9]+)_").captures(mangled).and_then(|found| {
+        mangled.get(found[0].len().checked_add(found[1].parse().ok()?)?..)?.strip_prefix('_')
+    });
+    rest.unwrap_or(mangled)
+}
+
+pub(crate) fn is_template(mangled: &str) -> bool {
+    demangle(unprefixed(mangled)).is_some_and(|name| name.contains('<'))
+}
+
+/// The name of one instance of a template, or of one overload: that in the source, and a hash of the mangled one without
+/// what the compiler derives from paths and architectures. Blobs hold it, so it never changes.
+pub(crate) fn instance_name(mangled: &str) -> String {
+    let generated = regex!(r"([0-9]{1,3})(?:_GLOBAL__N_|_INTERNAL_|(?:CUB|THRUST|_V)_[0-9])");
+    let (mut rest, mut hasher) = (unprefixed(mangled).as_bytes(), blake3::Hasher::new());
+    while let Some(digits) =
+        generated.captures(std::str::from_utf8(rest).unwrap_or("")).and_then(|it| it.get(1))
+    {
+        hasher.update(&rest[..digits.start()]);
+        rest = rest.get(digits.end() + digits.as_str().parse::<usize>().unwrap_or(0)..).unwrap_or_default();
+    }
+    format!("{}@{:.8}", kernel_name(mangled), hasher.update(rest).finalize().to_hex())
+}
+
 /// A function's name in the source. It has no template arguments or parameter types, which change
 /// with tuned macros, and none of the scopes that the compiler derives from paths and architectures.
 pub(crate) fn kernel_name(mangled: &str) -> String {
-    // With -rdc, a static function is prefixed with an id of its file, and that with its length.
-    let unprefixed = regex!(r"^__nv_static_([0-9]+)_").captures(mangled).and_then(|found| {
-        mangled.get(found[0].len().checked_add(found[1].parse().ok()?)?..)?.strip_prefix('_')
-    });
-    let mangled = unprefixed.unwrap_or(mangled);
+    let mangled = unprefixed(mangled);
     let Some(demangled) = demangle(mangled) else { return mangled.into() };
 
     let mut depth = 0_usize;
@@ -75,6 +97,17 @@ pub(crate) fn kernel_name(mangled: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_instance_has_one_name_wherever_it_is_built() {
+        let named = |scope: &str, size| instance_name(&format!("_ZN{}{scope}1kILi{size}EEEvPf", scope.len()));
+        assert_eq!(named("_GLOBAL__N__c2de202b_4_a_cu_c", 4), named("_GLOBAL__N__00112233_6_app_cu_main", 4));
+        assert_ne!(named("_GLOBAL__N__c2de202b_4_a_cu_c", 4), named("_GLOBAL__N__c2de202b_4_a_cu_c", 8));
+        assert_eq!(
+            instance_name("_Z1kILi4EEvPf"),
+            format!("k@{:.8}", blake3::hash(b"_Z1kILi4EEvPf").to_hex())
+        );
+    }
 
     #[test]
     fn names_lose_what_changes_between_builds() {

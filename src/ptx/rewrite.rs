@@ -1,13 +1,14 @@
 //! The sites that the passes find in a module, and the text with values applied at them.
 //!
 //! A site is a function's name, which covers all of a pass's places there, or that and an argument, as in `k:arg2`,
-//! or `k:arg0+8` for a pointer in a struct.
+//! or `k:arg0+8` for a pointer in a struct. A name such as `k@1f2e3d4c` is that of one instance alone.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 
+use super::names::instance_name;
 use super::pass::{Edits, Pass, Place, Scope};
 use super::passes::PASSES;
 use super::syntax::Module;
@@ -58,12 +59,15 @@ impl Module<'_> {
     }
 
     /// `is_whole_program` says that ptxas compiles this alone, and not for a later link.
-    pub fn sites(&self, is_whole_program: bool) -> Vec<Site> {
+    /// A kernel whose mangled name `is_named_alone` gets the name of its instance.
+    pub fn sites(&self, is_whole_program: bool, is_named_alone: impl Fn(&str) -> bool) -> Vec<Site> {
         let mut sites = Vec::new();
         for scope in self.scopes(is_whole_program) {
+            let function = scope.function;
+            let is_alone = function.is_kernel && is_named_alone(function.mangled);
+            let name = &if is_alone { instance_name(function.mangled) } else { function.name.clone() };
             // A larger function is a better guess at where the time goes.
-            let (name, weight) =
-                (&scope.function.name, (scope.function.instructions().count() as f64).sqrt());
+            let weight = (function.instructions().count() as f64).sqrt();
             for &pass in PASSES.iter().filter(|_| weight > 1.0) {
                 let mut places = pass.places(&scope);
                 places.retain(|place| !place.is_authors);
@@ -79,11 +83,14 @@ impl Module<'_> {
         sites
     }
 
-    /// A choice for an argument wins over one for its whole function.
+    /// A choice for an instance wins over one for all, and then one for an argument over one for its whole function.
     pub fn rewrite(&self, choices: &[Choice<'_>], is_whole_program: bool) -> Rewritten {
         let (mut edits, mut rewritten) = (Edits::default(), Rewritten::default());
         for scope in self.scopes(is_whole_program) {
             let name = &scope.function.name;
+            let has_instances =
+                choices.iter().any(|it| it.site.strip_prefix(name).is_some_and(|it| it.starts_with('@')));
+            let instance = has_instances.then(|| instance_name(scope.function.mangled));
             for pass in PASSES {
                 let is_here = |(_, it): &(usize, &Choice<'_>)| {
                     it.pass.name() == pass.name() && it.site.starts_with(name)
@@ -91,8 +98,8 @@ impl Module<'_> {
                 let own: Vec<_> = choices.iter().enumerate().filter(is_here).collect();
                 for place in if own.is_empty() { Vec::new() } else { pass.places(&scope) } {
                     let at = |site: &str| own.iter().copied().find(|(_, choice)| choice.site == site);
-                    let matching =
-                        [place.site_in(name).and_then(|site| at(&site)), at(name)].into_iter().flatten();
+                    let of = |name: &String| [place.site_in(name).and_then(|site| at(&site)), at(name)];
+                    let matching = instance.iter().chain([name]).flat_map(of).flatten();
                     rewritten.found.extend(matching.clone().map(|(number, _)| number));
                     match matching.into_iter().find(|(_, choice)| pass.suits(choice.value, self.arch)) {
                         Some((number, _)) if place.is_authors => _ = rewritten.withheld.insert(number),
@@ -173,11 +180,11 @@ $L1:
             let ceiling = site.ceiling.map_or(String::new(), |most| format!("<={most}"));
             format!("{}:{}{ceiling}", site.pass.name(), site.name)
         };
-        let listed: Vec<_> = module.sites(true).into_iter().map(describe).collect();
+        let listed: Vec<_> = module.sites(true, |_| false).into_iter().map(describe).collect();
         let expected = "registers:k<=128 min-blocks:k<=4 smem-spilling:k prefetch:k prefetch:k:arg0 prefetch:k:arg0+8 \
                         load-cache:k load-cache:k:arg0 load-cache:k:arg0+8 store-cache:k registers:loose";
         assert_eq!(listed.join(" "), expected);
-        assert!(module.sites(false).iter().all(|site| site.pass.name() != "smem-spilling"));
+        assert!(module.sites(false, |_| false).iter().all(|site| site.pass.name() != "smem-spilling"));
     }
 
     #[test]
@@ -230,7 +237,7 @@ $L1:
         fn damaged_ptx_is_edited_only_by_adding_hints(cut in 0..PTX.len(), length in 0..40_usize, junk in prop::collection::vec(any::<u8>(), 0..4)) {
             let text = [&PTX.as_bytes()[..cut], &junk, &PTX.as_bytes()[(cut + length).min(PTX.len())..]].concat();
             let module = Module::parse(&text);
-            module.sites(true);
+            module.sites(true, |_| false);
             let edited = rewrite(&text, &[control("prefetch", "k", "128B")]).text;
             rewrite(&text, &[control("lookahead", "k", 2)]);
             prop_assert_eq!(&rewrite(&text, &[]).text, &text);

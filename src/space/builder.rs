@@ -199,11 +199,20 @@ impl SpaceBuilder {
         self.joined_with(other)
     }
 
-    /// Leaves the parameters that are wanted and need no others, and the constraints that read only those.
-    pub(crate) fn only(mut self, is_wanted: impl Fn(&Parameter) -> bool) -> Self {
-        self.parameters.retain(|parameter| is_wanted(parameter) && parameter.conditions.is_empty());
-        self.constraints.retain(|written| Constraint::parse(written, &self.parameters).is_ok());
-        self
+    /// The parameters that are wanted and need no others, with their constraints. It gives nothing if one of those also
+    /// reads a parameter that is not wanted.
+    pub(crate) fn only(mut self, is_wanted: impl Fn(&Parameter) -> bool) -> Option<Self> {
+        let is_kept = |parameter: &Parameter| is_wanted(parameter) && parameter.conditions.is_empty();
+        for written in std::mem::take(&mut self.constraints) {
+            let constraint = Constraint::parse(&written, &self.parameters).ok()?;
+            match constraint.reads().iter().filter(|place| is_kept(&self.parameters[**place])).count() {
+                0 => {}
+                kept if kept == constraint.reads().len() => self.constraints.push(written),
+                _ => return None,
+            }
+        }
+        self.parameters.retain(is_kept);
+        Some(self)
     }
 
     pub(crate) fn parameters(&self) -> &[Parameter] {

@@ -48,6 +48,11 @@ impl Arch {
         Self::new(self.major, self.minor)
     }
 
+    /// The one of its family that `-arch=all-major` builds for. That of Turing is the oldest that CUDA 13 has.
+    pub(crate) fn first_of_major(self) -> Self {
+        Self::new(self.major, if self.major == 7 { self.minor } else { 0 })
+    }
+
     /// Whether machine code for this architecture runs on a GPU of architecture `gpu`.
     pub(crate) fn runs_on(self, gpu: Self) -> bool {
         self.major == gpu.major

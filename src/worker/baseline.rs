@@ -12,6 +12,7 @@ use crate::input::TuningInput;
 use crate::measure::workloads::{self, Workload};
 use crate::measure::{Measurer, ProgramRunner, Rules, Sample, WholeProgram, failed_again};
 use crate::search::Invalid;
+use crate::sys::process::End;
 use crate::text::{excerpt, significant};
 
 /// The runs of the base, and the most that a candidate gets, unless the user says otherwise.
@@ -107,23 +108,30 @@ fn learn(
     let is_one_of_several = spec.workloads.len() > 1;
     let blame = |failure| workloads::blame(failure, arguments, spec.workloads.len());
     // A project has run already, and is read from that. Files that it wrote then were not watched.
-    let earlier = input
-        .first_run()
-        .filter(|it| it.check().is_ok() && (spec.compared_files.is_empty() || it.was_stopped()));
-    let run = |rules: &Rules| match earlier {
-        Some(earlier) => Ok(rules.judge(&earlier.output, (!rules.has_timer()).then(|| earlier.total_ms()))?),
-        None => runner.run(build, arguments, rules, &input.cancel).map_err(blame),
+    let first_run = input.first_run().filter(|first| first.recording.check().is_ok());
+    let earlier = first_run.filter(|first| first.plain_end.is_none() && spec.compared_files.is_empty());
+    let run = |rules: &Rules| match (
+        earlier.map(|first| &first.recording),
+        first_run.and_then(|first| first.plain_end),
+    ) {
+        (_, Some(end @ End::TimedOut(_))) => Err(Invalid::Timeout(format!("it {end}")).into()),
+        (Some(earlier), _) => {
+            Ok(rules.judge(&earlier.output, (!rules.has_timer()).then(|| earlier.total_ms()))?)
+        }
+        _ => runner.run(build, arguments, rules, &input.cancel).map_err(blame),
     };
     let first = loop {
         let invalid = match run(&rules) {
             Ok(sample) => break sample,
             Err(failure) => failure.invalid()?,
         };
-        if matches!(invalid, Invalid::Timeout(_))
-            && input.may_time_in_place()
-            && !spec.is_benchmark
-            && rules.has_timer()
-        {
+        // What the user has asked to be read or checked takes a run that ends.
+        let is_read = spec.time_regex.is_some()
+            || spec.pass_regex.is_some()
+            || spec.sums_times
+            || !spec.compared_files.is_empty();
+        let may_be_endless = input.may_time_in_place() && !spec.is_benchmark && !is_read && rules.has_timer();
+        if matches!(invalid, Invalid::Timeout(_)) && may_be_endless {
             lacks.push(invalid);
             return Ok(None);
         }

@@ -41,7 +41,7 @@ pub(super) fn open_capture<'a>(input: &TuningInput<'a>, open: &OpenCapture) -> R
         ));
     }
 
-    // A control reaches every instance of a template, and those with no saved launch are compared nowhere.
+    // A control reaches a kernel in every module, and those with no saved launch are compared nowhere.
     let mut summary = replayed.coverage.summary(&shares);
     let partly_saved =
         shares.iter().filter(|share| share.tuned && contents.partly_saved.contains(&share.name));

@@ -124,6 +124,7 @@ pub(super) fn evaluator<'a>(
     opened: Opened,
 ) -> Result<Evaluator<'a>> {
     let (count, has_program) = (launches.len(), input.has_program());
+    let timed = launches.iter().filter_map(|it| Some(it.launched.kernel()?.mangled.clone())).collect();
     let measurer = InPlace { launches: launches.into(), has_program };
     let new = |arguments| Workload { arguments, ..Workload::default() };
     let mut workloads = Vec::from_iter(input.spec.workloads().into_iter().map(new));
@@ -139,6 +140,7 @@ pub(super) fn evaluator<'a>(
         most_runs: input.spec.runs.unwrap_or(DEFAULT_RUNS).max(2),
         jobs: input.spec.jobs(),
         launches: count,
+        timed,
         ..opened
     };
     Ok(Evaluator::new(builds, Box::new(measurer), opened, Arc::clone(&input.gpu)))

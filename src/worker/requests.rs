@@ -82,7 +82,8 @@ requests! {
     /// Gets ready to score by a method.
     fn open(method: Method) -> Result<Opened>;
     /// The compiler's controls that could matter to that method's scores.
-    fn offer(method: Method) -> Result<Offer>;
+    /// With `by_instance`, those of a kernel leave alone the instances of it that are not timed.
+    fn offer(method: Method, by_instance: bool) -> Result<Offer>;
 
     /// The lowest `ticket` gets a core first.
     fn compile(method: Method, controls: Vec<Control>, ticket: usize) -> Attempt<BuildInfo>;
@@ -179,6 +180,8 @@ pub(crate) struct Opened {
     /// At how many launches it times in place, and how far those vouch for what passes there.
     pub launches: usize,
     pub summary: Option<InPlaceSummary>,
+    /// The mangled names of the kernels of those launches, unless they are a job's.
+    pub timed: Vec<String>,
     /// Warnings for a search with it.
     pub caveats: Vec<String>,
 }

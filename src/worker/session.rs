@@ -80,7 +80,10 @@ impl<'a> WorkerSession<'a> {
                 let rules = as_written.rules.iter();
                 let workloads = rules.map(|(words, rules)| (words.clone(), rules.without_timer())).collect();
                 let measurer = Box::new(WholeProgram { runner: Arc::clone(&self.runner), workloads });
-                let opened = Opened { workloads: vec![Workload::default()], ..Opened::default() };
+                let opened = Opened {
+                    workloads: vec![Workload::default(); as_written.rules.len()],
+                    ..Opened::default()
+                };
                 let builds = Arc::clone(&as_written.whole.builds);
                 (Evaluator::new(builds, measurer, opened, Arc::clone(&input.gpu)).into(), None)
             }
@@ -182,8 +185,8 @@ impl Worker for WorkerSession<'_> {
         Ok(self.method(&method)?.0.opened.clone())
     }
 
-    fn offer(&self, method: Method, _: &CancelToken) -> Result<Offer> {
-        space::offer(&self.input, self.user_files()?, &self.method(&method)?.0.opened)
+    fn offer(&self, method: Method, by_instance: bool, _: &CancelToken) -> Result<Offer> {
+        space::offer(&self.input, self.user_files()?, &self.method(&method)?.0.opened, by_instance)
     }
 
     fn compile(

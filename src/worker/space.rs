@@ -10,7 +10,7 @@ use crate::compile::{Offer, Product, Unit, check_macros};
 use crate::controls::{Catalog, Control, FileOption, Site, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::ptx::{find_kernel, kernel_name};
+use crate::ptx::{find_kernel, is_template, kernel_name};
 use crate::search::{Failure, Invalid};
 use crate::space::SpaceBuilder;
 use crate::sys::files;
@@ -34,14 +34,25 @@ pub(super) fn macros(input: &TuningInput<'_>, user_files: &[PathBuf]) -> Result<
 }
 
 /// The controls that the compiler offers, and those of the kernels that are tuned by the method that was `opened`.
-pub(super) fn offer(input: &TuningInput<'_>, user_files: &[PathBuf], opened: &Opened) -> Result<Offer> {
+pub(super) fn offer(
+    input: &TuningInput<'_>,
+    user_files: &[PathBuf],
+    opened: &Opened,
+    by_instance: bool,
+) -> Result<Offer> {
     let (settled, shares) =
         (&opened.base.controls, opened.summary.as_ref().map_or(&[][..], |it| &it.kernels));
     let tuned = || shares.iter().filter(|share| share.tuned).map(|share| &share.name);
     let is_wanted = |mangled: &str| match input.job() {
         Some(job) => find_kernel([mangled], &job.plan.job.kernel, true).is_ok(),
-        None => shares.is_empty() || tuned().any(|name| *name == kernel_name(mangled)),
+        None if shares.is_empty() => true,
+        None => {
+            tuned().any(|name| *name == kernel_name(mangled))
+                && (!by_instance || opened.timed.iter().any(|it| it == mangled))
+        }
     };
+    // A capture has only the modules that its launches came from.
+    let may_have_others = |mangled: &str| input.capture().is_some() && is_template(mangled);
     let units = input.builder.units();
     let is_ptx = units.iter().all(Unit::is_ptx);
     // An option that the user set stays as they set it.
@@ -51,7 +62,7 @@ pub(super) fn offer(input: &TuningInput<'_>, user_files: &[PathBuf], opened: &Op
     };
     let mut offer = Offer { control_files: control_files(input, is_ptx)?, ..Offer::of(is_free) };
     if input.spec.searches_controls() {
-        match input.builder.sites(user_files, settled, is_wanted, &input.cancel) {
+        match input.builder.sites(user_files, settled, is_wanted, may_have_others, &input.cancel) {
             Ok(sites) => offer.sites = sites,
             Err(failure) => {
                 let why = failure.invalid()?;
@@ -63,7 +74,8 @@ pub(super) fn offer(input: &TuningInput<'_>, user_files: &[PathBuf], opened: &Op
         // An option would reach every kernel of the user's build, and only the captured ones are compared.
         offer.options.clear();
         // So would a site in a function that they call.
-        let is_inside = |rest: &str| rest.is_empty() || rest.starts_with(':') && !rest.starts_with("::");
+        let is_inside =
+            |rest: &str| rest.is_empty() || rest.starts_with([':', '@']) && !rest.starts_with("::");
         let is_own = |site: &Site| tuned().filter_map(|name| site.name.strip_prefix(name)).any(is_inside);
         offer.sites.retain(|site| shares.is_empty() || is_own(site));
     }

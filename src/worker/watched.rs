@@ -32,7 +32,7 @@ pub(super) fn open_watched<'a>(
     let TuningInput { spec, log, cancel, builder, gpu, arch, .. } = input;
     let program = as_written.whole.builds.get(macros, cancel).map_err(Failure::into_error)?;
     let record = |arguments: &Vec<String>| match input.first_run().filter(|_| macros.is_empty()) {
-        Some(first) => Ok(Arc::clone(first)),
+        Some(first) => Ok(Arc::clone(&first.recording)),
         None => {
             let run =
                 || runner.watched(&program, arguments, cancel, |session| Recording::take(session, cancel));
@@ -42,9 +42,7 @@ pub(super) fn open_watched<'a>(
     let recordings: Vec<_> = spec.workloads().iter().map(record).collect::<Result<_>>()?;
     // Nothing is compiled for a run in which no launch was seen.
     recordings.iter().try_for_each(|recording| recording.check())?;
-    if recordings.iter().any(|it| it.was_stopped()) != as_written.reply.is_endless {
-        return Err(Error::unfit("it does not always end within --run-timeout while its launches are timed"));
-    } else if as_written.reply.is_endless {
+    if recordings.iter().any(|recording| recording.was_stopped()) {
         log.note(describe_stop(spec.run_timeout()));
     }
 
@@ -55,9 +53,17 @@ pub(super) fn open_watched<'a>(
     let (helpers, base) =
         rayon::join(|| server.build_helpers(builder, *arch), || assembler.build(macros, 0, cancel));
     let unbuilt = |failure: Failure| failure.fatal(|it| Error::unfit(format!("its device code alone {it}")));
-    let (replayer, base) =
-        (Replayer { server, conditions: spec.conditions }, helpers.and(base.map_err(unbuilt))?);
-    let mut kernels = WatchedProgram::new(Arc::clone(builder), replayer, (assembler, base), &recordings)?;
+    let (replayer, base) = (
+        Replayer { server, conditions: spec.conditions },
+        helpers.map_err(Error::into_unfit).and(base.map_err(unbuilt))?,
+    );
+    let mut kernels = WatchedProgram::new(
+        Arc::clone(builder),
+        replayer,
+        (assembler, base),
+        &recordings,
+        as_written.reply.is_endless,
+    )?;
     let wanted = kernels.choose(&spec.kernels);
     if macros.is_empty() {
         log.note(describe_shares(&kernels.shares));
@@ -100,7 +106,7 @@ fn saver(
         let arguments = &input.spec.workloads()[workload];
         let run = || {
             runner.watched(program, arguments, cancel, |it| {
-                capture::save(it, profile, wanted, draft, &input.log, cancel)
+                capture::save(it, profile, wanted, draft, &input.log, cancel).map_err(Error::into_unfit)
             })
         };
         input.gpu.alone(0, cancel, run).map_err(Failure::into_error)

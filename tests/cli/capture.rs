@@ -39,6 +39,7 @@ pub fn a_capture_is_tuned_without_its_program(sandbox: Sandbox) {
         [&launch["shape"], &launch["function_attributes"]["8"]],
         [&json!([8, 1, 1, 64, 1, 1, 60000]), &json!(60000)]
     );
+    assert_eq!(launch["cache_config"], 1);
     assert_eq!(launch["buffers"].as_array().unwrap().len(), 2, "only the input and the output are reached");
     ["app", "kernels.fatbin"].iter().for_each(|name| fs::remove_file(sandbox.path(name)).unwrap());
 
@@ -96,10 +97,10 @@ pub fn every_way_to_launch_is_replayed(mut sandbox: Sandbox) {
         "kernels.fatbin graph",
         "kernels.fatbin packed pinned",
         "planted.cuh nvrtc",
-        "planted.cuh nvrtc linked",
+        "planted.cuh nvrtc linked reset",
     ];
     for (number, way) in ways.iter().enumerate() {
-        sandbox.tune(&format!("capture -o {number} -- ./start {way}")).ok().says("launches, tuned");
+        sandbox.tune(&format!("capture -o {number} -- ./start {way}")).ok().says(", tuned");
     }
     let input = index(&sandbox, "0")["launches"][0]["buffers"][0]["file"].as_str().unwrap().to_owned();
     assert_eq!(
@@ -142,7 +143,7 @@ fn a_command_that_never_ends_is_stopped_and_one_that_cannot_be_tuned_says_why() 
     compile(&sandbox, "-cubin");
     for (line, cause) in [
         ("-- ./app kernels.cubin", "none of the command's kernels can be tuned"),
-        ("-- ./app kernels.fatbin graph host", "a graph is taken apart only if"),
+        ("-- ./app kernels.fatbin graph enabled", "cannot be launched one by one"),
         ("-- ./app kernels.fatbin fail", "out of cheese"),
         ("-- true", "was not seen to finish a launch"),
         ("-- ./nothing", "./nothing"),

@@ -111,6 +111,32 @@ fn a_program_that_builds_its_kernels_when_it_runs_is_tuned() {
 }
 
 #[test]
+fn an_instance_that_is_never_launched_keeps_its_code() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let kernels =
+        sandbox.read("planted.cuh").replace("__global__ void scale", "template <int> __global__ void scale");
+    let app = sandbox.read("app.cu").replace("scale<<<", "scale<1><<<").replace("(scale,", "(scale<1>,");
+    sandbox.write("planted.cuh", kernels).write("app.cu", app + "void* unused = (void*)scale<2>;");
+    let compile = |line: &str| {
+        sandbox.tune(&format!("nvcc -arch=sm_90 app.cu {line}")).ok();
+        sandbox.machine_code("app")
+    };
+    let before = compile("-o app");
+    let result = sandbox.tune("--generations 1 --pool-size 12 --json -- ./app").ok().json();
+    assert_eq!(fields(&result, &["verdict", "verified"]), json!(["improved", true]));
+    let after = compile("-o app --apply-controls app_best_config.bin");
+    assert_eq!(before.iter().filter(|code| !after.contains(code)).count(), 1);
+
+    sandbox.tune(&format!("app.cu --controls ptx --run-dir run {SHORT}")).ok();
+    let params = json!(Vec::from_iter(sandbox.journal("run/in-place.jsonl").iter().map(|it| &it["params"])))
+        .to_string();
+    assert!(
+        params.contains(":scale@") && params.matches(":scale").count() == params.matches(":scale@").count(),
+        "{params}"
+    );
+}
+
+#[test]
 fn a_program_that_never_ends_is_tuned_by_its_launches() {
     let (run, _) = try_variants_of(
         &planted(Sandbox::with_simulator()),

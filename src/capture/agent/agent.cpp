@@ -48,6 +48,11 @@
     HOOK(cuLinkComplete, , (Handle link, void** cubin, size_t* size), (link, cubin, size), linked(real(), link, cubin))    \
     GRAPH_HOOKS(HOOK)                                                                                                      \
     HOOK(cuCtxDestroy, _v2, (Handle context), (context), (report_last_times(), real()))                                    \
+    HOOK(cuCtxDetach, , (Handle context), (context), (report_last_times(), real()))                                        \
+    HOOK(cuFuncSetCacheConfig, , (Handle f, int config), (f, config), tell(real(), "cache", u64(f), config))               \
+    HOOK(cuKernelSetCacheConfig, , (Handle f, int config, int device), (f, config, device), tell(real(), "cache", u64(f), config)) \
+    HOOK(cuDevicePrimaryCtxReset, , (int device), (device), (report_last_times(), real()))                                 \
+    HOOK(cuDevicePrimaryCtxRelease, , (int device), (device), (report_last_times(), real()))                               \
     HOOK(cuDevicePrimaryCtxReset, _v2, (int device), (device), (report_last_times(), real()))                              \
     HOOK(cuDevicePrimaryCtxRelease, _v2, (int device), (device), (report_last_times(), real()))
 
@@ -61,7 +66,8 @@
     /* Every other way to change a node that a copy can have. None takes more than four words. */                          \
     CHANGE(HOOK, cuGraphExecUpdate) CHANGE(HOOK, cuGraphExecKernelNodeSetParams) CHANGE(HOOK, cuGraphExecNodeSetParams)    \
     CHANGE(HOOK, cuGraphExecMemcpyNodeSetParams) CHANGE(HOOK, cuGraphExecMemsetNodeSetParams)                              \
-    CHANGE(HOOK, cuGraphExecChildGraphNodeSetParams) CHANGE(HOOK, cuGraphNodeSetEnabled)
+    CHANGE(HOOK, cuGraphExecChildGraphNodeSetParams) CHANGE(HOOK, cuGraphExecHostNodeSetParams)                            \
+    CHANGE(HOOK, cuGraphExecEventRecordNodeSetEvent) CHANGE(HOOK, cuGraphExecEventWaitNodeSetEvent) CHANGE(HOOK, cuGraphNodeSetEnabled)
 #define CHANGE(HOOK, name) HOOK(name, , (Handle graph, u64 a, u64 b, u64 c), (graph, a, b, c), on_change(real(), graph))
 
 #define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, Handle stream
@@ -115,8 +121,14 @@ static const struct Hook {
 
 // One name has several versions, with other parameters. A stand-in has those of this release.
 static int release_of(const Hook& hook) {
-    if (!strcmp(hook.symbol, "cuGraphExecUpdate") || !strcmp(hook.symbol, "cuGraphExecKernelNodeSetParams")) return 11000;
-    return strcmp(hook.symbol, "cuGraphExecNodeSetParams") ? 12000 : 12020;
+    const struct { const char* symbol; int release; } others[] = {
+        {"cuDevicePrimaryCtxReset", 7000}, {"cuDevicePrimaryCtxRelease", 7000}, {"cuGraphExecUpdate", 11000},
+        {"cuGraphExecKernelNodeSetParams", 11000}, {"cuGraphExecNodeSetParams", 12020},
+    };
+    for (const auto& other : others) {
+        if (strcmp(other.symbol, hook.symbol) == 0) return other.release;
+    }
+    return 12000;
 }
 
 static int substitute(int status, const char* name, void** found, u64 flags) {

@@ -17,7 +17,7 @@ struct Config {
 };
 
 enum Status { kOk = 0, kNotFound = 500, kNotReady = 600 };
-enum { kOwner = 9, kRangeStart = 11, kRangeSize = 12, kRelaxedCapture = 2, kPerThreadFlag = 2 };
+enum { kOwner = 9, kRangeStart = 11, kRangeSize = 12, kAccessPolicy = 1, kPersistingL2 = 6, kRelaxedCapture = 2, kPerThreadFlag = 2 };
 static const Handle kPerThreadStream = reinterpret_cast<Handle>(2);
 
 using Lookup = void* (*)(void*, const char*);
@@ -49,5 +49,37 @@ static int call(void* function, Arguments... arguments) {
     return function ? reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) : kNotFound;
 }
 
+// Those that the agent calls for itself.
+#define OWN_CALLS(CALL) \
+    CALL(cuCtxGetCacheConfig) CALL(cuCtxGetCurrent) CALL(cuCtxGetDevice) CALL(cuCtxGetLimit) CALL(cuDeviceGetName) \
+    CALL(cuEventCreate) CALL(cuEventDestroy_v2) CALL(cuEventElapsedTime) CALL(cuEventQuery) CALL(cuEventRecord) \
+    CALL(cuFuncGetAttribute) CALL(cuFuncGetModule) CALL(cuFuncGetName) CALL(cuFuncGetParamInfo) CALL(cuGraphAddMemcpyNode) \
+    CALL(cuGraphAddMemsetNode) CALL(cuGraphChildGraphNodeGetGraph) CALL(cuGraphClone) CALL(cuGraphCreate) \
+    CALL(cuGraphDestroy) CALL(cuGraphEventRecordNodeGetEvent) CALL(cuGraphEventWaitNodeGetEvent) CALL(cuGraphExecDestroy) \
+    CALL(cuGraphGetNodes) CALL(cuGraphHostNodeGetParams) CALL(cuGraphInstantiateWithFlags) \
+    CALL(cuGraphKernelNodeGetAttribute) CALL(cuGraphKernelNodeGetParams_v2) CALL(cuGraphKernelNodeSetParams_v2) \
+    CALL(cuGraphLaunch) CALL(cuGraphMemcpyNodeGetParams) CALL(cuGraphMemsetNodeGetParams) CALL(cuGraphNodeFindInClone) \
+    CALL(cuGraphNodeGetDependencies) CALL(cuGraphNodeGetDependentNodes) CALL(cuGraphNodeGetType) CALL(cuKernelGetFunction) \
+    CALL(cuLaunchHostFunc) CALL(cuLaunchKernelEx) CALL(cuMemcpyAsync) CALL(cuModuleGetGlobal_v2) \
+    CALL(cuPointerGetAttribute) CALL(cuStreamGetAttribute) CALL(cuStreamIsCapturing) CALL(cuStreamSynchronize) \
+    CALL(cuStreamWaitEvent) CALL(cuThreadExchangeStreamCaptureMode)
+
+static struct OwnCalls {
+#define DECLARE(name) void* name;
+    OWN_CALLS(DECLARE)
+} own_calls;
+// Whether this thread is talking to the tuner. A call that the driver or another tool then makes is passed on unseen.
+static __thread bool has_turn;
+
+// They are never looked up during a turn. That takes the loader's lock, whose holder may be waiting for a turn.
+static OwnCalls& found_calls() {
+    static void* first;
+    static bool has_all;
+    if (__atomic_load_n(&has_all, __ATOMIC_ACQUIRE) || has_turn || !in_driver("cuInit", &first)) return own_calls;
+#define FIND(name) in_driver(#name, &own_calls.name);
+    OWN_CALLS(FIND)
+    return __atomic_store_n(&has_all, true, __ATOMIC_RELEASE), own_calls;
+}
+
 // Each argument has to have the width that the function takes.
-#define DRIVER(name, ...) [&] { static void* known; return call(in_driver(#name, &known), __VA_ARGS__); }()
+#define DRIVER(name, ...) call(__atomic_load_n(&found_calls().name, __ATOMIC_RELAXED), __VA_ARGS__)

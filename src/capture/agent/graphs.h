@@ -17,8 +17,8 @@ struct Attribute {
     int id;
     alignas(8) unsigned value[16];
 };
-enum NodeType { kKernel = 0, kCopy = 1, kFill = 2, kChild = 4, kEmpty = 5 };
-enum { kCooperative = 2, kCluster = 4, kDeviceUpdatable = 13, kMostDynamicShared = 8, kDeviceLaunch = 4, kUntimed = 2 };
+enum NodeType { kKernel = 0, kCopy = 1, kFill = 2, kHost = 3, kChild = 4, kEmpty = 5, kWait = 6, kRecord = 7 };
+enum { kDeviceUpdatable = 13, kMostDynamicShared = 8, kDeviceLaunch = 4, kUntimed = 2 };
 
 struct Graph {
     // The program's executable graph; our copy, if it can be used; and the event after its latest launch.
@@ -29,6 +29,8 @@ struct Graph {
     Graph* next;
 };
 static Graph* graphs;
+// A kernel can launch a graph only from inside another, so after one that is made for that, all are launched whole.
+static bool has_device_graphs;
 
 // With `lasting` false it is taken out of the list. The program may not use one graph in two threads at once.
 static Graph* find_graph(Handle executable, bool lasting = true) {
@@ -43,7 +45,9 @@ static Graph* find_graph(Handle executable, bool lasting = true) {
 
 static void drop_copy(Graph* graph) {
     if (!graph) return;
-    if (graph->copy) DRIVER(cuGraphDestroy, graph->copy);
+    const Relaxed relaxed;
+    // It may be all that keeps alive what its latest launch still uses.
+    if (graph->copy && (!graph->finished || wait_for(graph->finished, now() + kLongestLastWait) != kNotReady)) DRIVER(cuGraphDestroy, graph->copy);
     free(graph->nodes);
     graph->copy = nullptr, graph->nodes = nullptr, graph->count = 0;
 }
@@ -55,7 +59,7 @@ static bool add_node(Graph& graph, Handle node) {
     Handle child = nullptr;
     DRIVER(cuGraphNodeGetType, node, &type);
     if (type == kChild) return DRIVER(cuGraphChildGraphNodeGetGraph, node, &child) == kOk && add_nodes(graph, child);
-    if (type != kKernel && type != kCopy && type != kFill) return type == kEmpty;
+    if (type == kEmpty || type < 0 || type > kRecord) return type == kEmpty;
     Attribute updatable{};
     if (type == kKernel && DRIVER(cuGraphKernelNodeGetAttribute, node, int{kDeviceUpdatable}, updatable.value) == kOk && updatable.value[0])
         return false;
@@ -95,8 +99,8 @@ static bool add_nodes(Graph& graph, Handle part) {
 }
 
 static void take_copy(Graph& graph, Handle original) {
-    const Turn turn;
     drop_copy(&graph);
+    const Relaxed relaxed;
     Handle copy = nullptr;
     if (DRIVER(cuGraphClone, &copy, original) == kOk && !add_nodes(graph, graph.copy = copy)) drop_copy(&graph);
 }
@@ -112,7 +116,8 @@ static int on_instantiate(int status, const Handle* executable, Handle original,
     if (status != kOk || !is_watched()) return status;
     // One that had this handle may have gone with its context, so nothing of it is touched.
     find_graph(*executable, false);
-    Graph* const graph = *flags & kDeviceLaunch ? nullptr : static_cast<Graph*>(calloc(1, sizeof(Graph)));
+    if (*flags & kDeviceLaunch) __atomic_store_n(&has_device_graphs, true, __ATOMIC_RELAXED);
+    Graph* const graph = static_cast<Graph*>(calloc(1, sizeof(Graph)));
     if (!graph) return status;
     take_copy(*graph, original);
     const Turn turn;
@@ -136,22 +141,38 @@ static int on_change(int status, Handle executable, Handle node = nullptr, const
     return status;
 }
 
+static Handle function_of(const KernelNode& kernel) {
+    Handle function = kernel.function;
+    if (!function) DRIVER(cuKernelGetFunction, &function, kernel.kernel);
+    return function;
+}
+
+// A function may have been allowed less shared memory since its node was made.
+static bool can_launch_apart(const Graph& graph) {
+    for (size_t i = 0; i < graph.count; ++i) {
+        KernelNode kernel{};
+        int type = kEmpty, allowed = 0;
+        if (DRIVER(cuGraphNodeGetType, graph.nodes[i], &type) != kOk) return false;
+        if (type != kKernel) continue;
+        if (DRIVER(cuGraphKernelNodeGetParams_v2, graph.nodes[i], &kernel) != kOk) return false;
+        if (kernel.shared) DRIVER(cuFuncGetAttribute, &allowed, int{kMostDynamicShared}, function_of(kernel));
+        if (unsigned(allowed) < kernel.shared) return false;
+    }
+    return true;
+}
+
 static int launch_kernel_node(Handle node, Handle stream) {
     KernelNode kernel{};
     if (const int status = DRIVER(cuGraphKernelNodeGetParams_v2, node, &kernel)) return status;
-    Attribute attributes[] = {{kCooperative, {}}, {kCluster, {}}};
+    // Those that ../save.rs keeps. One that is not set starts with 0, or with -1.
+    Attribute attributes[] = {{1, {}}, {2, {}}, {4, {}}, {5, {}}, {11, {}}, {14, {}}, {17, {}}, {18, {}}};
     Config config{{}, {}, kernel.shared, stream, attributes, 0};
     memcpy(config.grid, kernel.grid, sizeof config.grid), memcpy(config.block, kernel.block, sizeof config.block);
     for (Attribute attribute : attributes) {
-        if (DRIVER(cuGraphKernelNodeGetAttribute, node, attribute.id, attribute.value) == kOk && attribute.value[0])
+        if (DRIVER(cuGraphKernelNodeGetAttribute, node, attribute.id, attribute.value) == kOk && attribute.value[0] + 1 > 1)
             attributes[config.attribute_count++] = attribute;
     }
-    Handle function = kernel.function;
-    if (!function) DRIVER(cuKernelGetFunction, &function, kernel.kernel);
-    // The function may have been allowed less since the node was made.
-    int allowed = 0;
-    if (DRIVER(cuFuncGetAttribute, &allowed, int{kMostDynamicShared}, function) == kOk && unsigned(allowed) < kernel.shared)
-        DRIVER(cuFuncSetAttribute, function, int{kMostDynamicShared}, int(kernel.shared));
+    const Handle function = function_of(kernel);
     return on_launch(kernel.kernel ? kernel.kernel : function, config, false, false, kernel.arguments, kernel.extra,
                      [&] { return DRIVER(cuLaunchKernelEx, &config, function, kernel.arguments, kernel.extra); });
 }
@@ -172,23 +193,33 @@ static int launch_memory_node(Handle node, int type, Handle stream) {
     return status;
 }
 
+static int launch_node(Handle node, Handle stream) {
+    int type = kEmpty;
+    // An event, or a function of the host's and its argument.
+    Handle words[2] = {};
+    DRIVER(cuGraphNodeGetType, node, &type);
+    if (type == kHost) return DRIVER(cuGraphHostNodeGetParams, node, words) ?: DRIVER(cuLaunchHostFunc, stream, words[0], words[1]);
+    if (type == kWait) return DRIVER(cuGraphEventWaitNodeGetEvent, node, words) ?: DRIVER(cuStreamWaitEvent, stream, words[0], 0u);
+    if (type == kRecord) return DRIVER(cuGraphEventRecordNodeGetEvent, node, words) ?: DRIVER(cuEventRecord, words[0], stream);
+    return type == kKernel ? launch_kernel_node(node, stream) : launch_memory_node(node, type, stream);
+}
+
 template <class Launch>
 static int on_graph_launch(Handle executable, Handle stream, bool is_per_thread, Launch launch) {
     if (!stream && is_per_thread) stream = kPerThreadStream;
     Graph* const graph = find_graph(executable);
     if (graph && is_capturing(stream)) return launch();
+    const Relaxed relaxed;
     // Launches of one graph never overlap, whatever their streams.
     if (graph && graph->finished) DRIVER(cuStreamWaitEvent, stream, graph->finished, 0u);
     Handle context = nullptr;
     if (graph) note_context(), DRIVER(cuCtxGetCurrent, &context);
-    if (!context || __atomic_load_n(&has_several_contexts, __ATOMIC_RELAXED)) drop_copy(graph);
-    if (!graph || !graph->copy) return on_launch(nullptr, Config{{}, {}, 0, stream, nullptr, 0}, false, false, nullptr, nullptr, launch);
+    if (!context || __atomic_load_n(&has_several_contexts, __ATOMIC_RELAXED) || __atomic_load_n(&has_device_graphs, __ATOMIC_RELAXED))
+        drop_copy(graph);
+    if (!graph || !graph->copy || !can_launch_apart(*graph)) return on_launch(nullptr, Config{{}, {}, 0, stream, nullptr, 0}, false, false, nullptr, nullptr, launch);
 
-    int status = kOk, type = kKernel;
-    for (size_t i = 0; i < graph->count && status == kOk; ++i) {
-        DRIVER(cuGraphNodeGetType, graph->nodes[i], &type);
-        status = type == kKernel ? launch_kernel_node(graph->nodes[i], stream) : launch_memory_node(graph->nodes[i], type, stream);
-    }
+    int status = kOk;
+    for (size_t i = 0; i < graph->count && status == kOk; ++i) status = launch_node(graph->nodes[i], stream);
     if (!graph->finished) DRIVER(cuEventCreate, &graph->finished, unsigned{kUntimed});
     DRIVER(cuEventRecord, graph->finished, stream);
     return status;

@@ -18,8 +18,6 @@ enum { kNotTried = -2, kGone = -1 };
 static int line = kNotTried;
 static char unread[1 << 16];
 static size_t unread_bytes;
-// A call that the driver or another tool makes under one of ours is passed on unseen.
-static __thread bool has_turn;
 
 static void hang_up() {
     if (line >= 0) close(line);
@@ -35,22 +33,33 @@ static void connect_to_tuner() {
     if (connect(line, reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) hang_up();
 }
 
-// One thread's turn to talk. It is never held while a call of the program's is in the driver, which may wait for another.
-class Turn {
+// While it lasts, our own calls do not spoil a graph that another thread is capturing.
+class Relaxed {
 public:
-    Turn() : error(errno) {
+    Relaxed() : is_set(DRIVER(cuThreadExchangeStreamCaptureMode, &mode) == kOk) {}
+
+    ~Relaxed() {
+        if (is_set) DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
+        errno = error;
+    }
+
+private:
+    int error = errno, mode = kRelaxedCapture;
+    const bool is_set;
+};
+
+// One thread's turn to talk. It is never held while a call of the program's is in the driver, which may wait for another.
+class Turn : Relaxed {
+public:
+    Turn() {
         pthread_mutex_lock(&turn);
         has_turn = true;
         if (line == kNotTried) connect_to_tuner();
-        // Otherwise our own calls would spoil a graph that another thread is capturing.
-        if (line >= 0) is_relaxed = DRIVER(cuThreadExchangeStreamCaptureMode, &mode) == kOk;
     }
 
     ~Turn() {
-        if (is_relaxed) DRIVER(cuThreadExchangeStreamCaptureMode, &mode);
         has_turn = false;
         pthread_mutex_unlock(&turn);
-        errno = error;
     }
 
     void send(const void* start, size_t size) const {
@@ -81,10 +90,6 @@ public:
         }
         return nullptr;
     }
-
-private:
-    int error, mode = kRelaxedCapture;
-    bool is_relaxed = false;
 };
 
 static bool is_watched() { return !has_turn && __atomic_load_n(&line, __ATOMIC_RELAXED) != kGone; }

@@ -95,6 +95,14 @@ static u64 answer(const Turn& tuner, Handle function, Handle stream) {
         } else if (is("attribute")) {
             int value = 0;
             reply(tuner, DRIVER(cuFuncGetAttribute, &value, static_cast<int>(a), function), &value, sizeof value);
+        } else if (is("parameter")) {
+            reply(tuner, DRIVER(cuFuncGetParamInfo, function, a, &words[0], &words[1]), words, sizeof words);
+        } else if (is("cache")) {
+            DRIVER(cuCtxGetCacheConfig, &words[0]), DRIVER(cuCtxGetLimit, &words[1], int{kPersistingL2});
+            reply(tuner, kOk, words, sizeof words);
+        } else if (is("window")) {
+            u64 value[8] = {};
+            reply(tuner, DRIVER(cuStreamGetAttribute, stream, int{kAccessPolicy}, value), value, sizeof value);
         } else if (is("name")) {
             const char* text = "";
             const int status = DRIVER(cuFuncGetName, &text, function);

@@ -22,7 +22,7 @@ fn tune_program() -> Result<PathBuf> {
 
 /// For commands that call nvcc or ptxas by name, and for Triton.
 pub(super) fn through_links(toolkit: &Toolkit) -> Result<Variables> {
-    let links = links_to(&tune_program()?)?;
+    let links = links_to(&tune_program()?, toolkit)?;
     let text = |path: &Path| path.display().to_string();
     let variables = [
         ("PATH", format!("{}:{}", links.display(), env::var("PATH").unwrap_or_default())),
@@ -34,10 +34,7 @@ pub(super) fn through_links(toolkit: &Toolkit) -> Result<Variables> {
         ("TRITON_ALWAYS_COMPILE", "1".into()),
         ("CCACHE_DISABLE", "1".into()),
     ];
-    // PyTorch would take the folder of the links for the toolkit's.
-    let has_home = ["CUDA_HOME", "CUDA_PATH"].iter().any(|name| files::path_from_env(name).is_some());
-    let home = toolkit.path().ancestors().nth(2).filter(|_| !has_home).map(|home| ("CUDA_HOME", text(home)));
-    Ok(variables.into_iter().chain(home).map(|(name, value)| (name.into(), value)).collect())
+    Ok(variables.map(|(name, value)| (name.into(), value)).into())
 }
 
 /// For builds that reach the real nvcc in any other way. These hold while this process lives.
@@ -56,12 +53,17 @@ pub(super) fn through_hook() -> Result<Variables> {
 }
 
 /// A folder with links named nvcc and ptxas to `program`. It lasts, since builds remember paths.
-fn links_to(program: &Path) -> Result<PathBuf> {
-    let hash = blake3::hash(program.as_os_str().as_encoded_bytes()).to_hex();
-    let folder = files::cache_folder()?.join("wrappers").join(&hash[..12]);
+/// PyTorch and many Makefiles look for the toolkit above the nvcc on the PATH, so its folders are linked there.
+fn links_to(program: &Path, toolkit: &Toolkit) -> Result<PathBuf> {
+    let hash = blake3::hash(format!("{program:?} {:?}", toolkit.path()).as_bytes()).to_hex();
+    let home = files::cache_folder()?.join("wrappers").join(&hash[..12]);
+    let (folder, real_home) = (home.join("bin"), files::folder_of(files::folder_of(toolkit.path())));
     files::create_folder(&folder)?;
-    for link in [Tool::Nvcc, Tool::Ptxas].map(|tool| folder.join(tool.name())) {
-        if let Err(cause) = symlink(program, &link)
+    let tools = [Tool::Nvcc, Tool::Ptxas].map(|tool| (program.to_owned(), folder.join(tool.name())));
+    let parts = ["include", "lib", "lib64", "nvvm", "targets", "extras"]
+        .map(|name| (real_home.join(name), home.join(name)));
+    for (target, link) in tools.into_iter().chain(parts).filter(|(target, _)| target.exists()) {
+        if let Err(cause) = symlink(target, &link)
             && cause.kind() != io::ErrorKind::AlreadyExists
         {
             return Err(Error::unwritable(&link, &cause));

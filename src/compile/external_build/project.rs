@@ -4,7 +4,7 @@
 //! parallel. The project itself is built only for a candidate that is about to be run.
 
 use std::collections::BTreeSet;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Once;
@@ -27,6 +27,9 @@ use crate::sys::process::{self, End, Limits, Output, UserCommand};
 use crate::text::{list, tail};
 
 const BLOB: &str = "controls.bin";
+/// Names the folder in which PyTorch builds extensions, and the one that it is given.
+const TORCH_VARIABLE: &str = "TORCH_EXTENSIONS_DIR";
+const TORCH: &str = "torch";
 /// What Triton says, up to 3.4, of a ptxas from CUDA 13.
 const OLD_TRITON: &str = "Triton only support CUDA 10.0 or higher";
 
@@ -40,8 +43,8 @@ pub(crate) struct ExternalBuild {
     /// Written while the project builds, which may remove folders and headers for a while.
     files: RwLock<()>,
     scratch: TempDir,
-    /// Locked against other tuners. It is last, so that it outlasts the outputs.
-    _folder: Option<File>,
+    /// Locked against other tuners, if anything is built in it. It is last, so that it outlasts the outputs.
+    folder: Option<File>,
 }
 
 struct State {
@@ -65,8 +68,12 @@ impl ExternalBuild {
         cancel: &CancelToken,
         on_wait: impl Fn(),
     ) -> Result<Self> {
-        let (folder, once) = (File::open(".").ok().filter(|_| build_command.is_some()), Once::new());
-        match folder.as_ref().map(|folder| files::lock(folder, cancel, || once.call_once(&on_wait))) {
+        let (folder, once) = (File::open(".").ok(), Once::new());
+        match folder
+            .as_ref()
+            .filter(|_| build_command.is_some())
+            .map(|folder| files::lock(folder, cancel, || once.call_once(&on_wait)))
+        {
             // Closing the folder lets go.
             Some(Ok(held)) => std::mem::forget(held),
             Some(Err(error)) if error.kind() == ErrorKind::Interrupted => return Err(error),
@@ -77,7 +84,7 @@ impl ExternalBuild {
         let records = Records::create(scratch.path(), &scratch.path().join(BLOB), true)?;
         let mut environment = through_links(toolkit)?;
         // Each gets a cache of its own, so that no candidate is left in the user's.
-        for (name, folder) in [("TRITON_CACHE_DIR", "triton"), ("TORCH_EXTENSIONS_DIR", "torch")] {
+        for (name, folder) in [("TRITON_CACHE_DIR", "triton"), (TORCH_VARIABLE, TORCH)] {
             environment.push((name.into(), scratch.path().join(folder).display().to_string()));
         }
         environment.extend([records.variable(), (IGNORE_VARIABLE.into(), "1".into())]);
@@ -90,7 +97,7 @@ impl ExternalBuild {
             builds_when_run: None,
         };
         let (state, files) = (Mutex::new(state), RwLock::default());
-        Ok(Self { build_command, timeout, environment, records, state, files, scratch, _folder: folder })
+        Ok(Self { build_command, timeout, environment, records, state, files, scratch, folder })
     }
 
     /// `plain` is the command that runs the program. In its first run, and in a build, it may also call nvcc.
@@ -98,7 +105,12 @@ impl ExternalBuild {
         let may_build = may_build || self.state.lock().builds_when_run.is_some();
         let hook = if may_build { through_hook()? } else { Vec::new() };
         let extension = may_build.then(|| (self.timeout, self.records.sign_of_nvcc()));
-        Ok(UserCommand { environment: [self.environment.clone(), hook].concat(), extension, ..plain })
+        let mut environment = [self.environment.clone(), hook].concat();
+        // The extensions that a project's build does not make are others', and stay as the user has them.
+        if self.build_command.is_some() && !self.scratch.path().join(TORCH).exists() {
+            environment.retain(|(name, _)| name != TORCH_VARIABLE);
+        }
+        Ok(UserCommand { environment, extension, ..plain })
     }
 
     /// Builds the project as it is written.
@@ -154,6 +166,15 @@ impl ExternalBuild {
             invocations.iter().cloned().partition(|it| it.tool == Tool::Nvcc);
         state.compiles_when_run = !of_ptxas.is_empty();
         if !of_nvcc.is_empty() {
+            let is_shared =
+                of_nvcc.iter().flat_map(Invocation::outputs).any(|it| !it.starts_with(self.scratch.path()));
+            let folder = self.folder.as_ref().filter(|_| is_shared && self.build_command.is_none());
+            // To wait here would keep the GPU from that other one.
+            if folder.is_some_and(|folder| matches!(folder.try_lock(), Err(TryLockError::WouldBlock))) {
+                return Err(Error::failed(
+                    "the --run command calls nvcc, and another tune is building in this folder",
+                ));
+            }
             state.builds_when_run = Some(command);
             state.outputs.add(of_nvcc.iter().flat_map(Invocation::outputs))?;
             // It is not known which archives were there before, so all count as that.
@@ -236,11 +257,11 @@ impl ExternalBuild {
     ) -> Attempt<Vec<Invocation>> {
         state.installed = None;
         files::write(&self.scratch.path().join(BLOB), Blob::new(controls.into(), None).to_bytes())?;
+        state.outputs.remove();
         if self.build_command.is_none() && state.builds_when_run.is_none() {
             state.installed = Some(controls.into());
             return Ok(Vec::new());
         }
-        state.outputs.remove();
         // Those of the last build are of no more use.
         let _ = (self.records.collect()?, self.records.device_code());
         let output = self.run_build(state.builds_when_run.as_ref(), cancel);

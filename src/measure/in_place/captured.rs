@@ -74,6 +74,7 @@ impl CapturedLaunch {
         let upload = |address, size, file| {
             format!("upload {address} 0 {size} from {}", self.folder.join(file).display())
         };
+        channel.queue(format!("cache {} {}", self.launch.cache_config, self.launch.persisting_l2));
         channel.load(Side::Own, own)?;
         for (mapped, is_host) in self.covering(MAPPED_ON) {
             channel.queue(format!(

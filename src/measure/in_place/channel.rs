@@ -29,6 +29,7 @@
 //! | `shape SIDE SHAPE` | sets the grid, the block and the shared memory |
 //! | `map ADDRESS SIZE IS_HOST` | puts the GPU's memory, or the host's, in a range that its command line named, by a start and a size, to be reserved |
 //! | `pass-bytes xHEX`, `launch-attribute xHEX` | adds an argument, or an attribute of the launch |
+//! | `cache CONFIG BYTES` | sets the split of cache for the kernels that are loaded next, and the size of persisting L2 |
 //! | `function-attribute NUMBER VALUE` | sets that for the baseline, from which candidates take it |
 
 use std::process::{Command, Stdio};

@@ -54,6 +54,13 @@ pub(crate) enum Launched {
 }
 
 impl Launched {
+    pub fn kernel(&self) -> Option<&KernelId> {
+        match self {
+            Self::Kernel(kernel) | Self::Captured { kernel, .. } => Some(kernel),
+            Self::Job(_) => None,
+        }
+    }
+
     pub fn code<'a>(&'a self, build: &'a Build) -> Attempt<(Code<'a>, Fingerprint)> {
         match self {
             Self::Kernel(kernel) => {

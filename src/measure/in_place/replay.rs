@@ -152,10 +152,7 @@ impl Replayed {
 
     /// Those whose code a candidate's score depends on.
     pub fn kernels(&self) -> Vec<KernelId> {
-        let timed = self.launches.iter().filter_map(|launch| match &launch.launched {
-            Launched::Captured { kernel, .. } => Some(kernel.clone()),
-            _ => None,
-        });
+        let timed = self.launches.iter().filter_map(|launch| launch.launched.kernel().cloned());
         IndexSet::<KernelId>::from_iter(timed).into_iter().collect()
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct WatchedProgram {
     pub coverage: Coverage,
     /// Those launches' memory, from which a server is started again.
     saved: Vec<Draft>,
+    /// Whether it does not end, and so cannot be timed whole.
+    is_endless: bool,
 }
 
 impl WatchedProgram {
@@ -43,6 +45,7 @@ impl WatchedProgram {
         replayer: Replayer,
         (assembler, base): (Assembler, Build),
         recordings: &[Arc<Recording>],
+        is_endless: bool,
     ) -> Result<Self> {
         if !base.has_whole_modules() {
             return Err(Error::unfit(
@@ -52,7 +55,7 @@ impl WatchedProgram {
         let profile = |recording: &Arc<Recording>| Profile::of(recording, Some(base.modules()?));
         let profiles = recordings.iter().map(profile).collect::<Result<_>>()?;
         let (shares, coverage, saved) = Default::default();
-        Ok(Self { builder, replayer, assembler, base, profiles, shares, coverage, saved })
+        Ok(Self { builder, replayer, assembler, base, profiles, shares, coverage, saved, is_endless })
     }
 
     /// Marks the kernels that are `asked` for as tuned, or with none, those that take enough of any workload's time.
@@ -119,7 +122,9 @@ impl WatchedProgram {
             for (wanted, saving) in wanted.iter().zip(saved) {
                 for kernel in profile.kernels_of(wanted).iter().filter(|kernel| changed.contains(kernel)) {
                     let Saving::Saved(launch) = &saving else {
-                        coverage.0[kernel].extend(matches!(saving, Saving::Refused(_)).then_some(GAP));
+                        // How often a program launches may differ from run to run, so a last launch may not come.
+                        let is_excused = matches!(saving, Saving::Missed) && wanted.is_last;
+                        coverage.0[kernel].extend((!is_excused).then_some(GAP));
                         continue;
                     };
                     let (own, cubin) = (self.base.kernel(kernel)?.0, &build.kernel(kernel)?.0.cubin);
@@ -141,9 +146,7 @@ impl WatchedProgram {
     }
 
     pub fn summary(&self, coverage: &Coverage) -> InPlaceSummary {
-        // One that never ends cannot be timed whole.
-        let is_of_capture = self.profiles.iter().any(|profile| profile.was_stopped);
-        InPlaceSummary { is_of_capture, ..coverage.summary(&self.shares) }
+        InPlaceSummary { is_of_capture: self.is_endless, ..coverage.summary(&self.shares) }
     }
 
     fn save(&self, workload: usize, wanted: &[Wanted], save: Save<'_>) -> Result<(Draft, Vec<Saving>)> {

@@ -31,7 +31,7 @@ struct Access {
 enum { kPinned = 1, kOnDevice = 1, kOnHost = 3, kReadAndWrite = 3 };
 
 enum Code { kInvalidValue = 1, kNoFile = 301, kNotFound = 500 };
-enum Attribute { kMostDynamicShared = 8, kRangeStart = 11, kRangeSize = 12, kL2Size = 38 };
+enum Attribute { kPersistingL2 = 6, kMostDynamicShared = 8, kRangeStart = 11, kRangeSize = 12, kL2Size = 38 };
 
 // These only give the types. None is linked.
 namespace api {
@@ -42,6 +42,7 @@ int cuDeviceGetAttribute(int*, int, int);
 int cuDevicePrimaryCtxRetain(Handle*, int);
 int cuCtxGetCurrent(Handle*);
 int cuCtxSetCurrent(Handle);
+int cuCtxSetLimit(int, size_t);
 int cuCtxSynchronize();
 int cuStreamSynchronize(Handle);
 int cuEventCreate(Handle*, unsigned);

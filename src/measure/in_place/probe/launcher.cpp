@@ -81,6 +81,9 @@ static std::vector<u64> obey(const Command& command) {
         int present;
         if (!ATTEMPT(cuFuncGetAttribute, &present, n[0], server.functions[0]) && present != static_cast<int>(n[1]))
             ATTEMPT(cuFuncSetAttribute, server.functions[0], n[0], n[1]);
+    } else if (command.verb == "cache") {
+        server.cache_config = n[0];
+        if (n[1]) DRIVER(cuCtxSetLimit, kPersistingL2, n[1]);
     } else if (command.verb == "map") {
         map(n[0], n[1], n[2]);
     } else if (command.verb == "upload") {

@@ -130,8 +130,8 @@ private:
         modules[side] = nullptr, functions[side] = nullptr;
         DRIVER(cuModuleLoad, &modules[side], path.c_str());
         DRIVER(cuModuleGetFunction, &functions[side], modules[side], name.c_str());
-        // The dynamic shared memory and its carve-out; that odd clusters are allowed; their size and scheduling.
-        for (int attribute : {8, 9, 14, 11, 12, 13, 15}) {
+        // The dynamic shared memory and its carve-out; that odd clusters are allowed; their size and scheduling; the mode of shared memory.
+        for (int attribute : {8, 9, 14, 11, 12, 13, 15, 17}) {
             // One that this GPU lacks cannot be read, and one that is needed and refused fails the launch.
             int wanted, present;
             if (!ATTEMPT(cuFuncGetAttribute, &wanted, attribute, functions[0]) &&
