@@ -44,13 +44,20 @@ fn sample(parameter: &Parameter) -> impl Iterator<Item = Control> {
 /// device code reads it, and another value of it leaves the same memory.
 pub(super) fn left_open(scorer: &Scorer<'_>, macros: &SpaceBuilder) -> Result<SpaceBuilder> {
     let (settled, mut open) = (&scorer.opened.base.controls, Vec::new());
-    for parameter in macros.parameters() {
+    let for_device = |parameter: &Parameter| {
         let others = settled.iter().filter(|control| control.name() != parameter.name);
         let with = |value: Control| Vec::from_iter(others.clone().cloned().chain([value]));
         let lists = Vec::from_iter(sample(parameter).filter(|value| !settled.contains(value)).map(with));
-        if changing_surroundings(scorer.run, settled, &lists)?.is_some() {
-            continue;
-        }
+        // One value is usually enough to show that the host reads it.
+        let is_hosts = |lists| changing_surroundings(scorer.run, settled, lists).map(|why| why.is_some());
+        let (first, rest) = lists.split_at(lists.len().min(1));
+        Ok::<_, Error>((!is_hosts(first)? && !is_hosts(rest)?).then_some(lists))
+    };
+    let parameters = macros.parameters().chunks(scorer.opened.jobs.max(1));
+    for (parameter, lists) in
+        macros.parameters().iter().zip(parameters.flat_map(|some| side_by_side(some, for_device)))
+    {
+        let Some(lists) = lists? else { continue };
         let builds: Vec<_> = scorer.compile_all(&lists).into_iter().map(if_valid).collect::<Result<_>>()?;
         let is_new = |build: &&BuildInfo| build.fingerprint != scorer.opened.base.fingerprint;
         let scores = scorer.measure_in_turns(&Vec::from_iter(builds.iter().flatten().filter(is_new)), 1)?;

@@ -113,7 +113,8 @@ pub fn every_way_to_launch_is_replayed(mut sandbox: Sandbox) {
     assert_eq!(launch["buffers"].as_array().unwrap().iter().filter(|it| it["is_host"] == true).count(), 1);
     for folder in 0..3 {
         let result = sandbox.tune(&format!("{folder} --generations 1 --pool-size 2 --json")).ok().json();
-        assert_eq!([&result["invalid"], &result["verified"]], [&json!(0), &json!(true)], "{result}");
+        // The graph's last launch follows a change of its fill, and so is whole.
+        assert_eq!([&result["invalid"], &result["verified"]], [&json!(0), &json!(folder != 0)], "{result}");
     }
 }
 

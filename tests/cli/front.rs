@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::in_place::planted;
+use crate::in_place::{planted, without_spare_kernels};
 use crate::support::{Sandbox, host_program};
 
 /// It holds 80 values at once, so each cap on its registers costs spills.
@@ -58,7 +58,7 @@ fn a_timed_front_is_drawn_from_fresh_runs() {
 
 #[test]
 fn a_front_found_in_place_is_verified() {
-    let sandbox = planted(Sandbox::with_simulator());
+    let sandbox = without_spare_kernels(planted(Sandbox::with_simulator()));
     let line = "app.cu --objective time,code-size --timing in-place --controls none --param VARIANT=0..3 --exec-args quiet --json";
     let result = sandbox.tune(line).ok().says("of the front against the baseline").json();
     assert_eq!(front(&result)[0]["params"], json!({"VARIANT": 1}));

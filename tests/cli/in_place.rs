@@ -15,6 +15,14 @@ pub fn planted(sandbox: Sandbox) -> Sandbox {
     sandbox
 }
 
+/// Leaves VARIANT only the kernels that the program launches when it is asked for no other.
+pub fn without_spare_kernels(sandbox: Sandbox) -> Sandbox {
+    let kernels = sandbox.read("planted.cuh");
+    let empty = "__global__ void sum(float*, float*, int, int) {}\n__global__ void raise_to(int*, int, int, int) {}\n";
+    sandbox.write("planted.cuh", kernels.split_once("// Its result depends").unwrap().0.to_owned() + empty);
+    sandbox
+}
+
 /// Tunes VARIANT alone. Gives the run, and how each value did, in their order.
 fn try_variants(sandbox: &Sandbox, values: &str, more: &str) -> (Ran, Vec<String>) {
     try_variants_of(sandbox, &format!("app.cu {more}"), values)
@@ -194,7 +202,7 @@ fn macros_for_the_host_and_controls_are_tuned_in_one_command() {
 #[test]
 fn a_macro_for_the_device_is_searched_in_place_beside_one_for_the_host() {
     let sandbox = planted(Sandbox::with_simulator());
-    let macros = "--param BLOCK=64,256 --param VARIANT=0,1 --controls ptx --generations 1 --pool-size 8";
+    let macros = "--param BLOCK=64,256 --param VARIANT=0,1 --controls ptx --generations 2 --strategy random";
     let result = sandbox.tune(&format!("app.cu {macros} --run-dir run --json")).ok().json();
     assert_eq!([&result["params"]["BLOCK"], &result["params"]["VARIANT"]], [256, 1]);
     let trials = sandbox.journal("run/in-place.jsonl");

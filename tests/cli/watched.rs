@@ -125,7 +125,9 @@ fn an_instance_that_is_never_launched_keeps_its_code() {
     let result = sandbox.tune("--generations 1 --pool-size 12 --json -- ./app").ok().json();
     assert_eq!(fields(&result, &["verdict", "verified"]), json!(["improved", true]));
     let after = compile("-o app --apply-controls app_best_config.bin");
-    assert_eq!(before.iter().filter(|code| !after.contains(code)).count(), 1);
+    // The two instances start with the same code.
+    assert!(before.iter().all(|code| after.contains(code)));
+    assert_eq!(after.iter().filter(|code| !before.contains(code)).count(), 1);
 
     sandbox.tune(&format!("app.cu --controls ptx --run-dir run {SHORT}")).ok();
     let params = json!(Vec::from_iter(sandbox.journal("run/in-place.jsonl").iter().map(|it| &it["params"])))
