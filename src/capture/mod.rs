@@ -20,7 +20,7 @@ use crate::compile::scratch_folder;
 use crate::error::{Error, Result};
 use crate::gpu::{GpuAccess, Survey};
 use crate::log::Log;
-use crate::ptx::{is_template, kernel_name};
+use crate::ptx::{instance_name, is_template, kernel_name};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::UserCommand;
 use crate::text::count;
@@ -122,8 +122,10 @@ fn contents<'a>(
     }
     let is_tuned = |name: &String| kernels.iter().any(|share| share.tuned && share.name == *name);
     // Controls are for one instance of a template, so they reach another launch only if that has the same name.
-    unsaved
-        .retain(|it| !is_template(&it.mangled) || launches.iter().any(|launch| launch.kernel == it.mangled));
+    unsaved.retain(|it| {
+        !is_template(&it.mangled)
+            || launches.iter().any(|launch| instance_name(&launch.kernel) == instance_name(&it.mangled))
+    });
     // Nothing is known of what such a graph launches.
     with_gaps.extend(profile.launched.iter().filter(|_| profile.has_whole_graphs()));
     let partly_saved =

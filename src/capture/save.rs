@@ -59,7 +59,7 @@ pub(crate) enum Saving {
     Saved(Box<SavedLaunch>),
     /// It cannot be replayed, for this reason.
     Refused(String),
-    /// This run did not make it.
+    /// This run went well, and did not make it.
     Missed,
 }
 
@@ -85,14 +85,17 @@ pub(crate) fn save(
     let progress =
         Progress { launched: HashMap::new(), claimed: Vec::new(), saved: vec![None; wanted.len()] }.into();
     let saver = Saver { profile, gpu: &session.gpu.name, draft, wanted, progress, enough: cancel.child() };
+    let mut has_failed = false;
     match session.run(&saver, &saver.enough) {
         Err(_) if saver.enough.is_cancelled() => cancel.check()?,
         Ok(output) if !output.succeeded() && !profile.was_stopped => {
+            has_failed = true;
             log.warn(format!("this time the command {}\n  {}", output.end, tail(&output.text(), 1)));
         }
         ended => drop(ended?),
     }
     let outcome = |saved: Option<Result<SavedLaunch>>| match saved {
+        None if has_failed => Ok(Saving::Refused("the command failed before it".into())),
         None => Ok(Saving::Missed),
         Some(Ok(launch)) => Ok(Saving::Saved(launch.into())),
         Some(Err(error)) if error.is_unfit() => Ok(Saving::Refused(error.to_string())),

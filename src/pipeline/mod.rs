@@ -58,7 +58,9 @@ pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Resul
 
 fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
     let macros = run.lead().macros(run.cancel)?.0;
-    if run.input.may_time_in_place && !searches.store.goes_on_whole {
+    if run.input.may_time_in_place && searches.store.goes_on_whole {
+        run.fall_back(Error::unfit("the run that is resumed was timed by whole runs"))?;
+    } else if run.input.may_time_in_place {
         match find_in_place(run, &macros, searches) {
             Err(error) => run.fall_back(error)?,
             found => return found,

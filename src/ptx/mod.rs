@@ -21,7 +21,7 @@ mod rewrite;
 
 pub(crate) use entry::Entry;
 pub(crate) use lines::LineUse;
-pub(crate) use names::{find_kernel, is_template, kernel_name};
+pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name};
 pub(crate) use occupancy::largest_block;
 pub(crate) use pass::{Pass, Target};
 pub(crate) use passes::PASSES;

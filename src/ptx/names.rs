@@ -66,15 +66,19 @@ pub(crate) fn is_template(mangled: &str) -> bool {
 /// The name of one instance of a template, or of one overload: that in the source, and a hash of the mangled one without
 /// what the compiler derives from paths and architectures. Blobs hold it, so it never changes.
 pub(crate) fn instance_name(mangled: &str) -> String {
-    let generated = regex!(r"([0-9]{1,3})(?:_GLOBAL__N_|_INTERNAL_|(?:CUB|THRUST|_V)_[0-9])");
-    let (mut rest, mut hasher) = (unprefixed(mangled).as_bytes(), blake3::Hasher::new());
-    while let Some(digits) =
-        generated.captures(std::str::from_utf8(rest).unwrap_or("")).and_then(|it| it.get(1))
-    {
-        hasher.update(&rest[..digits.start()]);
-        rest = rest.get(digits.end() + digits.as_str().parse::<usize>().unwrap_or(0)..).unwrap_or_default();
+    let generated = regex!(r"^(?:_GLOBAL__N_|_INTERNAL_|(?:CUB|THRUST|_V)_[0-9])");
+    let (mut rest, mut hasher) = (unprefixed(mangled), blake3::Hasher::new());
+    // A number, a reference to an earlier part, the length of a name, or any other character.
+    while let Some(found) = regex!(r"(?s)^(?:L[a-z]n?[0-9]+E|[ST][0-9]*_|([0-9]+)|.)").captures(rest) {
+        let (start, length) = (found[0].len(), found.get(1).and_then(|digits| digits.as_str().parse().ok()));
+        let name = length.and_then(|length: usize| rest[start..].get(..length)).unwrap_or("");
+        let (part, later) = rest.split_at(start + name.len());
+        if !generated.is_match(name) {
+            hasher.update(part.as_bytes());
+        }
+        rest = later;
     }
-    format!("{}@{:.8}", kernel_name(mangled), hasher.update(rest).finalize().to_hex())
+    format!("{}@{:.8}", kernel_name(mangled), hasher.finalize().to_hex())
 }
 
 /// A function's name in the source. It has no template arguments or parameter types, which change
@@ -100,7 +104,8 @@ mod tests {
 
     #[test]
     fn an_instance_has_one_name_wherever_it_is_built() {
-        let named = |scope: &str, size| instance_name(&format!("_ZN{}{scope}1kILi{size}EEEvPf", scope.len()));
+        let named =
+            |scope: &str, size| instance_name(&format!("_ZN4fp16{}{scope}1kILi{size}EEEvPf", scope.len()));
         assert_eq!(named("_GLOBAL__N__c2de202b_4_a_cu_c", 4), named("_GLOBAL__N__00112233_6_app_cu_main", 4));
         assert_ne!(named("_GLOBAL__N__c2de202b_4_a_cu_c", 4), named("_GLOBAL__N__c2de202b_4_a_cu_c", 8));
         assert_eq!(

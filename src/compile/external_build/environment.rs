@@ -62,6 +62,8 @@ fn links_to(program: &Path, toolkit: &Toolkit) -> Result<PathBuf> {
     let tools = [Tool::Nvcc, Tool::Ptxas].map(|tool| (program.to_owned(), folder.join(tool.name())));
     let parts = ["include", "lib", "lib64", "nvvm", "targets", "extras"]
         .map(|name| (real_home.join(name), home.join(name)));
+    // The system's own are found anyway, and its headers break if they are named by another path.
+    let parts = parts.into_iter().filter(|_| real_home != Path::new("/usr"));
     for (target, link) in tools.into_iter().chain(parts).filter(|(target, _)| target.exists()) {
         if let Err(cause) = symlink(target, &link)
             && cause.kind() != io::ErrorKind::AlreadyExists

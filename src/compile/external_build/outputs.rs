@@ -28,11 +28,13 @@ pub(super) struct Outputs {
 }
 
 impl Outputs {
-    /// Starts with those that an earlier run of `command` in this folder could not remove.
+    /// Starts with those that an earlier run of the build's `command` in this folder could not remove. With no command the
+    /// folder is not locked, so nothing is taken over: it may be that of a run that is still going.
     pub fn new(command: Option<&str>, scratch: &Path) -> Result<Self> {
         let folder = files::cache_folder()?.join("projects");
         files::create_folder(&folder)?;
-        let key = format!("{:?} {command:?}", files::current_folder()?);
+        let place = if command.is_some() { files::current_folder()? } else { scratch.into() };
+        let key = format!("{place:?} {command:?}");
         let list = folder.join(blake3::hash(key.as_bytes()).to_hex().as_str());
         let left = files::read_text(&list).unwrap_or_default();
         let files = left.lines().map(|path| (path.into(), None)).collect();

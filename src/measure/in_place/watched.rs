@@ -117,6 +117,10 @@ impl WatchedProgram {
         let known = |id: &KernelId| (id.clone(), self.coverage.0.get(id).cloned().unwrap_or_default());
         let mut coverage = Coverage(changed.iter().map(known).collect());
         for (workload, profile) in self.profiles.iter().enumerate() {
+            if profile.was_stopped && !self.is_endless {
+                // The program goes on to launches that were never seen.
+                coverage.0.values_mut().for_each(|all| all.push(GAP));
+            }
             let wanted = profile.ends_of(&changed);
             let (draft, saved) = self.save(workload, &wanted, save)?;
             for (wanted, saving) in wanted.iter().zip(saved) {
