@@ -1,6 +1,7 @@
 //! What a rewrite of PTX has to say of itself, and what it is given to work with.
 
 use std::cell::OnceCell;
+use std::panic::RefUnwindSafe;
 
 use super::access::Access;
 use super::occupancy::WARP;
@@ -9,7 +10,7 @@ use crate::space::Value;
 use crate::target::{Arch, ToolkitVersion};
 
 /// One rewrite. Blobs last, so a name is never removed or given another meaning, and no accepted value is later refused.
-pub(crate) trait Pass: Sync {
+pub(crate) trait Pass: Sync + RefUnwindSafe {
     /// What a blob calls it.
     fn name(&self) -> &'static str;
 

@@ -43,3 +43,10 @@ fn bowl(candidate: &Candidate) -> f64 {
 fn configs(result: &SearchResult) -> Vec<String> {
     result.trials().iter().map(|trial| trial.config().to_string()).collect()
 }
+
+/// The bounds that this needs are part of what was released.
+#[test]
+fn a_blob_can_be_used_where_a_panic_is_caught() {
+    let blob = warptune::Blob::default();
+    assert_eq!(std::panic::catch_unwind(|| blob.to_bytes()).ok(), Some(blob.to_bytes()));
+}
