@@ -7,7 +7,7 @@ const PROGRAMS: [(&str, &str, &str); 4] = [
     ("warptune-agent.so", "src/capture/agent", "agent.cpp"),
     ("warptune-hook.so", "src/compile/external_build", "hook.cpp"),
     ("warptune-nvrtc", "src/compile/nvrtc", "worker.cpp"),
-    ("warptune-launcher", "src/measure/in_place/probe", "launcher.cpp"),
+    ("warptune-server", "src/measure/in_place/server", "main.cpp"),
 ];
 
 /// It needs no C++ library and exports only its stand-ins. Its `dlsym` has to end in a jump, which takes `-O2`.

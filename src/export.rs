@@ -98,7 +98,12 @@ pub(crate) fn export(
         let more = ["--options-file".into(), options_file.display().to_string()];
         project.command(&["nvcc".into()], &more, mode.as_slice())
     });
-    let not_portable = blob.controls().iter().filter(|control| control.edits_ptx()).cloned().collect();
+    let not_portable = blob
+        .controls()
+        .iter()
+        .filter(|control| control.site().is_some() && !control.is_unroll())
+        .cloned()
+        .collect();
     Ok(Export { code, not_portable, options_file, patch: patch_file, command })
 }
 

@@ -1,6 +1,7 @@
 """A small model with a CUDA extension in it, timed and checked, with nothing in it for the tuner.
 
-tune --run 'python3 model.py'
+tune -- python3 model.py
+tune --run 'python3 model.py'  # its loops too
 """
 
 import sys

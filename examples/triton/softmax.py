@@ -1,6 +1,6 @@
 """A softmax over rows in Triton, timed and checked, with nothing in it for the tuner.
 
-tune --run 'python3 softmax.py'
+tune -- python3 softmax.py
 """
 
 import sys

@@ -36,7 +36,7 @@ impl KernelShare {
 
 /// Marks the kernels that are `asked` for as tuned, or with none, those that take enough of the time. `tunable` are
 /// sorted, the largest first.
-pub(crate) fn choose_tuned(mut tunable: Vec<&mut KernelShare>, asked: &[String]) -> Result<()> {
+pub(super) fn choose_tuned(mut tunable: Vec<&mut KernelShare>, asked: &[String]) -> Result<()> {
     if let Some(unknown) = asked.iter().find(|name| !tunable.iter().any(|share| share.is_called(name))) {
         let error = Error::input(format!("the program launches no kernel of its own named {unknown}"));
         return Err(error.note(format!("it launches {}", list(tunable.iter().map(|share| &share.name)))));
@@ -51,7 +51,7 @@ pub(crate) fn choose_tuned(mut tunable: Vec<&mut KernelShare>, asked: &[String])
 
 /// The launches whose weighted times make a candidate's score: first the largest of each tuned kernel. Each of
 /// `kernels` comes with its share and its launches.
-pub(crate) fn scored<'a, K: Copy>(
+pub(super) fn scored<'a, K: Copy>(
     kernels: impl Iterator<Item = (K, &'a KernelShare, &'a [Launch])>,
     total_ms: f64,
 ) -> Vec<(K, Pick)> {

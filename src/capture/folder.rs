@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -52,6 +51,9 @@ pub(crate) struct SavedLaunch {
     pub ptx: String,
     /// The machine code that ran, unless the driver made that from the PTX.
     pub cubin: Option<String>,
+    /// What NVRTC was given, if that made the PTX.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
     /// How many such launches the program's time holds. With none, it only verifies.
     pub weight: f64,
     /// How long it took in the program.
@@ -119,14 +121,15 @@ impl Contents {
     }
 
     fn files(&self) -> BTreeSet<&String> {
-        let of_launch =
-            self.launches.iter().flat_map(|SavedLaunch { ptx, cubin, buffers, variables, .. }| {
+        let of_launch = self.launches.iter().flat_map(
+            |SavedLaunch { ptx, cubin, source, buffers, variables, .. }| {
                 let data = buffers
                     .iter()
                     .map(|buffer| &buffer.file)
                     .chain(variables.iter().map(|variable| &variable.file));
-                data.chain([ptx]).chain(cubin)
-            });
+                data.chain([ptx]).chain(cubin).chain(source)
+            },
+        );
         of_launch.collect()
     }
 
@@ -143,7 +146,9 @@ impl Contents {
         };
         let checks = [
             (
-                self.files().iter().all(|file| regex!(r"^[0-9a-f]{32}\.(?:ptx|cubin|bin)$").is_match(file)),
+                self.files()
+                    .iter()
+                    .all(|file| regex!(r"^[0-9a-f]{32}\.(?:ptx|cubin|bin|json)$").is_match(file)),
                 "a file has a name that is no hash",
             ),
             (
@@ -207,7 +212,7 @@ impl Capture {
             })?;
         }
         for file in contents.files() {
-            if !file.starts_with(&short(files::hash(&folder.join(file))?)) {
+            if !file.starts_with(&short_hash(&folder.join(file))?) {
                 return Err(damaged(&format!("{file} has changed")));
             }
         }
@@ -243,8 +248,10 @@ fn stem(command: &[String]) -> String {
         .map_or("capture".into(), |stem| stem.to_string_lossy().into())
 }
 
-fn short(hash: blake3::Hash) -> String {
-    hash.to_hex()[..32].into()
+fn short_hash(path: &Path) -> Result<String> {
+    let mut hasher = blake3::Hasher::new();
+    hasher.update_mmap_rayon(path).map_err(|cause| Error::unreadable(path, &cause))?;
+    Ok(hasher.finalize().to_hex()[..32].into())
 }
 
 /// A capture that is being written. It takes its place only when it is whole, and only its owner can enter it.
@@ -280,21 +287,12 @@ impl Draft {
         self.entries().filter_map(|entry| entry.metadata().ok()).map(|about| about.len()).sum()
     }
 
-    /// Gives the file's name.
-    pub(super) fn add(
-        &self,
-        ending: &str,
-        parts: impl IntoIterator<Item = Result<Vec<u8>>>,
-    ) -> Result<String> {
+    /// Has `write` fill a new file, and gives that file's name.
+    pub(super) fn add(&self, ending: &str, write: impl FnOnce(&Path) -> Result<()>) -> Result<String> {
         let unwritable = |cause| Error::unwritable(&self.target, &cause);
-        let (mut file, mut hasher) =
-            (NamedTempFile::new_in(self.folder.path()).map_err(unwritable)?, blake3::Hasher::new());
-        for part in parts {
-            let part = part?;
-            hasher.update(&part);
-            file.write_all(&part).map_err(unwritable)?;
-        }
-        let name = format!("{}.{ending}", short(hasher.finalize()));
+        let file = NamedTempFile::new_in(self.folder.path()).map_err(unwritable)?;
+        write(file.path())?;
+        let name = format!("{}.{ending}", short_hash(file.path())?);
         file.persist(self.folder.path().join(&name)).map_err(|failure| unwritable(failure.error))?;
         Ok(name)
     }

@@ -27,6 +27,8 @@ const MOST_BYTES_ALONE: u64 = 8 << 20;
 pub(super) struct Image {
     pub ptx: Option<Vec<u8>>,
     pub cubin: Option<Vec<u8>>,
+    /// The file that it is part of, if it has no PTX and that is known.
+    pub library: Option<PathBuf>,
 }
 
 /// Gives so many bytes at an address, or with no size, the text there.
@@ -48,9 +50,9 @@ impl Image {
                         .checked_add(number(&header, size, 2) * number(&header, size + 2, 2))
                 };
                 let size = end(32, 54).max(end(40, 58)).filter(|size| *size <= MOST_BYTES)?;
-                Some(Self { ptx: None, cubin: peek(start, Some(size)) })
+                Some(Self { cubin: peek(start, Some(size)), ..Self::default() })
             }
-            _ => Some(Self { ptx: peek(start, None), cubin: None }),
+            _ => Some(Self { ptx: peek(start, None), ..Self::default() }),
         }
     }
 
@@ -70,7 +72,7 @@ impl Image {
         let entries = entries(peek, fatbin)?;
         let size = |header: &[u8]| number(header, 8, 8).max(number(header, 56, 8));
         let entry = best(&entries, CUBIN, arch).filter(|(header, _)| size(header) <= MOST_BYTES_ALONE)?;
-        Some(Self { ptx: None, cubin: Some(unpack(peek, entry)?) })
+        Some(Self { cubin: Some(unpack(peek, entry)?), ..Self::default() })
     }
 
     pub fn of_bytes(bytes: &[u8], arch: Arch) -> Option<Self> {
@@ -87,7 +89,11 @@ impl Image {
         ptx.truncate(memchr::memchr(0, &ptx).unwrap_or(ptx.len()));
         // A cubin that cannot be read would leave the baseline unknown.
         let cubin = best(&entries, CUBIN, arch).map(|entry| unpack(peek, entry));
-        Some(Self { ptx: Some(ptx), cubin: cubin.map_or(Some(None), |cubin| cubin.map(Some))? })
+        Some(Self {
+            ptx: Some(ptx),
+            cubin: cubin.map_or(Some(None), |cubin| cubin.map(Some))?,
+            library: None,
+        })
     }
 
     /// Its own PTX, or else what Triton has kept beside this very cubin, which is all that it gives the driver.
@@ -184,7 +190,7 @@ mod tests {
             for packing in ["--no-compress", "-Xfatbin=-compress-all"] {
                 let fatbin = build(&format!("-fatbin {codes} {packing}"));
                 let found = |arch: &str| {
-                    let Image { ptx, cubin } = Image::of_bytes(&fatbin, arch.parse().unwrap())?;
+                    let Image { ptx, cubin, .. } = Image::of_bytes(&fatbin, arch.parse().unwrap())?;
                     let target = crate::ptx::Module::parse(&ptx?).arch.to_string();
                     Some((target, cubin.is_some_and(|cubin| cubin.starts_with(b"\x7fELF"))))
                 };

@@ -3,7 +3,7 @@
 use crate::job::Shape;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Launch {
+pub(super) struct Launch {
     /// The profile's number for the kernel.
     pub kernel: usize,
     /// How many launches of that kernel came before.
@@ -11,14 +11,6 @@ pub(crate) struct Launch {
     /// The grid, the block, and the bytes of dynamic shared memory.
     pub shape: Shape,
     pub ms: f64,
-    /// How many launches of any kernel came before.
-    pub order: usize,
-}
-
-impl Launch {
-    pub fn is_same_as(&self, other: &Self) -> bool {
-        (self.kernel, self.nth, self.shape) == (other.kernel, other.nth, other.shape)
-    }
 }
 
 /// A kernel that is too short for the GPU's clock still takes some time.

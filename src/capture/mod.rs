@@ -1,10 +1,12 @@
 //! Watching any command at the CUDA driver, and saving some of its launches so that they can be replayed without it.
 
 mod choice;
+mod extension;
 mod folder;
 mod image;
 mod launch;
 mod memory;
+mod nvrtc_source;
 mod origin;
 mod picks;
 mod process;
@@ -24,13 +26,13 @@ use crate::ptx::{instance_name, is_template, kernel_name};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::UserCommand;
 use crate::text::count;
-pub(crate) use choice::{KernelShare, choose_tuned, describe_shares, scored};
+pub(crate) use choice::{KernelShare, describe_shares};
 use folder::Contents;
 pub(crate) use folder::{Buffer, Capture, Draft, SavedLaunch};
-pub(crate) use launch::{Launch, as_ms};
-pub(crate) use picks::{Pick, picks};
-pub(crate) use profile::{Profile, Wanted};
-pub(crate) use recording::Recording;
+pub(crate) use launch::as_ms;
+pub(crate) use nvrtc_source::NvrtcSource;
+pub(crate) use profile::{Profile, Role, Wanted};
+pub(crate) use recording::{FirstRun, Recording};
 pub(crate) use save::{Saving, save};
 pub(crate) use session::Session;
 
@@ -62,7 +64,8 @@ pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToke
     let access = GpuAccess::new(Some(&gpu), log.clone())?;
 
     log.note("Running the command, to see where the GPU's time goes");
-    let recording = access.alone(0, cancel, || Recording::take(&session, cancel))?;
+    let mut recording = access.alone(0, cancel, || Recording::take(&session, cancel))?;
+    extension::add_ptx(&mut recording.seen, gpu.arch, log, cancel)?;
     let mut profile = Profile::of(&recording, None).map_err(Error::without_fallback)?;
     if profile.was_stopped {
         log.note(describe_stop(time_limit));
@@ -73,7 +76,10 @@ pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToke
     let wanted = chosen
         .map_err(|error| if error.is_unfit() { error.note(advice).without_fallback() } else { error })?;
 
-    log.note(format!("Running it again, to save {}", count(wanted.len(), "launch")));
+    log.note(format!(
+        "Running it again, to save {}",
+        count(wanted.iter().filter(|it| it.is_scored()).count(), "launch")
+    ));
     let draft = Draft::new(&folder)?;
     let saved = access.alone(0, cancel, || save(&session, &profile, &wanted, &draft, log, cancel))?;
     let capture = draft.finish(contents(&session, &profile, wanted.iter().zip(saved), log)?)?;
@@ -102,6 +108,7 @@ fn contents<'a>(
                 unsaved.retain(|other| other != kernel);
                 launches.push(launch);
             }
+            Err(_) if !wanted.is_scored() => {}
             Err(why) => {
                 let name = kernel_name(&kernel.mangled);
                 log.warn(format!("a launch of {name} is not saved: {why}"));
@@ -109,7 +116,7 @@ fn contents<'a>(
                     .iter_mut()
                     .filter(|share| share.name == name)
                     .for_each(|it| it.obstacle = Some(why.clone()));
-                with_gaps.extend(wanted.is_scored().then_some(kernel));
+                with_gaps.push(kernel);
             }
         }
     }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::image::Image;
+use super::nvrtc_source::NvrtcSource;
 use super::process::Kernel;
+use super::recording::Seen;
 use crate::compile::{DeviceModule, machine_code};
 use crate::ptx::{Entry, Module};
 use crate::sys::files;
@@ -17,8 +18,8 @@ pub(super) struct KernelCode {
 }
 
 pub(super) enum Origin {
-    /// The program gave the driver this PTX, or this cubin that was made from it.
-    Driver { ptx: Arc<[u8]>, cubin: Option<Arc<[u8]>> },
+    /// The program gave the driver this PTX, or this cubin that was made from it. NVRTC may have made the PTX.
+    Driver { ptx: Arc<[u8]>, cubin: Option<Arc<[u8]>>, source: Option<Arc<NvrtcSource>> },
     /// It was compiled from these units of a build, which all have the same code for it.
     Units(Vec<usize>),
 }
@@ -26,12 +27,13 @@ pub(super) enum Origin {
 /// With the `modules` of the program's build, only their kernels count. The error says why it cannot be replayed.
 pub(super) fn code_of(
     kernel: &Kernel,
-    image: Option<&Image>,
+    seen: &Seen,
     modules: Option<&[DeviceModule]>,
 ) -> Result<KernelCode, String> {
     if kernel.is_graph() {
         return Err("their nodes cannot be launched one by one".into());
     }
+    let image = kernel.code.and_then(|hash| seen.images.get(&hash));
     let (name, cubin) = (&kernel.mangled, image.and_then(|image| image.cubin.as_deref()));
     let code = match modules {
         Some(modules) => in_build(name, cubin, modules)?,
@@ -39,7 +41,8 @@ pub(super) fn code_of(
             let ptx = image.and_then(|image| image.find_ptx(name));
             let entry = ptx.as_ref().and_then(|ptx| Module::parse(ptx).entry(name));
             let (ptx, entry) = ptx.zip(entry).ok_or("it has only machine code for this GPU")?;
-            let origin = Origin::Driver { ptx: ptx.into(), cubin: cubin.map(Into::into) };
+            let source = seen.sources.get(&blake3::hash(&ptx)).cloned();
+            let origin = Origin::Driver { ptx: ptx.into(), cubin: cubin.map(Into::into), source };
             KernelCode { variables: entry.names.iter().cloned().collect(), entry, origin }
         }
     };

@@ -10,7 +10,7 @@ const MOST_GROUPS: usize = 4;
 const TYPICAL_WITHIN: f64 = 0.1;
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Pick {
+pub(super) struct Pick {
     pub typical: Launch,
     /// The group's first launch, which is the likeliest to change memory.
     pub first: Launch,
@@ -20,7 +20,7 @@ pub(crate) struct Pick {
 }
 
 /// `launches` are those of one kernel.
-pub(crate) fn picks(launches: &[Launch]) -> Vec<Pick> {
+pub(super) fn picks(launches: &[Launch]) -> Vec<Pick> {
     let mut by_time = launches.to_vec();
     by_time.sort_by(|a, b| a.ms.total_cmp(&b.ms));
     let mut by_shape: IndexMap<_, Vec<Launch>> = IndexMap::new();
@@ -60,8 +60,7 @@ mod tests {
     use super::*;
 
     fn launches(grids_and_times: impl IntoIterator<Item = (u64, f64)>) -> Vec<Launch> {
-        let launch =
-            |(nth, (grid, ms))| Launch { kernel: 1, nth, shape: [grid, 1, 1, 32, 1, 1, 0], ms, order: 0 };
+        let launch = |(nth, (grid, ms))| Launch { kernel: 1, nth, shape: [grid, 1, 1, 32, 1, 1, 0], ms };
         (0..).zip(grids_and_times).map(launch).collect()
     }
 

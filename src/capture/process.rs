@@ -8,6 +8,7 @@
 //! | `image MODULE ADDRESS`, `file MODULE PATH` | code has been loaded. It then answers questions |
 //! | `handle NEW OLD NAME` | a kernel, a function or a module has been taken from another handle |
 //! | `input MAKER ADDRESS SIZE`, `made MAKER ADDRESS SIZE` | NVRTC or the linker has this PTX, or with no size other code; it has made this cubin. It then answers questions |
+//! | `program`, `header`, `text`, `option` or `expression`, and `MAKER ADDRESS 0` | NVRTC has been given the name of a source or a header, the text of that, an option or an instance. It then answers questions |
 //! | `launch HANDLE SHAPE ARGUMENTS EXTRA ATTRIBUTES COUNT IS_COOPERATIVE` | a launch is about to be made, or with no handle, a whole graph's. It then answers questions |
 //! | `cache HANDLE CONFIG` | a kernel has been given a split of cache and shared memory |
 //! | `time NUMBER NS` | a launch that was timed has finished |
@@ -16,7 +17,9 @@
 //!
 //! | it is asked | for |
 //! | --- | --- |
-//! | `host ADDRESS SIZE`, `text ADDRESS`, `device ADDRESS SIZE` | the memory there |
+//! | `host ADDRESS SIZE`, `text ADDRESS` | the memory there |
+//! | `save ADDRESS SIZE PATH` | the error number from writing that of the GPU to a file |
+//! | `pid` | its process's id |
 //! | `wait` | nothing, once the launch's stream has done all that comes before it |
 //! | `locate ADDRESS`, `variable 0 0 NAME` | the start and the size of an allocation or a variable |
 //! | `attribute NUMBER`, `name`, `gpu` | an attribute or the name of the function; the name of its GPU |
@@ -28,11 +31,14 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 
-use super::image::Image;
+use super::image::{Image, number};
 use super::memory::{Allocations, Kind};
+use super::nvrtc_source::NvrtcSource;
 use crate::job::Shape;
 use crate::target::Arch;
+use crate::text::regex;
 
 /// The longest line has a kernel's name.
 const MOST_LINE_BYTES: u64 = 1 << 20;
@@ -72,6 +78,9 @@ pub(super) trait Watcher: Sync {
     /// The image of this hash was made from this PTX.
     fn on_ptx(&self, _hash: blake3::Hash, _ptx: Vec<u8>) {}
 
+    /// This PTX was compiled from this source.
+    fn on_source(&self, _ptx: &[u8], _source: NvrtcSource) {}
+
     /// Gives the number under which to time it, if it is to be.
     fn on_launch(&self, process: &mut Process<'_>, launch: PendingLaunch) -> Option<u64>;
 
@@ -91,12 +100,13 @@ pub(super) struct Process<'a> {
     read_late: HashMap<u64, Option<blake3::Hash>>,
     /// What each compiler or linker has been given.
     inputs: HashMap<u64, Vec<Option<Vec<u8>>>>,
+    sources: HashMap<u64, NvrtcSource>,
 }
 
 impl<'a> Process<'a> {
     /// Follows it until it ends.
     pub fn follow(socket: &'a UnixStream, arch: Arch, watcher: &dyn Watcher) -> io::Result<()> {
-        let (allocations, handles, cache_configs, unread, read_late, inputs) = Default::default();
+        let (allocations, handles, cache_configs, unread, read_late, inputs, sources) = Default::default();
         let mut process = Self {
             socket: BufReader::new(socket),
             allocations,
@@ -105,6 +115,7 @@ impl<'a> Process<'a> {
             unread,
             read_late,
             inputs,
+            sources,
         };
         loop {
             let line = process.line()?;
@@ -146,6 +157,12 @@ impl<'a> Process<'a> {
                     process.inputs.entry(maker).or_default().push(ptx);
                     process.say("go 0")?;
                 }
+                ("program" | "header" | "text" | "option" | "expression", &[maker, address, _]) => {
+                    let text = String::from_utf8_lossy(&process.host(address, None).unwrap_or_default())
+                        .into_owned();
+                    process.sources.entry(maker).or_default().add(verb, text);
+                    process.say("go 0")?;
+                }
                 ("made", &[maker, address, _]) => {
                     // A cubin that was linked from several inputs cannot be made again from one.
                     if let Some(Ok([Some(mut ptx)])) = process.inputs.remove(&maker).map(<[_; 1]>::try_from)
@@ -153,6 +170,7 @@ impl<'a> Process<'a> {
                             Image::read(&mut |at, size| process.host(at, size), address, arch)
                     {
                         ptx.truncate(memchr::memchr(0, &ptx).unwrap_or(ptx.len()));
+                        process.sources.remove(&maker).into_iter().for_each(|it| watcher.on_source(&ptx, it));
                         watcher.on_ptx(image.hash(), ptx);
                     }
                     process.say("go 0")?;
@@ -199,10 +217,21 @@ impl<'a> Process<'a> {
         let Some(address) = self.unread.remove(&handle) else { return };
         if !self.read_late.contains_key(&address) {
             let image = Image::read_cubin(&mut |at, size| self.host(at, size), address, arch);
+            let image = image.map(|image| Image { library: self.file_at(address), ..image });
             self.read_late.insert(address, image.as_ref().map(Image::hash));
             image.into_iter().for_each(|image| watcher.on_image(image.hash(), image));
         }
         self.handles.entry(handle).or_default().code = self.read_late[&address];
+    }
+
+    /// The program or the library that is mapped at an address.
+    fn file_at(&mut self, address: u64) -> Option<PathBuf> {
+        let maps = std::fs::read(format!("/proc/{}/maps", number(&self.ask("pid")?, 0, 8))).ok()?;
+        String::from_utf8_lossy(&maps).lines().find_map(|line| {
+            let (_, [start, end, path]) = regex!(r"^(\w+)-(\w+) [^/]*(/.*)").captures(line)?.extract();
+            let [start, end] = [start, end].map(|digits| u64::from_str_radix(digits, 16).unwrap_or(0));
+            (start..end).contains(&address).then(|| path.into())
+        })
     }
 
     /// One that came by a way that is not watched still has a name, from driver 12.3 on.

@@ -24,10 +24,18 @@ pub(crate) struct Wanted {
     /// The kernel's place among the tunable ones.
     pub(super) kernel: usize,
     pub(super) launch: Launch,
-    /// How many such launches the program's time holds. With none, it only verifies.
-    pub(super) weight: f64,
-    /// Whether it is wanted for being the last of its kind.
-    pub is_last: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Role {
+    /// It stands for so many such launches.
+    Scored(f64),
+    /// It verifies in place of the scored one before it, if that can vouch for nothing.
+    Spare,
+    /// The first or the last of its kind, at which a winner is verified.
+    First,
+    Last,
 }
 
 pub(crate) struct Profile {
@@ -46,7 +54,7 @@ impl Profile {
         recording.check()?;
         let (total_ms, was_stopped) = (recording.total_ms(), recording.was_stopped());
 
-        let Seen { images, kernels, launches, .. } = &recording.seen;
+        let Seen { kernels, launches, .. } = &recording.seen;
         let mut by_kernel = vec![Vec::new(); kernels.len()];
         let finished = launches.iter().filter(|launch| launch.ms > 0.0);
         finished.for_each(|launch| by_kernel[launch.kernel].push(*launch));
@@ -54,7 +62,7 @@ impl Profile {
         for ((kernel, count), launches) in kernels.iter().zip(by_kernel) {
             let name = kernel_name(&kernel.mangled);
             let share = shares.entry(name.clone()).or_insert(KernelShare { name, ..KernelShare::default() });
-            let code = code_of(kernel, kernel.code.and_then(|hash| images.get(&hash)), modules);
+            let code = code_of(kernel, &recording.seen, modules);
             // One instance that can be tuned is enough.
             let has_none = share.launches == 0 || share.obstacle.is_some();
             share.obstacle = code.as_ref().err().cloned().filter(|_| has_none);
@@ -67,8 +75,8 @@ impl Profile {
         Ok(Self { shares, tunable, launched: kernels.keys().cloned().collect(), total_ms, was_stopped })
     }
 
-    /// Marks the kernels that are tuned, and gives the launches at which candidates are scored. After each comes the
-    /// first of its kind, for where it can vouch for nothing.
+    /// Marks the kernels that are tuned, and gives the launches at which candidates are scored. After each come the
+    /// first and the last of its kind, as spares for where it can vouch for nothing.
     pub fn choose(&mut self, asked: &[String]) -> Result<Vec<Wanted>> {
         let is_asked = |share: &&KernelShare| asked.iter().any(|name| share.is_called(name));
         let blocked = |share: &KernelShare| {
@@ -91,14 +99,11 @@ impl Profile {
             });
         let mut wanted = Vec::new();
         for (kernel, pick) in scored(all, self.total_ms) {
-            wanted.push(Wanted {
-                kernel,
-                launch: pick.typical,
-                weight: pick.total_ms / pick.typical.ms,
-                is_last: false,
-            });
-            let first = Wanted { kernel, launch: pick.first, weight: 0.0, is_last: false };
-            wanted.extend((pick.first.nth != pick.typical.nth).then_some(first));
+            let role = Role::Scored(pick.total_ms / pick.typical.ms);
+            wanted.push(Wanted { kernel, launch: pick.typical, role });
+            let spares = [Some(pick.first), (!self.was_stopped).then_some(pick.last)].into_iter().flatten();
+            let spare = |launch| Wanted { kernel, launch, role: Role::Spare };
+            wanted.extend(spares.filter(|launch| launch.nth != pick.typical.nth).map(spare));
         }
         match self.shares.iter().find_map(blocked).filter(|_| wanted.is_empty()) {
             Some(why) => Err(Error::unfit(format!("none of the command's kernels can be tuned; {why}"))),
@@ -109,6 +114,10 @@ impl Profile {
     /// The kernels of a build that a wanted launch stands for.
     pub fn kernels_of(&self, wanted: &Wanted) -> Vec<KernelId> {
         self.tunable[wanted.kernel].ids()
+    }
+
+    pub fn can_replay(&self, kernel: &KernelId) -> bool {
+        self.tunable.iter().any(|tunable| tunable.ids().contains(kernel))
     }
 
     pub fn has_launched(&self, mangled: &str) -> bool {
@@ -126,8 +135,8 @@ impl Profile {
         for (kernel, tunable) in all.filter(|(_, it)| it.ids().iter().any(|id| kernels.contains(id))) {
             for pick in picks(&tunable.launches) {
                 let last = (!self.was_stopped && pick.last.nth != pick.first.nth).then_some(pick.last);
-                wanted.push(Wanted { kernel, launch: pick.first, weight: 0.0, is_last: false });
-                wanted.extend(last.map(|launch| Wanted { kernel, launch, weight: 0.0, is_last: true }));
+                wanted.push(Wanted { kernel, launch: pick.first, role: Role::First });
+                wanted.extend(last.map(|launch| Wanted { kernel, launch, role: Role::Last }));
             }
         }
         wanted
@@ -136,7 +145,7 @@ impl Profile {
 
 impl Wanted {
     pub fn is_scored(&self) -> bool {
-        self.weight > 0.0
+        matches!(self.role, Role::Scored(_))
     }
 }
 

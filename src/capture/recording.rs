@@ -1,12 +1,14 @@
 //! A run of a command with each of its launches timed.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
 use super::image::Image;
 use super::launch::{Launch, as_ms};
+use super::nvrtc_source::NvrtcSource;
 use super::process::{Kernel, PendingLaunch, Process, Watcher};
 use super::session::Session;
 use crate::error::{Error, Result};
@@ -27,10 +29,31 @@ pub(super) struct Seen {
     pub images: HashMap<blake3::Hash, Image>,
     /// The PTX from which the program made an image as it ran.
     made_from: HashMap<blake3::Hash, Vec<u8>>,
+    /// By the hash of the PTX that NVRTC made of each.
+    pub sources: HashMap<blake3::Hash, Arc<NvrtcSource>>,
     /// With how often each has been launched.
     pub kernels: IndexMap<Kernel, u64>,
     /// One that was never seen to finish has no time.
     pub launches: Vec<Launch>,
+}
+
+/// The first run of a program that can also be timed whole.
+#[derive(Clone)]
+pub(crate) struct FirstRun {
+    pub recording: Arc<Recording>,
+    /// How it ended with no agent in it, if it was run so as well.
+    pub plain_end: Option<End>,
+}
+
+impl FirstRun {
+    /// One that fails or runs too long with the agent in it may still work without. Gives the output of its last run.
+    pub fn take(session: &Session<'_>, cancel: &CancelToken) -> Result<(Self, Output)> {
+        let (recording, command) = (Arc::new(Recording::take(session, cancel)?), &session.command);
+        let is_needed = !recording.output.succeeded();
+        let plain = is_needed.then(|| command.run(&command.limits(cancel))).transpose()?;
+        let plain_end = plain.as_ref().map(|output| output.end);
+        Ok((Self { recording: Arc::clone(&recording), plain_end }, plain.unwrap_or(recording.output.clone())))
+    }
 }
 
 impl Recording {
@@ -75,6 +98,10 @@ impl Watcher for Mutex<Seen> {
         self.lock().made_from.insert(hash, ptx);
     }
 
+    fn on_source(&self, ptx: &[u8], source: NvrtcSource) {
+        self.lock().sources.insert(blake3::hash(ptx), source.into());
+    }
+
     fn on_launch(
         &self,
         _: &mut Process<'_>,
@@ -85,7 +112,7 @@ impl Watcher for Mutex<Seen> {
         let (kernel, count) = (entry.index(), entry.or_default());
         let nth = std::mem::replace(count, *count + 1);
         (launches.len() < MOST_LAUNCHES).then(|| {
-            launches.push(Launch { kernel, nth, shape, ms: 0.0, order: launches.len() });
+            launches.push(Launch { kernel, nth, shape, ms: 0.0 });
             launches.len() as u64
         })
     }

@@ -1,29 +1,37 @@
 //! The second run of a command: saving each chosen launch, with all the memory that it can reach.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io;
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 use bytesize::ByteSize;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use parking_lot::{Mutex, MutexGuard};
+use rayon::prelude::*;
 
 use super::folder::{ATTRIBUTE_BYTES, Buffer, Draft, Hex, SavedLaunch, Variable};
 use super::image::number;
-use super::memory::Kind;
+use super::memory::{Allocations, Kind};
 use super::origin::{KernelCode, Origin};
 use super::process::{Kernel, PendingLaunch, Process, Watcher};
-use super::profile::{Profile, Tunable, Wanted};
+use super::profile::{Profile, Role, Tunable, Wanted};
 use super::session::Session;
 use crate::error::{Error, Result};
 use crate::log::Log;
 use crate::ptx::Entry;
 use crate::sys::cancel::CancelToken;
-
+use crate::sys::files;
 use crate::text::{regex, tail};
 
 /// Of the whole capture.
 const MOST_BYTES: ByteSize = ByteSize::gib(8);
-const PART_BYTES: u64 = 16 << 20;
+/// A spare that reaches more is saved only if its kernel reads all that it writes, so that poison is of no use.
+const MOST_SPARE_BYTES: ByteSize = ByteSize::mib(256);
+/// Memory is searched for pointers in parts of this size.
+const PART_BYTES: u64 = 1 << 20;
 /// The dynamic shared memory and its carve-out; that odd clusters are allowed; their size and scheduling; the mode of
 /// shared memory.
 const FUNCTION_ATTRIBUTES: [u32; 8] = [8, 9, 14, 11, 12, 13, 15, 17];
@@ -155,6 +163,12 @@ impl Saver<'_> {
         for word in arguments.iter().flat_map(|argument| words(&argument.0)) {
             reached.add_argument(process, word)?;
         }
+        let bytes: u64 = reached.0.keys().map(|range| range.end - range.start).sum();
+        let may_be_blind = entry.stores.iter().all(|pointer| entry.loads.contains(pointer));
+        let has_room = may_be_blind && self.draft.bytes() + bytes < MOST_BYTES.as_u64() / 4;
+        if wanted.role == Role::Spare && bytes > MOST_SPARE_BYTES.as_u64() && !has_room {
+            return Err(Error::unfit("it is too large for a spare"));
+        }
         let mut variables = Vec::new();
         for name in names.iter().filter(|name| regex!(r"^[A-Za-z_$][\w$]*$").is_match(name)) {
             if let Some(range) = process.ask(&format!("variable 0 0 {name}")).map(range) {
@@ -186,11 +200,16 @@ impl Saver<'_> {
         buffers.sort_by_key(|buffer| (buffer.address, u64::MAX - buffer.size));
         buffers.dedup_by(|next, last| next.address + next.size <= last.address + last.size);
 
-        let add = |ending, bytes: &[u8]| self.draft.add(ending, [Ok(bytes.into())]);
-        let (ptx, cubin) = match origin {
-            Origin::Driver { ptx, cubin } => {
-                (add("ptx", ptx)?, cubin.as_ref().map(|it| add("cubin", it)).transpose()?)
-            }
+        let add = |ending, bytes: &[u8]| self.draft.add(ending, |path| files::write(path, bytes));
+        let (ptx, cubin, source) = match origin {
+            Origin::Driver { ptx, cubin, source } => (
+                add("ptx", ptx)?,
+                cubin.as_ref().map(|it| add("cubin", it)).transpose()?,
+                source
+                    .as_ref()
+                    .map(|it| add("json", serde_json::json!(**it).to_string().as_bytes()))
+                    .transpose()?,
+            ),
             Origin::Units(_) => Default::default(),
         };
         let cache = process.ask("cache").ok_or_else(ended)?;
@@ -200,7 +219,8 @@ impl Saver<'_> {
             kernel: kernel.mangled.clone(),
             ptx,
             cubin,
-            weight: wanted.weight,
+            source,
+            weight: if let Role::Scored(weight) = wanted.role { weight } else { 0.0 },
             ms: Some(wanted.launch.ms),
             shape: launch.shape,
             cache_config: cache_config.unwrap_or(number(&cache, 0, 8)),
@@ -221,19 +241,34 @@ impl Saver<'_> {
         if self.draft.bytes().saturating_add(range.end - range.start) > MOST_BYTES.as_u64() {
             return Err(Error::unfit(format!("its memory would take the capture past {MOST_BYTES}")));
         }
-        let part = |start: u64| {
-            let question = format!("device {start} {}", PART_BYTES.min(range.end - start));
-            let bytes = process.ask(&question).ok_or_else(|| Error::unfit("its memory cannot be read"))?;
-            let bounds = process.allocations.bounds();
-            let found = words(&bytes)
-                .filter(|word| bounds.contains(word))
-                .filter_map(|word| process.allocations.around(word));
-            // Data may look like a pointer by chance, which only costs room.
-            reached.0.extend(found.map(|(range, kind)| (range, kind == Kind::Pinned)));
-            Ok(bytes)
-        };
-        self.draft.add("bin", range.clone().step_by(PART_BYTES as usize).map(part))
+        self.draft.add("bin", |path| {
+            let (start, size) = (range.start, range.end - range.start);
+            let answer = process.ask(&format!("save {start} {size} {}", path.display()));
+            let code = number(&answer.ok_or_else(|| Error::unfit("its memory cannot be read"))?, 0, 4) as i32;
+            if code != 0 {
+                return Err(Error::unwritable(path, &io::Error::from_raw_os_error(code)));
+            }
+            let found = pointed_to(path, size, &process.allocations);
+            reached.0.extend(found.map_err(|cause| Error::unreadable(path, &cause))?);
+            Ok(())
+        })
     }
+}
+
+/// The allocations that the words of a file point into, and whether each is the host's. Data may look like a pointer by
+/// chance, which only costs room.
+fn pointed_to(path: &Path, size: u64, allocations: &Allocations) -> io::Result<Vec<(Range<u64>, bool)>> {
+    let (file, bounds) = (File::open(path)?, allocations.bounds());
+    let search = |part: &mut Vec<u8>, place: u64| {
+        part.resize(PART_BYTES.min(size - place * PART_BYTES) as usize, 0);
+        file.read_exact_at(part, place * PART_BYTES)?;
+        let found =
+            words(part).filter(|word| bounds.contains(word)).filter_map(|word| allocations.around(word));
+        Ok(IndexSet::<_>::from_iter(found.map(|(range, kind)| (range, kind == Kind::Pinned))))
+    };
+    let parts: io::Result<Vec<_>> =
+        (0..size.div_ceil(PART_BYTES)).into_par_iter().map_init(Vec::new, search).collect();
+    Ok(parts?.into_iter().flatten().collect())
 }
 
 /// The allocations that a launch can reach, in the order in which they were found, and whether each is the host's.

@@ -1,5 +1,6 @@
 //! Building a program's sources under controls, each build in a private folder.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -45,7 +46,8 @@ pub(super) struct FrontEnd {
 pub(crate) struct Builder {
     toolkit: Toolkit,
     pub(super) units: Vec<Unit>,
-    pub(super) front_end: Option<FrontEnd>,
+    /// For the units that NVRTC compiles, by their places.
+    pub(super) front_ends: HashMap<usize, FrontEnd>,
     /// The options that link the units. There are none if the user's own build does that.
     link: Option<Arguments>,
     timeout: Duration,
@@ -66,7 +68,17 @@ impl Builder {
         let (scratch, limit) = (shell::scratch_folder()?, Cache::limit()?);
         let snapshot = Cache::new(scratch.path().join("cache"), limit);
         let (places, lasting) = (TicketQueue::new(1), Cache::lasting(limit));
-        Ok(Self { toolkit, units, front_end: None, link, timeout, places, lasting, snapshot, scratch })
+        Ok(Self {
+            toolkit,
+            units,
+            front_ends: HashMap::new(),
+            link,
+            timeout,
+            places,
+            lasting,
+            snapshot,
+            scratch,
+        })
     }
 
     /// For sources that it also links.
@@ -143,7 +155,7 @@ impl Builder {
             notes.withheld.extend(withheld);
             notes.found.extend(controls.iter().filter(|it| !allowed.contains(it)).map(Control::name));
             let (controls, mut unit) = (&allowed[..], unit.clone());
-            if let Some(front_end) = self.front_end.as_ref().filter(|_| !unit.is_ptx() && !needs_nvcc) {
+            if let Some(front_end) = self.front_ends.get(&index).filter(|_| !unit.is_ptx() && !needs_nvcc) {
                 unit.options.extend(extra.iter().copied());
                 unit = front_end
                     .make_ptx(&unit, controls, self.cache(), &work, limits, &mut notes)
@@ -214,17 +226,6 @@ impl Builder {
         arguments.extend(["-o".into(), output.display().to_string()]);
         let mut command = self.toolkit.command(&arguments);
         self.succeeded(process::run(command.env("TMPDIR", files::folder_of(output)), limits)?)
-    }
-
-    /// Links the program of `build` again as `program`, with `more` objects and options.
-    pub fn link_with(
-        &self,
-        build: &Build,
-        more: &[String],
-        program: &Path,
-        cancel: &CancelToken,
-    ) -> Attempt<()> {
-        self.link(&[&build.notes.objects, more].concat(), &build.info.controls, program, &self.limits(cancel))
     }
 
     /// Compiles a source of our own for the program's host compiler and GPU, with none of its other options.

@@ -36,8 +36,9 @@ impl Builder {
             Err(failure) => Err(format!("with -lineinfo, the program {}", failure.invalid()?)),
         };
         let build = build.map_err(Invalid::Build)?;
-        let user_files: Vec<_> =
-            user_files.iter().filter_map(|file| file.as_ref().canonicalize().ok()).collect();
+        let for_nvrtc = self.front_ends.values().flat_map(|front_end| front_end.sources.paths());
+        let user_files = user_files.iter().map(AsRef::as_ref).chain(for_nvrtc);
+        let user_files = Vec::from_iter(user_files.filter_map(|file| file.canonicalize().ok()));
         let mut shared_names = HashSet::new();
         for ptx in build.notes.files_ending(".ptx") {
             let text = files::read(&ptx)?;

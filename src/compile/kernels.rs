@@ -1,16 +1,16 @@
 //! Building a file of kernels that has no host program: with NVRTC where that takes it, and otherwise with nvcc.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::builder::FrontEnd;
 use super::nvrtc::{Nvrtc, Request};
 use super::sources::{Clashes, Hidden};
 use super::unit::file_name;
-use super::{Arguments, Builder, Product, Sources, Unit};
+use super::{Arguments, Builder, Product, Sources, Unit, machine_code};
 use crate::controls::{Control, Tool};
 use crate::diagnostic::Diagnostic;
 use crate::error::{Error, Result};
-use crate::search::{Attempt, Failure, Invalid};
+use crate::search::{Attempt, Failure, Invalid, if_valid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::target::Arch;
@@ -37,7 +37,7 @@ impl Builder {
         let clashes = Clashes::of(&sources, &unit.options, controls);
         let wrap = |builder: &mut Self, hidden: &Hidden| -> Result<()> {
             builder.units[0] = builder.wrapped(&unit, &main, instances, controls, hidden)?;
-            builder.front_end.iter_mut().for_each(|front_end| front_end.hidden = hidden.clone());
+            builder.front_ends.values_mut().for_each(|front_end| front_end.hidden = hidden.clone());
             Ok(())
         };
         let settle = |builder: &mut Self, is_nvcc| {
@@ -54,11 +54,14 @@ impl Builder {
         };
         let mut refusal = None;
         if let Some(nvrtc) = Nvrtc::find(Some(self.toolkit()))? {
-            self.front_end =
-                Some(FrontEnd { nvrtc, sources, instances: instances.into(), hidden: Hidden::default() });
+            self.front_ends.insert(
+                0,
+                FrontEnd { nvrtc, sources, instances: instances.into(), hidden: Hidden::default() },
+            );
             let (hidden, built) = settle(self, false)?;
             let Err(log) = built else { return Ok(Choice { hidden, refusal }) };
-            (self.front_end, refusal) = (None, Some(log.lines().next().unwrap_or("").into()));
+            self.front_ends.clear();
+            refusal = Some(log.lines().next().unwrap_or("").into());
         }
         let (hidden, built) =
             if clashes.is_possible() { settle(self, true)? } else { (Hidden::default(), Ok(())) };
@@ -67,6 +70,49 @@ impl Builder {
             return Err(error.note(&log).note(advice).with_diagnostics(Diagnostic::all_in(&log, &main)));
         }
         wrap(self, &hidden).map(|()| Choice { hidden, refusal })
+    }
+
+    /// Has NVRTC compile the unit at `place`, which is PTX, from the source that this was made of. Says whether that gives
+    /// the same code for these `kernels`. If not, the unit stays as it is.
+    pub fn compile_from_source(
+        &mut self,
+        place: usize,
+        (main, options): (PathBuf, Arguments),
+        instances: &[String],
+        kernels: &[&str],
+        cancel: &CancelToken,
+    ) -> Result<bool> {
+        let (Some(nvrtc), Ok(sources)) = (Nvrtc::find(Some(self.toolkit()))?, Sources::read(&main, &options))
+        else {
+            return Ok(false);
+        };
+        let code = |builder: &Self| {
+            let unit = [(place, &builder.units[place])].into_iter();
+            let Some(build) = if_valid(builder.build_units(unit, &[], Product::DeviceCode, cancel))? else {
+                return Ok(None);
+            };
+            let cubin = build.modules()?.first().map(|module| files::read(&module.cubin)).transpose()?;
+            let of = |kernel: &&str| machine_code(cubin.as_ref()?, kernel).map(Vec::from);
+            Ok::<Option<Vec<_>>, Error>(kernels.iter().map(of).collect())
+        };
+        let from_ptx = code(self)?;
+        let unit = Unit {
+            folder: files::folder_of(&main).into(),
+            source: main.display().to_string(),
+            options,
+            is_generated: true,
+        };
+        let ptx = std::mem::replace(&mut self.units[place], unit);
+        self.front_ends.insert(
+            place,
+            FrontEnd { nvrtc, sources, instances: instances.into(), hidden: Hidden::default() },
+        );
+        let is_same = from_ptx.is_some() && code(self)? == from_ptx;
+        if !is_same {
+            self.front_ends.remove(&place);
+            self.units[place] = ptx;
+        }
+        Ok(is_same)
     }
 
     /// `unit` as nvcc has to be given it, if `main` needs anything around it.
@@ -109,7 +155,7 @@ impl Builder {
         arch: Arch,
         cancel: &CancelToken,
     ) -> Attempt<()> {
-        let Some(FrontEnd { nvrtc, .. }) = &self.front_end else {
+        let Some(nvrtc) = Nvrtc::find(Some(self.toolkit()))? else {
             // Only a builder that links has options of its own for the host's compiler and the GPU.
             let (source, arch) = (source.to_string_lossy(), format!("-arch={arch}"));
             let own =
@@ -118,8 +164,7 @@ impl Builder {
                 Vec::from_iter(["-std=c++17", "-cubin", &source].map(String::from).into_iter().chain(own));
             return self.compile_beside(&Vec::from_iter(words.iter().map(String::as_str)), cubin, cancel);
         };
-        let mut options = Arguments::parse(Tool::Nvcc, ["-std=c++17"]);
-        options.extend(self.units[0].options.choice_of_machine());
+        let options = Arguments::parse(Tool::Nvcc, ["-std=c++17".into(), format!("-arch={arch}")]);
         let request =
             Request::new(&Sources::read(source, &options)?, &options, &[], &[], &Hidden::default())?;
         let made = nvrtc.compile(&request, true, None, files::folder_of(cubin), &self.limits(cancel))?;
@@ -127,6 +172,6 @@ impl Builder {
     }
 
     pub fn nvrtc(&self) -> Option<&Path> {
-        self.front_end.as_ref().map(|front_end| front_end.nvrtc.path())
+        self.front_ends.get(&0).map(|front_end| front_end.nvrtc.path())
     }
 }

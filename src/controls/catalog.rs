@@ -75,6 +75,7 @@ impl Catalog {
     /// The values for a setting: none, if this release does not have it.
     pub fn values(&self, setting: Setting) -> Vec<Value> {
         match setting {
+            Setting::UnrollIn => Vec::new(),
             Setting::Unroll => self.unroll.clone(),
             Setting::Pass(pass) if pass.since() <= self.release => pass.values(),
             Setting::Pass(_) => Vec::new(),

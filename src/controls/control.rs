@@ -81,7 +81,7 @@ impl Control {
 
     /// Whether it is an edit of the PTX, which stock nvcc has no way to make.
     pub fn edits_ptx(&self) -> bool {
-        self.site().is_some_and(|(setting, ..)| setting != Setting::Unroll)
+        self.site().is_some_and(|(setting, ..)| setting.pass().is_some())
     }
 
     /// Whether it takes more than nvcc's command line.

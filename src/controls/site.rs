@@ -15,6 +15,8 @@ use crate::target::Arch;
 pub(crate) enum Setting {
     /// `#pragma unroll` on a loop.
     Unroll,
+    /// A kernel that the unroll factors are for. Where a blob names any, all others keep their loops as they are.
+    UnrollIn,
     /// A rewrite of the PTX.
     Pass(&'static dyn Pass),
 }
@@ -25,7 +27,7 @@ impl Setting {
     }
 
     fn name(self) -> &'static str {
-        self.pass().map_or("unroll", Pass::name)
+        self.pass().map_or(if matches!(self, Self::Unroll) { "unroll" } else { "unroll-in" }, Pass::name)
     }
 
     /// The long names of the options that it would defeat at its site.
@@ -34,14 +36,20 @@ impl Setting {
     }
 
     pub fn accepts(self, value: &Value) -> bool {
-        let is_factor = value.as_i64().is_some_and(|factor| (1..=1024).contains(&factor));
-        self.pass().map_or(is_factor, |pass| pass.accepts(value))
+        match self {
+            Self::Unroll => value.as_i64().is_some_and(|factor| (1..=1024).contains(&factor)),
+            Self::UnrollIn => value.as_bool() == Some(true),
+            Self::Pass(pass) => pass.accepts(value),
+        }
     }
 
     pub fn describe(self, site: &str, value: &Value) -> String {
         match self {
             Self::Unroll if value.as_i64() == Some(1) => format!("do not unroll {site}"),
             Self::Unroll => format!("unroll {site} by {value}"),
+            Self::UnrollIn => {
+                format!("let the unroll factors change the kernel {site}, and none that is not named so")
+            }
             Self::Pass(pass) => pass.describe(site, value),
         }
     }
@@ -51,7 +59,7 @@ impl TryFrom<String> for Setting {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let mut all = PASSES.iter().copied().map(Self::Pass).chain([Self::Unroll]);
+        let mut all = PASSES.iter().copied().map(Self::Pass).chain([Self::Unroll, Self::UnrollIn]);
         all.find(|setting| setting.name() == name).ok_or_else(|| format!("there is no setting `{name}`"))
     }
 }

@@ -40,7 +40,7 @@ impl<'a> GpuAccess<'a> {
         work()
     }
 
-    /// Call it when none of our own programs is running or paused.
+    /// Call it when none of our own programs or servers is running.
     pub fn warn_of_outside_load(&self, cancel: &CancelToken) -> Result<()> {
         let warn = || {
             self.log.warn("another program is using this GPU, which can disturb every time that is measured")

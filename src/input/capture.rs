@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 
 use super::RunSpec;
-use crate::capture::{Capture, SavedLaunch};
-use crate::compile::{Arguments, KernelId, Unit};
+use crate::capture::{Capture, NvrtcSource, SavedLaunch};
+use crate::compile::{Arguments, Builder, KernelId, Unit};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
+use crate::log::Log;
 use crate::ptx::{Module, kernel_name};
+use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::text::list;
 
@@ -55,6 +57,33 @@ impl OpenCapture {
         let units = modules.iter().enumerate().map(unit).collect::<Result<_>>()?;
         Ok((Self { capture, kernels }, units))
     }
+
+    /// Has each module that NVRTC made compiled from its source, so that its loops can be tuned too.
+    pub(super) fn use_sources(
+        &self,
+        builder: &mut Builder,
+        log: &Log<'_>,
+        cancel: &CancelToken,
+    ) -> Result<()> {
+        let Capture { folder, contents } = &self.capture;
+        for place in 0..builder.units().len() {
+            let own = || contents.launches.iter().zip(&self.kernels).filter(move |(_, id)| id.unit == place);
+            let Some(file) = own().find_map(|(launch, _)| launch.source.as_ref()) else { continue };
+            let source: NvrtcSource = files::parse_json(&files::read_text(&folder.join(file))?)?;
+            let kernels = Vec::from_iter(own().map(|(_, id)| &*id.mangled));
+            let name = kernel_name(kernels[0]);
+            let arch = builder.units()[place].options.architectures().next().unwrap_or(contents.arch);
+            let stem = name.replace(|it: char| !it.is_ascii_alphanumeric(), "_");
+            let unpacked =
+                source.unpack(&builder.scratch_folder()?.keep(), &format!("{stem:.100}.cu"), arch)?;
+            if !builder.compile_from_source(place, unpacked, &source.expressions, &kernels, cancel)? {
+                log.note(format!(
+                    "This toolkit's NVRTC does not make the same code of {name}, so it is tuned from its PTX"
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl RunSpec {
@@ -64,7 +93,6 @@ impl RunSpec {
             ("--param or --space", !self.macros.0.parameters().is_empty()),
             ("-I or -D", !self.includes.is_empty() || !self.defines.is_empty()),
             ("--acf", !self.control_files.is_empty()),
-            ("--no-check", self.no_check),
         ];
         match list(
             self.options_for_programs()

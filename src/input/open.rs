@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::setup::{FirstRun, InputKind, Setup, choose_goal};
+use super::setup::{InputKind, Setup, choose_goal};
 use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::{Blob, Origin, SourceFile};
-use crate::capture::Capture;
+use crate::capture::{Capture, FirstRun};
 use crate::compile::{
     Arguments, Build, Builder, ExternalBuild, Product, Project, check_missing_sites, has_other_target,
     lacks_main,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::job::check_options;
 use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::Blob;
-use crate::capture::{Capture, Recording, Session};
+use crate::capture::{Capture, FirstRun, Session};
 use crate::compile::{Arguments, Builder, ExternalBuild, Invocation, Project, Sources, Toolkit};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess, Survey};
@@ -23,12 +23,6 @@ pub(crate) enum InputKind {
     Commands(Arc<ExternalBuild>, Option<FirstRun>),
     Job(OpenJob),
     Capture(OpenCapture),
-}
-
-pub(crate) struct FirstRun {
-    pub recording: Arc<Recording>,
-    /// How it ended with no agent in it, if it was run so as well.
-    pub plain_end: Option<End>,
 }
 
 pub(super) fn choose_goal(spec: &RunSpec, survey: &Survey, log: &Log<'_>) -> Result<Goal> {
@@ -128,7 +122,9 @@ impl Setup<'_> {
         toolkit.check_arch(arch)?;
         self.announce(&toolkit, arch);
         let (open, units) = OpenCapture::new(capture, &self.spec.kernels)?;
-        Ok((InputKind::Capture(open), Builder::new(toolkit, units, None, self.spec.compile_timeout())?, arch))
+        let mut builder = Builder::new(toolkit, units, None, self.spec.compile_timeout())?;
+        open.use_sources(&mut builder, self.log, self.cancel)?;
+        Ok((InputKind::Capture(open), builder, arch))
     }
 
     /// Builds and runs the project once, to see what it compiles.
@@ -175,16 +171,15 @@ impl Setup<'_> {
         let Self { spec, cancel, .. } = *self;
         let command = project.command(shell_command(line, spec.run_timeout(), self.starts), true)?;
         let gpu = self.timed_on.filter(|_| spec.timing() != TimingMode::Whole && !spec.is_benchmark);
-        let watch = |gpu| Recording::take(&Session { command: command.clone(), gpu }, cancel);
-        let recording = gpu.map(watch).transpose()?;
-        // One that fails or runs too long with the agent in it may still work without.
-        let (output, plain_end) = match recording.as_ref().filter(|it| it.output.succeeded()) {
-            Some(recording) => (recording.output.clone(), None),
-            None => command.run(&command.limits(cancel)).map(|output| (output.clone(), Some(output.end)))?,
+        let (first, output) = match gpu {
+            Some(gpu) => {
+                let (first, output) = FirstRun::take(&Session { command: command.clone(), gpu }, cancel)?;
+                (Some(first), output)
+            }
+            None => (None, command.run(&command.limits(cancel))?),
         };
-        let was_stopped =
-            matches!(output.end, End::TimedOut(_)) && recording.as_ref().is_some_and(|it| it.check().is_ok());
-        let first = recording.map(|recording| FirstRun { recording: recording.into(), plain_end });
+        let was_stopped = matches!(output.end, End::TimedOut(_))
+            && first.as_ref().is_some_and(|it| it.recording.check().is_ok());
         Ok((project.first_run(command, &output, was_stopped)?, first))
     }
 

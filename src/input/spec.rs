@@ -37,7 +37,7 @@ pub enum TimingMode {
     Auto,
     /// Each candidate is a program, which is run and prints its time and its verdict.
     Whole,
-    /// Each candidate is a cubin, timed and verified inside the program, which is paused at a launch.
+    /// Each candidate is a cubin, timed and verified at launches that are saved from the program.
     InPlace,
 }
 

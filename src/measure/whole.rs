@@ -1,13 +1,11 @@
 //! Running a build as a whole program.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::in_place::{MeasureError, Probe, ProbedProgram, Profile};
 use super::{Effort, Measurer, Rules, Sample, workloads};
 use crate::capture::{Recording, Session};
-use crate::compile::{Build, Builder, ExternalBuild};
+use crate::compile::{Build, ExternalBuild};
 use crate::error::Result;
 use crate::gpu::Gpu;
 use crate::search::{Attempt, Invalid};
@@ -15,18 +13,12 @@ use crate::sys::cancel::CancelToken;
 use crate::sys::process::{Output, Starts, UserCommand};
 
 pub(crate) struct ProgramRunner {
-    pub builder: Arc<Builder>,
     /// A project with its own build, and the command that runs it.
     pub project: Option<(Arc<ExternalBuild>, String)>,
     /// The one that it is timed on, if there is one.
     pub gpu: Option<Gpu>,
     pub timeout: Duration,
-    /// That of the whole run.
-    pub cancel: CancelToken,
     pub starts: Starts,
-    pub probe: OnceLock<Result<Probe, MeasureError>>,
-    /// Whether the agent times its kernels, since the probe could not. The two give other times, so it never changes back.
-    pub needs_agent: AtomicBool,
 }
 
 /// The command for a line that the user gave.
@@ -36,24 +28,6 @@ pub(crate) fn shell_command(line: &str, time_limit: Duration, starts: &Starts) -
 }
 
 impl ProgramRunner {
-    /// It is built when it is first asked for.
-    pub fn probe(&self) -> Result<&Probe, MeasureError> {
-        if self.project.is_some() {
-            return Err(MeasureError::Unfit("its own build links it, so the probe cannot be added".into()));
-        }
-        self.probe.get_or_init(|| Probe::build(&self.builder, &self.cancel)).as_ref().map_err(Clone::clone)
-    }
-
-    /// The program of `build`, with the probe linked in.
-    pub fn with_probe(
-        &self,
-        build: &Build,
-        arguments: &[String],
-        cancel: &CancelToken,
-    ) -> Result<ProbedProgram, MeasureError> {
-        self.probe()?.link(&self.builder, build, arguments, self.timeout, &self.starts, cancel)
-    }
-
     /// One run, read by `rules`. The caller has the GPU to itself, here and below.
     pub fn run(
         &self,
@@ -62,19 +36,6 @@ impl ProgramRunner {
         rules: &Rules,
         cancel: &CancelToken,
     ) -> Attempt<Sample> {
-        if !rules.has_timer() && !self.needs_agent.load(Ordering::SeqCst) {
-            let _marks = rules.mark_files();
-            match self.with_probe(build, arguments, cancel).and_then(|target| Profile::take(&target)) {
-                Ok(profile) if !profile.launches.is_empty() || !build.info.controls.is_empty() => {
-                    return Ok(rules.judge(&profile.output, Some(profile.total_ms()))?);
-                }
-                Err(MeasureError::Error(error)) => return Err(error.into()),
-                Err(failure) if self.project.is_none() && !build.info.controls.is_empty() => {
-                    return Err(Invalid::NoScore(format!("its kernels cannot be timed: {failure}")).into());
-                }
-                _ => self.needs_agent.store(true, Ordering::SeqCst),
-            }
-        }
         let judge = |command: UserCommand| {
             let _marks = rules.mark_files();
             let sample = match self.gpu.as_ref().filter(|_| !rules.has_timer()) {

@@ -3,6 +3,8 @@
 //! The best of many noisy samples is always too good. So the leaders race on fresh runs, and the
 //! one that wins is pruned and then measured again, against the baseline, with no compiler running.
 
+use std::collections::VecDeque;
+
 use super::objective::Contender;
 use super::prove::{Proof, prove};
 use super::prune::{Pruned, prune};
@@ -41,6 +43,22 @@ pub(super) struct Finding {
 impl Finding {
     fn new(verdict: Verdict, winner: Pruned, timing: Timing, in_place: Option<InPlaceSummary>) -> Self {
         Self { verdict, winner, timing, shortfall: None, in_place, rivals: Vec::new() }
+    }
+
+    /// No gain. If there was a search, it fell short like this, and the base had these scores in it.
+    pub fn as_written(scorer: &Scorer<'_>, searched: Option<(Shortfall, &[f64])>) -> Result<Self> {
+        // Times in place are not the program's, so they are not reported as that.
+        let (run, is_in_place) = (scorer.run, matches!(scorer.method, Method::InPlace(_)));
+        let timing = match &searched {
+            _ if is_in_place && !run.baseline.is_endless => Timing::Baseline(run.whole_times()?),
+            Some((Shortfall { comparison: Some(comparison), .. }, _)) => Timing::Compared(comparison.clone()),
+            Some((_, scores)) => Timing::Baseline(scores.to_vec()),
+            None => Timing::Baseline(scorer.measure_base(1)?),
+        };
+        let base = if is_in_place { &run.baseline.whole.base } else { &scorer.opened.base };
+        let (winner, in_place) = (Pruned::unweighed(base.clone()), scorer.opened.summary.clone());
+        let shortfall = searched.map(|(shortfall, _)| shortfall);
+        Ok(Self { shortfall, ..Self::new(Verdict::NoGain, winner, timing, in_place) })
     }
 
     /// The measurement that proved a gain, if one did.
@@ -93,18 +111,7 @@ pub(super) fn race_prune_and_prove(
     let (base, mut waiting): (Vec<&Contender>, Vec<_>) =
         contenders.iter().partition(|contender| contender.is_base);
     let (baseline_ms, is_total) = (base[0].score(), scorer.opened.is_total);
-    // Times in place are not the program's, so they are not reported as that.
-    let is_in_place = matches!(scorer.method, Method::InPlace(_));
-    let no_gain = |shortfall: Shortfall| {
-        let timing = match &shortfall.comparison {
-            _ if is_in_place && !run.baseline.is_endless => Timing::Baseline(run.whole_times()?),
-            Some(comparison) => Timing::Compared(comparison.clone()),
-            None => Timing::Baseline(base[0].scores.clone()),
-        };
-        let as_written = if is_in_place { &run.baseline.whole.base } else { &scorer.opened.base };
-        let (winner, in_place) = (Pruned::unweighed(as_written.clone()), scorer.opened.summary.clone());
-        Ok(Finding { shortfall: Some(shortfall), ..Finding::new(Verdict::NoGain, winner, timing, in_place) })
-    };
+    let no_gain = |shortfall| Finding::as_written(scorer, Some((shortfall, &base[0].scores)));
     let closest_ms = waiting.first().map(|leader| leader.score());
     let mut shortfall =
         Shortfall { stage: Stage::Search, baseline_ms, closest_ms, comparison: None, is_total };
@@ -118,8 +125,11 @@ pub(super) fn race_prune_and_prove(
         shortfall.stage = Stage::Race;
         let (builds, order) = race(scorer, &Vec::from_iter(waiting.drain(..close)))?;
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
-        for Finalist { index, times_ms } in order {
-            let winner = prune(scorer, builds[index].clone(), noise)?;
+        let mut order = VecDeque::from(order);
+        while let Some(Finalist { index, times_ms }) = order.pop_front() {
+            let pruned = prune(scorer, builds[index].clone(), noise)?;
+            let Some(build) = run.unless_dropped(DROPPED, scorer.confine(&pruned.build))? else { continue };
+            let winner = pruned.with_build(build);
             if winner.build.fingerprint == scorer.opened.base.fingerprint {
                 let [closest_ms, baseline_ms] =
                     winner.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
@@ -138,9 +148,13 @@ pub(super) fn race_prune_and_prove(
             }
             let factor = comparison.speedup() * searches.head_start;
             let proof = prove(scorer, winner.build.clone(), factor, |_| Ok(comparison));
-            if let Some(proof) = run.unless_dropped(DROPPED, proof)? {
+            let Some(proof) = run.unless_dropped(DROPPED, proof)? else { continue };
+            // The proof may have found that another kernel cannot be verified, and has to keep its code too.
+            let is_confined = |build: BuildInfo| build.controls == winner.build.controls;
+            if proof.is_verified() || if_valid(scorer.confine(&winner.build))?.is_some_and(is_confined) {
                 return conclude(scorer, winner, proof, searches);
             }
+            order.push_front(Finalist { index, times_ms });
         }
     }
     no_gain(shortfall)

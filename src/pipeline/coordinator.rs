@@ -100,7 +100,9 @@ fn checks_in(request: &Value, reply: &Value) -> Option<Value> {
     let opened = if request.contains_key("baseline") { &reply["whole"] } else { reply };
     let Value::Bool(is_total) = &opened["is_total"] else { return None };
     let summary = &opened["summary"];
-    Some(json!([reply["has_verdict"], is_total, summary["unverified"], summary["tolerance"]]))
+    // One that is derived may differ a little from machine to machine.
+    let is_exact = summary["tolerances"].as_array().map(|each| each.iter().all(Value::is_null));
+    Some(json!([reply["has_verdict"], is_total, summary["unverified"], is_exact]))
 }
 
 impl Wire for Link<'_> {

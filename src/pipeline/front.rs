@@ -40,7 +40,9 @@ pub(super) fn measure(scorer: &Scorer<'_>, contenders: &[Contender]) -> Result<V
     for (member, build) in members.iter().zip(scorer.compile_all(&lists)) {
         let factor = (baseline / member.score()).max(member.score() / baseline);
         let compare = |build: &_| scorer.compare(build, stats::pairs_needed(factor, noise));
-        let proof = build.and_then(|build| prove(scorer, without_inert(scorer, build)?, factor, compare));
+        let proof = build.and_then(|build| {
+            prove(scorer, scorer.confine(&without_inert(scorer, build)?)?, factor, compare)
+        });
         rivals.extend(run.unless_dropped("a program is dropped from the front", proof)?);
     }
     Ok(rivals)

@@ -11,7 +11,7 @@ use crate::text::list;
 /// Of each macro, spread over its list. The winner's are checked again.
 const MOST_VALUES: usize = 8;
 
-/// Whether one changes the host's code or a variable, which a paused program cannot follow.
+/// Whether one changes the host's code or a variable, which a replayed launch cannot follow.
 pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bool> {
     let mut settings = Vec::from_iter(macros.parameters().iter().flat_map(|it| sample(it).enumerate()));
     // One value of each macro comes before the next of any, since the first finding settles it.

@@ -78,7 +78,9 @@ fn search_and_prove(
     macros: SpaceBuilder,
     searches: &mut Searches,
 ) -> Result<Finding> {
-    let space = space::assemble(level, scorer, macros, !searches.store.is_of_first_release)?;
+    let Some(space) = space::assemble(level, scorer, macros, !searches.store.is_of_first_release)? else {
+        return searches.store.open(level).and_then(|_| Finding::as_written(scorer, None));
+    };
     let contenders = searches.run(level, scorer, &space)?;
     let finding = confirm::race_prune_and_prove(scorer, &contenders, searches)?;
     Ok(Finding { rivals: front::measure(scorer, &contenders)?, ..finding })
@@ -108,6 +110,7 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
             Err(error) => run.log.warn(format!("{MACROS_ALONE}: {error}")),
         }
     }
-    let in_place = as_written.opened.summary.map(|summary| InPlaceSummary { tolerance: None, ..summary });
+    let in_place =
+        as_written.opened.summary.map(|summary| InPlaceSummary { tolerances: Default::default(), ..summary });
     Finding { in_place, ..alone }.unverified().with_kernels_compared(run)
 }

@@ -79,7 +79,7 @@ fn in_program(
 
     // Where nothing else checks the program as a whole, its output does.
     let mut lost_line = None;
-    if !run.baseline.has_verdict && summary.tolerance.is_none() {
+    if !run.baseline.has_verdict && summary.tolerances.overall().is_none() {
         lost_line = run.lead().lost_line(scorer.method.clone(), controls.into(), run.cancel)?;
         summary.unverified.take_if(|_| lost_line.is_some());
     }

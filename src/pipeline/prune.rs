@@ -35,6 +35,12 @@ impl Pruned {
         Self { build, slowdowns: BTreeMap::new(), before_and_after: None }
     }
 
+    /// For a build that may have fewer controls.
+    pub fn with_build(mut self, build: BuildInfo) -> Self {
+        self.slowdowns.retain(|name, _| build.controls.iter().any(|control| control.name() == *name));
+        Self { build, ..self }
+    }
+
     pub fn blob(&self, origin: &Origin) -> Blob {
         let BuildInfo { controls, device_code, kernel_parameters, .. } = self.build.clone();
         let origin =

@@ -185,6 +185,14 @@ impl Scorer<'_> {
         side_by_side(lists, |controls| self.compile(controls))
     }
 
+    /// The build, without the controls that would change a kernel which cannot be verified.
+    pub fn confine(&self, build: &BuildInfo) -> Attempt<BuildInfo> {
+        let Method::InPlace(_) = self.method else { return Ok(build.clone()) };
+        let controls =
+            self.run.lead().confine(self.method.clone(), build.controls.clone(), self.run.cancel)?;
+        if controls == build.controls { Ok(build.clone()) } else { self.compile(&controls) }
+    }
+
     pub fn measure_base(&self, runs: usize) -> Result<Vec<f64>> {
         self.run.lead().measure_base(self.method.clone(), runs, self.run.cancel)
     }

@@ -7,29 +7,47 @@ use crate::controls::{Catalog, Control};
 use crate::error::{Error, Result};
 use crate::ptx::{Pass, Target};
 use crate::space::SpaceBuilder;
-use crate::text::{count, list};
+use crate::text::{count, excerpt, list};
 use crate::worker::{Described, Method};
 
-/// `macros`, with the controls that could matter to the scores, unless only macros are searched.
+/// `macros`, with the controls that could matter to the scores, unless only macros are searched. Gives nothing if
+/// every kernel that could be tuned has to keep its code.
 pub(super) fn assemble(
     level: Level,
     Scorer { run, method, opened }: &Scorer<'_>,
     macros: SpaceBuilder,
     by_instance: bool,
-) -> Result<ControlSpace> {
+) -> Result<Option<ControlSpace>> {
     if level == Level::Macros {
-        return ControlSpace::new(run.input.release, ControlSet::None, macros);
+        return ControlSpace::new(run.input.release, ControlSet::None, macros).map(Some);
     }
     opened.caveats.iter().for_each(|caveat| run.log.warn(caveat));
     let catalog = Catalog::for_release(run.input.release)?;
     let offer = run.lead().offer(method.clone(), by_instance, run.cancel)?;
     let space = ControlSpace::for_offer(catalog, run.spec.controls, macros, offer)?;
-    if space.choices().next().is_none() {
+    if !opened.kept.is_empty() && run.spec.searches_controls() {
+        let has_other_instance = |name: &String| {
+            opened.summary.as_ref().is_some_and(|summary| {
+                summary.kernels.iter().any(|kernel| kernel.tuned && kernel.name == *name)
+                    && !summary.unverified.iter().flatten().any(|other| other == name)
+            })
+        };
+        let named = |name| {
+            if has_other_instance(name) { format!("another instance of {name}") } else { String::clone(name) }
+        };
+        run.log.note(format!(
+            "Kernels that are never launched or cannot be verified keep their code, so no option for a whole file is tried: {}\n  --no-check lets them change",
+            excerpt(&list(opened.kept.iter().map(named)))
+        ));
+    }
+    if space.choices().next().is_none() && !opened.kept.is_empty() && run.spec.searches_controls() {
+        return Ok(None);
+    } else if space.choices().next().is_none() {
         return Err(Error::input("there is nothing to search")
             .note("declare a macro with --param NAME=1,2,4, or leave out --controls none"));
     }
     run.log.note(format!("Search space: {}", describe(&space, catalog)));
-    if matches!(run.input.input, Described::Capture) {
+    if matches!(run.input.input, Described::Capture) && space.before_front_end().next().is_none() {
         run.log.note("These come from the PTX alone; --build and --run would add loops, macros and the compiler's options");
     } else if let Method::InPlace(_) = method {
         run.log.note(format!(
@@ -37,7 +55,7 @@ pub(super) fn assemble(
             count(opened.launches, "launch")
         ));
     }
-    Ok(space)
+    Ok(Some(space))
 }
 
 fn describe(space: &ControlSpace, catalog: &Catalog) -> String {

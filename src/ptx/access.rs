@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::float::Float;
 use super::syntax::{Function, Instruction};
 use crate::text::regex;
 
@@ -32,6 +33,15 @@ impl Function<'_> {
         let origin = |instruction: &Instruction<'_>| origins.pointer(instruction.address()?.0);
         let all = self.instructions().filter(|instruction| plain.is_match(instruction.opcode));
         all.map(|instruction| Access { instruction, origin: origin(instruction) }).collect()
+    }
+
+    /// The type of each atomic addition of floats, and the argument that its address comes from, if that is just one.
+    pub(super) fn float_atomics(&self) -> Vec<(Option<Argument>, Float)> {
+        let origins = Origins::trace(self);
+        let origin = |instruction: &Instruction<'_>| origins.pointer(instruction.address()?.0);
+        let atomics = self.instructions().filter(|it| matches!(it.operation(), "atom" | "red"));
+        let additions = atomics.filter(|it| it.modifiers().any(|part| part == "add"));
+        additions.filter_map(|it| Some((origin(it), it.modifiers().find_map(Float::named)?))).collect()
     }
 }
 

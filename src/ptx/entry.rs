@@ -5,13 +5,13 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::access::{Access, Argument};
+use super::float::Float;
 use super::syntax::{Function, Instruction, Module};
 use crate::text::list;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Entry {
     pub argument_sizes: Vec<usize>,
-
     /// Whether each is a float, where the PTX says.
     pub float_arguments: Vec<Option<bool>>,
     /// The pointers among its arguments that it loads through.
@@ -20,10 +20,11 @@ pub(crate) struct Entry {
     pub stores: Vec<Argument>,
     /// Whether it may also store through pointers of unknown origin.
     pub stores_elsewhere: bool,
-    /// The sizes, in bytes, of the floats that it computes with.
-    pub float_widths: Vec<u64>,
-    /// Whether its result can depend on the order of its threads.
-    pub has_float_atomics: bool,
+    /// Those that it computes with.
+    pub floats: Vec<Float>,
+    /// Its atomic additions of floats, which make its result depend on the order of its threads. Each has the argument
+    /// that it goes through, if that is known.
+    pub float_atomics: Vec<(Option<Argument>, Float)>,
     /// Whether it reads a texture or a surface, whose handle holds only in its own process.
     pub uses_textures: bool,
     /// Every word of its code that could name a variable.
@@ -56,27 +57,24 @@ impl<'a> Module<'a> {
         let reached = self.reached_from([kernel.mangled]);
         let functions = || self.functions.iter().filter(|function| reached.contains(function.mangled));
         let code = || functions().flat_map(Function::instructions);
-        let has_type = |name: &str| {
-            code().any(|it| it.opcode.contains(name) || it.operands.iter().any(|word| word.starts_with(name)))
+        let types = || {
+            code().flat_map(|it| {
+                it.modifiers().chain(it.operands.iter().filter_map(|word| word.strip_prefix('.')))
+            })
         };
-        let floats =
-            [(has_type(".f16") || has_type(".bf16"), 2), (has_type(".f32"), 4), (has_type(".f64"), 8)];
         let (loads, stores): (Vec<_>, Vec<_>) = kernel.accesses().into_iter().partition(Access::is_load);
         let (argument_sizes, float_arguments) = sizes_and_kinds(kernel).unzip();
         let names: HashSet<&str> = functions().flat_map(Function::words).collect();
         Some(Entry {
             argument_sizes,
-
             float_arguments,
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),
             stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
-            float_widths: floats.iter().filter(|(is_used, _)| *is_used).map(|(_, width)| *width).collect(),
-            has_float_atomics: code().any(|it| {
-                matches!(it.operation(), "atom" | "red")
-                    && it.modifiers().any(|part| part == "add")
-                    && it.modifiers().any(|part| matches!(part, "f32" | "f64"))
-            }),
+            floats: Vec::from_iter(
+                Float::ALL.into_iter().filter(|float| types().any(|it| Float::named(it) == Some(*float))),
+            ),
+            float_atomics: functions().flat_map(Function::float_atomics).collect(),
             uses_textures: code().any(|it| matches!(it.operation(), "tex" | "tld4" | "txq" | "suld" | "suq")),
             names: names.into_iter().map(Into::into).collect(),
             obstacle: code().find_map(obstacle),

@@ -3,6 +3,7 @@
 //! The parser knows the shape of a statement and no instruction set, so it reads the PTX of any release. Every part
 //! keeps its place in the text, and a rewrite only inserts, so all else prints back byte for byte.
 
+mod float;
 mod lexer;
 mod names;
 mod syntax;
@@ -12,6 +13,7 @@ mod entry;
 mod lines;
 mod occupancy;
 mod parser;
+mod splice;
 
 mod pass;
 
@@ -20,6 +22,7 @@ mod passes;
 mod rewrite;
 
 pub(crate) use entry::Entry;
+pub(crate) use float::Float;
 pub(crate) use lines::LineUse;
 pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name};
 pub(crate) use occupancy::largest_block;

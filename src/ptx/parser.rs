@@ -14,11 +14,16 @@ impl<'a> Module<'a> {
     /// Never fails: what is not understood offers no site, and is for ptxas to judge.
     pub fn parse(text: &'a [u8]) -> Self {
         let (mut functions, mut files, mut dynamic_shared) = (Vec::new(), Vec::new(), Vec::new());
-        let mut arch = None;
+        let (mut arch, mut version) = (None, [u32::MAX; 2]);
         let mut parser = Parser { text, rest: &tokens(text) };
         while let Some(token) = parser.next() {
             match token.text {
                 ".target" => arch = arch.or(parser.next().and_then(|name| name.text.parse().ok())),
+                ".version" => {
+                    let numbers = parser.next().and_then(|number| number.text.split_once('.'));
+                    version = numbers
+                        .map_or(version, |(major, minor)| [major, minor].map(|it| it.parse().unwrap_or(0)));
+                }
                 ".file" => files.extend(parser.file()),
                 ".extern" if parser.skip(".shared") => {
                     dynamic_shared.extend(parser.until("[").and_then(|(words, _)| Some(words.last()?.text)));
@@ -28,7 +33,7 @@ impl<'a> Module<'a> {
                 _ => {}
             }
         }
-        Self { text, arch: arch.unwrap_or(Arch::DEFAULT), functions, files, dynamic_shared }
+        Self { text, arch: arch.unwrap_or(Arch::DEFAULT), version, functions, files, dynamic_shared }
     }
 }
 
@@ -85,19 +90,21 @@ impl<'a, 't> Parser<'a, 't> {
                 token => directives.push(token.text),
             }
         };
-        let (blocks, lines) = self.body(brace + 1)?;
+        let (blocks, lines, end) = self.body(brace + 1)?;
         let (name, parameters) = (kernel_name(mangled), parameters.map(words).collect());
-        Some(Function { mangled, name, is_kernel, parameters, directives, brace, blocks, lines })
+        Some(Function { mangled, name, is_kernel, parameters, directives, brace, end, blocks, lines })
     }
 
-    fn body(&mut self, start: usize) -> Option<(Vec<Block<'a>>, Vec<Line>)> {
+    fn body(&mut self, start: usize) -> Option<(Vec<Block<'a>>, Vec<Line>, usize)> {
         let (mut blocks, mut lines, mut line, mut depth) = (Vec::new(), Vec::new(), None, 1);
         let mut block = Block { label: None, start, instructions: Vec::new() };
         let mut begin = |block: &mut Block<'a>, label, start| {
             blocks.push(std::mem::replace(block, Block { label, start, instructions: Vec::new() }));
         };
+        let mut end = start;
         while depth > 0 {
             let first = self.next()?;
+            end = first.end();
             match first.text {
                 "{" => depth += 1,
                 "}" => depth -= 1,
@@ -122,7 +129,7 @@ impl<'a, 't> Parser<'a, 't> {
             }
         }
         blocks.push(block);
-        Some((blocks, lines))
+        Some((blocks, lines, end))
     }
 
     /// The line that a `.loc` names, and then that of the call which it was inlined at. It has no semicolon.

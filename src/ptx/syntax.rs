@@ -9,6 +9,8 @@ use crate::target::Arch;
 pub(crate) struct Module<'a> {
     pub(super) text: &'a [u8],
     pub arch: Arch,
+    /// The major and the minor number of its PTX ISA.
+    pub(super) version: [u32; 2],
     /// Those that have a body.
     pub(super) functions: Vec<Function<'a>>,
     /// The number and the path of each source file.
@@ -26,8 +28,9 @@ pub(super) struct Function<'a> {
     pub parameters: Vec<Vec<&'a str>>,
     /// The words between the parameters and the body.
     pub directives: Vec<&'a str>,
-    /// The offset of the body's opening brace.
+    /// The offset of the body's opening brace, and that after its closing one.
     pub brace: usize,
+    pub end: usize,
     pub blocks: Vec<Block<'a>>,
     /// Each source line that it has code from, those of the calls that were inlined too.
     pub lines: Vec<Line>,
@@ -57,6 +60,18 @@ impl<'a> Module<'a> {
     /// Their mangled names.
     pub fn kernels(&self) -> impl Iterator<Item = &'a str> {
         self.functions.iter().filter(|function| function.is_kernel).map(|function| function.mangled)
+    }
+
+    /// Those that do more than return.
+    pub fn working_kernels(&self) -> impl Iterator<Item = &'a str> {
+        let works = |function: &&Function<'_>| {
+            function.instructions().any(|it| !matches!(it.operation(), "" | "ret"))
+        };
+        self.functions
+            .iter()
+            .filter(|function| function.is_kernel)
+            .filter(works)
+            .map(|function| function.mangled)
     }
 
     /// The mangled name of each kernel that has launch bounds, and the threads that they allow.

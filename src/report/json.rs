@@ -93,7 +93,8 @@ fn in_place(summary: &InPlaceSummary) -> Value {
         "comparison": summary.comparison.as_ref().map(compared),
         "unverified": summary.unverified,
         "unlaunched": summary.unlaunched,
-        "tolerance": summary.tolerance,
+        "tolerance": summary.tolerances.overall(),
+        "tolerances": Map::from_iter(summary.tolerances.each().map(|(float, it)| (float.name().into(), json!(it)))),
         "compared_with": summary.against,
     })
 }

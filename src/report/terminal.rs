@@ -105,8 +105,10 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
         let times = format!("{before} ms to {after} ms in one run of the program");
         table.rows("kernels", [speedup(comparison), times]);
     }
-    let how =
-        summary.tolerance.map_or("bit for bit".into(), |tolerance| format!("with floats within {tolerance}"));
+    let how = summary
+        .tolerances
+        .overall()
+        .map_or("bit for bit".into(), |_| format!("with floats within {}", summary.tolerances));
     let outputs = match summary.unverified.as_deref() {
         _ if summary.against == "nothing" => "not compared".into(),
         Some([]) => format!("compared with {}, {how}", summary.against),

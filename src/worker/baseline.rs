@@ -6,12 +6,13 @@ use rayon::prelude::*;
 
 use super::evaluator::{Builds, Evaluator};
 use super::requests::{Baseline, Opened};
+use crate::capture::{FirstRun, Recording, Session};
 use crate::compile::{Build, Compiler, Product, ProgramCompiler};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
 use crate::measure::workloads::{self, Workload};
 use crate::measure::{Measurer, ProgramRunner, Rules, Sample, WholeProgram, failed_again};
-use crate::search::Invalid;
+use crate::search::{Failure, Invalid};
 use crate::sys::process::End;
 use crate::text::{excerpt, significant};
 
@@ -19,13 +20,15 @@ use crate::text::{excerpt, significant};
 pub(super) const DEFAULT_RUNS: usize = 3;
 /// With several workloads, it takes so many runs to know each one's noise.
 pub(super) const RUNS_OF_SEVERAL: usize = 5;
-/// The baseline, the probe and two kinds of PTX.
-const FEWEST_JOBS_TO_PREPARE: usize = 4;
+/// The baseline and two kinds of PTX.
+const FEWEST_JOBS_TO_PREPARE: usize = 3;
 
 pub(super) struct AsWritten<'a> {
     pub whole: Arc<Evaluator<'a>>,
     /// For each workload, its arguments and how every later run is read.
     pub rules: Vec<(Vec<String>, Rules)>,
+    /// For each workload, its first run, if the agent watched that.
+    pub recordings: Vec<Option<Arc<Recording>>>,
     pub reply: Baseline,
 }
 
@@ -34,12 +37,12 @@ impl<'a> AsWritten<'a> {
         let TuningInput { spec, cancel, builder, .. } = input;
         let (product, project) = (input.product(), input.external_build());
         let compiler = ProgramCompiler { builder: Arc::clone(builder), product, project };
-        let (build, ()) =
-            rayon::join(|| compiler.compile(input.defaults(), 0, cancel), || prepare(input, runner));
+        let (build, ()) = rayon::join(|| compiler.compile(input.defaults(), 0, cancel), || prepare(input));
         let build = build.map_err(|failure| input.baseline_error(failure))?;
         input.job().map_or(Ok(()), |job| job.check_obeyed(builder, cancel))?;
 
-        let (mut rules, mut workloads, mut lacks) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut rules, mut workloads, mut lacks, mut recordings) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         if !input.is_timed() {
             if build.info.figures.code_bytes == 0 {
                 return Err(Error::input("the program has no device code, so the compiler has no figures to improve")
@@ -49,8 +52,11 @@ impl<'a> AsWritten<'a> {
         }
         input.gpu.warn_of_outside_load(cancel)?;
         for arguments in spec.workloads().into_iter().filter(|_| product == Product::Program) {
-            let learnt =
-                input.gpu.alone(0, cancel, || learn(input, runner, &build, &arguments, &mut lacks))?;
+            let learnt = input.gpu.alone(0, cancel, || {
+                let first = first_run(input, runner, &build, &arguments)?;
+                recordings.push(first.as_ref().map(|first| Arc::clone(&first.recording)));
+                learn(input, runner, (&build, &arguments), first.as_ref(), &mut lacks)
+            })?;
             let Some((first, times_ms)) = learnt else {
                 workloads.push(Workload { arguments: arguments.clone(), ..Workload::default() });
                 rules.push((arguments, input.rules.without_timer()));
@@ -81,18 +87,31 @@ impl<'a> AsWritten<'a> {
         let whole = Evaluator::new(Builds::new(compiler, build), measurer, opened, Arc::clone(&input.gpu));
         let lack = lacks.into_iter().next().map(|lack| input.baseline_error(lack.into()).to_string());
         let reply = Baseline { whole: whole.opened.clone(), has_verdict, is_endless, lack };
-        Ok(Self { whole: Arc::new(whole), rules, reply })
+        Ok(Self { whole: Arc::new(whole), rules, recordings, reply })
     }
 }
 
 /// Builds what timing in place will need, on cores that would be idle. That meets any failure again.
-fn prepare(input: &TuningInput<'_>, runner: &ProgramRunner) {
-    let is_needed = input.may_time_in_place() && input.project().is_some() && !input.spec.is_benchmark;
+fn prepare(input: &TuningInput<'_>) {
+    let is_needed = input.may_time_in_place() && !input.spec.is_benchmark;
     if is_needed && input.spec.jobs() >= FEWEST_JOBS_TO_PREPARE {
         let build = |product| drop(input.builder.build(&[], product, &input.cancel));
-        let build_ptx = || [Product::AnnotatedPtx, Product::Ptx].into_par_iter().for_each(build);
-        rayon::join(|| drop(runner.probe()), build_ptx);
+        [Product::AnnotatedPtx, Product::Ptx].into_par_iter().for_each(build);
     }
+}
+
+/// If the program may be timed in place, its first run is its profile too.
+fn first_run(
+    input: &TuningInput<'_>,
+    runner: &ProgramRunner,
+    build: &Build,
+    arguments: &[String],
+) -> Result<Option<FirstRun>> {
+    if input.project().is_none() || !input.may_time_in_place() || input.spec.is_benchmark {
+        return Ok(input.first_run().cloned());
+    }
+    let take = |session: &Session<'_>| FirstRun::take(session, &input.cancel).map(|(first, _)| Some(first));
+    runner.watched(build, arguments, &input.cancel, take).map_err(Failure::into_error)
 }
 
 /// The first run with these arguments, and the time of each, unless it does not end. `lacks` gets the failures that
@@ -100,15 +119,14 @@ fn prepare(input: &TuningInput<'_>, runner: &ProgramRunner) {
 fn learn(
     input: &TuningInput<'_>,
     runner: &ProgramRunner,
-    build: &Build,
-    arguments: &[String],
+    (build, arguments): (&Build, &[String]),
+    first_run: Option<&FirstRun>,
     lacks: &mut Vec<Invalid>,
 ) -> Result<Option<(Sample, Vec<f64>)>> {
     let (spec, log, mut rules) = (&input.spec, &input.log, input.rules.clone());
     let is_one_of_several = spec.workloads.len() > 1;
     let blame = |failure| workloads::blame(failure, arguments, spec.workloads.len());
-    // A project has run already, and is read from that. Files that it wrote then were not watched.
-    let first_run = input.first_run().filter(|first| first.recording.check().is_ok());
+    // It is read from the run that the agent watched. Files that it wrote then were not watched.
     let earlier = first_run.filter(|first| first.plain_end.is_none() && spec.compared_files.is_empty());
     let run = |rules: &Rules| match (
         earlier.map(|first| &first.recording),
@@ -116,7 +134,8 @@ fn learn(
     ) {
         (_, Some(end @ End::TimedOut(_))) => Err(Invalid::Timeout(format!("it {end}")).into()),
         (Some(earlier), _) => {
-            Ok(rules.judge(&earlier.output, (!rules.has_timer()).then(|| earlier.total_ms()))?)
+            let sample = rules.judge(&earlier.output, (!rules.has_timer()).then(|| earlier.total_ms()));
+            sample.map_err(|invalid| blame(invalid.into()))
         }
         _ => runner.run(build, arguments, rules, &input.cancel).map_err(blame),
     };
@@ -145,10 +164,11 @@ fn learn(
         lacks.push(invalid);
     };
     // The agent slows a program, so the time that it printed then is not one to compare with.
-    let is_slowed = earlier.is_some() && rules.has_timer();
+    let is_slowed = earlier.is_some_and(|it| it.recording.total_ms() > 0.0) && rules.has_timer();
     let mut times_ms = Vec::from_iter((!is_slowed).then_some(first.ms));
     while is_one_of_several && times_ms.len() < RUNS_OF_SEVERAL {
-        times_ms.push(run(&first.rules).map_err(|failure| failure.fatal(failed_again))?.ms);
+        let sample = runner.run(build, arguments, &first.rules, &input.cancel).map_err(blame);
+        times_ms.push(sample.map_err(|failure| failure.fatal(failed_again))?.ms);
     }
 
     let name = if is_one_of_several { format!(" {}", workloads::name(arguments)) } else { String::new() };

@@ -25,9 +25,10 @@ pub(super) fn open_capture<'a>(input: &TuningInput<'a>, open: &OpenCapture) -> R
     let mut base = helpers.and(base.map_err(|failure| input.baseline_error(failure)))?;
 
     let (mut replayed, mut shares) = (Replayed::default(), contents.kernels.clone());
-    let launches = open.kernels.iter().cloned().zip(contents.launches.iter().cloned().map(Ok));
+    let launches =
+        Vec::from_iter(open.kernels.iter().cloned().zip(contents.launches.iter().cloned().map(Ok)));
     let replayer = Replayer { server, conditions: spec.conditions };
-    replayer.open(&mut replayed, (0, &open.capture.folder), launches, &base, gpu)?;
+    replayer.open(&mut replayed, (0, &open.capture.folder), &launches, &base, gpu)?;
     replayed.settle(&mut shares, 1, gpu).map_err(Error::without_fallback)?;
 
     let mut rebuilt = indexmap::IndexSet::new();
@@ -49,10 +50,15 @@ pub(super) fn open_capture<'a>(input: &TuningInput<'a>, open: &OpenCapture) -> R
     unverified.extend(Vec::from_iter(
         partly_saved.map(|share| share.name.clone()).filter(|name| !unverified.contains(name)),
     ));
+    let kept = if spec.no_check {
+        Vec::new()
+    } else {
+        replayed.coverage.summary(&shares).unverified.unwrap_or_default()
+    };
     let against = "the program's own at the captured launches".into();
     let summary = InPlaceSummary { unverified: Some(unverified), against, is_of_capture: true, ..summary };
     let caveats = replayed.coverage.caveats(false);
-    let opened = Opened { is_total: true, summary: Some(summary), caveats, ..Opened::default() };
+    let opened = Opened { is_total: true, summary: Some(summary), caveats, kept, ..Opened::default() };
     let compiler = compiler(replayed.kernels());
     base.info.fingerprint = compiler.fingerprint(&base).map_err(Failure::into_error)?;
     evaluator(input, Builds::new(compiler, base), replayed.launches, opened)

@@ -1,57 +1,22 @@
-//! Getting ready to time cubins: in a program that is paused at its launches, or in a job's server.
+//! Getting ready to time cubins: at a job's launch, or at any others.
 
 use std::sync::Arc;
 
-use super::baseline::{AsWritten, DEFAULT_RUNS, RUNS_OF_SEVERAL};
+use super::baseline::{DEFAULT_RUNS, RUNS_OF_SEVERAL};
 use super::evaluator::{Builds, Evaluator};
 use super::requests::Opened;
-use crate::capture::describe_shares;
-use crate::compile::{Compiler, JobCompiler, KernelCompiler};
-use crate::controls::Control;
+use crate::compile::{Compiler, JobCompiler};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
 use crate::job::Plan;
 use crate::measure::in_place::{
-    Conditions, InPlace, InPlaceSummary, JobLaunch, KernelProfile, Launched, MeasureError, PausedLaunch,
-    ReplayServer, ScoredLaunch, Tolerance,
+    Conditions, InPlace, InPlaceSummary, JobLaunch, Launched, MeasureError, ReplayServer, ReplayedLaunch,
+    ScoredLaunch, Tolerance,
 };
 use crate::measure::workloads::Workload;
-use crate::measure::{Effort, Measurer, ProgramRunner};
+use crate::measure::{Effort, Measurer};
 use crate::ptx::kernel_name;
-use crate::search::{Failure, if_valid};
 use crate::text::{list, significant};
-
-/// Profiles the program that `macros` give, and pauses it at the launches that matter.
-pub(super) fn open_program<'a>(
-    input: &TuningInput<'a>,
-    runner: &ProgramRunner,
-    as_written: &AsWritten<'_>,
-    macros: &[Control],
-) -> Result<(Evaluator<'a>, KernelProfile)> {
-    let (cancel, (arguments, rules)) = (&input.cancel, &as_written.rules[0]);
-    let program = as_written.whole.builds.get(macros, cancel).map_err(Failure::into_error)?;
-    let target = runner.with_probe(&program, arguments, cancel).map_err(MeasureError::into_error)?;
-    let mut profile = KernelProfile::take(program, target, rules, input.spec.conditions, &input.gpu)?;
-    profile.choose(&input.spec.kernels)?;
-    let launches = profile.pause(&input.gpu)?;
-    if macros.is_empty() {
-        input.log.note(describe_shares(&profile.shares));
-    }
-
-    let kernels = profile.coverage.0.keys().cloned().collect();
-    let compiler = KernelCompiler::new(Arc::clone(&input.builder), kernels, input.arch);
-    let in_program = if_valid(compiler.fingerprint(&profile.build))?;
-    let base = if_valid(compiler.compile(macros, 0, cancel))?
-        .filter(|base| Some(base.info.fingerprint) == in_program)
-        .ok_or_else(|| Error::unfit("ptxas alone does not give the code that is in the program"))?;
-    let opened = Opened {
-        is_total: true,
-        summary: Some(profile.coverage.summary(&profile.shares)),
-        caveats: profile.coverage.caveats(rules.has_verdict()),
-        ..Opened::default()
-    };
-    Ok((evaluator(input, Builds::new(compiler, base), launches, opened)?, profile))
-}
 
 /// Starts a server, and checks and times the baseline in it.
 pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<Evaluator<'a>> {
@@ -75,10 +40,10 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
     let (code, _) =
         launched.code(&base).map_err(|failure| failure.fatal(|invalid| Error::input(invalid.parts().1)))?;
     let open = || {
-        let mut pause = PausedLaunch::of_job(launcher?, code, &base.modules()?[0], conditions)?;
-        Ok((input.gpu.alone(0, cancel, || pause.open())?, pause))
+        let mut replayed = ReplayedLaunch::of_job(launcher?, code, &base.modules()?[0], conditions)?;
+        Ok((input.gpu.alone(0, cancel, || replayed.open())?, replayed))
     };
-    let (checked, pause) = open().map_err(|failure| match failure {
+    let (checked, replayed) = open().map_err(|failure| match failure {
         MeasureError::Error(error) => error,
         failure => Error::input(format!("the baseline, with {}, does not run", list(&plan.defaults)))
             .note(failure.to_string())
@@ -96,11 +61,11 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
         comparison: None,
         unverified: Some(Vec::from_iter(is_unverified.then(|| kernel_name(&plan.job.kernel)))),
         unlaunched: Vec::new(),
-        tolerance: checked.tolerance,
+        tolerances: checked.tolerances,
         against: against.into(),
         is_of_capture: false,
     };
-    let launch = ScoredLaunch::new(pause, launched, 1.0);
+    let launch = ScoredLaunch::new(replayed, launched, 1.0);
     let opened = Opened { summary: Some(summary), ..Opened::default() };
     let evaluator = evaluator(input, Builds::new(compiler, base), vec![launch], opened)?;
     let ms = evaluator.measure_base(1, cancel)?[0];
@@ -109,9 +74,10 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
         log.warn(
             "an output differs from launch to launch by more than a tolerance covers, so it is unverified",
         );
-    } else if let (Some(tolerance), None) = (checked.tolerance, conditions.tolerance) {
+    } else if let (Some(_), None) = (checked.tolerances.overall(), conditions.tolerance) {
         log.warn(format!(
-            "an output can differ from launch to launch, so its floats are compared within {tolerance}"
+            "an output can differ from launch to launch, so its floats are compared within {}",
+            checked.tolerances
         ));
     }
     Ok(evaluator)

@@ -100,6 +100,8 @@ requests! {
     fn measure_in_turns(method: Method, lists: Vec<Vec<Control>>, rounds: usize) -> Result<Vec<Scores>>;
     /// Times a build against the base, in interleaved pairs.
     fn compare(method: Method, controls: Vec<Control>, pairs: usize) -> Attempt<Comparison>;
+    /// As many of a winner's controls as leave alone each kernel that, as far as is known yet, cannot be verified.
+    fn confine(method: Method, controls: Vec<Control>) -> Attempt<Vec<Control>>;
     /// Compares in place each kernel of the real program that differs from the method's base.
     fn verify(method: Method, controls: Vec<Control>) -> Attempt<InPlaceSummary>;
     /// A line that the method's base prints in every run and the real program does not, unless it may be about speed.
@@ -182,6 +184,8 @@ pub(crate) struct Opened {
     pub summary: Option<InPlaceSummary>,
     /// The mangled names of the kernels of those launches, unless they are a job's.
     pub timed: Vec<String>,
+    /// The names of the kernels that keep their code, since nothing would vouch for a change.
+    pub kept: Vec<String>,
     /// Warnings for a search with it.
     pub caveats: Vec<String>,
 }

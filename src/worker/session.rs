@@ -16,7 +16,7 @@ use crate::compile::{Build, BuildInfo, Fingerprint, Offer};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::measure::in_place::{InPlaceSummary, KernelProfile};
+use crate::measure::in_place::InPlaceSummary;
 use crate::measure::workloads::Workload;
 use crate::measure::{ProgramRunner, WholeProgram};
 
@@ -27,12 +27,7 @@ use crate::sys::cancel::CancelToken;
 use crate::text::{excerpt, regex};
 
 /// Only a program that is timed in place has a profile.
-type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<ProgramProfile>>);
-
-enum ProgramProfile {
-    Probed(Box<KernelProfile>),
-    Watched(Box<Watched>),
-}
+type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<Watched>>);
 
 pub(crate) struct WorkerSession<'a> {
     methods: Mutex<Vec<(Method, OpenMethod<'a>)>>,
@@ -47,14 +42,10 @@ pub(crate) struct WorkerSession<'a> {
 impl<'a> WorkerSession<'a> {
     pub fn new(input: TuningInput<'a>) -> Self {
         let runner = Arc::new(ProgramRunner {
-            builder: Arc::clone(&input.builder),
             project: input.external_build().zip(input.spec.run_command.clone()),
             gpu: input.timed_on().cloned(),
             timeout: input.spec.run_timeout(),
-            cancel: input.cancel.clone(),
             starts: input.starts.clone(),
-            probe: OnceLock::new(),
-            needs_agent: false.into(),
         });
         let (as_written, user_files, replayed) = Default::default();
         Self { methods: Mutex::default(), as_written, user_files, replayed, runner, input }
@@ -89,7 +80,7 @@ impl<'a> WorkerSession<'a> {
             }
             (Method::InPlace(macros), None) if input.may_time_in_place() => {
                 methods.iter().for_each(|(_, (other, _))| other.measurer.rest());
-                let (evaluator, profile) = self.open_in_place(as_written, macros)?;
+                let (evaluator, profile) = open_watched(input, &self.runner, as_written, macros)?;
                 (evaluator.into(), Some(profile.into()))
             }
             (Method::Replay, Some(job)) => (in_place::open_job(input, &job.plan)?.into(), None),
@@ -104,27 +95,7 @@ impl<'a> WorkerSession<'a> {
         Ok((evaluator, profile))
     }
 
-    /// A program that we link is paused with the probe in it, if it can be. Any other has its launches replayed.
-    fn open_in_place(
-        &self,
-        as_written: &AsWritten<'a>,
-        macros: &[Control],
-    ) -> Result<(Evaluator<'a>, ProgramProfile)> {
-        let (input, runner) = (&self.input, &self.runner);
-        if input.project().is_some() && input.spec.workloads.len() <= 1 && !as_written.reply.is_endless {
-            match in_place::open_program(input, runner, as_written, macros) {
-                Err(error) if error.is_unfit() => {}
-                opened => {
-                    return opened
-                        .map(|(evaluator, profile)| (evaluator, ProgramProfile::Probed(profile.into())));
-                }
-            }
-        }
-        let (evaluator, profile) = open_watched(input, runner, as_written, macros)?;
-        Ok((evaluator, ProgramProfile::Watched(profile.into())))
-    }
-
-    /// Ends the programs that other methods keep paused, so that the GPU's memory is free.
+    /// Ends the servers of other methods, so that the GPU's memory is free.
     fn rest_all_but(&self, kept: Option<&Method>) {
         for (_, (other, _)) in self.methods.lock().iter().filter(|(method, _)| Some(method) != kept) {
             other.measurer.rest();
@@ -249,6 +220,13 @@ impl Worker for WorkerSession<'_> {
         self.measuring(&method)?.compare(&controls, pairs, cancel)
     }
 
+    fn confine(&self, method: Method, controls: Vec<Control>, cancel: &CancelToken) -> Attempt<Vec<Control>> {
+        match self.method(&method)?.1.filter(|_| !self.input.spec.no_check) {
+            Some(watched) => watched.kernels.confine(&controls, self.as_written()?.reply.has_verdict, cancel),
+            None => Ok(controls),
+        }
+    }
+
     fn verify(
         &self,
         method: Method,
@@ -258,12 +236,7 @@ impl Worker for WorkerSession<'_> {
         let profile =
             self.method(&method)?.1.ok_or_else(|| Error::failed("only a program is verified in place"))?;
         self.rest_all_but(None);
-        match &*profile {
-            ProgramProfile::Probed(profile) => {
-                profile.verify(&*self.program(&controls, cancel)?, &self.input.gpu)
-            }
-            ProgramProfile::Watched(watched) => watched.verify(&self.input, &self.runner, &controls, cancel),
-        }
+        profile.verify(&self.input, &self.runner, &controls, cancel)
     }
 
     fn lost_line(
@@ -272,15 +245,9 @@ impl Worker for WorkerSession<'_> {
         controls: Vec<Control>,
         cancel: &CancelToken,
     ) -> Result<Option<String>> {
-        let profile = self.method(&method)?.1;
         self.rest_all_but(None);
-        let [first, again] = match profile.as_deref() {
-            Some(ProgramProfile::Probed(profile)) => profile.printed.clone(),
-            _ => {
-                let base = self.method(&method)?.0.opened.base.controls.clone();
-                [self.printed_by(&base, cancel)?, self.printed_by(&base, cancel)?]
-            }
-        };
+        let base = self.method(&method)?.0.opened.base.controls.clone();
+        let [first, again] = [self.printed_by(&base, cancel)?, self.printed_by(&base, cancel)?];
         let now = self.printed_by(&controls, cancel)?;
         let [again, now] = [&again, &now].map(|text| text.lines().collect::<HashSet<_>>());
         let about_speed = regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b");

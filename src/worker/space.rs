@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::requests::Opened;
 use crate::artifact::read_control_files;
 use crate::compile::{Offer, Product, Unit, check_macros};
-use crate::controls::{Catalog, Control, FileOption, Site, Tool, read_annotations};
+use crate::controls::{Catalog, Control, FileOption, Setting, Site, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
 use crate::ptx::{find_kernel, is_template, kernel_name};
@@ -20,7 +20,7 @@ pub(super) fn macros(input: &TuningInput<'_>, user_files: &[PathBuf]) -> Result<
     if let Some(job) = input.job() {
         return Ok(job.plan.space.clone());
     }
-    let is_ptx = input.builder.units().iter().all(Unit::is_ptx);
+    let is_ptx = input.capture().is_some() || input.builder.units().iter().all(Unit::is_ptx);
     let annotate = |space, path: &PathBuf| read_annotations(space, path, &files::read_text(path)?);
     let annotated = user_files.iter().filter(|_| !is_ptx).try_fold(SpaceBuilder::default(), annotate)?;
     let macros = annotated.overridden_by(input.spec.macros.0.clone());
@@ -42,7 +42,14 @@ pub(super) fn offer(
 ) -> Result<Offer> {
     let (settled, shares) =
         (&opened.base.controls, opened.summary.as_ref().map_or(&[][..], |it| &it.kernels));
-    let tuned = || shares.iter().filter(|share| share.tuned).map(|share| &share.name);
+    // Another instance of the same name may be one that is kept.
+    let is_unverified = |name: &String| {
+        let mut unverified = opened.summary.iter().flat_map(|summary| summary.unverified.iter().flatten());
+        by_instance && opened.kept.contains(name) && unverified.any(|other| other == name)
+    };
+    let tuned = || {
+        shares.iter().filter(|share| share.tuned).map(|share| &share.name).filter(|name| !is_unverified(name))
+    };
     let is_wanted = |mangled: &str| match input.job() {
         Some(job) => find_kernel([mangled], &job.plan.job.kernel, true).is_ok(),
         None if shares.is_empty() => true,
@@ -59,6 +66,7 @@ pub(super) fn offer(
     let is_free = |option: &FileOption| {
         units.iter().all(|unit| unit.options.setting_of(&option.overrides()).is_none())
             && (!is_ptx || option.tools.contains(&Tool::Ptxas))
+            && (!by_instance || opened.kept.is_empty() || option.changes_results)
     };
     let mut offer = Offer { control_files: control_files(input, is_ptx)?, ..Offer::of(is_free) };
     if input.spec.searches_controls() {
@@ -77,7 +85,7 @@ pub(super) fn offer(
         let is_inside =
             |rest: &str| rest.is_empty() || rest.starts_with([':', '@']) && !rest.starts_with("::");
         let is_own = |site: &Site| tuned().filter_map(|name| site.name.strip_prefix(name)).any(is_inside);
-        offer.sites.retain(|site| shares.is_empty() || is_own(site));
+        offer.sites.retain(|site| shares.is_empty() || site.setting == Setting::Unroll || is_own(site));
     }
     Ok(offer)
 }

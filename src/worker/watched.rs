@@ -19,7 +19,7 @@ use crate::sys::cancel::CancelToken;
 /// The program under some macros, and what the agent has seen of it.
 pub(super) struct Watched {
     program: Arc<Build>,
-    kernels: WatchedProgram,
+    pub kernels: WatchedProgram,
 }
 
 /// Profiles the program that `macros` give, and replays the launches that matter.
@@ -31,15 +31,19 @@ pub(super) fn open_watched<'a>(
 ) -> Result<(Evaluator<'a>, Watched)> {
     let TuningInput { spec, log, cancel, builder, gpu, arch, .. } = input;
     let program = as_written.whole.builds.get(macros, cancel).map_err(Failure::into_error)?;
-    let record = |arguments: &Vec<String>| match input.first_run().filter(|_| macros.is_empty()) {
-        Some(first) => Ok(Arc::clone(&first.recording)),
+    let record = |(arguments, first): (&Vec<String>, &Option<Arc<Recording>>)| match first
+        .as_ref()
+        .filter(|_| macros.is_empty())
+    {
+        Some(first) => Ok(Arc::clone(first)),
         None => {
             let run =
                 || runner.watched(&program, arguments, cancel, |session| Recording::take(session, cancel));
             gpu.alone(0, cancel, run).map(Arc::new).map_err(Failure::into_error)
         }
     };
-    let recordings: Vec<_> = spec.workloads().iter().map(record).collect::<Result<_>>()?;
+    let recordings: Vec<_> =
+        spec.workloads().iter().zip(&as_written.recordings).map(record).collect::<Result<_>>()?;
     // Nothing is compiled for a run in which no launch was seen.
     recordings.iter().try_for_each(|recording| recording.check())?;
     if recordings.iter().any(|recording| recording.was_stopped()) {
@@ -72,10 +76,12 @@ pub(super) fn open_watched<'a>(
 
     let compiler = KernelCompiler::new(Arc::clone(builder), replayed.kernels(), *arch);
     let base = compiler.compile(macros, 0, cancel).map_err(unbuilt)?;
+    let has_verdict = as_written.reply.has_verdict;
     let opened = Opened {
         is_total: true,
         summary: Some(kernels.summary(&kernels.coverage)),
-        caveats: kernels.coverage.caveats(as_written.reply.has_verdict),
+        caveats: kernels.coverage.caveats(has_verdict),
+        kept: if spec.no_check { Vec::new() } else { kernels.kept(has_verdict)? },
         ..Opened::default()
     };
     Ok((

@@ -112,7 +112,14 @@ pub fn every_way_to_launch_is_replayed(mut sandbox: Sandbox) {
     assert_eq!([&launch["arguments"][2], &launch["arguments"][3]], ["00100000", "00093d00"]);
     assert_eq!(launch["buffers"].as_array().unwrap().iter().filter(|it| it["is_host"] == true).count(), 1);
     for folder in 0..3 {
-        let result = sandbox.tune(&format!("{folder} --generations 1 --pool-size 2 --json")).ok().json();
+        let run = sandbox.tune(&format!("{folder} --generations 1 --pool-size 2 --json")).ok();
+        assert_eq!(
+            run.stderr.contains("Search space: 1 loop"),
+            folder == 2,
+            "only NVRTC had a source: {}",
+            run.stderr
+        );
+        let result = run.json();
         // The graph's last launch follows a change of its fill, and so is whole.
         assert_eq!([&result["invalid"], &result["verified"]], [&json!(0), &json!(folder != 0)], "{result}");
     }
@@ -131,6 +138,27 @@ fn a_capture_is_tuned_later_and_elsewhere() {
 #[test]
 fn candidates_are_held_to_the_code_that_ran() {
     the_programs_own_code_is_the_reference_and_a_compilers_gain_is_not_ours(Sandbox::with_simulator());
+}
+
+/// PyTorch builds an extension with no PTX, and leaves the rules of that build beside it.
+#[test]
+fn an_extension_with_only_machine_code_is_compiled_again_from_its_folder() {
+    let mut sandbox = planted(Sandbox::with_simulator());
+    let options = "-DTORCH_EXTENSION_NAME=app -gencode=arch=compute_90,code=sm_90 app.cu";
+    sandbox.tune(&format!("nvcc {options} -o app")).ok();
+    sandbox.tune("capture -- ./app").refuses("scale cannot be tuned: it has only machine code");
+
+    let command = format!("ccache '{}' {options} -c -o app.o", TOOLKIT.path().display());
+    let compiles = json!([{"directory": sandbox.path(""), "command": command, "file": "app.cu"}]);
+    sandbox.write("build.ninja", command).write("compiles.json", compiles.to_string());
+    sandbox.script("bin/ninja", "cat compiles.json");
+    sandbox.set("PATH", format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap()));
+    let result = sandbox.tune(&format!("{SHORT} -- ./app")).ok().says("scale, 5 launches, tuned").json();
+    assert_eq!([&result["verified"], &result["program_starts"]], [&json!(true), &json!(2)]);
+
+    sandbox.write("planted.cuh", sandbox.read("planted.cuh").replace("in[i] * factor", "in[i] + factor"));
+    sandbox.tune("capture --kernel scale -- ./app").refuses("it has only machine code");
+    assert!(!sandbox.path("app.o").exists());
 }
 
 #[test]

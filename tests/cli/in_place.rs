@@ -106,6 +106,21 @@ fn a_launch_that_changes_nothing_is_verified_at_the_first_or_called_unverified()
         (vec!["ok".into(), "wrong_result".into()], &json!([]))
     );
 
+    // Only the last launch of the one changes anything, and the other has only zeros to add.
+    for (arguments, wrong) in [("late", 3), ("sum zeros", 2)] {
+        let (run, causes) =
+            try_variants(&sandbox, &format!("1,{wrong}"), &format!("--exec-args '{arguments} quiet'"));
+        assert_eq!(
+            (causes, &run.json()["in_place"]["unverified"]),
+            (vec!["ok".into(), "wrong_result".into()], &json!([]))
+        );
+    }
+
+    let idle = "app.cu --exec-args 'idle quiet' --generations 1 --pool-size 2 --json";
+    let result = sandbox.tune(idle).ok().says("cannot be verified keep their code").json();
+    assert_eq!(fields(&result, &["verdict", "verified", "trials"]), json!(["no_gain", false, 0]));
+    assert_eq!(sandbox.tune(&format!("{idle} --no-check")).ok().json()["trials"], 2);
+
     let result = try_variants(&sandbox, "1", "--exec-args 'idle quiet'")
         .0
         .says("raise_to is the same before and after")
@@ -155,7 +170,7 @@ fn a_winner_is_not_trusted_on_samples_alone() {
 }
 
 #[test]
-fn the_macros_gain_stands_if_their_program_cannot_be_paused() {
+fn the_macros_gain_stands_if_their_program_cannot_be_replayed() {
     let sandbox = planted(Sandbox::with_simulator());
     sandbox.write("app.cu", sandbox.read("app.cu").replace("asked(\"unfit\")", "BLOCK == 256"));
     let run = sandbox.tune("app.cu --timing in-place --param BLOCK=64,256 --json").ok();
@@ -252,27 +267,22 @@ fn bad_options_are_refused() {
 }
 
 #[test]
-fn an_interrupt_leaves_the_best_so_far_and_no_paused_program() {
+fn an_interrupt_leaves_the_best_so_far_and_no_server() {
     let sandbox = planted(Sandbox::with_simulator());
     let mut command =
         sandbox.command(TUNE, "app.cu --timing in-place --time-budget 10m --run-dir run --json");
     let mut tuner = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    let programs = || {
-        let executables = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| fs::read_link(entry.ok()?.path().join("exe")).ok());
-        executables.filter(|executable| executable.starts_with(sandbox.path("tmp"))).count()
-    };
+    let servers = || sandbox.processes().iter().filter(|line| line.contains("/fd/")).count();
     while fs::read_to_string(sandbox.path("run/in-place.jsonl")).unwrap_or_default().lines().count() < 4 {
         assert!(tuner.try_wait().unwrap().is_none());
         thread::sleep(Duration::from_millis(20));
     }
-    assert_eq!(programs(), 1);
+    assert_eq!(servers(), 1);
     kill_process(Pid::from_child(&tuner), Signal::INT).unwrap();
     let result = Ran::from(tuner.wait_with_output().unwrap()).exits(130).json();
     assert_eq!(
         fields(&result, &["verdict", "timer", "config_path"]),
         json!(["interrupted", "kernels", "run/unconfirmed_config.bin"])
     );
-    assert_eq!(programs(), 0);
+    assert_eq!(servers(), 0);
 }

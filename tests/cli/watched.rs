@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::in_place::{planted, try_variants_of};
-use crate::support::{Sandbox, TOOLKIT};
+use crate::support::{Sandbox, TOOLKIT, blob, site};
 
 const SHORT: &str = "--generations 1 --pool-size 4 --json";
 /// All of planted.cu goes in a shared library, with no PTX, and by the compiler's full path.
@@ -161,4 +161,38 @@ fn a_kernel_that_cannot_be_replayed_is_named_and_the_others_are_tuned() {
     let result = result.says("a launch of raise_to cannot be replayed").json();
     let tuned = result["in_place"]["kernels"].as_array().unwrap().iter().filter(|it| it["tuned"] == true);
     assert_eq!(Vec::from_iter(tuned.map(|kernel| &kernel["name"])), ["scale"]);
+}
+
+#[test]
+fn an_unroll_factor_is_kept_to_the_instances_that_are_verified() {
+    let sandbox = planted(Sandbox::with_simulator());
+    let kernels =
+        sandbox.read("planted.cuh").replace("__global__ void scale", "template <int> __global__ void scale");
+    let app = sandbox.read("app.cu").replace("scale<<<", "scale<1><<<").replace("(scale,", "(scale<1>,");
+    sandbox.write("planted.cuh", kernels).write("app.cu", app + "void* unused = (void*)scale<2>;");
+    let run = sandbox.tune("app.cu --strategy random --generations 2 --run-dir run --json").ok();
+    let result = run
+        .says("no option for a whole file is tried: sum, raise_to, halve, another instance of scale")
+        .json();
+    assert_eq!([&result["verdict"], &result["in_place"]["unlaunched"]], [&json!("improved"), &json!([])]);
+    assert!(!sandbox.read("run/in-place.jsonl").contains("option:"));
+
+    let trials = sandbox.journal("run/in-place.jsonl");
+    let mut names = trials.iter().flat_map(|trial| trial["params"].as_object().unwrap().keys());
+    let unroll = names.clone().find_map(|name| name.strip_prefix("unroll:")).unwrap();
+    let instance = names.find_map(|name| name.strip_prefix("registers:")).unwrap();
+    let changed_by = |controls: &[Value]| {
+        sandbox.write("some.bin", blob(controls));
+        let [before, after] = ["", "--apply-controls some.bin"].map(|option| {
+            assert_eq!(
+                sandbox.tune(&format!("nvcc -arch=sm_90 -lineinfo -cubin app.cu {option}")).ok().stderr,
+                ""
+            );
+            sandbox.machine_code("app.cubin")
+        });
+        after.iter().filter(|code| !before.contains(code)).count()
+    };
+    let controls = [site("unroll", unroll, "app.cu", 7), site("unroll-in", instance, "app.cu", true)];
+    assert!(changed_by(&controls[..1]) > 1);
+    assert_eq!(changed_by(&controls), 1);
 }

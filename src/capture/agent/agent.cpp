@@ -144,18 +144,46 @@ static int substitute(int status, const char* name, void** found, u64 flags) {
     return status;
 }
 
-EXPORTED int nvrtcGetCUBIN(Handle program, char* cubin) {
-    return get_cubin_with(get_cubin_for(__builtin_return_address(0), reinterpret_cast<void*>(nvrtcGetCUBIN)), program, cubin);
-}
+// Those of NVRTC. In what is done, `real` is NVRTC's own, and `status` is what that gave.
+#define NVRTC_HOOKS(HOOK)                                                                                                  \
+    HOOK(nvrtcCreateProgram, (Handle* program, const char* text, const char* name, int count, char** headers, char** names), \
+         (program, text, name, count, headers, names), on_create(status, program, text, name, count, headers, names))      \
+    HOOK(nvrtcAddNameExpression, (Handle program, const char* text), (program, text), show(status, "expression", program, text, 0)) \
+    HOOK(nvrtcCompileProgram, (Handle program, int count, char** options), (program, count, options),                      \
+         on_compile(status, real, program, count, options))
+
+// Each has a stand-in for a program that links to it, and one for a program that asks a library for it. Only the first
+// such library is watched.
+#define SPREAD(...) __VA_ARGS__
+#define DEFINE_NVRTC(name, parameters, arguments, body)                                                                    \
+    static void* asked_##name;                                                                                             \
+    static int name##_with(void* real, SPREAD parameters) {                                                                \
+        const int status = call(real, SPREAD arguments);                                                                   \
+        return body;                                                                                                       \
+    }                                                                                                                      \
+    static int name##_as_asked parameters { return name##_with(asked_##name, SPREAD arguments); }                          \
+    EXPORTED int name parameters {                                                                                         \
+        return name##_with(in_nvrtc(#name, __builtin_return_address(0), reinterpret_cast<void*>(name)), SPREAD arguments); \
+    }
+NVRTC_HOOKS(DEFINE_NVRTC)
+
+static const struct NvrtcHook {
+    const char* symbol;
+    void *exported, *as_asked, **asked;
+} nvrtc_hooks[] = {
+#define LIST_NVRTC(name, ...) {#name, reinterpret_cast<void*>(name), reinterpret_cast<void*>(name##_as_asked), &asked_##name},
+    NVRTC_HOOKS(LIST_NVRTC)
+};
 
 __attribute__((noinline)) static void* stand_in_for(void* library, const char* symbol) {
     // These two go by who calls, and lead to the exported stand-ins anyway.
     if (library == RTLD_DEFAULT || library == RTLD_NEXT) return nullptr;
-    if (strcmp(symbol, kGetCubin) == 0) {
+    for (const NvrtcHook& hook : nvrtc_hooks) {
+        if (strcmp(hook.symbol, symbol) != 0) continue;
         void *const real = real_dlsym()(library, symbol), *first = nullptr;
-        if (!real || real == reinterpret_cast<void*>(nvrtcGetCUBIN)) return nullptr;
-        const bool is_first = __atomic_compare_exchange_n(&asked_get_cubin, &first, real, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-        return is_first || first == real ? reinterpret_cast<void*>(get_cubin_as_asked) : nullptr;
+        if (!real || real == hook.exported) return nullptr;
+        const bool is_first = __atomic_compare_exchange_n(hook.asked, &first, real, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+        return is_first || first == real ? hook.as_asked : nullptr;
     }
     if (strncmp(symbol, "cu", 2) != 0) return nullptr;
     for (const Hook& hook : hooks) {

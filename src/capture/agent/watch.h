@@ -1,6 +1,7 @@
 // What the agent does around a launch or a load. It decides nothing: it reports, and answers the tuner's questions.
 #pragma once
 
+#include <fcntl.h>
 #include <time.h>
 
 #include "tuner.h"
@@ -60,6 +61,24 @@ static void reply(const Turn& tuner, int status, const void* bytes, size_t size)
     if (status == kOk) tuner.send(bytes, size);
 }
 
+// Copies the GPU's memory into a file that is there. A fault of the file's goes in `error`.
+static int save(u64 address, u64 size, const char* path, Handle stream, int& error) {
+    enum : u64 { kPart = 4 << 20 };
+    char* const part = static_cast<char*>(malloc(kPart));
+    const int file = open(path, O_WRONLY | O_CLOEXEC);
+    int status = kOk;
+    if (file < 0 || !part) error = errno;
+    for (u64 done = 0; done < size && status == kOk && !error;) {
+        const u64 length = size - done < kPart ? size - done : kPart;
+        status = DRIVER(cuMemcpyAsync, part, address + done, length, stream) ?: DRIVER(cuStreamSynchronize, stream);
+        const ssize_t written = status == kOk ? write(file, part, length) : 0;
+        if (written >= 0) done += written;
+        else if (errno != EINTR) error = errno;
+    }
+    if (file >= 0) close(file);
+    return free(part), status;
+}
+
 // Answers until it is told to go on, and gives the number under which to time the launch, or 0.
 static u64 answer(const Turn& tuner, Handle function, Handle stream) {
     while (char* const question = tuner.hear()) {
@@ -79,11 +98,12 @@ static u64 answer(const Turn& tuner, Handle function, Handle stream) {
             const Handle event = record(stream);
             reply(tuner, event ? wait_for(event, now() + kLongestWait) : kNotFound, nullptr, 0);
             if (event) DRIVER(cuEventDestroy_v2, event);
-        } else if (is("device")) {
-            void* const copy = malloc(b);
-            const int status = copy ? DRIVER(cuMemcpyAsync, copy, a, b, stream) : kNotFound;
-            reply(tuner, status == kOk ? DRIVER(cuStreamSynchronize, stream) : status, copy, b);
-            free(copy);
+        } else if (is("save")) {
+            int error = 0;
+            reply(tuner, save(a, b, question + name, stream, error), &error, sizeof error);
+        } else if (is("pid")) {
+            words[0] = getpid();
+            reply(tuner, kOk, words, sizeof *words);
         } else if (is("locate")) {
             const int status = DRIVER(cuPointerGetAttribute, &words[0], int{kRangeStart}, a) |
                                DRIVER(cuPointerGetAttribute, &words[1], int{kRangeSize}, a);

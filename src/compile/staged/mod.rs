@@ -13,8 +13,9 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::path::{Path, PathBuf};
 
 use super::Arguments;
-use crate::controls::{Control, Tool, rewrite_ptx};
+use crate::controls::{Control, Setting, Tool, rewrite_ptx};
 use crate::error::Result;
+use crate::ptx::{Module, instance_name};
 use crate::sys::files;
 use crate::sys::process::{self, End, Output};
 use crate::text::shell_line;
@@ -95,19 +96,14 @@ impl Compilation<'_> {
 impl StepRunner<'_> {
     /// Runs and edits everything up to the PTX, and returns all the steps as they then stand.
     fn make_ptx(&mut self) -> Result<Vec<Step>, Stop> {
-        let Compilation { caches, controls, folder, work, .. } = *self.compilation;
+        let Compilation { caches, folder, work, .. } = *self.compilation;
         let mut steps = self.plan.steps.clone();
         for (index, step) in steps.iter_mut().enumerate() {
             match step.kind {
                 Kind::Preprocess => self.run_cached(step, caches.snapshot, &[])?,
                 Kind::Split => self.run_cached(step, caches.lasting, &[])?,
                 Kind::FrontEnd => {
-                    let unrolls = controls.iter().any(Control::is_unroll);
-                    if let Some(code) = step.input(".ii").filter(|_| unrolls).map(Path::new) {
-                        let found = &mut self.compiled.found;
-                        files::write(code, pragmas::unroll(&files::read(code)?, folder, controls, found)?)?;
-                    }
-                    self.run_cached(step, caches.lasting, &[])?;
+                    self.run_front_end(step)?;
                     self.edit_ptx(&folder.join(&step.outputs[0]), &folder.join(&step.outputs[0]))?;
                 }
                 Kind::Assemble => {
@@ -128,6 +124,46 @@ impl StepRunner<'_> {
             }
         }
         Ok(steps)
+    }
+
+    /// Makes the PTX, with the unroll factors in the kernels that they are for.
+    fn run_front_end(&mut self, step: &Step) -> Result<(), Stop> {
+        let Compilation { caches, controls, folder, .. } = *self.compilation;
+        let (ptx, mut as_written) = (folder.join(&step.outputs[0]), None);
+        let named = || {
+            controls.iter().filter(|it| it.site().is_some_and(|(setting, ..)| setting == Setting::UnrollIn))
+        };
+        if let Some(path) =
+            step.input(".ii").filter(|_| controls.iter().any(Control::is_unroll)).map(Path::new)
+        {
+            let code = files::read(path)?;
+            let unrolled = pragmas::unroll(&code, folder, controls, &mut self.compiled.found)?;
+            if unrolled != code && named().next().is_some() {
+                self.run_cached(step, caches.lasting, &[])?;
+                as_written = Some(files::read(&ptx)?);
+            }
+            files::write(path, unrolled)?;
+        }
+        self.run_cached(step, caches.lasting, &[])?;
+        if named().next().is_none() {
+            return Ok(());
+        }
+        let naming = |mangled: &str| {
+            let instance = instance_name(mangled);
+            named().find(|control| control.site().is_some_and(|(_, site, _)| site == instance))
+        };
+        let unrolled = files::read(&ptx)?;
+        let module = Module::parse(&unrolled);
+        self.compiled.found.extend(module.kernels().filter_map(naming).map(Control::name));
+        let Some(as_written) = as_written else { return Ok(()) };
+        match module.with_kernels_from(&Module::parse(&as_written), |mangled| naming(mangled).is_none()) {
+            Some(text) => files::write(&ptx, text)?,
+            None => self
+                .compiled
+                .withheld
+                .push("the unroll factors could not be kept to the kernels that they are for".into()),
+        }
+        Ok(())
     }
 
     /// Writes the PTX with its controls applied, if it has any or the caller is a tuner.

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
 use super::channel::Channel;
 use super::code::{Code, Side};
-use super::{MeasureError, ProbedProgram, ReplayServer};
+use super::{MeasureError, ReplayServer};
 use crate::capture::{Buffer, SavedLaunch};
+use crate::ptx::Entry;
 
 /// The driver reserves a range at a wanted address only on these bounds, and maps memory on these.
 const RESERVED_ON: u64 = 32 << 20;
@@ -23,6 +23,8 @@ pub(crate) struct CapturedLaunch {
     pub server: ReplayServer,
     pub folder: PathBuf,
     pub launch: SavedLaunch,
+    /// Whether the zeros in its buffers become random floats, so that a kernel that has nothing to do there does something.
+    pub fills_zeros: bool,
 }
 
 impl CapturedLaunch {
@@ -48,27 +50,24 @@ impl CapturedLaunch {
     pub(super) fn patience(&self) -> Duration {
         let by_its_time =
             |ms: f64| Duration::try_from_secs_f64((SHORTEST_WAIT + SLOWEST * ms / 1e3).ceil()).ok();
-        self.launch.ms.and_then(by_its_time).unwrap_or(Duration::MAX).min(self.server.target.timeout)
+        self.launch.ms.and_then(by_its_time).unwrap_or(Duration::MAX).min(self.server.timeout)
     }
 
     /// Starts a server that holds the addresses.
-    pub(super) fn start(&self) -> Result<Channel, MeasureError> {
-        let bounds = self
-            .covering(RESERVED_ON)
-            .into_iter()
-            .flat_map(|(range, _)| [range.start, range.end - range.start]);
-        let arguments = bounds.map(|number| number.to_string()).collect();
-        let target = ProbedProgram { arguments, ..self.server.target.clone() };
+    fn reserve(&self) -> Result<Channel, MeasureError> {
+        let ranges = self.covering(RESERVED_ON).into_iter().map(|(it, _)| [it.start, it.end - it.start]);
+        let ranges = Vec::from_iter(ranges);
         let start = || {
-            let mut channel = Channel::start(&target, Stdio::null())?;
-            channel.ask(format!("start from {}", target.helpers.display())).map(|_| channel)
+            let mut channel = self.server.start(&ranges)?;
+            channel.ask(format!("start from {}", self.server.helpers().display())).map(|_| channel)
         };
         let is_taken = |started: &Result<_, _>| matches!(started, Err(MeasureError::Unfit(_)));
         (1..MOST_STARTS).map(|_| start()).find(|started| !is_taken(started)).unwrap_or_else(start)
     }
 
-    /// Loads the baseline, and puts all that it reads as it was just before the launch.
-    pub(super) fn set_up(&self, mut channel: Channel, own: Code<'_>) -> Result<Channel, MeasureError> {
+    /// Starts a server, loads the baseline, and puts all that it reads as it was just before the launch.
+    pub(super) fn start(&self, own: Code<'_>, entry: &Entry) -> Result<Channel, MeasureError> {
+        let mut channel = self.reserve()?;
         let SavedLaunch { buffers, variables, arguments, function_attributes, launch_attributes, .. } =
             &self.launch;
         let upload = |address, size, file| {
@@ -93,6 +92,11 @@ impl CapturedLaunch {
             }
         }
         buffers.iter().for_each(|it| channel.queue(upload(it.address, it.size, &it.file)));
+        for buffer in
+            buffers.iter().filter(|it| self.fills_zeros && !entry.floats.is_empty() && it.address % 4 == 0)
+        {
+            channel.queue(format!("helper {} {} fill_zeros", buffer.address, buffer.size / 4));
+        }
         for variable in variables {
             match channel.ask(format!("variable 0 {}", variable.name))?[..] {
                 [address, size] if size == variable.size => {
@@ -115,6 +119,6 @@ impl CapturedLaunch {
         for (number, value) in function_attributes {
             channel.queue(format!("function-attribute {number} {}", value.cast_unsigned()));
         }
-        Ok(channel)
+        channel.ask("times").map(|_| channel)
     }
 }

@@ -1,17 +1,13 @@
-//! Talking to the probe. Each message is a line: a word, whole numbers, and perhaps a name and a path.
+//! Talking to the replay server. Each message is a line: a word, whole numbers, and perhaps a name and a path.
 //!
-//! | the probe says | when |
+//! | it says | when |
 //! | --- | --- |
-//! | `kernel NAME MODULE` | a kernel is registered. They are numbered from 1, and 0 is any other |
-//! | `launch KERNEL NTH SHAPE NS` | a launch has finished, after `profile` |
-//! | `paused KERNEL NTH SHAPE` | the launch that `go` named is reached, and the GPU is idle |
 //! | `ok NUMBERS`, `refused WHY` | it has obeyed a command, or could not |
-//! | `fatal WHY`, `unfit WHY` | the context is spoilt, or the program cannot be served. It then exits |
+//! | `fatal WHY`, `unfit WHY` | the context is spoilt, or it could not start. It then exits |
 //!
 //! | it is told | and |
 //! | --- | --- |
-//! | `profile`, `go KERNEL NTH` | lets the program run, with no reply. One of these comes first |
-//! | `memory`, `locate ADDRESS`, `variable SIDE NAME` | gives addresses and sizes, or nothing |
+//! | `memory`, `variable SIDE NAME` | gives addresses and sizes, or nothing |
 //! | `argument INDEX SIZE`, `read ADDRESS SIZE`, `l2` | gives 8-byte words, or the size of the cache |
 //! | `allocate SIZE`, `free ADDRESS` | gives an address, or nothing if there is no room |
 //! | `copy TO FROM SIZE`, `clear ADDRESS SIZE`, `helper ARGUMENTS NAME` | queues that on the launch's stream |
@@ -19,7 +15,7 @@
 //! | `wait CYCLES` | keeps the stream busy for so long |
 //! | `launch SIDE`, `times` | queues a timed launch; waits, and gives the nanoseconds of each |
 //!
-//! With no program, there is no `go`, and these set up the launch:
+//! These set up the launch:
 //!
 //! | it is told | and |
 //! | --- | --- |
@@ -35,9 +31,8 @@
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use super::MeasureError;
 use super::code::{Code, Side};
-use super::{MeasureError, ProbedProgram};
-use crate::capture::{Launch, as_ms};
 use crate::measure::output::ending;
 use crate::search::Invalid;
 use crate::sys::cancel::CancelToken;
@@ -55,53 +50,15 @@ pub(super) struct Channel {
     pub patience: Duration,
 }
 
-/// A line from a program that is running, or its end.
-pub(super) enum ProbeMessage {
-    Kernel { name: String, module: u64 },
-    Launched(Launch),
-    Paused(Launch),
-    Ended(Output),
-}
-
 impl Channel {
-    pub fn start(target: &ProbedProgram, stdout: Stdio) -> Result<Self, MeasureError> {
-        let mut command = Command::new(&target.executable);
-        command.args(&target.arguments).env("WARPTUNE_PROBE", &target.helpers);
-        target.starts.add_one();
-        let talk = Conversation::start(command, stdout, &Limits::new(target.timeout, &target.cancel))?;
-        Ok(Self { talk, queued: Vec::new(), cancel: target.cancel.clone(), patience: target.timeout })
-    }
-
-    /// Lets the program run with `order`, and gives the limits under which to wait for [`news`](Self::news).
-    pub fn release(&mut self, order: &str, timeout: Duration) -> Limits {
-        self.talk.say(&format!("{order}\n"));
-        self.patience = timeout;
-        Limits::new(timeout, &self.cancel)
-    }
-
-    pub fn news(&mut self, limits: &Limits) -> Result<ProbeMessage, MeasureError> {
-        let line = match self.talk.hear(limits)? {
-            Heard::Line(line) => line,
-            Heard::End(output) => return Ok(ProbeMessage::Ended(output.clone())),
-        };
-        let (word, rest) = line.split_once(' ').unwrap_or((&line, ""));
-        let launch = || launch_from(&numbers(rest)?);
-        let kernel = |(name, module): (&str, &str)| {
-            Some(ProbeMessage::Kernel { name: name.into(), module: module.parse().ok()? })
-        };
-        match word {
-            "kernel" => rest.split_once(' ').and_then(kernel),
-            "launch" => launch().map(ProbeMessage::Launched),
-            "paused" => launch().map(ProbeMessage::Paused),
-            _ => None,
-        }
-        .ok_or_else(|| unexpected(&line))
+    pub fn start(command: Command, patience: Duration, cancel: &CancelToken) -> Result<Self, MeasureError> {
+        let talk = Conversation::start(command, Stdio::null(), &Limits::new(patience, cancel))?;
+        Ok(Self { talk, queued: Vec::new(), cancel: cancel.clone(), patience })
     }
 
     pub fn load(&mut self, side: Side, Code { cubin, mangled, shape }: Code<'_>) -> Result<(), MeasureError> {
         self.ask(format!("load {} {mangled} {}", side as usize, cubin.display()))?;
-        let shape = shape.map(|sizes| sizes.map(|size| size.to_string()).join(" "));
-        self.queued.extend(shape.map(|shape| format!("shape {} {shape}", side as usize)));
+        self.queue(format!("shape {} {}", side as usize, shape.map(|size| size.to_string()).join(" ")));
         Ok(())
     }
 
@@ -138,24 +95,17 @@ fn numbers(text: &str) -> Option<Vec<u64>> {
     text.split_ascii_whitespace().map(|number| number.parse().ok()).collect()
 }
 
-fn launch_from(numbers: &[u64]) -> Option<Launch> {
-    let ([kernel, nth], rest) = numbers.split_first_chunk()?;
-    let (shape, time) = rest.split_first_chunk()?;
-    let ms = as_ms(*time.first().unwrap_or(&0));
-    Some(Launch { kernel: *kernel as usize, nth: *nth, shape: *shape, ms, order: 0 })
-}
-
 fn unexpected(line: &str) -> MeasureError {
     let why = line.strip_prefix("unfit ").map(excerpt);
-    MeasureError::Unfit(why.unwrap_or_else(|| format!("the probe said \"{}\"", excerpt(line))))
+    MeasureError::Unfit(why.unwrap_or_else(|| format!("the server said \"{}\"", excerpt(line))))
 }
 
-/// What became of a program that was expected to answer.
-pub(super) fn lost(output: &Output) -> Invalid {
+/// What became of a server that was expected to answer.
+fn lost(output: &Output) -> Invalid {
     match output.end {
         End::TimedOut(_) => Invalid::Timeout(format!("it {}", output.end)),
-        end if output.stderr.is_empty() => Invalid::Crash(format!("the program {end}")),
-        end => Invalid::Crash(format!("the program {end}; {}", ending(&output.stderr))),
+        end if output.stderr.is_empty() => Invalid::Crash(format!("the server {end}")),
+        end => Invalid::Crash(format!("the server {end}; {}", ending(&output.stderr))),
     }
 }
 
@@ -163,17 +113,11 @@ pub(super) fn lost(output: &Output) -> Invalid {
 mod tests {
     use super::*;
 
-    /// A stand-in for the probe, whose `say` sends a line.
+    /// A stand-in for the server, whose `say` sends a line.
     fn scripted(script: &str) -> Channel {
-        let target = ProbedProgram {
-            executable: "sh".into(),
-            helpers: "".into(),
-            arguments: vec!["-c".into(), format!("say() {{ echo \"$*\" >&0; }}; {script}")],
-            timeout: Duration::from_secs(60),
-            cancel: CancelToken::new(),
-            starts: Default::default(),
-        };
-        Channel::start(&target, Stdio::null()).unwrap()
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("say() {{ echo \"$*\" >&0; }}; {script}")]);
+        Channel::start(shell, Duration::from_secs(60), &CancelToken::new()).unwrap()
     }
 
     #[test]
@@ -186,16 +130,16 @@ mod tests {
     }
 
     #[test]
-    fn each_way_to_lose_the_program_has_its_reason() {
+    fn each_way_to_lose_the_server_has_its_reason() {
         let failure = |script, patience| {
             let mut channel = scripted(script);
             channel.patience = Duration::from_millis(patience);
             format!("{:?}", channel.ask("times").unwrap_err())
         };
         assert_eq!(failure("say fatal an illegal access", 60_000), r#"Failed(Crash("an illegal access"))"#);
-        assert_eq!(failure("kill -SEGV $$", 60_000), r#"Failed(Crash("the program was killed by SIGSEGV"))"#);
+        assert_eq!(failure("kill -SEGV $$", 60_000), r#"Failed(Crash("the server was killed by SIGSEGV"))"#);
         assert_eq!(failure("sleep 600", 100), r#"Failed(Timeout("it did not finish in 100ms"))"#);
         assert_eq!(failure("say unfit it uses graphs", 60_000), r#"Unfit("it uses graphs")"#);
-        assert_eq!(failure("say ok 1 x", 60_000), r#"Unfit("the probe said \"ok 1 x\"")"#);
+        assert_eq!(failure("say ok 1 x", 60_000), r#"Unfit("the server said \"ok 1 x\"")"#);
     }
 }

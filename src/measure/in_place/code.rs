@@ -4,12 +4,11 @@ use std::path::Path;
 
 use crate::job::Shape;
 
-/// A kernel to launch. In a program, its shape is the program's business.
 #[derive(Clone, Copy)]
 pub(crate) struct Code<'a> {
     pub cubin: &'a Path,
     pub mangled: &'a str,
-    pub shape: Option<Shape>,
+    pub shape: Shape,
 }
 
 /// Whose module is meant.

@@ -3,7 +3,8 @@
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Tolerance, VerificationCoverage};
+use super::VerificationCoverage;
+use super::tolerance::Tolerances;
 use crate::capture::KernelShare;
 use crate::compile::KernelId;
 use crate::ptx::kernel_name;
@@ -20,7 +21,7 @@ pub(crate) struct InPlaceSummary {
     pub unverified: Option<Vec<String>>,
     /// The kernels whose code has changed, though the program never launched them. Nothing vouches for those.
     pub unlaunched: Vec<String>,
-    pub tolerance: Option<Tolerance>,
+    pub tolerances: Tolerances,
     /// What outputs were compared with, in words.
     pub against: String,
     /// Whether the times are of replayed launches alone, with no run of the program.
@@ -46,27 +47,31 @@ impl Coverage {
         InPlaceSummary {
             kernels: kernels.into(),
             comparison: None,
-            unverified: Some(self.kernels(|all| is_blind(all) || has_gaps(all))),
+            unverified: Some(names(self.unverified())),
             unlaunched: Vec::new(),
-            tolerance: self.tolerance(),
+            tolerances: self.tolerances(),
             against: "the baseline's at sample launches".into(),
             is_of_capture: false,
         }
     }
 
-    fn tolerance(&self) -> Option<Tolerance> {
-        self.0.values().flatten().find_map(|checked| checked.tolerance)
+    /// The kernels for which it cannot vouch.
+    pub fn unverified(&self) -> impl Iterator<Item = &KernelId> {
+        self.0.iter().filter(|(_, all)| is_blind(all) || has_gaps(all)).map(|(kernel, _)| kernel)
+    }
+
+    fn tolerances(&self) -> Tolerances {
+        Tolerances::loosest(self.0.values().flatten().flat_map(|checked| checked.tolerances.each()))
     }
 
     /// A warning for the kernels that are not compared bit for bit, though the user did not ask for that.
     pub fn caveats(&self, has_verdict: bool) -> Vec<String> {
         let instead =
             if has_verdict { "only the program's own check vouches for it" } else { "it is unverified" };
-        let tolerance = self.tolerance().unwrap_or(Tolerance::FOR_UNSTEADY);
-        let is_tolerated = |one: &VerificationCoverage| one.is_unsteady && one.tolerance.is_some();
+        let is_tolerated = |one: &VerificationCoverage| one.is_unsteady && one.tolerances.overall().is_some();
         let tolerated = self.kernels(|all| all.iter().any(is_tolerated) && !has_gaps(all));
         let (with_gaps, blind) = (self.kernels(has_gaps), self.kernels(is_blind));
-        let compared = format!("its floats are compared within {tolerance}");
+        let compared = format!("its floats are compared within {}", self.tolerances());
         let caveats = [
             (tolerated, "can differ from launch to launch", compared.as_str()),
             (with_gaps, "differs from launch to launch by more than a tolerance covers", instead),

@@ -1,4 +1,4 @@
-//! How a conversation with the probe fails.
+//! How a conversation with the replay server fails.
 
 use crate::error::Error;
 use crate::search::{Failure, Invalid};

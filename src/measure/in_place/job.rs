@@ -1,6 +1,5 @@
 //! Setting up a kernel that has no program, in a server of our own, from what its job declares.
 
-use std::process::Stdio;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -24,7 +23,6 @@ const GUARD: u8 = 0xa5;
 pub(crate) struct JobLaunch {
     pub(super) plan: Arc<Plan>,
     pub(super) server: ReplayServer,
-    /// One that was started early, since the driver takes longer over that than anything else does.
     pub(super) waiting: Option<Channel>,
 }
 
@@ -36,7 +34,7 @@ impl JobLaunch {
         builder: &Builder,
         arch: Arch,
     ) -> Result<Self, MeasureError> {
-        let waiting = Some(Channel::start(&server.target, Stdio::null())?);
+        let waiting = Some(server.start(&[])?);
         server.build_helpers(builder, arch)?;
         Ok(Self { plan: Arc::clone(plan), server, waiting })
     }
@@ -51,7 +49,7 @@ impl JobLaunch {
     ) -> Result<Memory, MeasureError> {
         let plan = &self.plan;
         check_arguments(plan, entry)?;
-        channel.queue(format!("start from {}", self.server.target.helpers.display()));
+        channel.queue(format!("start from {}", self.server.helpers().display()));
         channel.load(Side::Own, own)?;
         let (mut addresses, mut variables) = (Vec::new(), Vec::new());
         for (seed, datum) in plan.data.iter().enumerate() {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::PausedLaunch;
+use super::ReplayedLaunch;
 use super::code::Code;
 use crate::compile::{Build, Fingerprint, KernelId};
 use crate::error::Error;
@@ -23,7 +23,7 @@ pub(crate) struct InPlace {
 }
 
 pub(crate) struct ScoredLaunch {
-    pub pause: PausedLaunch,
+    pub replayed: ReplayedLaunch,
     pub launched: Launched,
     /// How many such launches the program's time holds. With none, it only verifies.
     pub weight: f64,
@@ -35,42 +35,33 @@ pub(crate) struct ScoredLaunch {
 
 impl ScoredLaunch {
     /// For the first workload.
-    pub fn new(pause: PausedLaunch, launched: Launched, weight: f64) -> Self {
-        Self { pause, launched, weight, workload: 0, seen: HashMap::new() }
+    pub fn new(replayed: ReplayedLaunch, launched: Launched, weight: f64) -> Self {
+        Self { replayed, launched, weight, workload: 0, seen: HashMap::new() }
     }
 }
 
 /// Which of a build's kernels a launch is of.
 pub(crate) enum Launched {
-    Kernel(KernelId),
     /// Its name and its shape may depend on the macros.
     Job(Arc<Plan>),
     /// A build with no controls is launched from `base`, if there is one.
-    Captured {
-        kernel: KernelId,
-        shape: Shape,
-        base: Option<PathBuf>,
-    },
+    Captured { kernel: KernelId, shape: Shape, base: Option<PathBuf> },
 }
 
 impl Launched {
     pub fn kernel(&self) -> Option<&KernelId> {
         match self {
-            Self::Kernel(kernel) | Self::Captured { kernel, .. } => Some(kernel),
+            Self::Captured { kernel, .. } => Some(kernel),
             Self::Job(_) => None,
         }
     }
 
     pub fn code<'a>(&'a self, build: &'a Build) -> Attempt<(Code<'a>, Fingerprint)> {
         match self {
-            Self::Kernel(kernel) => {
-                let (module, print) = build.kernel(kernel)?;
-                Ok((Code { cubin: &module.cubin, mangled: &kernel.mangled, shape: None }, print))
-            }
             Self::Captured { kernel, shape, base } => {
                 let (module, print) = build.kernel(kernel)?;
                 let cubin = base.as_ref().filter(|_| build.info.controls.is_empty()).unwrap_or(&module.cubin);
-                Ok((Code { cubin, mangled: &kernel.mangled, shape: Some(*shape) }, print))
+                Ok((Code { cubin, mangled: &kernel.mangled, shape: *shape }, print))
             }
             Self::Job(plan) => {
                 let module =
@@ -78,7 +69,7 @@ impl Launched {
                 let (names, controls) = (module.kernels.keys().map(String::as_str), &build.info.controls);
                 let mangled = find_kernel(names, &plan.kernel(controls), true)
                     .map_err(|error| Invalid::Build(error.to_string()))?;
-                let shape = Some(plan.shape(controls).map_err(Invalid::NoScore)?);
+                let shape = plan.shape(controls).map_err(Invalid::NoScore)?;
                 Ok((Code { cubin: &module.cubin, mangled, shape }, build.info.fingerprint))
             }
         }
@@ -89,11 +80,11 @@ impl Measurer for InPlace {
     fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>> {
         cancel.check()?;
         let mut totals = Vec::new();
-        for ScoredLaunch { pause, launched, weight, workload, seen } in self.launches.lock().iter_mut() {
+        for ScoredLaunch { replayed, launched, weight, workload, seen } in self.launches.lock().iter_mut() {
             let (code, print) = launched.code(build)?;
             let time = match seen.get(&print).filter(|_| effort == Effort::Quick) {
                 Some(time) => time.clone(),
-                None => match pause.measure(code, effort) {
+                None => match replayed.measure(code, effort) {
                     Ok(ms) => Ok(ms),
                     Err(failure) => Err(Failure::from(failure).invalid()?),
                 },
@@ -113,6 +104,6 @@ impl Measurer for InPlace {
     }
 
     fn rest(&self) {
-        self.launches.lock().iter_mut().for_each(|launch| launch.pause.close());
+        self.launches.lock().iter_mut().for_each(|launch| launch.replayed.close());
     }
 }

@@ -1,4 +1,4 @@
-//! The memory of a paused program: a copy of it, and putting it back or comparing it after a launch.
+//! The memory in a replay server: a copy of it, and putting it back or comparing it after a launch.
 
 use std::ops::Range;
 
@@ -9,7 +9,7 @@ use super::code::{Code, Side};
 use super::{MeasureError, Tolerance};
 use crate::compile::DeviceModule;
 use crate::job::{DataType, Role};
-use crate::ptx::Entry;
+use crate::ptx::{Entry, Float};
 use crate::search::Invalid;
 
 /// Copies start at multiples of this, and so do the parts of a block.
@@ -34,7 +34,7 @@ pub(super) struct Block {
 pub(super) struct Span {
     pub block: usize,
     pub bytes: Range<u64>,
-    /// A copy of what it held when the program paused.
+    /// A copy of what it held before the launch.
     pub before: u64,
     /// None if the kernel was not seen to write it.
     pub output: Option<Output>,
@@ -52,8 +52,7 @@ pub(super) struct Output {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Rule {
     Exact,
-    /// For floats of this size, and with these bits of fraction, or 0 if their type is a guess.
-    Near([u64; 2], Tolerance),
+    Near(Float, Tolerance),
     /// The baseline does not agree with itself.
     Ignored,
     /// The user says that it does not matter.
@@ -78,7 +77,6 @@ pub(super) struct Memory {
     constants: Vec<(String, u64, u64)>,
     /// Where comparisons leave their results.
     findings: u64,
-    allocated: Vec<u64>,
 }
 
 impl Span {
@@ -120,8 +118,8 @@ impl Memory {
         let listed = channel.ask("memory")?;
         let blocks =
             listed.as_chunks().0.iter().map(|&[address, size]| Block::new(address, size, None)).collect();
-        let (spans, constants, findings, allocated) = Default::default();
-        let mut memory = Self { channel, blocks, spans, constants, findings, allocated };
+        let (spans, constants, findings) = Default::default();
+        let mut memory = Self { channel, blocks, spans, constants, findings };
         for variable in &module.variables {
             let name = variable.name.clone();
             match memory.channel.ask(format!("variable 0 {name}"))?[..] {
@@ -136,7 +134,8 @@ impl Memory {
         for (position, size) in entry.argument_sizes.iter().enumerate().filter(|(_, size)| **size >= 8) {
             let words = memory.channel.ask(format!("argument {position} {size}"))?;
             for (index, word) in words.into_iter().enumerate() {
-                memory.follow(word, (position, 8 * index))?;
+                let block = memory.blocks.iter_mut().find(|block| block.range().contains(&word));
+                block.into_iter().for_each(|block| block.arguments.push((position, 8 * index)));
             }
         }
 
@@ -155,44 +154,13 @@ impl Memory {
         Ok(memory)
     }
 
-    /// Notes the block that an argument points into. It may come from an allocator that the probe does not see.
-    fn follow(&mut self, word: u64, argument: (usize, usize)) -> Result<(), MeasureError> {
-        if let Some(block) = self.blocks.iter_mut().find(|block| block.range().contains(&word)) {
-            block.arguments.push(argument);
-        } else if word > u32::MAX.into()
-            && let [start, size] = self.channel.ask(format!("locate {word}"))?[..]
-        {
-            let block = Block { arguments: vec![argument], ..Block::new(start, size, None) };
-            let is_apart =
-                |known: &Block| known.range().end <= start || block.range().end <= known.range().start;
-            if size > 0 && self.blocks.iter().all(is_apart) {
-                self.blocks.push(block);
-            }
-        }
-        Ok(())
-    }
-
     pub fn allocate(&mut self, size: u64) -> Result<u64, MeasureError> {
         let reply = self.channel.ask(format!("allocate {}", size.next_multiple_of(ALIGNMENT)))?;
         let Some(&address) = reply.first() else {
             let why = format!("the GPU has no room for a copy of {} of the program's memory", ByteSize(size));
             return Err(MeasureError::Unfit(why));
         };
-        self.allocated.push(address);
         Ok(address)
-    }
-
-    pub fn free(&mut self, address: u64) {
-        self.allocated.retain(|other| *other != address);
-        self.channel.queue(format!("free {address}"));
-    }
-
-    /// Leaves the program as it was when it paused.
-    pub fn give_back(mut self) -> Result<Channel, MeasureError> {
-        self.restore(Side::Own, Restore::Everything);
-        self.channel.ask("times")?;
-        self.allocated.clone().into_iter().for_each(|address| self.free(address));
-        self.channel.ask("times").map(|_| self.channel)
     }
 
     /// Loads a candidate, and gives its variables the values of the program's own.
@@ -244,13 +212,18 @@ impl Memory {
         pairs: &[(u64, u64, u64, Rule)],
     ) -> Result<Vec<Option<Range<u64>>>, MeasureError> {
         let room = 16 * pairs.len().max(1);
+        // Only a job says for certain that a buffer holds no integers.
+        let is_declared = self.blocks.iter().any(|block| block.declared.is_some());
         self.channel.queue(format!("clear {} {room}", self.findings));
         for (&(actual, expected, size, rule), found) in pairs.iter().zip((self.findings..).step_by(16)) {
             let widest =
                 [8, 4, 2].into_iter().find(|width| (actual | expected | size) % width == 0).unwrap_or(1);
             let ([width, fraction], rtol, atol) = match rule {
                 Rule::Ignored | Rule::Scratch => continue,
-                Rule::Near(float, Tolerance { rtol, atol }) if float[0] <= widest => (float, rtol, atol),
+                Rule::Near(float, Tolerance { rtol, atol }) if float.size() <= widest => {
+                    let fraction = if is_declared || float.size() == 2 { float.fraction_bits() } else { 0 };
+                    ([float.size(), fraction], rtol, atol)
+                }
                 _ => ([widest, 0], -1.0, 0.0),
             };
             let [rtol, atol] = [rtol, atol].map(f64::to_bits);

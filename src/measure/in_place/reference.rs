@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use super::code::Side;
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Span};
-use super::tolerance::float_width;
+use super::tolerance::{Tolerances, float_type, typical_size};
 use super::{MeasureError, Tolerance};
-use crate::ptx::Entry;
+use crate::ptx::{Entry, Float};
 
 /// The baseline must agree with itself in this many launches in a row.
 const STEADY_LAUNCHES: usize = 3;
+/// A tolerance that is derived is this many times what the baseline needs, and grows in such steps.
+const MARGIN: f64 = 4.0;
 const MOST_POISONINGS: usize = 16;
 const SAMPLES: u64 = 8;
 const SAMPLE_BYTES: u64 = 512;
@@ -23,8 +25,7 @@ pub(crate) struct VerificationCoverage {
     pub is_unsteady: bool,
     /// It does so by more than the tolerance, so some output is not compared.
     pub has_gaps: bool,
-    /// The tolerance for floats, if any output is compared with one.
-    pub tolerance: Option<Tolerance>,
+    pub tolerances: Tolerances,
 }
 
 impl Memory {
@@ -64,40 +65,68 @@ impl Memory {
         Ok(Output { expected, poisoned: None, rule })
     }
 
-    /// Loosens the rule of each output in which the baseline differs from itself. Says whether there was one.
+    /// Loosens the rule of each output in which the baseline differs from itself, to the `stated` tolerance or else to
+    /// one that is derived. Says whether there was such an output.
     pub(super) fn learn_unsteadiness(
         &mut self,
-        tolerance: Tolerance,
+        stated: Option<Tolerance>,
         entry: &Entry,
     ) -> Result<bool, MeasureError> {
         let (mut steady, mut is_unsteady) = (0, false);
+        let margin = if stated.is_some() { 1.0 } else { MARGIN };
         while steady < STEADY_LAUNCHES {
             self.launch(Side::Own, Restore::Changes);
+            self.scale_tolerances(margin.recip());
+            let differences = self.differences(Side::Own, false)?;
+            self.scale_tolerances(margin);
             steady += 1;
-            for (index, _) in self.differences(Side::Own, false)? {
+            for (index, _) in differences {
                 (steady, is_unsteady) = (0, true);
-                if !self.allow(index, tolerance, entry)? {
-                    self.spans[index].output.iter_mut().for_each(|output| output.rule = Rule::Ignored);
+                if !self.allow(index, stated, entry)? {
+                    let Some(output) = &mut self.spans[index].output else { continue };
+                    output.rule = match output.rule {
+                        Rule::Near(float, tolerance)
+                            if stated.is_none() && tolerance.times(MARGIN).suits(float) =>
+                        {
+                            Rule::Near(float, tolerance.times(MARGIN))
+                        }
+                        _ => Rule::Ignored,
+                    };
                 }
             }
         }
         Ok(is_unsteady)
     }
 
-    /// Gives the tolerance to an output that is compared exactly, if it holds floats.
+    fn scale_tolerances(&mut self, factor: f64) {
+        for output in self.spans.iter_mut().filter_map(|span| span.output.as_mut()) {
+            if let Rule::Near(_, tolerance) = &mut output.rule {
+                *tolerance = tolerance.times(factor);
+            }
+        }
+    }
+
+    /// Gives an output that is compared exactly the `stated` tolerance, or else the least for its type, if it holds floats.
     pub(super) fn allow(
         &mut self,
         index: usize,
-        tolerance: Tolerance,
+        stated: Option<Tolerance>,
         entry: &Entry,
     ) -> Result<bool, MeasureError> {
         let span = self.spans[index].clone();
         let Some(output) = span.output.filter(|output| output.rule == Rule::Exact) else { return Ok(false) };
-        let float = match self.blocks[span.block].declared {
-            Some((_, kind, _)) => (kind.fraction_bits() > 0).then(|| [kind.size(), kind.fraction_bits()]),
-            None => float_width(&self.sample(&span)?, &entry.float_widths).map(|width| [width, 0]),
+        let (sample, block) = (self.sample(&span)?, &self.blocks[span.block]);
+        let is_added_to = |float: &Float| {
+            block.arguments.iter().any(|it| entry.float_atomics.contains(&(Some(*it), *float)))
+        };
+        let float = match block.declared {
+            Some((_, kind, _)) => {
+                Float::ALL.into_iter().find(|float| float.fraction_bits() == kind.fraction_bits())
+            }
+            None => float_type(&sample, &entry.floats, Float::ALL.into_iter().find(is_added_to)),
         };
         let Some(float) = float else { return Ok(false) };
+        let tolerance = stated.unwrap_or_else(|| Tolerance::least(float, typical_size(&sample, float)));
         self.spans[index].output = Some(Output { rule: Rule::Near(float, tolerance), ..output });
         Ok(true)
     }
@@ -161,7 +190,7 @@ impl Memory {
             }
             self.spans[index] = span;
         }
-        self.free(poisoned);
+        self.channel.queue(format!("free {poisoned}"));
         Ok(())
     }
 
@@ -171,8 +200,11 @@ impl Memory {
             is_blind: rules().all(|rule| rule == Rule::Scratch),
             is_unsteady,
             has_gaps: rules().any(|rule| rule == Rule::Ignored),
-            tolerance: rules()
-                .find_map(|rule| if let Rule::Near(_, tolerance) = rule { Some(tolerance) } else { None }),
+            tolerances: Tolerances::loosest(
+                rules().filter_map(
+                    |rule| if let Rule::Near(float, it) = rule { Some((float, it)) } else { None },
+                ),
+            ),
         }
     }
 }

@@ -1,12 +1,14 @@
 //! Getting saved launches ready to be timed in the replay server.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
+use rayon::prelude::*;
 
 use super::code::Code;
+use super::tolerance::Tolerances;
 use super::{
-    CapturedLaunch, Conditions, Coverage, Launched, MeasureError, PausedLaunch, ReplayServer, ScoredLaunch,
+    CapturedLaunch, Conditions, Coverage, Launched, MeasureError, ReplayServer, ReplayedLaunch, ScoredLaunch,
     VerificationCoverage,
 };
 use crate::capture::{KernelShare, SavedLaunch};
@@ -18,8 +20,12 @@ use crate::ptx::kernel_name;
 use crate::search::Failure;
 
 /// For a launch that is compared nowhere.
-pub(super) const GAP: VerificationCoverage =
-    VerificationCoverage { is_blind: false, is_unsteady: false, has_gaps: true, tolerance: None };
+pub(super) const GAP: VerificationCoverage = VerificationCoverage {
+    is_blind: false,
+    is_unsteady: false,
+    has_gaps: true,
+    tolerances: Tolerances::NONE,
+};
 
 #[derive(Clone)]
 pub(crate) struct Replayer {
@@ -37,82 +43,109 @@ pub(crate) struct Replayed {
 }
 
 impl Replayer {
-    /// Starts a server for each of a workload's `launches`, whose files are in `folder`. `base` has to outlast them.
+    /// Starts a server for each of a workload's `launches`, whose files are in `folder`. Those with no weight are spares
+    /// for the one before them. `base` has to outlast them.
     pub fn open(
         &self,
         replayed: &mut Replayed,
         (workload, folder): (usize, &Path),
-        launches: impl IntoIterator<Item = (KernelId, Result<SavedLaunch, String>)>,
+        launches: &[(KernelId, Result<SavedLaunch, String>)],
         base: &Build,
         gpu: &GpuAccess<'_>,
     ) -> Result<()> {
-        let mut wants_another = false;
-        for (kernel, launch) in launches {
-            // One with no weight stands in for the launch before it, where that one can vouch for nothing.
-            if !std::mem::take(&mut wants_another) && launch.as_ref().is_ok_and(|launch| launch.weight == 0.0)
-            {
-                continue;
-            }
-            let open = |launch| {
-                gpu.alone(0, &self.server.target.cancel, || self.score(folder, launch, &kernel, base))
+        let groups =
+            Vec::from_iter(launches.chunk_by(|_, (_, next)| next.as_ref().is_ok_and(|it| it.weight == 0.0)));
+        let prepare = |kernel: &KernelId, launch: &SavedLaunch, fills_zeros| {
+            let rebuilt = base.kernel(kernel).map_err(Failure::into_error)?.0;
+            let cubin = own_code(folder, launch).unwrap_or_else(|| rebuilt.cubin.clone());
+            self.launch(folder, launch.clone(), &DeviceModule { cubin, ..rebuilt.clone() }, fills_zeros)
+        };
+        gpu.alone(0, &self.server.cancel, || {
+            let start = |(kernel, launch): &(KernelId, Result<SavedLaunch, String>)| {
+                let launch = launch.clone().map_err(MeasureError::Unfit)?;
+                let mut replayed = prepare(kernel, &launch, false)?;
+                replayed.start();
+                Ok((replayed, launch))
             };
-            match launch.map_err(MeasureError::Unfit).and_then(open) {
-                Ok((scored, checked)) => {
-                    wants_another = checked.is_blind;
-                    replayed.coverage.0.entry(kernel).or_default().push(checked);
-                    replayed.launches.push(ScoredLaunch { workload, ..scored });
+            let started: Vec<Result<_, MeasureError>> =
+                groups.par_iter().map(|group| start(&group[0])).collect();
+            for (group, started) in groups.iter().zip(started) {
+                let kernel = &group[0].0;
+                let score = |replayed, launch: &SavedLaunch, weight| {
+                    let (launched, mut replayed) =
+                        choose_base(replayed, own_code(folder, launch), kernel, base)?;
+                    Ok((
+                        replayed.open()?,
+                        ScoredLaunch { workload, ..ScoredLaunch::new(replayed, launched, weight) },
+                    ))
+                };
+                let typical = match started.and_then(|(it, launch)| score(it, &launch, launch.weight)) {
+                    Ok(typical) => typical,
+                    Err(MeasureError::Error(error)) => return Err(error),
+                    Err(why) => {
+                        replayed.left_out.push((kernel.clone(), why.to_string()));
+                        continue;
+                    }
+                };
+                // Where it can vouch for nothing, another launch may, or else the same with other data.
+                let saved = || group.iter().flat_map(|(_, launch)| launch);
+                let spares =
+                    saved().skip(1).map(|it| (it, false)).chain(saved().take(1).map(|it| (it, true)));
+                let spares = spares.filter(|_| typical.0.is_blind).map(|(launch, fills_zeros)| {
+                    prepare(kernel, launch, fills_zeros).and_then(|it| score(it, launch, 0.0))
+                });
+                let spare = spares.flatten().find(|(checked, _)| !checked.is_blind && !checked.has_gaps);
+                for (checked, scored) in [typical].into_iter().chain(spare) {
+                    replayed.coverage.0.entry(kernel.clone()).or_default().push(checked);
+                    replayed.launches.push(scored);
                 }
-                Err(MeasureError::Error(error)) => return Err(error),
-                Err(why) => replayed.left_out.push((kernel, why.to_string())),
             }
-        }
-        Ok(())
+            self.server.cancel.check()
+        })
     }
 
     /// `module` has the code with which outputs are compared. Nothing is started yet.
-    pub(super) fn pause(
+    pub(super) fn launch(
         &self,
         folder: &Path,
         launch: SavedLaunch,
         module: &DeviceModule,
-    ) -> Result<PausedLaunch, MeasureError> {
-        let captured = CapturedLaunch { server: self.server.clone(), folder: folder.into(), launch };
-        PausedLaunch::of_capture(captured, module, self.conditions)
+        fills_zeros: bool,
+    ) -> Result<ReplayedLaunch, MeasureError> {
+        let captured =
+            CapturedLaunch { server: self.server.clone(), folder: folder.into(), launch, fills_zeros };
+        ReplayedLaunch::of_capture(captured, module, self.conditions)
     }
+}
 
-    /// Where a launch was saved with the program's own code, outputs are compared with that. A candidate then has to
-    /// beat both that and our build of the same PTX, or a newer ptxas would pass for a gain by a control.
-    fn score(
-        &self,
-        folder: &Path,
-        launch: SavedLaunch,
-        kernel: &KernelId,
-        base: &Build,
-    ) -> Result<(ScoredLaunch, VerificationCoverage), MeasureError> {
-        let (shape, weight, rebuilt) =
-            (launch.shape, launch.weight, base.kernel(kernel).map_err(Failure::into_error)?.0);
-        let saved = launch.cubin.as_ref().or(Some(&launch.ptx).filter(|file| !file.is_empty()));
-        let mut own = saved.map(|file| folder.join(file));
-        let cubin = own.clone().unwrap_or_else(|| rebuilt.cubin.clone());
-        let mut pause = self.pause(folder, launch, &DeviceModule { cubin, ..rebuilt.clone() })?;
-        let checked = pause.open()?;
-        if let Some(cubin) = &own {
-            let mut time = |cubin| {
-                pause.measure(Code { cubin, mangled: &kernel.mangled, shape: Some(shape) }, Effort::Thorough)
-            };
-            let own_ms = time(cubin)?;
-            let rebuilt_ms = time(&rebuilt.cubin).map_err(|failure| match failure {
-                MeasureError::Failed(invalid) => MeasureError::Unfit(format!(
-                    "what this ptxas makes of its PTX does not do what the program's code does: {}\n  use the program's compiler with --nvcc, or allow for rounding with --rtol",
-                    invalid.parts().1
-                )),
-                other => other,
-            })?;
-            own.take_if(|_| rebuilt_ms < own_ms);
-        }
-        let launched = Launched::Captured { kernel: kernel.clone(), shape, base: own };
-        Ok((ScoredLaunch::new(pause, launched, weight), checked))
+/// The program's own code, if the launch was saved with that.
+fn own_code(folder: &Path, launch: &SavedLaunch) -> Option<PathBuf> {
+    launch.cubin.as_ref().or(Some(&launch.ptx).filter(|file| !file.is_empty())).map(|file| folder.join(file))
+}
+
+/// A candidate has to beat both the program's `own` code and our build of the same PTX, or a newer ptxas would pass
+/// for a gain by a control.
+fn choose_base(
+    mut replayed: ReplayedLaunch,
+    mut own: Option<PathBuf>,
+    kernel: &KernelId,
+    base: &Build,
+) -> Result<(Launched, ReplayedLaunch), MeasureError> {
+    let shape = replayed.own().shape;
+    if let Some(cubin) = &own {
+        let mut time =
+            |cubin| replayed.measure(Code { cubin, mangled: &kernel.mangled, shape }, Effort::Thorough);
+        let own_ms = time(cubin)?;
+        let rebuilt_ms = time(&base.kernel(kernel).map_err(Failure::into_error)?.0.cubin).map_err(|failure| match failure {
+            MeasureError::Failed(invalid) => MeasureError::Unfit(format!(
+                "what this ptxas makes of its PTX does not do what the program's code does: {}\n  use the program's compiler with --nvcc, or allow for rounding with --rtol",
+                invalid.parts().1
+            )),
+            other => other,
+        })?;
+        own.take_if(|_| rebuilt_ms < own_ms);
     }
+    Ok((Launched::Captured { kernel: kernel.clone(), shape, base: own }, replayed))
 }
 
 impl Replayed {

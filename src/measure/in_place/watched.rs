@@ -3,19 +3,23 @@
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use parking_lot::Mutex;
 
 use super::code::Code;
+use super::confine::confine;
 use super::coverage::names;
 use super::replay::{GAP, Replayed, Replayer};
 use super::{Coverage, InPlaceSummary, MeasureError};
-use crate::capture::{Draft, KernelShare, Profile, Recording, Saving, Wanted};
+use crate::capture::{Draft, KernelShare, Profile, Recording, Role, Saving, Wanted};
 use crate::compile::{Assembler, Build, Builder, KernelId};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::gpu::GpuAccess;
 use crate::measure::Effort;
+use crate::ptx::Module;
 use crate::search::{Attempt, Failure};
 use crate::sys::cancel::CancelToken;
+use crate::sys::files;
 
 /// Runs the program of a workload, as it is built under the base's macros, to save launches of a profile in a draft.
 pub(crate) type Save<'a> = &'a dyn Fn(usize, &Profile, &[Wanted], &Draft) -> Result<Vec<Saving>>;
@@ -36,6 +40,8 @@ pub(crate) struct WatchedProgram {
     saved: Vec<Draft>,
     /// Whether it does not end, and so cannot be timed whole.
     is_endless: bool,
+    /// Those that the comparisons of a winner could not vouch for.
+    unverified: Mutex<Vec<KernelId>>,
 }
 
 impl WatchedProgram {
@@ -54,8 +60,19 @@ impl WatchedProgram {
         }
         let profile = |recording: &Arc<Recording>| Profile::of(recording, Some(base.modules()?));
         let profiles = recordings.iter().map(profile).collect::<Result<_>>()?;
-        let (shares, coverage, saved) = Default::default();
-        Ok(Self { builder, replayer, assembler, base, profiles, shares, coverage, saved, is_endless })
+        let (shares, coverage, saved, unverified) = Default::default();
+        Ok(Self {
+            builder,
+            replayer,
+            assembler,
+            base,
+            profiles,
+            shares,
+            coverage,
+            saved,
+            is_endless,
+            unverified,
+        })
     }
 
     /// Marks the kernels that are `asked` for as tuned, or with none, those that take enough of any workload's time.
@@ -91,13 +108,48 @@ impl WatchedProgram {
                 .iter()
                 .zip(saved)
                 .filter(|(wanted, it)| wanted.is_scored() || matches!(it, Saving::Saved(_)));
-            let launches = all.map(|(wanted, saving)| (kernel(wanted), saving.launch()));
-            self.replayer.open(&mut replayed, (workload, draft.path()), launches, &self.base, gpu)?;
+            let launches = Vec::from_iter(all.map(|(wanted, saving)| (kernel(wanted), saving.launch())));
+            self.replayer.open(&mut replayed, (workload, draft.path()), &launches, &self.base, gpu)?;
             self.saved.push(draft);
         }
         replayed.settle(&mut self.shares, wanted.len(), gpu)?;
         self.coverage = replayed.coverage.clone();
         Ok(replayed)
+    }
+
+    fn may_have_run(&self, id: &KernelId) -> bool {
+        self.profiles.iter().any(|it| it.has_launched(&id.mangled) || it.has_whole_graphs())
+    }
+
+    /// Whether nothing is known to vouch for a change to a kernel. The program's own check does for all that it launches.
+    fn is_kept(&self, id: &KernelId, has_verdict: bool) -> bool {
+        let is_replayed = self.profiles.iter().any(|profile| profile.can_replay(id));
+        let is_doubted = self.coverage.unverified().chain(&*self.unverified.lock()).any(|other| other == id);
+        !self.may_have_run(id) || !has_verdict && (!is_replayed || is_doubted)
+    }
+
+    /// The names of the kernels that have to stay as they are. One that does nothing is the same under any option.
+    pub fn kept(&self, has_verdict: bool) -> Result<Vec<String>> {
+        let mut kept = Vec::new();
+        for module in self.base.modules()? {
+            let text = module.ptx.as_deref().map(files::read).transpose()?.unwrap_or_default();
+            let ptx = Module::parse(&text);
+            let ids = ptx.working_kernels().map(|it| KernelId { unit: module.unit, mangled: it.into() });
+            kept.extend(
+                ids.filter(|id| module.kernels.contains_key(&id.mangled) && self.is_kept(id, has_verdict)),
+            );
+        }
+        Ok(names(&kept))
+    }
+
+    /// As many of `controls` as leave those alone.
+    pub fn confine(
+        &self,
+        controls: &[Control],
+        has_verdict: bool,
+        cancel: &CancelToken,
+    ) -> Attempt<Vec<Control>> {
+        confine(&self.assembler, controls, |id| self.is_kept(id, has_verdict), cancel)
     }
 
     /// Compares each kernel whose code `controls` change, at the first and the last launch of each of its shapes.
@@ -109,11 +161,8 @@ impl WatchedProgram {
         cancel: &CancelToken,
     ) -> Attempt<InPlaceSummary> {
         let build = self.assembler.build(controls, 0, cancel)?;
-        let may_have_run = |id: &KernelId| {
-            self.profiles.iter().any(|it| it.has_launched(&id.mangled) || it.has_whole_graphs())
-        };
         let (changed, unlaunched): (Vec<_>, Vec<_>) =
-            build.kernels_changed_from(&self.base)?.into_iter().partition(may_have_run);
+            build.kernels_changed_from(&self.base)?.into_iter().partition(|id| self.may_have_run(id));
         let known = |id: &KernelId| (id.clone(), self.coverage.0.get(id).cloned().unwrap_or_default());
         let mut coverage = Coverage(changed.iter().map(known).collect());
         for (workload, profile) in self.profiles.iter().enumerate() {
@@ -127,17 +176,18 @@ impl WatchedProgram {
                 for kernel in profile.kernels_of(wanted).iter().filter(|kernel| changed.contains(kernel)) {
                     let Saving::Saved(launch) = &saving else {
                         // How often a program launches may differ from run to run, so a last launch may not come.
-                        let is_excused = matches!(saving, Saving::Missed) && wanted.is_last;
+                        let is_excused = matches!(saving, Saving::Missed) && wanted.role == Role::Last;
                         coverage.0[kernel].extend((!is_excused).then_some(GAP));
                         continue;
                     };
                     let (own, cubin) = (self.base.kernel(kernel)?.0, &build.kernel(kernel)?.0.cubin);
-                    let code = Code { cubin, mangled: &kernel.mangled, shape: Some(launch.shape) };
+                    let code = Code { cubin, mangled: &kernel.mangled, shape: launch.shape };
                     let compare = || {
-                        let mut pause = self.replayer.pause(draft.path(), (**launch).clone(), own)?;
-                        pause
+                        let mut replayed =
+                            self.replayer.launch(draft.path(), (**launch).clone(), own, false)?;
+                        replayed
                             .open()
-                            .and_then(|checked| pause.measure(code, Effort::Thorough).map(|_| checked))
+                            .and_then(|checked| replayed.measure(code, Effort::Thorough).map(|_| checked))
                     };
                     coverage.0[kernel].push(match gpu.alone(0, cancel, compare) {
                         Err(MeasureError::Unfit(_)) => GAP,
@@ -146,6 +196,7 @@ impl WatchedProgram {
                 }
             }
         }
+        self.unverified.lock().extend(coverage.unverified().cloned());
         Ok(InPlaceSummary { unlaunched: names(&unlaunched), ..self.summary(&coverage) })
     }
 

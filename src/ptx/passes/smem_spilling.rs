@@ -4,6 +4,8 @@ use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, values};
 use crate::space::Value;
 use crate::target::{Arch, ToolkitVersion};
 
+const FIRST_ISA: [u32; 2] = [8, 7];
+
 pub(super) struct SmemSpilling;
 
 impl Pass for SmemSpilling {
@@ -44,7 +46,11 @@ impl Pass for SmemSpilling {
         let (dynamic, function) = (&scope.module.dynamic_shared, scope.function);
         let may_use_dynamic = !dynamic.is_empty()
             && (function.has_operation("call") || function.words().any(|word| dynamic.contains(&word)));
-        Vec::from_iter(scope.kernel().filter(|_| scope.is_whole_program && !may_use_dynamic))
+        Vec::from_iter(
+            scope
+                .kernel()
+                .filter(|_| scope.is_whole_program && !may_use_dynamic && scope.module.version >= FIRST_ISA),
+        )
     }
 
     fn apply(&self, scope: &Scope<'_>, _: &Place<'_>, _: &Value, edits: &mut Edits) {

@@ -56,7 +56,7 @@ impl Engine {
             rng: ChaCha8Rng::seed_from_u64(search.seed),
             sampler: Sampler::new(space),
             breeder: Breeder::new(space, search.mutation_rate),
-            reuse: Reuse::new(space, &search.costly),
+            reuse: Reuse::new(space, &search.costly, search.workers),
             model: (search.strategy == Strategy::Genetic).then(|| Model::new(space)),
             pool_size: search.pool_size,
             proposed: HashSet::new(),

@@ -18,15 +18,17 @@ pub(super) struct Reuse {
     /// Those with a point that has ended. A point with any other would have to wait.
     paid: IndexSet<Vec<Gene>>,
     points: usize,
+    /// So many settings may be waited for at once. However slow those are, the other workers go on with cheap points.
+    most_unpaid: usize,
 }
 
 impl Reuse {
-    pub fn new(space: &Space, costly: &[String]) -> Self {
+    pub fn new(space: &Space, costly: &[String], workers: usize) -> Self {
         let all = space.parameters();
         let places: Vec<usize> = (0..all.len()).filter(|&place| costly.contains(&all[place].name)).collect();
         let left_out = places.iter().all(|&place| all[place].is_optional()).then(|| vec![None; places.len()]);
         let settings = IndexSet::from_iter(left_out);
-        Self { places, paid: settings.clone(), settings, points: 0 }
+        Self { places, paid: settings.clone(), settings, points: 0, most_unpaid: (workers / 3).max(2) }
     }
 
     fn setting(&self, point: &[Gene]) -> Vec<Gene> {
@@ -42,7 +44,9 @@ impl Reuse {
         let setting = self.setting(point);
         self.places.is_empty()
             || self.at_hand().contains(&setting)
-            || self.settings.len() * POINTS_PER_SETTING <= self.points && !self.settings.contains(&setting)
+            || self.settings.len() * POINTS_PER_SETTING <= self.points
+                && self.settings.len() - self.paid.len() < self.most_unpaid
+                && !self.settings.contains(&setting)
     }
 
     /// Unless its own is admitted, gives `point` the setting of its parent or a recent one.

@@ -1,4 +1,4 @@
-// The server for a kernel that has no program. It is told what a program would have set up.
+// The replay server. It is told what a program would have set up.
 
 #include <algorithm>
 #include <deque>
@@ -6,7 +6,7 @@
 
 #include "line.h"
 
-using namespace warptune_probe;
+using namespace warptune_server;
 
 static Server server;
 // A deque never moves what it holds.
@@ -104,8 +104,6 @@ static std::vector<u64> obey(const Command& command) {
 int main(int count, char** words) {
     std::vector<u64> ranges;
     for (int i = 1; i < count; ++i) ranges.push_back(strtoull(words[i], nullptr, 10));
-    Line line;
-    line.open();
     try {
         Handle context;
         DRIVER(cuInit, 0);
@@ -114,9 +112,9 @@ int main(int count, char** words) {
         DRIVER(cuDeviceGet, &device, 0);
         DRIVER(cuDevicePrimaryCtxRetain, &context, device);
         DRIVER(cuCtxSetCurrent, context);
-        if (!reserve(ranges)) line.give_up("the addresses of its memory are taken");
+        if (!reserve(ranges)) give_up("the addresses of its memory are taken");
     } catch (Failure failure) {
-        line.give_up(describe(failure));
+        give_up(describe(failure));
     }
-    line.serve(obey);
+    serve(obey);
 }

@@ -88,6 +88,11 @@ extern "C" __global__ void fill_evenly(void* out, u64 count, u64 width, u64 frac
     }
 }
 
+// Puts a float between 0.5 and 1 in each word that is zero.
+extern "C" __global__ void fill_zeros(unsigned* words, u64 count) {
+    EACH(i, count) if (words[i] == 0) words[i] = 0x3f000000 | (i + 1) * 0x9e3779b97f4a7c15 >> 41;
+}
+
 // Keeps the stream busy while the host queues a launch, so that events around it time the kernel alone.
 extern "C" __global__ void spin(long long cycles) {
     for (const long long start = clock64(); clock64() - start < cycles;) {

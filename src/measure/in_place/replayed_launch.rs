@@ -1,14 +1,13 @@
-//! A program held at one launch, or the replay server, where candidates are verified and timed. It is started again
-//! whenever one of them spoils it.
+//! One launch in a replay server, where candidates are verified and timed. The server is started again whenever one of
+//! them spoils it.
 
-use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use super::channel::{Channel, ProbeMessage, lost};
+use super::channel::Channel;
 use super::code::{Code, Side};
 use super::memory::{Memory, Restore};
-use super::{CapturedLaunch, JobLaunch, MeasureError, ProbedProgram, Tolerance, VerificationCoverage};
-use crate::capture::{Launch, as_ms};
+use super::{CapturedLaunch, JobLaunch, MeasureError, ReplayServer, Tolerance, VerificationCoverage};
+use crate::capture::as_ms;
 use crate::compile::DeviceModule;
 use crate::job::Shape;
 use crate::measure::Effort;
@@ -29,7 +28,7 @@ const THOROUGH_MS: f64 = 10.0;
 const THOROUGH_LAUNCHES: usize = 15;
 /// In the GPU's cycles, what the host needs to queue one launch with its restores.
 const CYCLES_TO_QUEUE: usize = 120_000;
-/// After poison has killed the program this often, no more is tried.
+/// After poison has killed the server this often, no more is tried.
 const MOST_SPOILERS: usize = 2;
 
 /// What the user asks of every launch.
@@ -39,28 +38,29 @@ pub(crate) struct Conditions {
     pub cold_cache: bool,
 }
 
-/// How the launch is reached.
-enum Way {
-    Program(Launch),
-    /// With the baseline's shape.
-    Job(Box<JobLaunch>, Shape),
+/// What the server is set up from.
+enum Source {
+    Job(Box<JobLaunch>),
     Captured(Box<CapturedLaunch>),
 }
 
-pub(crate) struct PausedLaunch {
-    target: ProbedProgram,
-    way: Way,
+pub(crate) struct ReplayedLaunch {
+    server: ReplayServer,
+    source: Source,
     mangled: String,
-    /// The program's own.
+    /// The baseline's.
+    shape: Shape,
     module: DeviceModule,
     entry: Entry,
     conditions: Conditions,
     /// The poisonings, by their order, that crashed or hung the program's own kernel.
     spoilers: Vec<usize>,
-    paused: Option<Paused>,
+    /// A server that was started early, since the driver takes longer over that than anything else does.
+    waiting: Option<Channel>,
+    ready: Option<Ready>,
 }
 
-struct Paused {
+struct Ready {
     memory: Memory,
     checked: VerificationCoverage,
     /// The address and size of a buffer that is read in order to empty the cache.
@@ -70,51 +70,41 @@ struct Paused {
     baseline_ms: f64,
 }
 
-impl PausedLaunch {
-    /// Starts nothing yet.
-    pub fn new(
-        target: &ProbedProgram,
-        launch: Launch,
-        mangled: &str,
-        module: &DeviceModule,
-        conditions: Conditions,
-    ) -> Result<Self, MeasureError> {
-        let pause = Self::reached_by(Way::Program(launch), target.clone(), mangled, module, conditions)?;
-        let unfit =
-            |obstacle| MeasureError::Unfit(format!("the kernel {} uses {obstacle}", kernel_name(mangled)));
-        pause.entry.obstacle.map_or(Ok(pause), |obstacle| Err(unfit(obstacle)))
-    }
-
+impl ReplayedLaunch {
     /// For a job whose baseline is this code.
     pub fn of_job(
-        launcher: JobLaunch,
+        mut job: JobLaunch,
         code: Code<'_>,
         module: &DeviceModule,
         conditions: Conditions,
     ) -> Result<Self, MeasureError> {
-        let target = launcher.server.target.clone();
-        let way = Way::Job(Box::new(launcher), code.shape.unwrap_or_default());
-        Self::reached_by(way, target, code.mangled, module, conditions)
+        let (server, waiting) = (job.server.clone(), job.waiting.take());
+        Ok(Self {
+            waiting,
+            ..Self::new(server, Source::Job(job.into()), code.mangled, code.shape, module, conditions)?
+        })
     }
 
-    /// `module` has the program's own code.
-    pub fn of_capture(
+    /// `module` has the program's own code. Nothing is started yet.
+    pub(super) fn of_capture(
         captured: CapturedLaunch,
         module: &DeviceModule,
         conditions: Conditions,
     ) -> Result<Self, MeasureError> {
-        let (target, mangled) = (captured.server.target.clone(), captured.launch.kernel.clone());
+        let (server, mangled, shape) =
+            (captured.server.clone(), captured.launch.kernel.clone(), captured.launch.shape);
         let sizes = Vec::from_iter(captured.launch.arguments.iter().map(|bytes| bytes.0.len()));
-        let pause =
-            Self::reached_by(Way::Captured(Box::new(captured)), target, &mangled, module, conditions)?;
+        let launch =
+            Self::new(server, Source::Captured(captured.into()), &mangled, shape, module, conditions)?;
         let misfit = || MeasureError::Unfit("its arguments are not the kernel's".into());
-        if pause.entry.argument_sizes == sizes { Ok(pause) } else { Err(misfit()) }
+        if launch.entry.argument_sizes == sizes { Ok(launch) } else { Err(misfit()) }
     }
 
-    fn reached_by(
-        way: Way,
-        target: ProbedProgram,
+    fn new(
+        server: ReplayServer,
+        source: Source,
         mangled: &str,
+        shape: Shape,
         module: &DeviceModule,
         conditions: Conditions,
     ) -> Result<Self, MeasureError> {
@@ -122,36 +112,44 @@ impl PausedLaunch {
             || MeasureError::Unfit(format!("the kernel {} is not in the PTX", kernel_name(mangled)));
         let (entry, mangled, module) =
             (module.entry(mangled)?.ok_or_else(missing)?, mangled.into(), module.clone());
-        Ok(Self { target, way, mangled, module, entry, conditions, spoilers: Vec::new(), paused: None })
+        let (spoilers, waiting, ready) = Default::default();
+        Ok(Self { server, source, mangled, shape, module, entry, conditions, spoilers, waiting, ready })
     }
 
-    fn own(&self) -> Code<'_> {
-        let shape = match &self.way {
-            Way::Program(_) => None,
-            Way::Job(_, shape) => Some(*shape),
-            Way::Captured(captured) => Some(captured.launch.shape),
-        };
-        Code { cubin: &self.module.cubin, mangled: &self.mangled, shape }
+    pub(super) fn own(&self) -> Code<'_> {
+        Code { cubin: &self.module.cubin, mangled: &self.mangled, shape: self.shape }
     }
 
-    /// Runs the program to the launch, unless it is there.
+    /// Starts its server, which times nothing yet, so several can do this at once. A failure comes again when it is opened.
+    pub(super) fn start(&mut self) {
+        self.waiting = self.started().ok();
+    }
+
+    fn started(&self) -> Result<Channel, MeasureError> {
+        match &self.source {
+            Source::Job(_) => self.server.start(&[]),
+            Source::Captured(captured) => captured.start(self.own(), &self.entry),
+        }
+    }
+
+    /// Learns what the program's own kernel does there, unless that is known.
     pub fn open(&mut self) -> Result<VerificationCoverage, MeasureError> {
-        self.reach(None).map(|paused| paused.checked)
+        self.ready().map(|ready| ready.checked)
     }
 
-    /// Ends the program, which frees its memory.
+    /// Ends the server, which frees its memory.
     pub fn close(&mut self) {
-        self.paused = None;
+        (self.waiting, self.ready) = (None, None);
     }
 
     /// The time of a launch of `code`, if that leaves what the program's own kernel does.
     pub fn measure(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, MeasureError> {
         loop {
-            let paused = self.reach(None)?;
-            let was_pristine = paused.is_pristine;
-            let trial = paused.trial(code, effort);
+            let ready = self.ready()?;
+            let was_pristine = ready.is_pristine;
+            let trial = ready.trial(code, effort);
             let Err(MeasureError::Failed(failure)) = &trial else { return trial };
-            if !matches!(failure, Invalid::WrongResult(_)) || paused.mend().is_err() {
+            if !matches!(failure, Invalid::WrongResult(_)) || ready.mend().is_err() {
                 self.close();
             }
             // Otherwise a stray write by an earlier candidate may be to blame.
@@ -162,62 +160,37 @@ impl PausedLaunch {
         }
     }
 
-    /// `running` is the program paused at an earlier launch, if there is one to go on with.
-    fn reach(&mut self, mut running: Option<Channel>) -> Result<&mut Paused, MeasureError> {
-        let paused = loop {
-            if let Some(paused) = self.paused.take() {
-                break paused;
+    fn ready(&mut self) -> Result<&mut Ready, MeasureError> {
+        let ready = loop {
+            if let Some(ready) = self.ready.take() {
+                break ready;
             }
-            let (waiting, again) = match &mut self.way {
-                Way::Program(_) => (running.take(), " again"),
-                Way::Job(launcher, _) => (launcher.waiting.take(), ""),
-                Way::Captured(captured) => (Some(captured.start()?), " again"),
-            };
-            let mut channel = waiting.map_or_else(|| Channel::start(&self.target, Stdio::null()), Ok)?;
-            if let Way::Program(launch) = &self.way {
-                channel = self.run_to(launch, channel)?;
-            }
+            let again = if matches!(self.source, Source::Job(_)) { "" } else { " again" };
             let doing = format!("launching {}{again}", kernel_name(&self.mangled));
-            self.paused = self.learn(channel).map_err(|failure| failure.during(&doing))?;
+            let channel = self.waiting.take().map_or_else(|| self.started(), Ok);
+            self.ready = channel.and_then(|it| self.learn(it)).map_err(|failure| failure.during(&doing))?;
         };
-        Ok(self.paused.insert(paused))
+        Ok(self.ready.insert(ready))
     }
 
-    fn run_to(&self, wanted: &Launch, mut channel: Channel) -> Result<Channel, MeasureError> {
-        let limits = channel.release(&format!("go {} {}", wanted.kernel, wanted.nth), self.target.timeout);
-        let missed = |how: &str| {
-            let kernel = kernel_name(&self.mangled);
-            MeasureError::Unfit(format!("a launch of {kernel} could not be reached again: {how}"))
-        };
-        loop {
-            match channel.news(&limits)? {
-                ProbeMessage::Paused(launch) if launch.is_same_as(wanted) => return Ok(channel),
-                ProbeMessage::Paused(_) => return Err(missed("its shape differs from run to run")),
-                ProbeMessage::Ended(output) => return Err(missed(lost(&output).parts().1)),
-                ProbeMessage::Kernel { .. } | ProbeMessage::Launched(_) => {}
-            }
-        }
-    }
-
-    /// Gives nothing if poison killed the program, which then has to be started again.
-    fn learn(&mut self, channel: Channel) -> Result<Option<Paused>, MeasureError> {
+    /// Gives nothing if poison killed the server, which then has to be started again.
+    fn learn(&mut self, channel: Channel) -> Result<Option<Ready>, MeasureError> {
         let (entry, stated) = (&self.entry, self.conditions.tolerance);
-        let mut memory = match &self.way {
-            Way::Program(_) => Memory::copy(channel, &self.module, entry)?,
-            Way::Job(launcher, _) => launcher.set_up(channel, self.own(), &self.module, entry)?,
-            Way::Captured(captured) => {
-                let mut memory = Memory::copy(captured.set_up(channel, self.own())?, &self.module, entry)?;
+        let mut memory = match &self.source {
+            Source::Job(job) => job.set_up(channel, self.own(), &self.module, entry)?,
+            Source::Captured(captured) => {
+                let mut memory = Memory::copy(channel, &self.module, entry)?;
                 memory.channel.patience = captured.patience();
                 memory
             }
         };
         let start = Instant::now();
-        if !matches!(self.way, Way::Job(..)) {
+        if !matches!(self.source, Source::Job(_)) {
             memory.learn_outputs()?;
         }
-        let is_unsteady = memory.learn_unsteadiness(stated.unwrap_or(Tolerance::FOR_UNSTEADY), entry)?;
+        let is_unsteady = memory.learn_unsteadiness(stated, entry)?;
         let patience = SHORTEST_HANG + start.elapsed() * HANG_FACTOR;
-        memory.channel.patience = Duration::from_secs(patience.as_secs()).min(self.target.timeout);
+        memory.channel.patience = Duration::from_secs(patience.as_secs()).min(self.server.timeout);
 
         for (order, index) in memory.worth_poisoning(entry).into_iter().enumerate() {
             if self.spoilers.len() < MOST_SPOILERS && !self.spoilers.contains(&order) {
@@ -231,12 +204,13 @@ impl PausedLaunch {
             }
         }
         // A few launches may agree by chance, and a faster kernel has another order anyway.
-        if let Some(tolerance) = stated.or(entry.has_float_atomics.then_some(Tolerance::FOR_UNSTEADY)) {
-            (0..memory.spans.len()).try_for_each(|index| memory.allow(index, tolerance, entry).map(drop))?;
+        let has_float_atomics = !entry.float_atomics.is_empty();
+        if stated.is_some() || has_float_atomics {
+            (0..memory.spans.len()).try_for_each(|index| memory.allow(index, stated, entry).map(drop))?;
         }
-        if let Way::Job(launcher, _) = &self.way {
-            let patience = std::mem::replace(&mut memory.channel.patience, self.target.timeout);
-            launcher.settle(&mut memory)?;
+        if let Source::Job(job) = &self.source {
+            let patience = std::mem::replace(&mut memory.channel.patience, self.server.timeout);
+            job.settle(&mut memory)?;
             memory.channel.patience = patience;
         }
 
@@ -247,18 +221,18 @@ impl PausedLaunch {
             memory.channel.queue(format!("clear {address} {size}"));
             flusher = Some((address, size));
         }
-        let checked = memory.checked(is_unsteady || entry.has_float_atomics);
-        let mut paused = Paused { memory, checked, flusher, is_pristine: false, baseline_ms: f64::INFINITY };
-        paused.mend()?;
+        let checked = memory.checked(is_unsteady || has_float_atomics);
+        let mut ready = Ready { memory, checked, flusher, is_pristine: false, baseline_ms: f64::INFINITY };
+        ready.mend()?;
         // This catches whatever a loaded module lacks that the program's own has.
-        let copy = paused.trial(self.own(), Effort::Thorough);
-        paused.baseline_ms = copy
+        let copy = ready.trial(self.own(), Effort::Thorough);
+        ready.baseline_ms = copy
             .map_err(|failure| failure.during(&format!("an exact copy of {}", kernel_name(&self.mangled))))?;
-        Ok(Some(paused))
+        Ok(Some(ready))
     }
 }
 
-impl Paused {
+impl Ready {
     fn trial(&mut self, code: Code<'_>, effort: Effort) -> Result<f64, MeasureError> {
         self.memory.load(code)?;
         self.is_pristine = false;
@@ -313,26 +287,4 @@ impl Paused {
         self.is_pristine = true;
         Ok(())
     }
-}
-
-/// Verifies each code at its launch, in one run of the program if those are in order. One that cannot be
-/// reached gives no coverage.
-pub(crate) fn verify_in_turn(
-    pauses: Vec<(PausedLaunch, Code<'_>)>,
-) -> Result<Vec<Option<VerificationCoverage>>, MeasureError> {
-    let (mut running, mut all_checked) = (None, Vec::new());
-    for (mut pause, code) in pauses {
-        let reached = running.take().map(|earlier| pause.reach(Some(earlier)).map(|paused| paused.checked));
-        let opened = match reached {
-            // Threads may launch in another order this time, so a launch that was passed gets a run of its own.
-            None | Some(Err(MeasureError::Unfit(_))) => pause.open(),
-            Some(opened) => opened,
-        };
-        match opened.and_then(|checked| pause.measure(code, Effort::Thorough).map(|_| checked)) {
-            Err(MeasureError::Unfit(_)) => all_checked.push(None),
-            verified => all_checked.push(Some(verified?)),
-        }
-        running = pause.paused.and_then(|paused| paused.memory.give_back().ok());
-    }
-    Ok(all_checked)
 }

@@ -1,4 +1,4 @@
-// What the probe does to the GPU when it is told to. It decides nothing: see ../channel.rs for the protocol.
+// What the server does to the GPU when it is told to. It decides nothing: see ../channel.rs for the protocol.
 #pragma once
 
 #include <cstring>
@@ -8,7 +8,7 @@
 
 #include "driver.h"
 
-namespace warptune_probe {
+namespace warptune_server {
 
 struct Command {
     std::string verb, name, path;
@@ -29,18 +29,17 @@ public:
         if (!helpers) DRIVER(cuModuleLoad, &helpers, helpers_path.c_str());
     }
 
-    // Queues `work` between two events. The host takes much longer over a kernel's first launch.
-    template <class Work>
-    void timed(bool is_first, Work work) {
+    // Queues a launch between two events.
+    void launch(u64 side) {
         while (events.size() < 2 * queued + 2) {
             Handle event;
             DRIVER(cuEventCreate, &event, 0);
             events.push_back(event);
         }
-        u64 cycles[8] = {is_first ? 2000000u : 60000u};
+        const u64 cycles[8] = {60000};
         helper("spin", 1, 1, cycles);
         DRIVER(cuEventRecord, events[2 * queued], stream());
-        work();
+        DRIVER(cuLaunchKernelEx, &configs[side], functions[side], arguments, nullptr);
         DRIVER(cuEventRecord, events[2 * queued + 1], stream());
         ++queued;
     }
@@ -67,10 +66,6 @@ public:
         } else if (verb == "argument") {
             reply.resize(n[1] / 8);
             if (!reply.empty()) memcpy(reply.data(), arguments[n[0]], reply.size() * 8);
-        } else if (verb == "locate") {
-            reply.resize(2);
-            if (ATTEMPT(cuPointerGetAttribute, &reply[0], kRangeStart, n[0]) ||
-                ATTEMPT(cuPointerGetAttribute, &reply[1], kRangeSize, n[0])) return {};
         } else if (verb == "variable") {
             u64 address;
             size_t size;
@@ -99,7 +94,7 @@ public:
         } else if (verb == "wait") {
             helper("spin", 1, 1, n);
         } else if (verb == "launch") {
-            timed(false, [&] { DRIVER(cuLaunchKernelEx, &configs[n[0]], functions[n[0]], arguments, nullptr); });
+            launch(n[0]);
         } else if (verb == "times") {
             reply = times();
         } else {
@@ -142,4 +137,4 @@ private:
     }
 };
 
-}  // namespace warptune_probe
+}  // namespace warptune_server

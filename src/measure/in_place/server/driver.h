@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <string>
 
-namespace warptune_probe {
+namespace warptune_server {
 
 using u64 = unsigned long long;
 // A context, a module, a function, a stream or an event.
@@ -31,7 +31,7 @@ struct Access {
 enum { kPinned = 1, kOnDevice = 1, kOnHost = 3, kReadAndWrite = 3 };
 
 enum Code { kInvalidValue = 1, kNoFile = 301, kNotFound = 500 };
-enum Attribute { kPersistingL2 = 6, kMostDynamicShared = 8, kRangeStart = 11, kRangeSize = 12, kL2Size = 38 };
+enum Attribute { kPersistingL2 = 6, kMostDynamicShared = 8, kL2Size = 38 };
 
 // These only give the types. None is linked.
 namespace api {
@@ -40,7 +40,6 @@ int cuGetErrorString(int, const char**);
 int cuDeviceGet(int*, int);
 int cuDeviceGetAttribute(int*, int, int);
 int cuDevicePrimaryCtxRetain(Handle*, int);
-int cuCtxGetCurrent(Handle*);
 int cuCtxSetCurrent(Handle);
 int cuCtxSetLimit(int, size_t);
 int cuCtxSynchronize();
@@ -59,12 +58,10 @@ int cuMemcpyAsync(u64, u64, size_t, Handle);
 int cuMemcpyDtoHAsync_v2(void*, u64, size_t, Handle);
 int cuMemcpyHtoD_v2(u64, const void*, size_t);
 int cuMemsetD8Async(u64, unsigned char, size_t, Handle);
-int cuPointerGetAttribute(void*, int, u64);
 int cuModuleLoad(Handle*, const char*);
 int cuModuleUnload(Handle);
 int cuModuleGetFunction(Handle*, Handle, const char*);
 int cuModuleGetGlobal_v2(u64*, size_t*, Handle, const char*);
-int cuFuncGetModule(Handle*, Handle);
 int cuFuncGetAttribute(int*, int, Handle);
 int cuFuncSetAttribute(Handle, int, int);
 int cuFuncSetCacheConfig(Handle, int);
@@ -89,7 +86,6 @@ inline void check(const char* call, int code) {
 #define ATTEMPT(f, ...) [&] { static auto call = reinterpret_cast<decltype(&api::f)>(driver(#f)); return call(__VA_ARGS__); }()
 #define DRIVER(f, ...) check(#f, ATTEMPT(f, __VA_ARGS__))
 
-// The runtime numbers its errors as the driver does.
 inline std::string describe(int code) {
     const char* text = nullptr;
     ATTEMPT(cuGetErrorString, code, &text);
@@ -98,4 +94,4 @@ inline std::string describe(int code) {
 
 inline std::string describe(Failure failure) { return std::string(failure.call) + ": " + describe(failure.code); }
 
-}  // namespace warptune_probe
+}  // namespace warptune_server

@@ -1,0 +1,60 @@
+//! Keeping a winner's controls away from the kernels that nothing vouches for.
+
+use indexmap::IndexSet;
+
+use super::coverage::names;
+use crate::compile::{Assembler, KernelId};
+use crate::controls::{Control, Setting};
+use crate::ptx::{instance_name, kernel_name};
+use crate::search::{Attempt, Invalid, if_valid};
+use crate::sys::cancel::CancelToken;
+use crate::text::list;
+
+/// As many of `controls` as leave alone each kernel that `is_kept`. The user's macros all stay, and so do the options
+/// that can change results, which the user asked for.
+pub(super) fn confine(
+    assembler: &Assembler,
+    controls: &[Control],
+    is_kept: impl Fn(&KernelId) -> bool,
+    cancel: &CancelToken,
+) -> Attempt<Vec<Control>> {
+    let is_asked = |control: &Control| {
+        control.site().is_none() && control.option().is_none_or(|(option, _)| option.changes_results)
+    };
+    let only = |is_wanted: &dyn Fn(&Control) -> bool| {
+        Vec::from_iter(controls.iter().filter(|control| is_asked(control) || is_wanted(control)).cloned())
+    };
+    let base = assembler.build(&only(&|_| false), 0, cancel)?;
+    let changed = assembler.build(controls, 0, cancel)?.kernels_changed_from(&base)?;
+    let (kept, free): (Vec<_>, Vec<_>) = changed.into_iter().partition(&is_kept);
+    if kept.is_empty() {
+        return Ok(controls.into());
+    }
+    let is_in = |kernel: &KernelId, control: &Control| {
+        let Some((_, site, _)) = control.site().filter(|_| control.edits_ptx()) else { return false };
+        let function = site.split_once(":arg").map_or(site, |(function, _)| function);
+        function == kernel_name(&kernel.mangled) || function == instance_name(&kernel.mangled)
+    };
+    let is_own = |control: &Control| {
+        free.iter().any(|it| is_in(it, control)) && !kept.iter().any(|it| is_in(it, control))
+    };
+    let mut unrolling = only(&|control| is_own(control) || control.is_unroll());
+    let instances = IndexSet::<String>::from_iter(free.iter().map(|kernel| instance_name(&kernel.mangled)));
+    let named = instances.into_iter().map(|site| Control::Site {
+        setting: Setting::UnrollIn,
+        site,
+        unit: None,
+        value: true.into(),
+    });
+    let without_options = unrolling.clone();
+    unrolling.extend(named.filter(|_| controls.iter().any(Control::is_unroll)));
+    for fewer in [without_options, unrolling, only(&is_own)] {
+        if let Some(build) = if_valid(assembler.build(&fewer, 0, cancel))?
+            && !build.kernels_changed_from(&base)?.iter().any(&is_kept)
+        {
+            return Ok(fewer);
+        }
+    }
+    let why = format!("it cannot leave {} as written, which nothing vouches for", list(names(&kept)));
+    Err(Invalid::NoScore(why).into())
+}
