@@ -81,6 +81,8 @@ mod export;
 
 mod report;
 
+mod apply;
+
 mod tuner;
 
 // Here so that the command can use what the library keeps private. It is not part of the API.

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::capture::WINNERS_VARIABLE;
 use crate::command::{CommandRunner, Scale};
 use crate::compile::ControlSet;
 use crate::error::{Error, Result};
@@ -224,6 +225,12 @@ impl Tuner {
         let mut spec = RunSpec { is_benchmark, ..self.spec.clone() };
         spec.placement_options.extend(self.remote.iter().flat_map(Remote::options));
         spec.check()?;
+        if std::env::var_os(WINNERS_VARIABLE).is_some() {
+            return Err(Error::input(format!(
+                "{WINNERS_VARIABLE} is set, so the baseline would have winners in it"
+            ))
+            .note("unset it"));
+        }
         let warnings = Mutex::new(Vec::new());
         let keep_warnings = |event: Event<'_>| {
             if let Event::Warning(text) = event {
@@ -232,8 +239,15 @@ impl Tuner {
             observe(event);
         };
         let log = log_to(&keep_warnings);
-        let on = |workers: &dyn Workers, start| {
-            flow(Context { spec: &spec, workers, observe, log: log.clone(), cancel, start })
+        if is_benchmark && !spec.command.is_empty() {
+            return pipeline::benchmark_command(&spec, &log, cancel);
+        }
+        let begun = Instant::now();
+        let command = (!spec.command.is_empty()).then(|| spec.capture_command(&log, cancel)).transpose()?;
+        let capturing = begun.elapsed();
+        let on = |workers: &dyn Workers, start: Instant| {
+            let (command, start) = (command.as_ref(), start - capturing);
+            flow(Context { spec: &spec, workers, command, observe, log: log.clone(), cancel, start })
         };
         let mut outcome = match &self.remote {
             None => {

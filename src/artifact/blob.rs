@@ -6,15 +6,17 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Origin;
+use super::{Origin, Winner, text_form};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::space::Config;
 use crate::sys::files;
+use crate::target::Arch;
 use crate::text::excerpt;
 
 const MAGIC: &[u8; 8] = b"WARPTUNE";
-const FORMAT_VERSION: u32 = 1;
+/// A blob that holds nothing new in this version is written as version 1.
+const FORMAT_VERSION: u32 = 2;
 const MOST_BYTES: u64 = 64 << 20;
 
 /// A list of compiler controls, and what they were tuned for. It displays as the controls in words.
@@ -32,6 +34,19 @@ pub struct Blob(Contents);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Contents {
+    /// Those of the latest run.
+    #[serde(flatten)]
+    build: BuildControls,
+    /// Those of earlier runs on other GPUs, the latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    other_gpus: Vec<BuildControls>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    winners: Vec<Winner>,
+}
+
+/// What a compiler is given.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct BuildControls {
     controls: Vec<Control>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tuned_for: Option<Origin>,
@@ -57,27 +72,118 @@ impl ControlsFile {
         if bytes.is_empty() {
             return Err(Error::input(format!("the controls file {} is empty", path.display())));
         }
-        if !Blob::resembles(&bytes) {
+        let blob = if Blob::resembles(&bytes) {
+            Blob::from_bytes(&bytes)
+        } else if let Some(contents) = text_form::read(&bytes) {
+            contents.and_then(|contents| Blob::checked(serde_json::from_value(contents)))
+        } else {
             return Ok(Self::Foreign);
-        }
-        Ok(Self::Ours(Box::new(Blob::from_bytes(&bytes).map_err(|error| error.at(path.display()))?)))
+        };
+        Ok(Self::Ours(Box::new(blob.map_err(|error| error.at(path.display()))?)))
     }
 }
 
 impl Blob {
     pub(crate) fn new(controls: Vec<Control>, tuned_for: Option<Origin>) -> Self {
-        Self(Contents { controls, tuned_for, slowdowns: BTreeMap::new() })
+        Self(Contents {
+            build: BuildControls { controls, tuned_for, slowdowns: BTreeMap::new() },
+            ..Contents::default()
+        })
     }
 
-    pub(crate) fn with_slowdowns(self, slowdowns: BTreeMap<String, f64>) -> Self {
-        Self(Contents { slowdowns, ..self.0 })
+    pub(crate) fn with_slowdowns(mut self, slowdowns: BTreeMap<String, f64>) -> Self {
+        self.0.build.slowdowns = slowdowns;
+        self
     }
 
     pub(crate) fn slowdowns(&self) -> &BTreeMap<String, f64> {
-        &self.0.slowdowns
+        &self.0.build.slowdowns
     }
 
-    /// Reads a blob from a file that holds its bytes, or their hex.
+    pub(crate) fn with_winners(self, winners: Vec<Winner>) -> Self {
+        Self(Contents { winners, ..self.0 })
+    }
+
+    pub(crate) fn winners(&self) -> &[Winner] {
+        &self.0.winners
+    }
+
+    /// Fails unless it has winners, with their code.
+    pub(crate) fn runnable_winners(&self) -> Result<&[Winner]> {
+        let (fault, advice) = match self.winners() {
+            [] if self.controls().is_empty() => ("the blob has no winner", "its run found no gain"),
+            [] => (
+                "the blob has controls for a build, and no code to swap in",
+                "apply it with tune build, or tune again in place",
+            ),
+            all if all.iter().any(|it| it.code.is_none()) => (
+                "the text form of a blob has no code to swap in",
+                "apply it with tune build, or name the blob itself",
+            ),
+            all => return Ok(all),
+        };
+        Err(Error::input(fault).note(advice))
+    }
+
+    /// One for each GPU that it has controls for, the latest first.
+    pub(crate) fn each_gpu(&self) -> impl Iterator<Item = Self> {
+        let all = [&self.0.build].into_iter().chain(&self.0.other_gpus);
+        all.map(|build| Self(Contents { build: build.clone(), ..Contents::default() }))
+    }
+
+    /// Has the controls of the latest run that `suits` come first, if there is one.
+    pub(crate) fn preferring(mut self, suits: impl Fn(&Origin) -> bool) -> Self {
+        let is_it = |build: &BuildControls| build.tuned_for.as_ref().is_some_and(&suits);
+        if let Some(other) =
+            self.0.other_gpus.iter_mut().find(|it| is_it(it)).filter(|_| !is_it(&self.0.build))
+        {
+            std::mem::swap(other, &mut self.0.build);
+        }
+        self
+    }
+
+    /// The same for a compile with these `architectures`.
+    pub(crate) fn for_build(self, architectures: &[Arch]) -> Self {
+        self.preferring(|origin| architectures.iter().any(|arch| arch.plain() == origin.arch.plain()))
+    }
+
+    /// Adds what an `earlier` blob has for other GPUs, kernels and shapes.
+    pub(crate) fn merged_over(mut self, Self(earlier): Self) -> Self {
+        let gpu = |build: &BuildControls| build.tuned_for.as_ref().and_then(|origin| origin.gpu.clone());
+        for build in [earlier.build].into_iter().chain(earlier.other_gpus) {
+            let is_new =
+                [&self.0.build].into_iter().chain(&self.0.other_gpus).all(|own| gpu(own) != gpu(&build));
+            self.0
+                .other_gpus
+                .extend((is_new && gpu(&build).is_some() && !build.controls.is_empty()).then_some(build));
+        }
+        let left =
+            Vec::from_iter(earlier.winners.into_iter().filter_map(|winner| winner.beside(&self.0.winners)));
+        self.0.winners.extend(left);
+        self
+    }
+
+    /// Whether it has controls or a winner's code that `other` lacks.
+    pub(crate) fn has_more_than(&self, other: &Self) -> bool {
+        let is_lost = |own: Self| {
+            !own.controls().is_empty() && other.each_gpu().all(|it| it.controls() != own.controls())
+        };
+        self.each_gpu().any(is_lost)
+            || self.winners().iter().any(|own| other.winners().iter().all(|it| it.code != own.code))
+    }
+
+    /// Whether it could be read again.
+    pub(crate) fn fits_in_a_file(&self) -> bool {
+        self.to_bytes().len() as u64 <= MOST_BYTES
+    }
+
+    /// Its text form, which has no code.
+    pub(crate) fn to_text(&self) -> String {
+        let winners = self.winners().iter().map(|winner| Winner { code: None, ..winner.clone() }).collect();
+        text_form::write(serde_json::json!(self.clone().with_winners(winners).0))
+    }
+
+    /// Reads a blob from a file that holds its bytes, their hex, or its text form.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         match ControlsFile::read(path.as_ref())? {
             ControlsFile::Ours(blob) => Ok(*blob),
@@ -97,29 +203,37 @@ impl Blob {
             return Err(damaged("its checksum does not match"));
         }
         let version = u32::from_le_bytes(*version);
-        if version != FORMAT_VERSION {
+        if !(1..=FORMAT_VERSION).contains(&version) {
             return Err(Error::input(format!(
-                "the blob has format version {version}, and this warptune reads version {FORMAT_VERSION}"
+                "the blob has format version {version}, and this warptune reads up to version {FORMAT_VERSION}"
             ))
             .note("update warptune"));
         }
-        let contents: Contents = serde_json::from_slice(payload).map_err(|cause| {
+        Self::checked(serde_json::from_slice(payload))
+    }
+
+    fn checked(contents: serde_json::Result<Contents>) -> Result<Self> {
+        let contents = contents.map_err(|cause| {
             let cause = excerpt(&cause.to_string());
             Error::input(format!("the blob holds something that this warptune cannot read: {cause}"))
         })?;
-        let mut names = HashSet::new();
-        for control in &contents.controls {
-            control.check()?;
-            if !names.insert(control.name()) {
-                return Err(Error::input(format!("the blob sets {} twice", control.name())));
+        for build in [&contents.build].into_iter().chain(&contents.other_gpus) {
+            let mut names = HashSet::new();
+            for control in &build.controls {
+                control.check()?;
+                if !names.insert(control.name()) {
+                    return Err(Error::input(format!("the blob sets {} twice", control.name())));
+                }
             }
         }
+        contents.winners.iter().try_for_each(Winner::check)?;
         Ok(Self(contents))
     }
 
     /// The bytes of the file that `--apply-controls` takes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        seal(serde_json::json!(self.0).to_string().as_bytes(), FORMAT_VERSION)
+        let is_plain = self.0.winners.is_empty() && self.0.other_gpus.is_empty();
+        seal(serde_json::json!(self.0).to_string().as_bytes(), if is_plain { 1 } else { FORMAT_VERSION })
     }
 
     /// Each control's name and value.
@@ -128,11 +242,11 @@ impl Blob {
     }
 
     pub(crate) fn controls(&self) -> &[Control] {
-        &self.0.controls
+        &self.0.build.controls
     }
 
     pub(crate) fn origin(&self) -> Option<&Origin> {
-        self.0.tuned_for.as_ref()
+        self.0.build.tuned_for.as_ref()
     }
 
     /// Whether `bytes` are a blob or what is left of one.
@@ -258,6 +372,6 @@ mod tests {
 
     #[test]
     fn a_newer_format_asks_for_an_update() {
-        assert!(Blob::from_bytes(&seal(b"{}", 2)).unwrap_err().to_string().contains("update warptune"));
+        assert!(Blob::from_bytes(&seal(b"{}", 3)).unwrap_err().to_string().contains("update warptune"));
     }
 }

@@ -63,6 +63,28 @@ impl SourceFile {
 }
 
 impl Origin {
+    /// For a command that is only timed.
+    pub fn of_command(words: &[String], gpu: &str, arch: Arch) -> Self {
+        let (compiler, driver, sources, files, nvcc_options, more_exec_args, device_code, kernel_parameters) =
+            Default::default();
+        let (gpu, objective, exec_args) =
+            (Some(gpu.into()), "time".into(), words.iter().skip(1).cloned().collect());
+        Self {
+            compiler,
+            arch,
+            gpu,
+            driver,
+            objective,
+            sources,
+            files,
+            nvcc_options,
+            exec_args,
+            more_exec_args,
+            device_code,
+            kernel_parameters,
+        }
+    }
+
     pub fn is_of_capture(&self) -> bool {
         matches!(&self.files[..], [file] if file.name() == CAPTURE_INDEX)
     }

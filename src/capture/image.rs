@@ -4,6 +4,7 @@ use std::io::Read;
 use std::path::PathBuf;
 use std::{env, fs};
 
+use crate::compile::Identity;
 use crate::sys::files;
 use crate::target::Arch;
 
@@ -19,12 +20,12 @@ const ONE_ARCH_ONLY: u64 = 0x10_0000;
 const ENTRY_HEADER: u64 = 64;
 /// Code that is larger is taken to be none that can be tuned.
 const MOST_BYTES: u64 = 256 << 20;
-/// A cubin with no PTX is read only to see that it is what a build makes.
+/// One with no PTX beside it is then taken to be a library's.
 const MOST_BYTES_ALONE: u64 = 8 << 20;
 
-/// The code in it for one architecture. Of a fatbin that has no PTX for that, nothing is read.
-#[derive(Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Image {
+/// The code in it for one architecture.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Image {
     pub ptx: Option<Vec<u8>>,
     pub cubin: Option<Vec<u8>>,
     /// The file that it is part of, if it has no PTX and that is known.
@@ -35,13 +36,14 @@ pub(super) struct Image {
 pub(super) type Peek<'a> = dyn FnMut(u64, Option<u64>) -> Option<Vec<u8>> + 'a;
 
 impl Image {
-    pub fn read(peek: &mut Peek<'_>, start: u64, arch: Arch) -> Option<Self> {
+    /// Unless it `wants_ptx`, that is read only where the driver has to compile it.
+    pub(super) fn read(peek: &mut Peek<'_>, start: u64, arch: Arch, wants_ptx: bool) -> Option<Self> {
         match number(&peek(start, Some(4))?, 0, 4) {
             WRAPPER => {
                 let fatbin = number(&peek(start, Some(16))?, 8, 8);
-                Self::of_fatbin(peek, fatbin, arch)
+                Self::of_fatbin(peek, fatbin, arch, wants_ptx)
             }
-            FATBIN => Self::of_fatbin(peek, start, arch),
+            FATBIN => Self::of_fatbin(peek, start, arch, wants_ptx),
             ELF => {
                 // A cubin ends with its tables of sections and of segments.
                 let header = peek(start, Some(64))?;
@@ -61,18 +63,8 @@ impl Image {
         blake3::hash(self.cubin.as_ref().or(self.ptx.as_ref()).map_or(&[], Vec::as_slice))
     }
 
-    /// Whether it is one of the runtime's, which stay where they are for as long as their kernels can be launched.
-    pub fn is_lasting(peek: &mut Peek<'_>, start: u64) -> bool {
-        peek(start, Some(4)).is_some_and(|magic| number(&magic, 0, 4) == WRAPPER)
-    }
-
-    /// The cubin of such a one, unless that is as large as a library's.
-    pub fn read_cubin(peek: &mut Peek<'_>, start: u64, arch: Arch) -> Option<Self> {
-        let fatbin = number(&peek(start, Some(16))?, 8, 8);
-        let entries = entries(peek, fatbin)?;
-        let size = |header: &[u8]| number(header, 8, 8).max(number(header, 56, 8));
-        let entry = best(&entries, CUBIN, arch).filter(|(header, _)| size(header) <= MOST_BYTES_ALONE)?;
-        Some(Self { cubin: Some(unpack(peek, entry)?), ..Self::default() })
+    pub fn identity(&self, mangled: &str) -> Option<Identity> {
+        Identity::of(self.cubin.as_deref(), self.ptx.as_deref(), mangled)
     }
 
     pub fn of_bytes(bytes: &[u8], arch: Arch) -> Option<Self> {
@@ -80,20 +72,19 @@ impl Image {
             let rest = bytes.get(usize::try_from(start).ok()?..)?;
             size.map_or(Some(rest), |size| rest.get(..usize::try_from(size).ok()?)).map(Into::into)
         };
-        Self::read(&mut peek, 0, arch)
+        Self::read(&mut peek, 0, arch, true)
     }
 
-    fn of_fatbin(peek: &mut Peek<'_>, start: u64, arch: Arch) -> Option<Self> {
+    fn of_fatbin(peek: &mut Peek<'_>, start: u64, arch: Arch, wants_ptx: bool) -> Option<Self> {
         let entries = entries(peek, start)?;
-        let mut ptx = unpack(peek, best(&entries, PTX, arch)?)?;
-        ptx.truncate(memchr::memchr(0, &ptx).unwrap_or(ptx.len()));
-        // A cubin that cannot be read would leave the baseline unknown.
-        let cubin = best(&entries, CUBIN, arch).map(|entry| unpack(peek, entry));
-        Some(Self {
-            ptx: Some(ptx),
-            cubin: cubin.map_or(Some(None), |cubin| cubin.map(Some))?,
-            library: None,
-        })
+        let (ptx, cubin) = (best(&entries, PTX, arch), best(&entries, CUBIN, arch));
+        let size = |(header, _): &(Vec<u8>, u64)| number(header, 8, 8).max(number(header, 56, 8));
+        ptx.or(cubin.filter(|cubin| size(cubin) <= MOST_BYTES_ALONE))?;
+        // A part that cannot be read would leave the baseline unknown.
+        let mut read = |entry: Option<_>| entry.map_or(Some(None), |entry| unpack(peek, entry).map(Some));
+        let (mut ptx, cubin) = (read(ptx.filter(|_| wants_ptx || cubin.is_none()))?, read(cubin)?);
+        ptx.iter_mut().for_each(|ptx| ptx.truncate(memchr::memchr(0, ptx).unwrap_or(ptx.len())));
+        Some(Self { ptx, cubin, library: None })
     }
 
     /// Its own PTX, or else what Triton has kept beside this very cubin, which is all that it gives the driver.
@@ -161,7 +152,7 @@ fn unpack(peek: &mut Peek<'_>, (header, contents): &(Vec<u8>, u64)) -> Option<Ve
 }
 
 /// The little-endian number of this width at an offset, as far as its bytes are there.
-pub(super) fn number(bytes: &[u8], offset: usize, width: usize) -> u64 {
+pub(crate) fn number(bytes: &[u8], offset: usize, width: usize) -> u64 {
     bytes.iter().skip(offset).take(width).rev().fold(0, |number, byte| number << 8 | u64::from(*byte))
 }
 

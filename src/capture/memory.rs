@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// An allocation on the GPU, from a pool, or managed.
     Device,
     /// A part of a reserved range. One array may lie across several that touch.
@@ -14,7 +14,7 @@ pub(super) enum Kind {
 
 /// The end and the kind of each part, by its start.
 #[derive(Default)]
-pub(super) struct Allocations(BTreeMap<u64, (u64, Kind)>);
+pub(crate) struct Allocations(BTreeMap<u64, (u64, Kind)>);
 
 impl Allocations {
     pub fn add(&mut self, start: u64, size: u64, kind: Kind) {
@@ -28,6 +28,10 @@ impl Allocations {
         while let Some((&start, _)) = self.0.range(starts.clone()).next() {
             self.0.remove(&start);
         }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Range<u64>, Kind)> {
+        self.0.iter().map(|(&start, &(end, kind))| (start..end, kind))
     }
 
     /// From the lowest address to the highest.

@@ -1,5 +1,6 @@
 //! Watching any command at the CUDA driver, and saving some of its launches so that they can be replayed without it.
 
+mod arguments;
 mod choice;
 mod extension;
 mod folder;
@@ -12,32 +13,46 @@ mod picks;
 mod process;
 mod profile;
 mod recording;
+mod replacements;
 mod save;
 mod session;
+mod swap;
 
 use std::path::Path;
 use std::time::Duration;
 
 use crate::compile::scratch_folder;
 use crate::error::{Error, Result};
-use crate::gpu::{GpuAccess, Survey};
+use crate::gpu::{Gpu, GpuAccess, Survey};
 use crate::log::Log;
 use crate::ptx::{instance_name, is_template, kernel_name};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::UserCommand;
 use crate::text::count;
+pub(crate) use arguments::words;
 pub(crate) use choice::{KernelShare, describe_shares};
 use folder::Contents;
 pub(crate) use folder::{Buffer, Capture, Draft, SavedLaunch};
+pub(crate) use image::number;
 pub(crate) use launch::as_ms;
+pub(crate) use memory::Kind;
 pub(crate) use nvrtc_source::NvrtcSource;
-pub(crate) use profile::{Profile, Role, Wanted};
+pub(crate) use process::{Function, PendingLaunch, Process, Watcher};
+pub(crate) use profile::{Profile, Wanted};
 pub(crate) use recording::{FirstRun, Recording};
+pub(crate) use replacements::{Replacements, load};
 pub(crate) use save::{Saving, save};
-pub(crate) use session::Session;
+pub(crate) use session::{Session, WINNERS_VARIABLE, agent, can_be_preloaded, preload};
+pub(crate) use swap::{Swapper, Usage};
 
-/// How often making a capture starts its command.
-pub(crate) const STARTS: usize = 2;
+/// A command that has been captured on this machine, and can be run again.
+pub(crate) struct Captured {
+    pub capture: Capture,
+    pub command: UserCommand,
+    pub gpu: Gpu,
+    /// Its first run.
+    pub recording: Recording,
+}
 
 /// What the user asks of a capture.
 pub(crate) struct CaptureSpec<'a> {
@@ -51,10 +66,8 @@ pub(crate) struct CaptureSpec<'a> {
 }
 
 /// Runs the command once to learn where its time goes, and once more to save the launches that stand for that.
-pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToken) -> Result<Capture> {
-    let gpu = Survey::of_this_machine().gpu.map_err(|why| {
-        Error::input(format!("a command can be captured only on a GPU, and there is none: {why}"))
-    })?;
+pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToken) -> Result<Captured> {
+    let gpu = local_gpu()?;
     let (folder, scratch) = (folder::plan(spec.folder, spec.command)?, scratch_folder()?);
     // CuPy has to compile, since its cache keeps no PTX.
     let environment = vec![("CUPY_CACHE_DIR".into(), scratch.path().display().to_string())];
@@ -84,7 +97,16 @@ pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToke
     let saved = access.alone(0, cancel, || save(&session, &profile, &wanted, &draft, log, cancel))?;
     let capture = draft.finish(contents(&session, &profile, wanted.iter().zip(saved), log)?)?;
     log.note(format!("The capture is in {}, and holds the program's data", capture.folder.display()));
-    Ok(capture)
+    // Later runs have the caches of the user, as those with the winners will.
+    let command = UserCommand { environment: Vec::new(), ..session.command };
+    Ok(Captured { capture, command, gpu, recording })
+}
+
+pub(crate) fn local_gpu() -> Result<Gpu> {
+    let lacking = |why| {
+        Error::input(format!("a command can be captured or timed only on a GPU, and there is none: {why}"))
+    };
+    Survey::of_this_machine().gpu.map_err(lacking)
 }
 
 pub(crate) fn describe_stop(limit: Duration) -> String {

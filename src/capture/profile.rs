@@ -5,7 +5,6 @@ use indexmap::IndexMap;
 use super::choice::{KernelShare, choose_tuned, scored};
 use super::launch::Launch;
 use super::origin::{KernelCode, Origin, code_of};
-use super::picks::picks;
 use super::process::Kernel;
 use super::recording::{Recording, Seen};
 use crate::compile::{DeviceModule, KernelId};
@@ -16,6 +15,8 @@ use crate::ptx::kernel_name;
 pub(super) struct Tunable {
     pub kernel: Kernel,
     pub code: KernelCode,
+    /// The hash by which a winner knows it.
+    original: Option<String>,
     launches: Vec<Launch>,
 }
 
@@ -33,9 +34,6 @@ pub(crate) enum Role {
     Scored(f64),
     /// It verifies in place of the scored one before it, if that can vouch for nothing.
     Spare,
-    /// The first or the last of its kind, at which a winner is verified.
-    First,
-    Last,
 }
 
 pub(crate) struct Profile {
@@ -68,7 +66,12 @@ impl Profile {
             share.obstacle = code.as_ref().err().cloned().filter(|_| has_none);
             share.launches += *count as usize;
             share.share += launches.iter().map(|launch| launch.ms).sum::<f64>() / total_ms;
-            tunable.extend(code.map(|code| Tunable { kernel: kernel.clone(), code, launches }));
+            tunable.extend(code.map(|code| Tunable {
+                kernel: kernel.clone(),
+                code,
+                original: recording.seen.original(kernel),
+                launches,
+            }));
         }
         let shares =
             shares.sorted_by(|_, a, _, b| b.share.total_cmp(&a.share)).map(|(_, share)| share).collect();
@@ -87,7 +90,7 @@ impl Profile {
         }
         choose_tuned(self.shares.iter_mut().filter(|share| share.obstacle.is_none()).collect(), asked)?;
         let all =
-            self.tunable.iter().enumerate().filter_map(|(place, Tunable { kernel, code, launches })| {
+            self.tunable.iter().enumerate().filter_map(|(place, Tunable { kernel, code, launches, .. })| {
                 let name = kernel_name(&kernel.mangled);
                 let share = self.shares.iter().find(|share| share.name == name)?;
                 // Only a build has options, which can slow a kernel that is not tuned.
@@ -129,17 +132,9 @@ impl Profile {
         self.launched.iter().any(Kernel::is_graph)
     }
 
-    /// The first and the last launch of each kind, of these kernels of a build. One that was stopped has no last.
-    pub fn ends_of(&self, kernels: &[KernelId]) -> Vec<Wanted> {
-        let (all, mut wanted) = (self.tunable.iter().enumerate(), Vec::new());
-        for (kernel, tunable) in all.filter(|(_, it)| it.ids().iter().any(|id| kernels.contains(id))) {
-            for pick in picks(&tunable.launches) {
-                let last = (!self.was_stopped && pick.last.nth != pick.first.nth).then_some(pick.last);
-                wanted.push(Wanted { kernel, launch: pick.first, role: Role::First });
-                wanted.extend(last.map(|launch| Wanted { kernel, launch, role: Role::Last }));
-            }
-        }
-        wanted
+    /// The hash by which a winner knows a kernel of a build, if that can be replayed and its code was seen.
+    pub fn original(&self, kernel: &KernelId) -> Option<String> {
+        self.tunable.iter().find(|tunable| tunable.ids().contains(kernel))?.original.clone()
     }
 }
 

@@ -10,10 +10,13 @@ use super::image::Image;
 use super::launch::{Launch, as_ms};
 use super::nvrtc_source::NvrtcSource;
 use super::process::{Kernel, PendingLaunch, Process, Watcher};
+use super::replacements::{Replacements, may_be_for};
 use super::session::Session;
+use crate::artifact::{Shape, Winner};
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::{End, Output};
+use crate::target::Arch;
 use crate::text::tail;
 
 /// Later ones are not timed, which bounds the memory of a profile.
@@ -58,8 +61,28 @@ impl FirstRun {
 
 impl Recording {
     pub fn take(session: &Session<'_>, cancel: &CancelToken) -> Result<Self> {
-        let seen = Mutex::<Seen>::default();
-        Ok(Self { output: session.run(&seen, cancel)?, seen: seen.into_inner() })
+        Self::with_winners(session, &[], cancel)
+    }
+
+    /// Those of `winners` that fit take the place of the program's kernels.
+    pub fn with_winners(session: &Session<'_>, winners: &[Winner], cancel: &CancelToken) -> Result<Self> {
+        let recorder = Recorder { arch: session.gpu.arch, winners, seen: Mutex::default() };
+        Ok(Self { output: session.run(&recorder, cancel)?, seen: recorder.seen.into_inner() })
+    }
+
+    /// The shape and the time of each launch of the kernel that a winner is for.
+    pub fn launches_of(&self, winner: &Winner) -> Vec<(Shape, f64)> {
+        let is_it = |kernel: &Kernel| {
+            may_be_for(winner, &kernel.mangled)
+                && self.seen.original(kernel).as_ref() == Some(&winner.original)
+        };
+        let places = Vec::from_iter(self.seen.kernels.keys().map(is_it));
+        self.seen
+            .launches
+            .iter()
+            .filter(|launch| places[launch.kernel])
+            .map(|launch| (launch.shape, launch.ms))
+            .collect()
     }
 
     /// Fails unless it ran well, and was seen to use the GPU.
@@ -87,28 +110,48 @@ impl Recording {
     }
 }
 
-impl Watcher for Mutex<Seen> {
-    fn on_image(&self, hash: blake3::Hash, mut image: Image) {
-        let mut seen = self.lock();
-        image.ptx = image.ptx.or_else(|| seen.made_from.get(&hash).cloned());
-        seen.images.insert(hash, image);
+impl Seen {
+    /// The hash by which a winner knows a kernel, if its code was seen.
+    pub fn original(&self, kernel: &Kernel) -> Option<String> {
+        Some(self.images.get(&kernel.code?)?.identity(&kernel.mangled)?.hash)
     }
+}
+
+struct Recorder<'a> {
+    arch: Arch,
+    winners: &'a [Winner],
+    seen: Mutex<Seen>,
+}
+
+impl Watcher for Recorder<'_> {
+    type State = Replacements;
+    const WANTS_PTX: bool = true;
 
     fn on_ptx(&self, hash: blake3::Hash, ptx: Vec<u8>) {
-        self.lock().made_from.insert(hash, ptx);
+        self.seen.lock().made_from.insert(hash, ptx);
     }
 
     fn on_source(&self, ptx: &[u8], source: NvrtcSource) {
-        self.lock().sources.insert(blake3::hash(ptx), source.into());
+        self.seen.lock().sources.insert(blake3::hash(ptx), source.into());
     }
 
     fn on_launch(
         &self,
-        _: &mut Process<'_>,
-        PendingLaunch { kernel, shape, .. }: PendingLaunch,
+        process: &mut Process<'_>,
+        loaded: &mut Replacements,
+        launch: PendingLaunch,
     ) -> Option<u64> {
-        let Seen { kernels, launches, .. } = &mut *self.lock();
-        let entry = kernels.entry(kernel);
+        let PendingLaunch { function, shape, .. } = launch;
+        if let Some(replacement) = loaded.of(process, self.winners, &function).serving(self.winners, &shape) {
+            process.queue(format!("instead {replacement}"));
+        }
+        let image = process.image(&function, self.arch);
+        let Seen { kernels, launches, images, made_from, .. } = &mut *self.seen.lock();
+        if let Some((hash, image)) = image.as_ref().filter(|(hash, _)| !images.contains_key(hash)) {
+            let ptx = image.ptx.clone().or_else(|| made_from.get(hash).cloned());
+            images.insert(*hash, Image { ptx, ..Image::clone(image) });
+        }
+        let entry = kernels.entry(Kernel { mangled: function.mangled, code: image.map(|(hash, _)| hash) });
         let (kernel, count) = (entry.index(), entry.or_default());
         let nth = std::mem::replace(count, *count + 1);
         (launches.len() < MOST_LAUNCHES).then(|| {
@@ -118,7 +161,7 @@ impl Watcher for Mutex<Seen> {
     }
 
     fn on_time(&self, number: u64, nanoseconds: u64) {
-        if let Some(launch) = self.lock().launches.get_mut((number as usize).wrapping_sub(1)) {
+        if let Some(launch) = self.seen.lock().launches.get_mut((number as usize).wrapping_sub(1)) {
             launch.ms = as_ms(nanoseconds);
         }
     }

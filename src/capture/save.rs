@@ -12,6 +12,7 @@ use indexmap::{IndexMap, IndexSet};
 use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 
+use super::arguments::words;
 use super::folder::{ATTRIBUTE_BYTES, Buffer, Draft, Hex, SavedLaunch, Variable};
 use super::image::number;
 use super::memory::{Allocations, Kind};
@@ -20,8 +21,8 @@ use super::process::{Kernel, PendingLaunch, Process, Watcher};
 use super::profile::{Profile, Role, Tunable, Wanted};
 use super::session::Session;
 use crate::error::{Error, Result};
+use crate::gpu::Gpu;
 use crate::log::Log;
-use crate::ptx::Entry;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 use crate::text::{regex, tail};
@@ -40,13 +41,11 @@ const FUNCTION_ATTRIBUTES: [u32; 8] = [8, 9, 14, 11, 12, 13, 15, 17];
 const LAUNCH_ATTRIBUTES: [u64; 8] = [ACCESS_POLICY, COOPERATIVE as u64, 4, 5, 11, 14, 17, 18];
 const ACCESS_POLICY: u64 = 1;
 const COOPERATIVE: u8 = 2;
-/// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
-const BUFFER_POINTER: u64 = 1;
 
 struct Saver<'a> {
     profile: &'a Profile,
-    /// The name of the one on which they will be replayed.
-    gpu: &'a str,
+    /// The one on which they will be replayed.
+    gpu: &'a Gpu,
     draft: &'a Draft,
     wanted: &'a [Wanted],
     progress: Mutex<Progress>,
@@ -92,7 +91,7 @@ pub(crate) fn save(
 ) -> Result<Vec<Saving>> {
     let progress =
         Progress { launched: HashMap::new(), claimed: Vec::new(), saved: vec![None; wanted.len()] }.into();
-    let saver = Saver { profile, gpu: &session.gpu.name, draft, wanted, progress, enough: cancel.child() };
+    let saver = Saver { profile, gpu: session.gpu, draft, wanted, progress, enough: cancel.child() };
     let mut has_failed = false;
     match session.run(&saver, &saver.enough) {
         Err(_) if saver.enough.is_cancelled() => cancel.check()?,
@@ -113,15 +112,21 @@ pub(crate) fn save(
 }
 
 impl Watcher for Saver<'_> {
-    fn on_launch(&self, process: &mut Process<'_>, launch: PendingLaunch) -> Option<u64> {
+    type State = ();
+
+    fn on_launch(&self, process: &mut Process<'_>, (): &mut (), launch: PendingLaunch) -> Option<u64> {
+        let mangled = launch.function.mangled.clone();
+        self.wanted.iter().find(|wanted| self.profile.tunable[wanted.kernel].kernel.mangled == mangled)?;
+        let kernel =
+            Kernel { mangled, code: process.image(&launch.function, self.gpu.arch).map(|(hash, _)| hash) };
         let mut progress = self.progress.lock();
-        let count = progress.launched.entry(launch.kernel.clone()).or_default();
+        let count = progress.launched.entry(kernel.clone()).or_default();
         let nth = std::mem::replace(count, *count + 1);
         // Threads and processes may come in another order this time, so a later launch of the same shape will do.
         let is_due = |place: &usize| {
             let wanted = &self.wanted[*place];
-            let is_alike = self.profile.tunable[wanted.kernel].kernel == launch.kernel
-                && wanted.launch.shape == launch.shape;
+            let is_alike =
+                self.profile.tunable[wanted.kernel].kernel == kernel && wanted.launch.shape == launch.shape;
             !progress.claimed.contains(place) && is_alike && nth >= wanted.launch.nth
         };
         let place =
@@ -146,19 +151,21 @@ impl Saver<'_> {
     ) -> Result<SavedLaunch> {
         let Tunable { kernel, code: KernelCode { entry, variables: names, origin }, .. } =
             &self.profile.tunable[wanted.kernel];
-        let gpu = String::from_utf8_lossy(&process.ask("gpu").ok_or_else(ended)?).into_owned();
-        if gpu != self.gpu {
+        let gpu = process.gpu().ok_or_else(ended)?;
+        if gpu != self.gpu.name {
             return Err(Error::unfit(format!(
                 "it is on {gpu}, and the first GPU is {}; --gpu chooses",
-                self.gpu
+                self.gpu.name
             )));
         }
         process
             .ask("wait")
             .ok_or_else(|| Error::unfit("the work before it did not finish while the program was held"))?;
 
-        let arguments =
-            arguments(process, launch, entry).ok_or_else(|| Error::unfit("its arguments cannot be read"))?;
+        let arguments = process.arguments(launch, &entry.argument_sizes);
+        let arguments = Vec::from_iter(
+            arguments.ok_or_else(|| Error::unfit("its arguments cannot be read"))?.into_iter().map(Hex),
+        );
         let mut reached = Reached::default();
         for word in arguments.iter().flat_map(|argument| words(&argument.0)) {
             reached.add_argument(process, word)?;
@@ -171,7 +178,7 @@ impl Saver<'_> {
         }
         let mut variables = Vec::new();
         for name in names.iter().filter(|name| regex!(r"^[A-Za-z_$][\w$]*$").is_match(name)) {
-            if let Some(range) = process.ask(&format!("variable 0 0 {name}")).map(range) {
+            if let Some(range) = process.variable(0, name) {
                 // In a replay the two would be apart.
                 if arguments.iter().flat_map(|it| words(&it.0)).any(|word| range.contains(&word)) {
                     if entry.names.contains(name) {
@@ -277,31 +284,13 @@ struct Reached(IndexMap<Range<u64>, bool>);
 
 impl Reached {
     fn add_argument(&mut self, process: &mut Process<'_>, word: u64) -> Result<()> {
-        let found = process.allocations.around(word).or_else(|| {
-            // It may come from a call that is not watched, such as one that opens another process's memory.
-            let answer = (word > u32::MAX.into()).then(|| process.ask(&format!("locate {word}")))??;
-            Some((range(answer), Kind::Device)).filter(|(range, _)| range.contains(&word))
-        });
-        let Some((range, kind)) = found else { return Ok(()) };
-        if kind != Kind::Pinned && process.ask(&format!("elsewhere {word}")).is_some() {
+        let Some((range, kind)) = process.allocation_around(word) else { return Ok(()) };
+        if kind != Kind::Pinned && process.is_on_other_gpu(word) {
             return Err(Error::unfit("it is given another GPU's memory"));
         }
         self.0.insert(range, kind == Kind::Pinned);
         Ok(())
     }
-}
-
-fn arguments(process: &mut Process<'_>, launch: &PendingLaunch, entry: &Entry) -> Option<Vec<Hex>> {
-    let sizes = &entry.argument_sizes;
-    let pointers: Vec<u64> = if launch.arguments != 0 || sizes.is_empty() {
-        words(&process.host(launch.arguments, Some(8 * sizes.len() as u64))?).collect()
-    } else {
-        let list = process.host(launch.extra, Some(32))?;
-        let buffer = number(&list, if number(&list, 0, 8) == BUFFER_POINTER { 8 } else { 24 }, 8);
-        let offset = |index| Some(number(&process.ask(&format!("parameter {index}"))?, 0, 8));
-        (0..sizes.len()).map(offset).map(|offset| buffer.checked_add(offset?)).collect::<Option<_>>()?
-    };
-    pointers.iter().zip(sizes).map(|(at, size)| process.host(*at, Some(*size as u64)).map(Hex)).collect()
 }
 
 fn launch_attributes(process: &mut Process<'_>, launch: &PendingLaunch) -> Option<Vec<Hex>> {
@@ -321,15 +310,6 @@ fn launch_attributes(process: &mut Process<'_>, launch: &PendingLaunch) -> Optio
         .chunks(ATTRIBUTE_BYTES)
         .filter(|attribute| LAUNCH_ATTRIBUTES.contains(&number(attribute, 0, 4)));
     Some(kept.map(|attribute| Hex(attribute.into())).collect())
-}
-
-fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
-    bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
-}
-
-/// From an answer that is a start and a size.
-fn range(answer: Vec<u8>) -> Range<u64> {
-    number(&answer, 0, 8)..number(&answer, 0, 8).saturating_add(number(&answer, 8, 8))
 }
 
 fn ended() -> Error {

@@ -31,6 +31,6 @@ pub(super) struct Options {
 pub(super) fn run(Options { output, kernel, run_timeout, command }: &Options) -> Result<ExitCode> {
     let time_limit = RunSpec { run_timeout: *run_timeout, ..RunSpec::default() }.run_timeout();
     let spec = CaptureSpec { command, folder: output.as_deref(), kernels: kernel, time_limit };
-    let folder = capture(&spec, &log(), &cancel_on_signals()?)?.folder;
+    let folder = capture(&spec, &log(), &cancel_on_signals()?)?.capture.folder;
     print(&format!("To tune it:\n  {}", shell_line(["tune".as_ref(), folder.as_os_str()])))
 }

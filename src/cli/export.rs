@@ -26,8 +26,8 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
-    let blob = Blob::read(&options.blob)?;
     let spec = options.compiler.configure(options.sources)?;
+    let blob = Blob::read(&options.blob)?.for_build(spec.arch.as_slice());
     let export = export(&blob, spec, &options.out_dir, &log(), &cancel_on_signals()?)?;
     print(&report::export::render(&export))
 }

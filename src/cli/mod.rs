@@ -4,7 +4,9 @@ mod build;
 mod capture;
 mod compiler;
 mod doctor;
+mod exec;
 mod export;
+mod merge;
 mod placement;
 mod progress;
 mod report;
@@ -53,6 +55,8 @@ enum Command {
     Run(Box<run::Options>),
     /// Save a command's typical launches, to tune later or elsewhere
     Capture(capture::Options),
+    /// Run any command with the winners of a blob swapped in, and no rebuild
+    Exec(exec::Options),
     /// Run nvcc, with a blob from --apply-controls FILE expanded
     Nvcc,
     /// Run ptxas, with a blob from --apply-controls FILE expanded
@@ -63,6 +67,8 @@ enum Command {
     Export(Box<export::Options>),
     /// Explain a blob in words
     Show(show::Options),
+    /// Make one blob of several, for other GPUs, kernels or shapes
+    Merge(merge::Options),
     /// Tune any command that prints a score
     Search(Box<search::Options>),
     /// Write a run's report.html and trials.csv again
@@ -113,6 +119,8 @@ fn run() -> Result<ExitCode> {
         None => tune::run(cli.tune),
         Some(Command::Run(options)) => run::run(*options, &plain_words),
         Some(Command::Capture(options)) => capture::run(&options),
+        Some(Command::Exec(options)) => exec::run(&options),
+        Some(Command::Merge(options)) => merge::run(&options),
         Some(Command::Worker(options)) => worker::run(&options),
         Some(Command::Show(options)) => show::run(&options),
         Some(Command::Search(options)) => search::run(*options),

@@ -30,6 +30,8 @@ pub(super) fn log() -> Log<'static> {
 pub(super) struct Progress {
     pool_size: usize,
     search: Mutex<Option<Searching>>,
+    /// Outside a search, it shows how long the latest step has taken.
+    step: ProgressBar,
 }
 
 struct Searching {
@@ -45,19 +47,27 @@ struct Searching {
 
 impl Progress {
     pub fn new(pool_size: Option<usize>) -> Self {
-        Self { pool_size: pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None) }
+        let style = ProgressStyle::with_template("{spinner} {elapsed}")
+            .unwrap_or_else(|_| ProgressStyle::default_spinner());
+        let step = ProgressBar::new_spinner().with_style(style);
+        step.enable_steady_tick(Duration::from_millis(250));
+        Self { pool_size: pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None), step }
     }
 
     pub fn show(&self, event: Event<'_>) {
         let mut search = self.search.lock();
         let say = |line: &str| match &*search {
             Some(search) => say_above(&search.bar, line),
-            None => drop(writeln!(io::stderr(), "{line}")),
+            None => {
+                say_above(&self.step, line);
+                self.step.reset_elapsed();
+            }
         };
         match event {
             Event::Note(text) => say(text),
             Event::Warning(text) => say(&format!("warning: {text}")),
             Event::SearchStarted { goal, baseline, is_total, candidates, budget } => {
+                self.step.finish_and_clear();
                 let (bar, best, next_line) = (bar(candidates, budget), baseline, LINE_EVERY);
                 let started =
                     Searching { bar, goal, baseline, is_total, best, candidates, done: 0, next_line };
@@ -80,7 +90,11 @@ impl Progress {
                     say_above(&search.bar, &self.status(search, done - 1));
                 }
             }
-            Event::SearchEnded => search.take().into_iter().for_each(|search| search.bar.finish_and_clear()),
+            Event::SearchEnded => {
+                search.take().into_iter().for_each(|search| search.bar.finish_and_clear());
+                self.step.reset();
+                self.step.enable_steady_tick(Duration::from_millis(250));
+            }
         }
     }
 
@@ -98,6 +112,12 @@ impl Progress {
             goal => format!("{} {} (baseline {})", goal.name(), search.best.floor(), search.baseline.floor()),
         };
         format!("{stage}, best so far {best}")
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.step.finish_and_clear();
     }
 }
 

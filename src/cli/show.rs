@@ -15,12 +15,16 @@ pub(super) struct Options {
     /// Print it as one JSON object
     #[arg(long)]
     json: bool,
+    /// Print its text form, which diffs well and which tune nvcc takes in its place
+    #[arg(long, conflicts_with = "json")]
+    text: bool,
 }
 
 pub(super) fn run(options: &Options) -> Result<ExitCode> {
     let blob = Blob::read(&options.blob)?;
     print(&match options.json {
         true => format!("{:#}", report::json::blob(&blob)),
+        false if options.text => blob.to_text(),
         false => report::describe_blob(&blob),
     })
 }

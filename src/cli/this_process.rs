@@ -9,7 +9,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::error::{Error, Result};
 use crate::gpu::VISIBLE_DEVICES;
 use crate::sys::cancel::CancelToken;
-use crate::sys::process::replace_with;
+use crate::sys::process::{is_ignored, replace_with};
 
 pub(super) const FAILED: u8 = 1;
 pub(super) const BAD_INPUT: u8 = 2;
@@ -51,14 +51,6 @@ fn cancel_on(signals: &[i32]) -> Result<CancelToken> {
         }
     }
     Ok(cancel)
-}
-
-/// Whether this process was started with `signal` ignored.
-fn is_ignored(signal: i32) -> bool {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    mask.is_some_and(|mask| mask >> (signal - 1) & 1 == 1)
 }
 
 /// Prints a result, and gives the status of success. A reader that has gone away, as `head` does, is no error.

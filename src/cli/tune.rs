@@ -11,9 +11,8 @@ use super::placement::place;
 use super::progress::{Progress, log};
 use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
 use super::timing::TimingOptions;
-use super::values::{StrategyName, at_least_one, duration, parameters, split};
+use super::values::{StrategyName, at_least_one, duration, parameters, speedup, split};
 use super::workers::WorkerOptions;
-use crate::capture::{CaptureSpec, STARTS, capture};
 use crate::compile::ControlSet;
 use crate::controls::check_macro;
 use crate::error::{Error, Result};
@@ -22,7 +21,6 @@ use crate::measure::Goal;
 use crate::pipeline::{Event, Verdict};
 use crate::report;
 use crate::space::Portable;
-use crate::sys::cancel::CancelToken;
 use crate::target::GpuName;
 use crate::tuner::Tuner;
 
@@ -50,6 +48,9 @@ pub(super) struct Options {
     /// The blob that --benchmark-only measures
     #[arg(long, value_name = "FILE", requires = "benchmark_only")]
     apply_controls: Option<String>,
+    /// Exit with status 1 if --benchmark-only measures less of a speedup than this
+    #[arg(long, value_name = "X", requires = "benchmark_only", value_parser = speedup)]
+    min_speedup: Option<f64>,
 
     /// What to minimise. Several, as in time,registers, give a Pareto front
     #[arg(long, value_enum, value_delimiter = ',', default_value = "auto", help_heading = SEARCH)]
@@ -69,6 +70,9 @@ pub(super) struct Options {
     /// End the search after this long: seconds, or a duration such as 2m [default in place: 60]
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = SEARCH)]
     time_budget: Option<Duration>,
+    /// How long checking the winner at the program's launches may add to a run of it [default: 3]
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = SEARCH)]
+    proof_budget: Option<Duration>,
     /// Compilers to run at once [default: one a core]
     #[arg(long, short, value_name = "N", value_parser = at_least_one, help_heading = SEARCH)]
     jobs: Option<usize>,
@@ -168,32 +172,32 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
     let remote = place(&spec, options.gpu.as_ref(), &options.workers, &log())?;
     let cancel = cancel_on_signals()?;
     if options.is_command {
-        (spec.sources, spec.earlier_starts) = (vec![capture_command(&spec, &cancel)?], STARTS);
+        let words: Option<_> = spec.sources.drain(..).map(|word| word.to_str().map(Into::into)).collect();
+        spec.command = words.ok_or_else(|| Error::input("a word of the command is not UTF-8"))?;
     }
     let progress = Progress::new(spec.pool_size);
     let tuner = Tuner { spec, remote, cancel };
     let show = |event: Event<'_>| progress.show(event);
-    let outcome = if options.benchmark_only { tuner.benchmark(show) } else { tuner.run(show) }?;
+    let outcome = if options.benchmark_only { tuner.benchmark(show) } else { tuner.run(show) };
+    drop(progress);
+    let outcome = outcome?;
     print(&match options.json {
         true => format!("{:#}", report::json::outcome(&outcome)),
         false => report::terminal::render(&outcome),
     })?;
-    Ok(if outcome.verdict() == Verdict::Interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
-}
-
-/// Captures the command that stands where the sources would, and gives the capture's folder.
-fn capture_command(spec: &RunSpec, cancel: &CancelToken) -> Result<PathBuf> {
-    if spec.is_resumed || spec.is_benchmark {
-        return Err(Error::input("--resume and --benchmark-only go back to a capture, and make none")
-            .note("name its folder, which is in warptune-captures, in place of the command"));
+    match (options.min_speedup, outcome.speedup()) {
+        (Some(least), Some(speedup)) if speedup < least => {
+            return Err(Error::failed(format!(
+                "the speedup is {speedup:.3}x, and --min-speedup asks for {least}x"
+            )));
+        }
+        (Some(_), None) => {
+            return Err(Error::input("--min-speedup needs a blob that is timed, and nothing was")
+                .note("run it on a GPU, with --apply-controls FILE"));
+        }
+        _ => {}
     }
-    spec.check().and_then(|()| spec.check_for_capture())?;
-    let command: Option<Vec<String>> =
-        spec.sources.iter().map(|word| word.to_str().map(Into::into)).collect();
-    let command = &command.ok_or_else(|| Error::input("a word of the command is not UTF-8"))?;
-    let wanted =
-        CaptureSpec { command, folder: None, kernels: &spec.kernels, time_limit: spec.run_timeout() };
-    Ok(capture(&wanted, &log(), cancel)?.folder)
+    Ok(if outcome.verdict() == Verdict::Interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
 }
 
 impl Options {
@@ -223,6 +227,7 @@ impl Options {
             strategy: self.strategy.into(),
             seed: self.seed,
             time_budget: self.time_budget,
+            proof_budget: self.proof_budget,
             jobs: self.jobs,
 
             workloads: split("--exec-args", &self.exec_args)?,

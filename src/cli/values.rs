@@ -66,3 +66,10 @@ pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
         .filter(|time| !time.is_zero())
         .ok_or("expected a positive number of seconds, or a duration such as 2m")
 }
+
+/// As in `1.2` or `1.2x`.
+pub(super) fn speedup(text: &str) -> Result<f64, String> {
+    let number =
+        text.trim().trim_end_matches(['x', 'X']).parse().ok().filter(|it: &f64| it.is_finite() && *it > 0.0);
+    number.ok_or("a speedup is a factor above 0, such as 1.2 for 20% faster".into())
+}

@@ -23,9 +23,10 @@ pub(crate) struct Assembler {
     /// Whether relocatable ones are linked.
     links: bool,
     /// Filled by the first candidate that needs it, while the others wait.
-    fronts: Mutex<HashMap<String, Arc<Mutex<Option<MadeFront>>>>>,
+    fronts: Arc<Mutex<Fronts>>,
 }
 
+type Fronts = HashMap<String, Arc<Mutex<Option<MadeFront>>>>;
 type MadeFront = Result<Arc<Front>, Invalid>;
 
 /// The PTX of each unit, with the arguments that nvcc would give ptxas for it.
@@ -40,7 +41,7 @@ impl Assembler {
         let mut units =
             Vec::from_iter(places.into_iter().map(|place| (place, builder.units()[place].clone())));
         units.iter_mut().for_each(|(_, unit)| unit.options.keep_architecture_for(arch));
-        Self { builder, units, links: false, fronts: Mutex::default() }
+        Self { builder, units, links: false, fronts: Arc::default() }
     }
 
     /// The same for a program, whose relocatable units need each other.
@@ -51,6 +52,12 @@ impl Assembler {
             places.extend((0..builder.units().len()).filter(is_relocatable));
         }
         Self { links: true, ..Self::new(builder, places, arch) }
+    }
+
+    /// Has it use the front ends of `other`, if that is for the same units.
+    pub fn sharing_with(self, other: &Self) -> Self {
+        let places = |it: &Self| Vec::from_iter(it.units.iter().map(|(place, _)| *place));
+        if places(&self) == places(other) { Self { fronts: Arc::clone(&other.fronts), ..self } } else { self }
     }
 
     /// Gives the cubins that a full build would.

@@ -37,6 +37,10 @@ impl KernelCompiler {
         Self(Assembler::linking(builder, kernels.iter().map(|kernel| kernel.unit), arch), kernels)
     }
 
+    pub fn sharing_with(self, other: &Assembler) -> Self {
+        Self(self.0.sharing_with(other), self.1)
+    }
+
     pub fn fingerprint(&self, build: &Build) -> Attempt<Fingerprint> {
         let prints: Attempt<Vec<_>> = self.1.iter().map(|kernel| Ok(build.kernel(kernel)?.1)).collect();
         prints.map(Fingerprint::of_all)

@@ -10,6 +10,9 @@ use object::{Endianness, Object, ObjectSection, ObjectSymbol};
 use crate::error::{Error, Result};
 use crate::text::regex;
 
+/// The record of the register cap that was asked for. The count that was used is in another.
+const REGISTER_CAP: [u8; 2] = [3, 0x1b];
+
 /// Equal for builds with the same instructions, data, launch metadata and host code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Fingerprint(#[serde(with = "hex")] [u8; 32]);
@@ -86,7 +89,7 @@ impl Fingerprinter {
     /// Adds what the section of this name holds.
     pub fn add_contents(&mut self, name: &str, data: &[u8]) {
         if name.starts_with(".nv.info") || name.starts_with(".nv.merc.nv.info") {
-            self.add(&without_register_cap(data));
+            self.add(&without_records(data, &[REGISTER_CAP]));
         } else {
             self.add(data);
         }
@@ -97,19 +100,18 @@ impl Fingerprinter {
     }
 }
 
-/// Launch metadata, less the register cap that was asked for. The count that was used stays.
+/// Launch metadata, less the records of these formats and attributes.
 ///
 /// The section is a run of records: a format, an attribute, and two bytes that are a value or a
 /// length. Anything unexpected is kept, which can only make two builds look different.
-fn without_register_cap(mut records: &[u8]) -> Vec<u8> {
+pub(super) fn without_records(mut records: &[u8], left_out: &[[u8; 2]]) -> Vec<u8> {
     const SIZED_FORMAT: u8 = 4;
-    const REGISTER_CAP: [u8; 2] = [3, 0x1b];
     let mut kept = Vec::new();
     while let [format, attribute, low, high, ..] = *records {
         let length =
             4 + if format == SIZED_FORMAT { usize::from(u16::from_le_bytes([low, high])) } else { 0 };
         let Some((record, rest)) = records.split_at_checked(length) else { break };
-        if [format, attribute] != REGISTER_CAP {
+        if !left_out.contains(&[format, attribute]) {
             kept.extend(record);
         }
         records = rest;

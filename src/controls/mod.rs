@@ -1,6 +1,7 @@
 //! Typed compiler controls, the catalogs that list them, and the places in a program that they apply to.
 
 mod annotations;
+mod arguments;
 mod catalog;
 mod control;
 mod loops;
@@ -10,6 +11,7 @@ mod site;
 pub(crate) mod unroll;
 
 pub(crate) use annotations::{code_only, read_annotations};
+pub(crate) use arguments::argument_names;
 pub(crate) use catalog::Catalog;
 pub(crate) use control::{Control, as_config, check_macro, macro_controls};
 pub(crate) use loops::{Loop, find_loops};

@@ -1,6 +1,7 @@
 //! What the user asked for, and its sources, job, capture or project made ready to build.
 
 mod capture;
+mod command;
 mod job;
 mod open;
 mod setup;

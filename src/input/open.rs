@@ -50,9 +50,7 @@ impl<'a> TuningInput<'a> {
         if !spec.has_commands() && job.is_none() && capture.is_none() {
             Project::check_sources(&spec.sources)?;
         }
-        let rules = Rules::new(spec.time_regex.as_deref(), spec.pass_regex.as_deref(), !spec.no_check)?
-            .summing(spec.sums_times)
-            .comparing(&spec.compared_files);
+        let rules = spec.rules()?;
         let survey = Survey::of_this_machine();
         let goal = choose_goal(&spec, &survey, &log)?;
         let timed_on = survey.gpu.as_ref().ok().filter(|_| goal == Goal::Time);
@@ -62,7 +60,11 @@ impl<'a> TuningInput<'a> {
 
         let toolkit = spec.toolkit(survey.driver, &log, &cancel)?;
         let mut options = Arguments::parse(Tool::Nvcc, &spec.nvcc_options);
-        let blob = toolkit.take_blob(&mut options)?;
+        let gpu_name = survey.gpu.as_ref().ok().map(|gpu| gpu.name.clone());
+        let blob = toolkit.take_blob(&mut options)?.map(|blob| {
+            blob.for_build(spec.arch.as_slice())
+                .preferring(|it| it.gpu == gpu_name && spec.arch.is_none_or(|arch| arch == it.arch))
+        });
         let gpu = Arc::new(GpuAccess::new(timed_on, log.clone())?);
         let starts = Starts::default();
         let setup = Setup {

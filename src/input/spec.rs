@@ -12,8 +12,8 @@ use crate::controls::Tool;
 use crate::error::{Cause, Error, Result};
 use crate::job::{Job, JobSpec};
 use crate::log::Log;
-use crate::measure::Goal;
-use crate::measure::in_place::Conditions;
+use crate::measure::in_place::{Conditions, ProofSpec};
+use crate::measure::{Goal, Rules};
 use crate::search::Strategy;
 use crate::space::Portable;
 use crate::sys::cancel::CancelToken;
@@ -45,6 +45,8 @@ pub enum TimingMode {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunSpec {
     pub sources: Vec<PathBuf>,
+    /// A command that is captured in their place. It is run only where the user is.
+    pub command: Vec<String>,
     pub job: Option<JobSpec>,
     pub build_command: Option<String>,
     pub run_command: Option<String>,
@@ -64,6 +66,7 @@ pub(crate) struct RunSpec {
     pub conditions: Conditions,
     pub seed: u64,
     pub time_budget: Option<Duration>,
+    pub proof_budget: Option<Duration>,
     pub jobs: Option<usize>,
     pub includes: Vec<PathBuf>,
     pub defines: Vec<String>,
@@ -73,8 +76,6 @@ pub(crate) struct RunSpec {
     pub sums_times: bool,
     pub compared_files: Vec<PathBuf>,
     pub is_resumed: bool,
-    /// How often the program was started in order to make the capture, if that was part of this run.
-    pub earlier_starts: usize,
     /// The line that started the run, if it came from a command.
     pub command_line: Option<String>,
     /// The options that take a later command to the same kind of GPU.
@@ -130,6 +131,19 @@ impl RunSpec {
 
     pub fn run_timeout(&self) -> Duration {
         self.run_timeout.unwrap_or(Duration::from_secs(60))
+    }
+
+    pub fn proof(&self) -> ProofSpec {
+        ProofSpec {
+            tolerance: self.conditions.tolerance,
+            budget: self.proof_budget.unwrap_or(Duration::from_secs(3)),
+        }
+    }
+
+    /// How a program's output is read, before its first run settles the rest.
+    pub fn rules(&self) -> Result<Rules> {
+        let rules = Rules::new(self.time_regex.as_deref(), self.pass_regex.as_deref(), !self.no_check)?;
+        Ok(rules.summing(self.sums_times).comparing(&self.compared_files))
     }
 
     /// There is always one, which may have no arguments.

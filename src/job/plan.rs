@@ -18,8 +18,7 @@ const SIZES: [&str; 7] = ["grid x", "grid y", "grid z", "block x", "block y", "b
 /// Beyond any GPU, and far from overflow.
 const MOST_BYTES: u64 = 1 << 48;
 
-/// The grid, the block, and the bytes of dynamic shared memory.
-pub(crate) type Shape = [u64; 7];
+pub(crate) use crate::artifact::Shape;
 
 #[derive(Debug)]
 pub(crate) struct Plan {

@@ -80,6 +80,11 @@ impl Rules {
         }
     }
 
+    /// These rules with no check, if they only looked for failures in a program that prints no verdict.
+    pub fn without_silent_check(&self) -> Option<Self> {
+        matches!(self.checking, Checking::Silent).then(|| Self { checking: Checking::Off, ..self.clone() })
+    }
+
     pub fn without_timer(&self) -> Self {
         Self { time: None, ..self.clone() }
     }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Effort, Measurer, Rules, Sample, workloads};
+use super::{Effort, Measurer, Rules, Sample, run_swapped, workloads};
+use crate::artifact::Winner;
 use crate::capture::{Recording, Session};
 use crate::compile::{Build, ExternalBuild};
 use crate::error::Result;
 use crate::gpu::Gpu;
+use crate::log::Log;
 use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::{Output, Starts, UserCommand};
@@ -50,11 +52,16 @@ impl ProgramRunner {
         Ok(self.with_command(build, arguments, cancel, judge)??)
     }
 
-    /// One run, which nothing judges.
-    pub fn output(&self, build: &Build, arguments: &[String], cancel: &CancelToken) -> Attempt<Output> {
-        self.with_command(build, arguments, cancel, |it| {
-            it.run(&it.limits(cancel)).map(|output| (false, output))
-        })
+    /// One run with these `winners` swapped in, which nothing judges.
+    pub fn output(
+        &self,
+        build: &Build,
+        winners: &[Winner],
+        arguments: &[String],
+        log: &Log<'_>,
+        cancel: &CancelToken,
+    ) -> Attempt<Output> {
+        self.with_command(build, arguments, cancel, |it| Ok((false, run_swapped(&it, winners, log, cancel)?)))
     }
 
     /// Gives `watch` a session with the agent, in which it makes one run.

@@ -2,10 +2,18 @@
 
 use super::run::{Context, Run};
 use super::{Outcome, Timing, Verdict};
-use crate::artifact::Blob;
+use crate::artifact::{Blob, Origin};
+use crate::capture::{Recording, Session, local_gpu};
 use crate::error::{Error, Result};
+use crate::gpu::GpuAccess;
+use crate::input::RunSpec;
 use crate::input::failed_with_blob;
-use crate::worker::Method;
+use crate::log::Log;
+use crate::measure::{LocalCommand, failed_again, winners_of};
+use crate::stats::{self, Side};
+use crate::sys::cancel::CancelToken;
+use crate::sys::process::UserCommand;
+use crate::worker::Baseline;
 
 const DEFAULT_RUNS: usize = 10;
 
@@ -22,7 +30,7 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
 
     let is_unchecked = run.is_timed() && !spec.no_check && !has_verdict && !run.input.is_replayed();
     if let Some(tuned) = tuned.as_ref().filter(|_| is_unchecked)
-        && let Some(line) = run.lead().lost_line(Method::Whole, tuned.controls.clone(), cancel)?
+        && let Some(line) = run.lead().lost_line(tuned.controls.clone(), cancel)?
     {
         run.log.warn(format!("the baseline prints \"{line}\", and with the blob the program does not"));
     }
@@ -44,5 +52,54 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
         best_figures: tuned.map(|build| build.figures),
         config_path: blob_file.map(Into::into),
         ..Outcome::new(verdict, timing, run.input.origin.clone(), &run.baseline)
+    })
+}
+
+/// The same for a command, with the blob's winners swapped in. It needs no compiler.
+pub(crate) fn benchmark_command(spec: &RunSpec, log: &Log<'_>, cancel: &CancelToken) -> Result<Outcome> {
+    let file = spec.compiler_options().take_controls_files().into_iter().flatten().next();
+    let (blob, gpu) = (file.as_ref().map(Blob::read).transpose()?, local_gpu()?);
+    let winners = blob.as_ref().map(Blob::runnable_winners).transpose()?;
+    let command =
+        UserCommand { words: spec.command.clone(), time_limit: spec.run_timeout(), ..UserCommand::default() };
+    log.note("Running the command, to learn how it reports");
+    let profile = || Recording::take(&Session { command: command.clone(), gpu: &gpu }, cancel);
+    let recording = GpuAccess::new(Some(&gpu), log.clone())?.alone(0, cancel, profile)?;
+    recording.check().map_err(Error::without_fallback)?;
+    if recording.was_stopped() {
+        return Err(Error::input("the command ran too long to be timed whole")
+            .note("allow longer with --run-timeout, or name its capture in its place"));
+    } else if winners.is_some_and(|winners| {
+        winners.iter().all(|winner| winner.gpu != gpu.name || recording.launches_of(winner).is_empty())
+    }) {
+        log.warn("no winner in the blob is for this GPU and for code that the command launches");
+    }
+    let (runs, command) =
+        (spec.runs.unwrap_or(DEFAULT_RUNS), LocalCommand::new(command, gpu, recording, spec.rules()?, log)?);
+    let time = |side| match command.time(winners_of(side, winners.unwrap_or_default()), cancel) {
+        Err(failure) if side == Side::Baseline => Err(failure.fatal(failed_again)),
+        sample => Ok(sample.map_err(failed_with_blob)?.ms),
+    };
+    log.note(format!(
+        "Running it {runs} times{}",
+        if winners.is_some() { " with the winners, and as often without" } else { "" }
+    ));
+    let timing = match winners {
+        Some(_) => Timing::Compared(stats::compare(runs, command.step_ms, time)?),
+        None => Timing::Baseline((0..runs).map(|_| time(Side::Baseline)).collect::<Result<_>>()?),
+    };
+    let outcome = Outcome::new(
+        Verdict::Measured,
+        timing,
+        Origin::of_command(&spec.command, &command.gpu.name, command.gpu.arch),
+        &Baseline::default(),
+    );
+    Ok(Outcome {
+        is_checked: command.rules.has_verdict(),
+        times_kernels: !command.rules.has_timer(),
+        best_figures: blob.as_ref().map(|_| Default::default()),
+        blob: blob.clone().unwrap_or_default(),
+        config_path: file.map(Into::into),
+        ..outcome
     })
 }

@@ -54,7 +54,7 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
             let named = named_nvcc(run).map(|nvcc| ["env".into(), format!("CUDACXX={nvcc}")]);
             project.command(&Vec::from_iter(named.into_iter().flatten().chain(start)), &[], &output)
         }
-        Described::Job { .. } | Described::Capture => String::new(),
+        Described::Job { .. } | Described::Capture { .. } => String::new(),
         Described::Commands => {
             let text = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
             // That of a worker is of no use here.
@@ -68,9 +68,25 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
     }
 }
 
+/// The command that runs the program with the winners in `blob` swapped in.
+pub(super) fn exec(run: &Run<'_>, blob: &Path) -> String {
+    let start = ["tune", "exec", "--apply-controls", &blob.display().to_string(), "--"].map(String::from);
+    let program = match (&run.input.input, &run.spec.run_command) {
+        (_, Some(line)) => match shlex::split(line)
+            .filter(|words| shell_line(words) == *line && words.first().is_some_and(|it| !it.contains('=')))
+        {
+            Some(words) => words,
+            None => ["sh", "-c", line].map(String::from).into(),
+        },
+        (Described::Capture { command }, _) => command.clone(),
+        _ => [vec![format!("./{}", run.input.stem)], run.spec.workloads().swap_remove(0)].concat(),
+    };
+    shell_line([&start[..], &program].concat())
+}
+
 /// The command that writes `blob` out for stock nvcc.
 pub(super) fn export(run: &Run<'_>, blob: &Path) -> String {
-    if is_only_in_code(run) || matches!(run.input.input, Described::Capture) {
+    if is_only_in_code(run) || matches!(run.input.input, Described::Capture { .. }) {
         return String::new();
     }
     let start = ["tune", "export", &blob.display().to_string()].map(String::from);

@@ -3,16 +3,16 @@
 //! The best of many noisy samples is always too good. So the leaders race on fresh runs, and the
 //! one that wins is pruned and then measured again, against the baseline, with no compiler running.
 
-use std::collections::VecDeque;
-
+use super::checks::Doubted;
 use super::objective::Contender;
 use super::prove::{Proof, prove};
 use super::prune::{Pruned, prune};
 use super::run::{Run, Scorer};
 use super::search::Searches;
 use super::{Shortfall, Stage, Timing, Verdict};
+use crate::artifact::Winner;
 use crate::compile::BuildInfo;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::input::failed_with_blob;
 use crate::measure::in_place::InPlaceSummary;
 use crate::search::if_valid;
@@ -38,11 +38,12 @@ pub(super) struct Finding {
     pub in_place: Option<InPlaceSummary>,
     /// With several goals, the other programs that may be on the front.
     pub rivals: Vec<Proof>,
+    pub winners: Vec<Winner>,
 }
 
 impl Finding {
     fn new(verdict: Verdict, winner: Pruned, timing: Timing, in_place: Option<InPlaceSummary>) -> Self {
-        Self { verdict, winner, timing, shortfall: None, in_place, rivals: Vec::new() }
+        Self { verdict, winner, timing, shortfall: None, in_place, rivals: Vec::new(), winners: Vec::new() }
     }
 
     /// No gain. If there was a search, it fell short like this, and the base had these scores in it.
@@ -80,8 +81,8 @@ impl Finding {
         Self { in_place: self.in_place.map(|summary| InPlaceSummary { unverified: None, ..summary }), ..self }
     }
 
-    /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless those cannot be had.
-    /// Times in place leave out small kernels, and what one launch does to the cache of the next.
+    /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless those cannot be had. It is
+    /// for macros that change the host's code, under which the launches are not the same.
     pub fn with_kernels_compared(mut self, run: &Run<'_>) -> Result<Self> {
         if let (Some(summary), Timing::Compared(program), None) =
             (&mut self.in_place, &self.timing, &self.shortfall)
@@ -116,6 +117,7 @@ pub(super) fn race_prune_and_prove(
     let mut shortfall =
         Shortfall { stage: Stage::Search, baseline_ms, closest_ms, comparison: None, is_total };
 
+    let mut doubted = Doubted::default();
     for _ in 0..MOST_HEATS {
         let scores = Vec::from_iter(waiting.iter().map(|contender| contender.score()));
         let close = stats::finalists(&scores, baseline_ms, noise);
@@ -125,39 +127,84 @@ pub(super) fn race_prune_and_prove(
         shortfall.stage = Stage::Race;
         let (builds, order) = race(scorer, &Vec::from_iter(waiting.drain(..close)))?;
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
-        let mut order = VecDeque::from(order);
-        while let Some(Finalist { index, times_ms }) = order.pop_front() {
+        for Finalist { index, times_ms } in order {
             let pruned = prune(scorer, builds[index].clone(), noise)?;
-            let Some(build) = run.unless_dropped(DROPPED, scorer.confine(&pruned.build))? else { continue };
-            let winner = pruned.with_build(build);
-            if winner.build.fingerprint == scorer.opened.base.fingerprint {
-                let [closest_ms, baseline_ms] =
-                    winner.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
-                let (stage, closest_ms) = (Stage::Pruning, Some(closest_ms));
-                return no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall });
-            }
             let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise);
-            run.log.note(format!(
-                "Measuring the winner against the baseline, in {pairs} interleaved pairs of runs"
-            ));
-            let Some(comparison) = run.unless_dropped(DROPPED, scorer.compare(&winner.build, pairs))? else {
-                continue;
-            };
-            if !comparison.proves_gain() {
-                return no_gain(Shortfall::of(comparison, is_total));
+            match confirm(scorer, &pruned, pairs, searches, &mut doubted)? {
+                Confirmed::Gain(finding) => return Ok(*finding),
+                Confirmed::Dropped => {}
+                Confirmed::TooSlow(comparison) => return no_gain(Shortfall::of(comparison, is_total)),
+                Confirmed::Idle => {
+                    let [closest_ms, baseline_ms] =
+                        pruned.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
+                    let (stage, closest_ms) = (Stage::Pruning, Some(closest_ms));
+                    return no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall });
+                }
             }
-            let factor = comparison.speedup() * searches.head_start;
-            let proof = prove(scorer, winner.build.clone(), factor, |_| Ok(comparison));
-            let Some(proof) = run.unless_dropped(DROPPED, proof)? else { continue };
-            // The proof may have found that another kernel cannot be verified, and has to keep its code too.
-            let is_confined = |build: BuildInfo| build.controls == winner.build.controls;
-            if proof.is_verified() || if_valid(scorer.confine(&winner.build))?.is_some_and(is_confined) {
-                return conclude(scorer, winner, proof, searches);
-            }
-            order.push_front(Finalist { index, times_ms });
         }
     }
     no_gain(shortfall)
+}
+
+/// What became of one finalist.
+enum Confirmed {
+    /// It got past every check. The program may still have shown no gain.
+    Gain(Box<Finding>),
+    /// The next may do better.
+    Dropped,
+    TooSlow(Comparison),
+    /// It has the baseline's code.
+    Idle,
+}
+
+/// A kernel whose new code comes to be doubted gets its own back, and what is left is tried again.
+fn confirm(
+    scorer: &Scorer<'_>,
+    pruned: &Pruned,
+    pairs: usize,
+    searches: &Searches,
+    doubted: &mut Doubted,
+) -> Result<Confirmed> {
+    let (run, mut tried) = (scorer.run, None);
+    loop {
+        let has_doubts = !doubted.0.is_empty();
+        let Some(build) = run.unless_dropped(DROPPED, scorer.confine(&pruned.build, &doubted.0))? else {
+            return Ok(Confirmed::Dropped);
+        };
+        if build.fingerprint == scorer.opened.base.fingerprint {
+            return Ok(if has_doubts { Confirmed::Dropped } else { Confirmed::Idle });
+        } else if tried.replace(build.controls.clone()).as_ref() == Some(&build.controls) {
+            return Ok(Confirmed::Dropped);
+        }
+        run.log
+            .note(format!("Measuring the winner against the baseline, in {pairs} interleaved pairs of runs"));
+        let Some(comparison) = run.unless_dropped(DROPPED, scorer.compare(&build, pairs))? else {
+            return Ok(Confirmed::Dropped);
+        };
+        if !comparison.proves_gain() {
+            return Ok(if build.controls != pruned.build.controls && has_doubts {
+                Confirmed::Dropped
+            } else {
+                Confirmed::TooSlow(comparison)
+            });
+        }
+        let (factor, known) = (comparison.speedup() * searches.head_start, doubted.0.len());
+        let proof =
+            run.unless_dropped(DROPPED, prove(scorer, build.clone(), factor, |_| Ok(comparison), doubted))?;
+        let is_confined = || {
+            Ok::<_, Error>(
+                if_valid(scorer.confine(&build, &doubted.0))?.is_some_and(|it| it.controls == build.controls),
+            )
+        };
+        match proof {
+            Some(proof) if proof.is_verified() || doubted.0.len() == known || is_confined()? => {
+                return conclude(scorer, pruned.clone().with_build(build), proof, searches)
+                    .map(|it| Confirmed::Gain(it.into()));
+            }
+            None if doubted.0.len() == known => return Ok(Confirmed::Dropped),
+            _ => {}
+        }
+    }
 }
 
 /// The finalists that still build, and those that still pass, best first.
@@ -188,19 +235,27 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
             "the baseline prints \"{line}\" and the winner does not, so the winner is unverified"
         ));
     }
-    if let Method::InPlace(_) = scorer.method {
+    if matches!(&scorer.method, Method::InPlace(macros) if !macros.is_empty()) {
         finding = finding.with_kernels_compared(run)?;
     }
-    let Some(program) = proof.comparison.filter(|program| !program.proves_gain()) else { return Ok(finding) };
+    let Some(shortfall) = proof.shortfall else { return Ok(Finding { winners: proof.winners, ..finding }) };
     let kernels = finding.in_place.as_ref().and_then(|summary| summary.comparison.as_ref());
     if kernels.is_some_and(Comparison::proves_gain) {
-        let path = searches.store.save_aside(FASTER_KERNELS, &finding.winner.blob(&run.input.origin))?;
+        let path = searches.store.save_aside(
+            FASTER_KERNELS,
+            &finding.winner.blob(&run.input.origin).with_winners(proof.winners),
+        )?;
         run.log.warn(format!(
             "the kernels became faster, but the program's own time does not show it; their controls are in {}",
             path.display()
         ));
     }
-    let (whole, verdict) = (&run.baseline.whole, Verdict::NoGain);
-    let shortfall = Some(Shortfall::of(program, whole.is_total));
-    Ok(Finding { verdict, winner: Pruned::unweighed(whole.base.clone()), shortfall, ..finding })
+    finding.in_place.iter_mut().for_each(|summary| (summary.rows, summary.swapped) = Default::default());
+    let base = if scorer.method == Method::Replay { &scorer.opened.base } else { &run.baseline.whole.base };
+    Ok(Finding {
+        verdict: Verdict::NoGain,
+        winner: Pruned::unweighed(base.clone()),
+        shortfall: Some(shortfall),
+        ..finding
+    })
 }

@@ -3,6 +3,7 @@
 //! The search's times are too hopeful to report, so each program on its front is measured afresh
 //! against the baseline, and the front is drawn again from that.
 
+use super::checks::Doubted;
 use super::objective::Contender;
 use super::prove::{Proof, prove};
 use super::prune::without_inert;
@@ -41,7 +42,13 @@ pub(super) fn measure(scorer: &Scorer<'_>, contenders: &[Contender]) -> Result<V
         let factor = (baseline / member.score()).max(member.score() / baseline);
         let compare = |build: &_| scorer.compare(build, stats::pairs_needed(factor, noise));
         let proof = build.and_then(|build| {
-            prove(scorer, scorer.confine(&without_inert(scorer, build)?)?, factor, compare)
+            prove(
+                scorer,
+                scorer.confine(&without_inert(scorer, build)?, &[])?,
+                factor,
+                compare,
+                &mut Doubted::default(),
+            )
         });
         rivals.extend(run.unless_dropped("a program is dropped from the front", proof)?);
     }

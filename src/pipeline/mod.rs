@@ -5,10 +5,12 @@
 //! ```
 
 mod benchmark;
+mod checks;
 mod commands;
 mod confirm;
 mod coordinator;
 mod event;
+mod evidence;
 mod front;
 mod level;
 mod macros;
@@ -32,7 +34,7 @@ use crate::measure::in_place::InPlaceSummary;
 use crate::space::SpaceBuilder;
 use crate::stats::Comparison;
 use crate::worker::Method;
-pub(crate) use benchmark::benchmark;
+pub(crate) use benchmark::{benchmark, benchmark_command};
 use confirm::Finding;
 pub(crate) use coordinator::Coordinator;
 pub use event::Event;

@@ -87,6 +87,7 @@ pub(crate) struct SearchSummary {
     pub replay_command: String,
     pub build_command: String,
     pub export_command: String,
+    pub exec_command: String,
 }
 
 /// One program on the Pareto front of a run with several [goals](crate::Tuner::goals).
@@ -215,6 +216,11 @@ impl Outcome {
     pub fn kernel_speedup(&self) -> Option<f64> {
         let comparison = self.in_place.as_ref()?.comparison.as_ref();
         comparison.filter(|_| self.verdict == Verdict::Improved).map(Comparison::speedup)
+    }
+
+    /// That of all kernels, with the winners swapped in.
+    pub(crate) fn exec_speedup(&self) -> Option<f64> {
+        self.in_place.as_ref()?.swapped.as_ref().map(Comparison::speedup)
     }
 
     /// The blob that was saved or replayed.

@@ -22,6 +22,7 @@ const AS_GOOD_WITHIN: f64 = 3.5;
 const FEWEST_ROUNDS: usize = 3;
 const MOST_ROUNDS: usize = 7;
 
+#[derive(Clone)]
 pub(super) struct Pruned {
     pub build: BuildInfo,
     /// For each control's name, the time without it over the time with it.

@@ -8,12 +8,12 @@ use serde_json::Value;
 
 use super::Observer;
 use super::level::Level;
-use crate::compile::BuildInfo;
+use crate::compile::{BuildInfo, Fingerprint};
 use crate::controls::Control;
 use crate::error::{Cause, Error, Result};
 use crate::input::{RunSpec, TimingMode};
 use crate::log::Log;
-use crate::measure::Goal;
+use crate::measure::{Goal, LocalCommand};
 use crate::search::{Attempt, Candidate, Evaluation, Failure, Invalid, SearchResult, Study, Trial};
 use crate::stats::Comparison;
 use crate::sys::cancel::CancelToken;
@@ -68,6 +68,8 @@ impl Workers for OneWorker<'_> {
 pub(crate) struct Context<'a> {
     pub spec: &'a RunSpec,
     pub workers: &'a dyn Workers,
+    /// The one that the capture was made from, if that was part of this run.
+    pub command: Option<&'a LocalCommand<'a>>,
     pub observe: Observer<'a>,
     pub log: Log<'a>,
     pub cancel: &'a CancelToken,
@@ -106,6 +108,15 @@ impl<'a> Run<'a> {
 
     pub fn is_timed(&self) -> bool {
         self.input.goal == Goal::Time
+    }
+
+    /// Whether the program is stopped at its time limit.
+    pub fn is_endless(&self) -> bool {
+        self.command.map_or(self.baseline.is_endless, |command| command.recording.was_stopped())
+    }
+
+    pub fn has_verdict(&self) -> bool {
+        self.command.map_or(self.baseline.has_verdict, |command| command.rules.has_verdict())
     }
 
     pub fn is_job(&self) -> bool {
@@ -185,11 +196,17 @@ impl Scorer<'_> {
         side_by_side(lists, |controls| self.compile(controls))
     }
 
-    /// The build, without the controls that would change a kernel which cannot be verified.
-    pub fn confine(&self, build: &BuildInfo) -> Attempt<BuildInfo> {
-        let Method::InPlace(_) = self.method else { return Ok(build.clone()) };
-        let controls =
-            self.run.lead().confine(self.method.clone(), build.controls.clone(), self.run.cancel)?;
+    /// The build, without the controls that would change a kernel which cannot be verified, or give one `doubted` code.
+    pub fn confine(&self, build: &BuildInfo, doubted: &[Fingerprint]) -> Attempt<BuildInfo> {
+        if self.opened.timed.is_empty() {
+            return Ok(build.clone());
+        }
+        let controls = self.run.lead().confine(
+            self.method.clone(),
+            build.controls.clone(),
+            doubted.into(),
+            self.run.cancel,
+        )?;
         if controls == build.controls { Ok(build.clone()) } else { self.compile(&controls) }
     }
 

@@ -7,8 +7,10 @@ use serde_json::{Value, json};
 use super::level::Level;
 use super::run::Context;
 use crate::artifact::run_folder::{JOURNALS, RunFolder, Saved, check_output};
-use crate::artifact::{Blob, Origin, default_file_name};
+use crate::artifact::{Blob, Origin, Winner, default_file_name};
+use crate::controls::Control;
 use crate::error::{Error, Result};
+use crate::log::Log;
 use crate::search::SearchResult;
 use crate::sys::files;
 use crate::text::excerpt;
@@ -103,9 +105,40 @@ impl RunStore {
         self.run_folder.path()
     }
 
-    /// The run folder keeps a copy that no other run replaces.
-    pub fn save_winner(&self, blob: &Blob) -> Result<Saved> {
-        self.save(&self.copy, Some(&self.winner), blob)
+    /// What the file for the winner holds now, if that is a sound blob.
+    fn earlier(&self) -> Option<Blob> {
+        Blob::read(&self.winner).ok()
+    }
+
+    /// The lists of controls that have won before.
+    pub fn known(&self) -> Vec<Vec<Control>> {
+        let Some(earlier) = self.earlier() else { return Vec::new() };
+        let of_kernels = earlier.winners().iter().map(|winner| winner.controls.clone());
+        earlier
+            .each_gpu()
+            .map(|it| it.controls().to_vec())
+            .chain(of_kernels)
+            .filter(|list| !list.is_empty())
+            .collect()
+    }
+
+    /// Adds it to what the file has for other GPUs, kernels and shapes. The run folder keeps a copy that no other run replaces.
+    pub fn save_winner(&self, blob: &Blob, log: &Log<'_>) -> Result<Saved> {
+        let earlier = self.earlier().unwrap_or_default();
+        let is_outdated = |old: &Winner| {
+            let same =
+                || blob.winners().iter().filter(|new| (&new.kernel, &new.gpu) == (&old.kernel, &old.gpu));
+            same().next().is_some() && same().all(|new| new.original != old.original)
+        };
+        let current = earlier.winners().iter().filter(|old| !is_outdated(old)).cloned().collect();
+        let all = [blob.clone().merged_over(earlier.with_winners(current)), blob.clone()];
+        let Some(fitting) = all.iter().find(|it| it.fits_in_a_file()) else {
+            log.warn(
+                "the code of the winners is too large to be saved, so they can be applied only by a build",
+            );
+            return self.save(&self.copy, Some(&self.winner), &blob.clone().with_winners(Vec::new()));
+        };
+        self.save(&self.copy, Some(&self.winner), fitting)
     }
 
     /// Saves a blob that must not take the place of an earlier result.
@@ -115,7 +148,7 @@ impl RunStore {
 
     fn save(&self, name: &str, output: Option<&Path>, blob: &Blob) -> Result<Saved> {
         let has_other_controls = |bytes: &[u8]| match Blob::from_bytes(bytes) {
-            Ok(earlier) => !earlier.controls().is_empty() && earlier.controls() != blob.controls(),
+            Ok(earlier) => earlier.has_more_than(blob),
             Err(_) => !bytes.is_empty(),
         };
 

@@ -29,7 +29,7 @@ pub(super) fn save(
 ) -> Result<Outcome> {
     let store = &searches.store;
     let (saved, outcome) = match (found.and_then(|finding| conclude(run, finding, store)), &searches.leader) {
-        (Ok(outcome), _) => (store.save_winner(&outcome.blob)?, outcome),
+        (Ok(outcome), _) => (store.save_winner(&outcome.blob, &run.log)?, outcome),
         (Err(error), Some(leader)) if error.kind() == ErrorKind::Interrupted => {
             let outcome = unconfirmed(run, leader);
             (Saved { path: store.save_aside(UNCONFIRMED, &outcome.blob)?, earlier: None }, outcome)
@@ -54,7 +54,7 @@ pub(super) fn save(
             .lead()
             .program_starts(run.cancel)
             .ok()
-            .map(|starts| starts + run.spec.earlier_starts),
+            .map(|starts| starts + run.command.map_or(0, |it| it.command.starts.count())),
         failures: Failures::group(&searches.trials),
         duration: searches.duration,
         setup: searches.first_start.unwrap_or(run.start) - run.start,
@@ -66,13 +66,18 @@ pub(super) fn save(
         replay_command: commands::replay(run, &path),
         build_command: commands::build(run, &path),
         export_command: commands::export(run, &path),
+        exec_command: if outcome.blob.winners().is_empty() {
+            String::new()
+        } else {
+            commands::exec(run, &path)
+        },
     };
     Ok(Outcome { config_path: Some(path), search: Some(search), ..outcome })
 }
 
 fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome> {
     let gain = finding.gain().cloned();
-    let Finding { verdict, winner, timing, shortfall, in_place, rivals } = finding;
+    let Finding { verdict, winner, timing, shortfall, in_place, rivals, winners } = finding;
     // After the last build: an edit would have set a new program against the old baseline.
     let (origin, files) = (&run.input.origin, run.lead().finish(run.cancel)?);
     if let Some((_, file)) = files.iter().zip(&origin.files).find(|(now, then)| now != then) {
@@ -83,10 +88,16 @@ fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome
         run.log.warn(format!("the kernel {kernel} can now launch with at most {threads} threads a block, where it could with {before}"));
     }
     let outcome = Outcome::new(verdict, timing, origin.clone(), &run.baseline);
-    let own =
-        Proof { build: winner.build.clone(), comparison: gain, in_place: in_place.clone(), lost_line: None };
+    let own = Proof {
+        build: winner.build.clone(),
+        comparison: gain,
+        in_place: in_place.clone(),
+        ..Proof::default()
+    };
     Ok(Outcome {
-        blob: winner.blob(origin),
+        blob: winner.blob(origin).with_winners(winners),
+        times_kernels: outcome.times_kernels && run.command.is_none()
+            || in_place.as_ref().is_some_and(|it| it.is_total),
         best_figures: Some(winner.build.figures),
         is_checked: outcome.is_checked || own.is_verified() && !run.spec.no_check,
         front: save_front(run, &outcome, [own].into_iter().chain(rivals), store)?,
@@ -103,7 +114,7 @@ fn save_front(
     store: &RunStore,
 ) -> Result<Vec<TradeOff>> {
     let (goals, base) = (run.goals(), &run.baseline.whole.base);
-    let as_written = Proof { build: base.clone(), comparison: None, in_place: None, lost_line: None };
+    let as_written = Proof { build: base.clone(), ..Proof::default() };
     let save = |(proof, number): (Proof, usize)| {
         let is_verified = proof.is_verified() || proof.build.controls == base.controls;
         let time = proof.comparison.as_ref().map(Comparison::challenger).or(outcome.baseline_ms());

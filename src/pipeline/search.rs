@@ -12,6 +12,7 @@ use super::search_spec::SearchSpec;
 use super::{Event, commands};
 use crate::artifact::run_folder::{NO_RETRY, RESUME};
 use crate::compile::ControlSpace;
+use crate::controls::{Control, as_config};
 use crate::error::{Error, Result};
 use crate::search::{Candidate, Failures, Invalid, SearchResult, Trial};
 use crate::stats::median;
@@ -61,7 +62,21 @@ impl Searches {
         let reference =
             resumed.and_then(|earlier| earlier.subject["baseline_score"].as_f64()).unwrap_or(baseline);
         let SearchSpec { search, candidates, budget } = SearchSpec::new(run, level, space, self.duration);
-        let study = search.journal(&journal).subject(subject).prepare()?;
+        // A control that is not offered this time is left out.
+        let offered = |list: &Vec<Control>| {
+            Vec::from_iter(list.iter().filter(|it| space.choices().flatten().any(|own| own == *it)).cloned())
+        };
+        let known = if level == Level::InPlace && !run.is_job() && !run.spec.is_resumed {
+            self.store.known()
+        } else {
+            Vec::new()
+        };
+        let mut starts = Vec::from_iter(known.iter().map(|list| as_config(&offered(list))));
+        starts.retain(|config| config.iter().next().is_some() && space.space().contains(config));
+        if !starts.is_empty() {
+            run.log.note("Starting from what has won before");
+        }
+        let study = search.start_from(starts).journal(&journal).subject(subject).prepare()?;
         self.store.run_folder.hold(&journal);
         let (done, earlier, start) = (study.result().trials().len(), study.elapsed(), Instant::now());
         if done > 0 {
@@ -129,7 +144,7 @@ fn looser_checks(run: &Run<'_>) -> &'static str {
         Described::Job { .. } => {
             "--rtol and --atol let floats differ; a constraint can rule out parameters that the kernel cannot take"
         }
-        Described::Capture => "--rtol and --atol let floats differ",
+        Described::Capture { .. } => "--rtol and --atol let floats differ",
         _ => "--rtol and --atol let floats differ, and --timing whole goes by the program's own check",
     }
 }

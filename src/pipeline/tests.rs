@@ -132,7 +132,15 @@ fn run(
             warnings.lock().push_str(text);
         }
     };
-    let context = Context { spec, workers, observe, log: log_to(observe), cancel, start: Instant::now() };
+    let context = Context {
+        spec,
+        workers,
+        command: None,
+        observe,
+        log: log_to(observe),
+        cancel,
+        start: Instant::now(),
+    };
     (tune(context, |_, _| {}), warnings.lock().clone())
 }
 

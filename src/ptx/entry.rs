@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 
 use super::access::{Access, Argument};
 use super::float::Float;
+use super::lexer::{Token, tokens};
 use super::syntax::{Function, Instruction, Module};
 use crate::text::list;
 
@@ -20,6 +21,8 @@ pub(crate) struct Entry {
     pub stores: Vec<Argument>,
     /// Whether it may also store through pointers of unknown origin.
     pub stores_elsewhere: bool,
+    /// Whether it may write through a pointer that it finds in memory.
+    pub follows_pointers: bool,
     /// Those that it computes with.
     pub floats: Vec<Float>,
     /// Its atomic additions of floats, which make its result depend on the order of its threads. Each has the argument
@@ -71,6 +74,7 @@ impl<'a> Module<'a> {
             loads: loads.iter().filter_map(|access| access.origin).collect(),
             stores: stores.iter().filter_map(|access| access.origin).collect(),
             stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
+            follows_pointers: functions().any(Function::writes_through_found_pointers),
             floats: Vec::from_iter(
                 Float::ALL.into_iter().filter(|float| types().any(|it| Float::named(it) == Some(*float))),
             ),
@@ -79,6 +83,18 @@ impl<'a> Module<'a> {
             names: names.into_iter().map(Into::into).collect(),
             obstacle: code().find_map(obstacle),
         })
+    }
+
+    /// All the words that bear on what a kernel does: its own, its callees', and those outside any function's body.
+    pub fn words_of(&self, mangled: &str) -> Option<Vec<&'a str>> {
+        let kernel = self.functions.iter().find(|function| function.mangled == mangled)?;
+        let reached = self.reached_from([kernel.mangled]);
+        let mut others = self.functions.iter().filter(|it| !reached.contains(it.mangled)).peekable();
+        let is_kept = |token: &Token<'_>| {
+            while others.next_if(|function| function.end <= token.offset).is_some() {}
+            others.peek().is_none_or(|function| token.offset < function.brace) && !token.text.starts_with('"')
+        };
+        Some(tokens(self.text).into_iter().filter(is_kept).map(|token| token.text).collect())
     }
 
     /// The mangled names of these functions, and of all that they call.

@@ -1,6 +1,6 @@
 //! The types of float that a kernel can compute with.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Float {
     F16,
     Bf16,

@@ -14,6 +14,8 @@ mod lines;
 mod occupancy;
 mod parser;
 mod splice;
+mod variables;
+mod writes;
 
 mod pass;
 
@@ -24,9 +26,10 @@ mod rewrite;
 pub(crate) use entry::Entry;
 pub(crate) use float::Float;
 pub(crate) use lines::LineUse;
-pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name};
+pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name, portable_name};
 pub(crate) use occupancy::largest_block;
 pub(crate) use pass::{Pass, Target};
 pub(crate) use passes::PASSES;
 pub(crate) use rewrite::Choice;
 pub(crate) use syntax::Module;
+pub(crate) use variables::address_of;

@@ -1,5 +1,7 @@
 //! Names for kernels that are the same in every build.
 
+use std::borrow::Cow;
+
 use cpp_demangle::{DemangleOptions, Symbol};
 
 use crate::error::{Error, Result};
@@ -79,6 +81,12 @@ pub(crate) fn instance_name(mangled: &str) -> String {
         rest = later;
     }
     format!("{}@{:.8}", kernel_name(mangled), hasher.finalize().to_hex())
+}
+
+/// A symbol as it is, unless the compiler has derived a part of it from the path of its source.
+pub(crate) fn portable_name(symbol: &str) -> Cow<'_, str> {
+    let is_derived = ["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"].iter().any(|part| symbol.contains(part));
+    if is_derived { instance_name(symbol.trim_start_matches('$')).into() } else { symbol.into() }
 }
 
 /// A function's name in the source. It has no template arguments or parameter types, which change

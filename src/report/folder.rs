@@ -11,10 +11,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::search::SearchResult;
 use crate::sys::files;
 
-/// Writes all three. `result` is what `--json` prints. That is safe by now, so a failure is only a warning.
+/// Writes all three, or with no search, only the first. `result` is what `--json` prints. That is safe by now, so a failure is only a warning.
 pub(crate) fn write(folder: &Path, result: &Value, warn: &dyn Fn(&str)) {
     let write = || manifest(folder)?.write(RESULT, format!("{result:#}\n").as_bytes(), warn);
-    if let Err(error) = write().and_then(|()| write_again(folder, warn)) {
+    if let Err(error) =
+        write().and_then(|()| holds_run(folder).then(|| write_again(folder, warn)).transpose())
+    {
         warn(&error.to_string());
     }
 }

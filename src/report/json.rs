@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
-use crate::artifact::Blob;
+use super::kernels::{row_json, share_json};
+use crate::artifact::{Blob, Winner};
 use crate::measure::in_place::InPlaceSummary;
 use crate::pipeline::{Outcome, Timing, TradeOff};
 use crate::search::Failures;
@@ -31,6 +32,8 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "interval": outcome.interval(),
         "timer": outcome.origin.is_timed().then_some(timer),
         "kernel_speedup": outcome.kernel_speedup(),
+        "exec_speedup": outcome.exec_speedup(),
+        "kernels": Vec::from_iter(outcome.in_place.iter().flat_map(|it| &it.rows).map(row_json)),
         "verified": outcome.is_checked && outcome.origin.is_timed(),
         "params": outcome.blob().params(),
         "slowdowns": outcome.blob().slowdowns(),
@@ -50,6 +53,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
             "replay": command(&search.replay_command),
             "build": command(&search.build_command),
             "export": command(&search.export_command),
+            "exec": command(&search.exec_command),
         })),
         "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
         "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},
@@ -89,8 +93,10 @@ fn compared(comparison: &Comparison) -> Value {
 
 fn in_place(summary: &InPlaceSummary) -> Value {
     json!({
-        "kernels": summary.kernels,
+        "kernels": Vec::from_iter(summary.kernels.iter().map(|share| share_json(share, &summary.rows))),
         "comparison": summary.comparison.as_ref().map(compared),
+        "unresolved": summary.unresolved.as_ref().map(compared),
+        "swapped": summary.swapped.as_ref().map(compared),
         "unverified": summary.unverified,
         "unlaunched": summary.unlaunched,
         "tolerance": summary.tolerances.overall(),
@@ -100,5 +106,10 @@ fn in_place(summary: &InPlaceSummary) -> Value {
 }
 
 pub(crate) fn blob(blob: &Blob) -> Value {
-    json!({"params": blob.params(), "controls": blob.controls(), "slowdowns": blob.slowdowns(), "tuned_for": blob.origin()})
+    let controls = |it: &Blob| json!({"params": it.params(), "controls": it.controls(), "slowdowns": it.slowdowns(), "tuned_for": it.origin()});
+    let mut value = controls(blob);
+    value["other_gpus"] = blob.each_gpu().skip(1).map(|it| controls(&it)).collect();
+    value["winners"] =
+        blob.winners().iter().map(|winner| json!(Winner { code: None, ..winner.clone() })).collect();
+    value
 }

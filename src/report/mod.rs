@@ -4,6 +4,7 @@ pub(crate) mod export;
 pub(crate) mod findings;
 pub(crate) mod folder;
 pub(crate) mod json;
+mod kernels;
 mod page;
 mod shortfall;
 pub(crate) mod terminal;
@@ -16,6 +17,7 @@ use crate::artifact::{Blob, run_folder};
 use crate::search::Failures;
 use crate::stats::Comparison;
 use crate::text::{count, excerpt, list, shell_line};
+pub(crate) use kernels::describe_guard;
 
 /// Rows of a label and its text. A text of several lines stays in its column.
 #[derive(Default)]
@@ -36,18 +38,35 @@ impl Table {
     fn search(&mut self, trials: usize, time: Duration, end: &str, failures: &[Failures], run_dir: &Path) {
         self.row("search", format!("{} in {:.0} s{end}", count(trials, "candidate"), time.as_secs_f64()));
         self.rows("invalid", failures);
-        self.row("report", run_dir.join(run_folder::PAGE).display());
+        self.rows(
+            "report",
+            (trials > 0 || run_folder::holds_run(run_dir))
+                .then(|| run_dir.join(run_folder::PAGE).display().to_string()),
+        );
     }
 }
 
 fn speedup(comparison: &Comparison) -> String {
     let interval = comparison.interval().map(|[low, high]| format!(", 95% interval {low:.3} to {high:.3}"));
-    let pairs = count(comparison.baseline_ms.len(), "interleaved pair");
-    format!("{:.3}x{}, from {pairs} of runs", comparison.speedup(), interval.unwrap_or_default())
+    let (before, after) = (comparison.baseline_ms.len(), comparison.challenger_ms.len());
+    let runs = if comparison.is_paired() {
+        count(before, "interleaved pair") + " of runs"
+    } else {
+        count(before + after, "run")
+    };
+    format!("{:.3}x{}, from {runs}", comparison.speedup(), interval.unwrap_or_default())
 }
 
-/// A blob in words: its controls, and what they were tuned for.
+/// A blob in words: its controls and what they were tuned for, and its winners.
 pub(crate) fn describe_blob(blob: &Blob) -> String {
+    let parts = blob
+        .each_gpu()
+        .map(|it| describe_controls(&it))
+        .chain(blob.winners().iter().map(kernels::describe_winner));
+    Vec::from_iter(parts).join("\n")
+}
+
+fn describe_controls(blob: &Blob) -> String {
     let mut table = Table::default();
     if let Some(origin) = blob.origin() {
         let mut row = |label, text: String| table.row(label, excerpt(&text));

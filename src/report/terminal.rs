@@ -1,7 +1,8 @@
 //! An outcome, for people.
 
-use super::{Table, speedup};
+use super::{Table, kernels, speedup};
 use crate::compile::Figures;
+use crate::controls::Control;
 use crate::measure::in_place::InPlaceSummary;
 use crate::measure::workloads;
 use crate::pipeline::{Outcome, Timing, TradeOff, Verdict};
@@ -45,10 +46,23 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     } else if outcome.times_kernels
         && outcome.in_place.as_ref().is_none_or(|summary| !summary.kernels.is_empty())
     {
-        table.row("timer", "the total of the kernels' times in one run");
+        let unresolved = outcome.in_place.iter().flat_map(|it| &it.unresolved).map(|program| {
+            format!(
+                "a few runs cannot resolve the gain by the program's own timer, which gave {}",
+                speedup(program)
+            )
+        });
+        table.rows(
+            "timer",
+            ["the total of the kernels' times in one run".into()].into_iter().chain(unresolved),
+        );
     }
     outcome.in_place.iter().for_each(|summary| in_place(&mut table, summary));
-    if outcome.best_figures.is_some() {
+    let rows = outcome.in_place.as_ref().map_or(&[][..], |summary| &summary.rows);
+    // The rows leave out a macro that changes no kernel.
+    if outcome.best_figures.is_some()
+        && (rows.is_empty() || outcome.blob.controls().iter().any(Control::is_macro))
+    {
         table.row("controls", &outcome.blob);
     }
     table.rows("front", outcome.front.iter().map(|entry| trade_off(entry, outcome)));
@@ -56,21 +70,34 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         let end = format!(": {}, seed {}", count(search.distinct, "new program"), search.seed);
         table.search(search.trials, search.duration, &end, &search.failures, &search.run_dir);
         outcome.config_path().inspect(|path| table.row("saved", path.display()));
+        let is_build = !search.build_command.is_empty();
+        table.0.extend(
+            (!rows.is_empty())
+                .then(|| format!("\n{}", kernels::table(rows, outcome.blob.slowdowns(), is_build))),
+        );
+        let has_no_other_way = search.exec_command.is_empty()
+            && outcome.origin.is_of_capture()
+            && outcome.verdict == Verdict::Improved;
+        let start = outcome
+            .config_path()
+            .filter(|_| has_no_other_way)
+            .map(|path| shell_line(["tune", "build", "--apply-controls", &path.to_string_lossy(), "--"]));
+        let more = outcome.exec_speedup().filter(|_| rows.iter().any(|row| row.needs_exec));
+        let with_exec = more.map_or("To run it with no rebuild".into(), |more| {
+            format!("To run it with no rebuild, and its kernels {more:.3}x faster")
+        });
         table.0 += "\n";
         for (aim, command) in [
             ("To check it again", &search.replay_command),
             ("To build with it", &search.build_command),
             ("To build without tune", &search.export_command),
+            (
+                "To build with it, put this before the command that compiles the kernels",
+                &start.unwrap_or_default(),
+            ),
+            (if is_build { &*with_exec } else { "To use it" }, &search.exec_command),
         ] {
             table.0.extend((!command.is_empty()).then(|| format!("{aim}:\n  {command}\n")));
-        }
-        if let Some(path) = outcome.config_path().filter(|_| {
-            search.build_command.is_empty() && captured.is_some() && outcome.verdict == Verdict::Improved
-        }) {
-            let start = shell_line(["tune", "build", "--apply-controls", &path.to_string_lossy(), "--"]);
-            table.0 += &format!(
-                "To build with it, put this before the command that compiles the kernels:\n  {start}\n"
-            );
         }
     }
     let unverified = if outcome.is_checked || !outcome.origin.is_timed() {
@@ -100,15 +127,12 @@ fn trade_off(entry: &TradeOff, outcome: &Outcome) -> String {
 }
 
 fn in_place(table: &mut Table, summary: &InPlaceSummary) {
-    if let Some(comparison) = &summary.comparison {
+    if let Some(comparison) = summary.comparison.as_ref().filter(|_| !summary.is_total) {
         let [before, after] = [comparison.baseline(), comparison.challenger()].map(significant);
         let times = format!("{before} ms to {after} ms in one run of the program");
         table.rows("kernels", [speedup(comparison), times]);
     }
-    let how = summary
-        .tolerances
-        .overall()
-        .map_or("bit for bit".into(), |_| format!("with floats within {}", summary.tolerances));
+    let how = summary.tolerances.describe();
     let outputs = match summary.unverified.as_deref() {
         _ if summary.against == "nothing" => "not compared".into(),
         Some([]) => format!("compared with {}, {how}", summary.against),
@@ -126,7 +150,12 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
 fn headline(outcome: &Outcome) -> String {
     match (outcome.verdict, &outcome.timing) {
         (Verdict::Improved, Timing::Compared(comparison)) => {
-            format!("Improved: {:.3}x faster than the baseline", comparison.speedup())
+            let is_partial = outcome.in_place.as_ref().is_some_and(|summary| summary.unresolved.is_some());
+            format!(
+                "Improved: {}{:.3}x faster than the baseline",
+                if is_partial { "the kernels are " } else { "" },
+                comparison.speedup()
+            )
         }
         (Verdict::Improved | Verdict::NoGain, _) => {
             "No gain: no candidate was proved faster than the baseline".into()

@@ -10,6 +10,7 @@ const FEWEST_PAIRS: usize = 10;
 /// The most pairs, for steady runs and for noisy ones. A gain too small for the first matters little.
 const MOST_PAIRS: [usize; 2] = [40, 60];
 const NOISY: f64 = 0.02;
+const LEAST_MARGIN_OF_FEW: f64 = 0.01;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -61,25 +62,39 @@ pub(crate) fn compare_each<E>(
             if side == Side::Baseline { &mut baseline } else { &mut challenger }.push(times(side)?);
         }
     }
-    let of = |time: &dyn Fn(&[f64]) -> f64, step_ms: f64| {
-        let [baseline_ms, challenger_ms] =
-            [&baseline, &challenger].map(|runs| runs.iter().map(|run| time(run)).collect());
-        Comparison { baseline_ms, challenger_ms, step_ms, parts: Vec::new() }
-    };
-    let parts: Vec<_> =
-        steps_ms.iter().enumerate().map(|(place, &step_ms)| of(&|run| run[place], step_ms)).collect();
-    let relative_step =
-        parts.iter().map(|part| part.step_ms / part.baseline()).sum::<f64>() / parts.len() as f64;
-    Ok(match <[_; 1]>::try_from(parts) {
-        Ok([only]) => only,
-        Err(parts) => {
-            let whole = of(&geometric_mean, 0.0);
-            Comparison { step_ms: relative_step * whole.baseline(), parts, ..whole }
-        }
-    })
+    Ok(Comparison::of_runs(&baseline, &challenger, steps_ms))
 }
 
 impl Comparison {
+    /// Each run has a time for each of several workloads. The runs are in pairs if each side has as many.
+    pub fn of_runs(baseline: &[Vec<f64>], challenger: &[Vec<f64>], steps_ms: &[f64]) -> Self {
+        let of = |time: &dyn Fn(&[f64]) -> f64, step_ms: f64| {
+            let [baseline_ms, challenger_ms] =
+                [baseline, challenger].map(|runs| runs.iter().map(|run| time(run)).collect());
+            Self { baseline_ms, challenger_ms, step_ms, parts: Vec::new() }
+        };
+        let parts: Vec<_> =
+            steps_ms.iter().enumerate().map(|(place, &step_ms)| of(&|run| run[place], step_ms)).collect();
+        let relative_step =
+            parts.iter().map(|part| part.step_ms / part.baseline()).sum::<f64>() / parts.len() as f64;
+        match <[_; 1]>::try_from(parts) {
+            Ok([only]) => only,
+            Err(parts) => {
+                let whole = of(&geometric_mean, 0.0);
+                Self { step_ms: relative_step * whole.baseline(), parts, ..whole }
+            }
+        }
+    }
+
+    pub fn of_pairs(pairs: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let (baseline_ms, challenger_ms) = pairs.into_iter().unzip();
+        Self { baseline_ms, challenger_ms, step_ms: 0.0, parts: Vec::new() }
+    }
+
+    pub fn is_paired(&self) -> bool {
+        self.baseline_ms.len() == self.challenger_ms.len()
+    }
+
     pub fn baseline(&self) -> f64 {
         typical(&self.baseline_ms)
     }
@@ -92,20 +107,31 @@ impl Comparison {
         self.baseline() / self.challenger()
     }
 
-    /// The 95% interval of the speedup, by Yuen's method for paired trimmed means of log times.
-    /// One pair gives none.
+    /// The 95% interval of the speedup. One pair gives none.
     pub fn interval(&self) -> Option<[f64; 2]> {
-        let pairs = self.baseline_ms.len();
-        let kept = (pairs - 2 * trimmed(pairs)) as f64;
-        let quantile = StudentsT::new(0.0, 1.0, kept - 1.0).ok()?.inverse_cdf(0.975);
-        let times = winsorised(&self.baseline_ms).zip(winsorised(&self.challenger_ms));
-        let gaps: Vec<f64> = times.map(|(a, b)| (a / b).ln()).collect();
-        let mean = gaps.iter().sum::<f64>() / pairs as f64;
-        let squares: f64 = gaps.iter().map(|gap| (gap - mean).powi(2)).sum();
+        let noise = if self.is_paired() { self.margin_of_pairs() } else { self.margin_of_few() }?;
         // Rounding is the same in every run of a steady program, so no number of runs averages it out.
         let rounding = self.step_ms / 2.0 * (self.baseline().recip() + self.challenger().recip());
-        let margin = (quantile * (squares / (kept * (kept - 1.0))).sqrt()).hypot(rounding).exp();
+        let margin = noise.hypot(rounding).exp();
         Some([self.speedup() / margin, self.speedup() * margin])
+    }
+
+    /// By Yuen's method for paired trimmed means of log times.
+    fn margin_of_pairs(&self) -> Option<f64> {
+        let pairs = self.baseline_ms.len();
+        let kept = (pairs - 2 * trimmed(pairs)) as f64;
+        let times = winsorised(&self.baseline_ms).zip(winsorised(&self.challenger_ms));
+        let squares = squares(times.map(|(a, b)| (a / b).ln()).collect());
+        Some(quantile(kept - 1.0)? * (squares / (kept * (kept - 1.0))).sqrt())
+    }
+
+    /// By Student's method, with the log times of both sides pooled. So few runs can agree by chance, so it has a floor.
+    fn margin_of_few(&self) -> Option<f64> {
+        let sides = [&self.baseline_ms, &self.challenger_ms];
+        let [m, n] = sides.map(|times| times.len() as f64);
+        let squares: f64 = sides.map(|times| squares(times.iter().map(|it| it.ln()).collect())).iter().sum();
+        let error = (squares / (m + n - 2.0) * (m.recip() + n.recip())).sqrt();
+        Some((quantile(m + n - 2.0)? * error).max(LEAST_MARGIN_OF_FEW))
     }
 
     pub fn proves_loss(&self) -> bool {
@@ -115,6 +141,16 @@ impl Comparison {
     pub fn proves_gain(&self) -> bool {
         self.speedup() >= SMALLEST_GAIN && self.interval().is_some_and(|[low, _]| low > 1.0)
     }
+}
+
+fn quantile(freedom: f64) -> Option<f64> {
+    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.975))
+}
+
+/// The sum of the squares of their distances from their mean.
+fn squares(samples: Vec<f64>) -> f64 {
+    let mean = samples.iter().sum::<f64>() / samples.len() as f64;
+    samples.iter().map(|sample| (sample - mean).powi(2)).sum()
 }
 
 /// The times in their order, with those that trimming sets aside moved to the nearest kept one.
@@ -167,6 +203,19 @@ mod tests {
             compare(10, 1.0, time).unwrap()
         };
         assert!(!steady(78.0).proves_gain() && steady(76.0).proves_gain());
+    }
+
+    #[test]
+    fn three_runs_rarely_show_a_gain_that_is_not_there_and_usually_a_large_one() {
+        let gains = |noise, speedup| {
+            let is_shown = |seed: &u64| {
+                let mut clock = noisy_clock(*seed, noise);
+                let [first, baseline, last] = [1.0, speedup, 1.0].map(|time| vec![clock(time)]);
+                Comparison::of_runs(&[baseline], &[first, last], &[0.0]).proves_gain()
+            };
+            (0..1000).filter(is_shown).count()
+        };
+        assert!(gains(0.03, 1.0) <= 50 && gains(0.003, 1.3) >= 900);
     }
 
     #[test]

@@ -3,10 +3,12 @@
 mod compare;
 mod finalists;
 mod race;
+mod rounds;
 
 pub(crate) use compare::{Comparison, Side, compare, compare_each, pairs_needed};
 pub(crate) use finalists::{earns_another_run, finalists};
 pub(crate) use race::{Finalist, race};
+pub(crate) use rounds::{ROUNDS, Rounds};
 
 /// The middle of `samples`, or NaN if there are none.
 pub(crate) fn median(samples: &[f64]) -> f64 {

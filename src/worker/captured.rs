@@ -1,12 +1,14 @@
 //! Getting ready to time cubins at a capture's launches.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::evaluator::{Builds, Evaluator};
 use super::in_place::evaluator;
+use super::replaying::{Replaying, Source};
 use super::requests::Opened;
 use crate::capture::SavedLaunch;
-use crate::compile::{Build, Compiler, KernelCompiler, KernelId, machine_code};
+use crate::compile::{Build, Compiler, Identity, KernelCompiler, KernelId, machine_code};
 use crate::error::{Error, Result};
 use crate::input::{OpenCapture, TuningInput};
 use crate::measure::in_place::{InPlaceSummary, ReplayServer, Replayed, Replayer};
@@ -16,7 +18,10 @@ use crate::sys::files;
 use crate::text::list;
 
 /// Starts a server for each launch, and checks the program's own code in it.
-pub(super) fn open_capture<'a>(input: &TuningInput<'a>, open: &OpenCapture) -> Result<Evaluator<'a>> {
+pub(super) fn open_capture<'a>(
+    input: &TuningInput<'a>,
+    open: &OpenCapture,
+) -> Result<(Evaluator<'a>, Replaying)> {
     let (TuningInput { spec, log, cancel, builder, gpu, .. }, contents) = (input, &open.capture.contents);
     let compiler = |kernels| KernelCompiler::new(Arc::clone(builder), kernels, input.arch);
     let server = ReplayServer::new(builder, spec.run_timeout(), cancel)?;
@@ -27,12 +32,17 @@ pub(super) fn open_capture<'a>(input: &TuningInput<'a>, open: &OpenCapture) -> R
     let (mut replayed, mut shares) = (Replayed::default(), contents.kernels.clone());
     let launches =
         Vec::from_iter(open.kernels.iter().cloned().zip(contents.launches.iter().cloned().map(Ok)));
-    let replayer = Replayer { server, conditions: spec.conditions };
+    let replayer = Replayer { server: server.clone(), conditions: spec.conditions };
     replayer.open(&mut replayed, (0, &open.capture.folder), &launches, &base, gpu)?;
     replayed.settle(&mut shares, 1, gpu).map_err(Error::without_fallback)?;
 
-    let mut rebuilt = indexmap::IndexSet::new();
-    for (launch, kernel) in contents.launches.iter().zip(&open.kernels) {
+    let (mut rebuilt, mut originals) = (indexmap::IndexSet::new(), HashMap::new());
+    for (launch, kernel) in contents.launches.iter().zip(&open.kernels).filter(|(it, _)| it.weight > 0.0) {
+        let read = |file: &String| files::read(&open.capture.folder.join(file));
+        let (cubin, ptx) = (launch.cubin.as_ref().map(read).transpose()?, read(&launch.ptx)?);
+        originals.extend(
+            Identity::of(cubin.as_deref(), Some(&ptx), &launch.kernel).map(|it| (kernel.clone(), it.hash)),
+        );
         rebuilt.extend((!is_same_code(open, launch, &base, kernel)?).then(|| kernel_name(&kernel.mangled)));
     }
     if !rebuilt.is_empty() {
@@ -61,7 +71,9 @@ pub(super) fn open_capture<'a>(input: &TuningInput<'a>, open: &OpenCapture) -> R
     let opened = Opened { is_total: true, summary: Some(summary), caveats, kept, ..Opened::default() };
     let compiler = compiler(replayed.kernels());
     base.info.fingerprint = compiler.fingerprint(&base).map_err(Failure::into_error)?;
-    evaluator(input, Builds::new(compiler, base), replayed.launches, opened)
+    let (evaluator, measurer) = evaluator(input, Builds::new(compiler, base), replayed.launches, opened)?;
+    let (builds, source) = (Arc::clone(&evaluator.builds), Source::Capture(originals));
+    Ok((evaluator, Replaying { measurer, builds, coverage: replayed.coverage, server, source }))
 }
 
 fn is_same_code(open: &OpenCapture, launch: &SavedLaunch, base: &Build, kernel: &KernelId) -> Result<bool> {

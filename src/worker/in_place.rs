@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::baseline::{DEFAULT_RUNS, RUNS_OF_SEVERAL};
 use super::evaluator::{Builds, Evaluator};
-use super::requests::Opened;
+use super::requests::{Opened, TimedLaunch};
 use crate::compile::{Compiler, JobCompiler};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
@@ -57,17 +57,14 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
     };
     let is_unverified = checked.is_blind || checked.has_gaps;
     let summary = InPlaceSummary {
-        kernels: Vec::new(),
-        comparison: None,
         unverified: Some(Vec::from_iter(is_unverified.then(|| kernel_name(&plan.job.kernel)))),
-        unlaunched: Vec::new(),
         tolerances: checked.tolerances,
         against: against.into(),
-        is_of_capture: false,
+        ..InPlaceSummary::default()
     };
     let launch = ScoredLaunch::new(replayed, launched, 1.0);
     let opened = Opened { summary: Some(summary), ..Opened::default() };
-    let evaluator = evaluator(input, Builds::new(compiler, base), vec![launch], opened)?;
+    let (evaluator, _) = evaluator(input, Builds::new(compiler, base), vec![launch], opened)?;
     let ms = evaluator.measure_base(1, cancel)?[0];
     log.note(format!("Baseline: {} ms a launch, with {}", significant(ms), list(&plan.defaults)));
     if checked.has_gaps {
@@ -88,10 +85,18 @@ pub(super) fn evaluator<'a>(
     builds: Arc<Builds>,
     launches: Vec<ScoredLaunch>,
     opened: Opened,
-) -> Result<Evaluator<'a>> {
-    let (count, has_program) = (launches.len(), input.has_program());
-    let timed = launches.iter().filter_map(|it| Some(it.launched.kernel()?.mangled.clone())).collect();
-    let measurer = InPlace { launches: launches.into(), has_program };
+) -> Result<(Evaluator<'a>, InPlace)> {
+    let timed = |it: &ScoredLaunch| {
+        let Launched::Captured { kernel, shape, .. } = &it.launched else { return None };
+        Some(TimedLaunch {
+            mangled: kernel.mangled.clone(),
+            shape: *shape,
+            weight: it.weight,
+            workload: it.workload,
+        })
+    };
+    let timed = launches.iter().filter_map(timed).collect();
+    let measurer = InPlace { launches: Arc::new(launches.into()), has_program: input.has_program() };
     let new = |arguments| Workload { arguments, ..Workload::default() };
     let mut workloads = Vec::from_iter(input.spec.workloads().into_iter().map(new));
     for _ in (0..RUNS_OF_SEVERAL).filter(|_| input.spec.workloads.len() > 1) {
@@ -105,9 +110,8 @@ pub(super) fn evaluator<'a>(
         // A new best always gets more than a quick time, since that compares only the outputs.
         most_runs: input.spec.runs.unwrap_or(DEFAULT_RUNS).max(2),
         jobs: input.spec.jobs(),
-        launches: count,
         timed,
         ..opened
     };
-    Ok(Evaluator::new(builds, Box::new(measurer), opened, Arc::clone(&input.gpu)))
+    Ok((Evaluator::new(builds, Box::new(measurer.clone()), opened, Arc::clone(&input.gpu)), measurer))
 }

@@ -4,6 +4,8 @@ mod baseline;
 mod captured;
 mod evaluator;
 mod in_place;
+mod program;
+mod replaying;
 mod requests;
 mod session;
 mod space;
@@ -13,7 +15,9 @@ mod wire;
 #[cfg(test)]
 pub(crate) use evaluator::{Builds, Evaluator};
 
-pub(crate) use requests::{Baseline, Described, Description, Method, Opened, Request, Scores, Wire, Worker};
+pub(crate) use requests::{
+    Baseline, Described, Description, Method, Opened, Request, Scores, TimedLaunch, Wire, Worker,
+};
 pub(crate) use session::WorkerSession;
 pub(crate) use wire::{
     END, REQUEST, START, SessionServer, bundle, for_cuda, for_tuning, translate, with_their_paths,

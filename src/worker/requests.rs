@@ -6,13 +6,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::artifact::{Origin, SourceFile};
+use crate::artifact::{Origin, Shape, SourceFile, Winner};
 use crate::compile::{BuildInfo, Fingerprint, Offer, Project};
 use crate::controls::Control;
 use crate::error::{Error, Result};
-use crate::measure::Goal;
-use crate::measure::in_place::InPlaceSummary;
+use crate::measure::in_place::{Changes, InPlaceSummary, Shadowed};
 use crate::measure::workloads::Workload;
+use crate::measure::{FewRuns, Goal};
 use crate::remote::{decode, encode};
 use crate::search::{Attempt, Failure, Invalid};
 use crate::space::Portable;
@@ -100,12 +100,22 @@ requests! {
     fn measure_in_turns(method: Method, lists: Vec<Vec<Control>>, rounds: usize) -> Result<Vec<Scores>>;
     /// Times a build against the base, in interleaved pairs.
     fn compare(method: Method, controls: Vec<Control>, pairs: usize) -> Attempt<Comparison>;
-    /// As many of a winner's controls as leave alone each kernel that, as far as is known yet, cannot be verified.
-    fn confine(method: Method, controls: Vec<Control>) -> Attempt<Vec<Control>>;
-    /// Compares in place each kernel of the real program that differs from the method's base.
-    fn verify(method: Method, controls: Vec<Control>) -> Attempt<InPlaceSummary>;
-    /// A line that the method's base prints in every run and the real program does not, unless it may be about speed.
-    fn lost_line(method: Method, controls: Vec<Control>) -> Result<Option<String>>;
+    /// As many of a winner's controls as leave alone each kernel that cannot be verified, or would get `doubted` code.
+    fn confine(method: Method, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Vec<Control>>;
+    /// The candidate that is clearly faster than `controls` at one timed launch, if there has been one.
+    fn rival_at(method: Method, launch: usize, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Option<Vec<Control>>>;
+    /// Times the second of two builds against the first at one timed launch, in interleaved pairs.
+    fn compare_at(method: Method, launch: usize, lists: [Vec<Control>; 2]) -> Attempt<Comparison>;
+    /// The kernels that differ from the method's base, or `only` that of one timed launch.
+    fn changes(method: Method, controls: Vec<Control>, only: Option<usize>) -> Attempt<Changes>;
+    /// Runs the program of the method's base, and checks the changed kernels at its launches.
+    fn shadow(method: Method, changes: Changes) -> Result<Shadowed>;
+    /// Runs the program a few times, as it is written, and as it is with these controls and these winners swapped in.
+    fn run_few(controls: Vec<Control>, winners: Vec<Winner>) -> Attempt<FewRuns>;
+    /// A line that the program as written prints in every run, and does not with these controls.
+    fn lost_line(controls: Vec<Control>) -> Result<Option<String>>;
+    /// Ends its replay servers, until they are next needed.
+    fn rest() -> Result<()>;
     /// How often it has started the user's program.
     fn program_starts() -> Result<usize>;
     /// Frees the GPU, warns if something else is using it, and reads the user's files again.
@@ -143,7 +153,7 @@ pub(crate) struct Description {
 impl Description {
     /// Whether it has launches, and no program to run.
     pub fn is_replayed(&self) -> bool {
-        matches!(self.input, Described::Job { .. } | Described::Capture)
+        matches!(self.input, Described::Job { .. } | Described::Capture { .. })
     }
 }
 
@@ -152,10 +162,10 @@ pub(crate) enum Described {
     Sources(Project),
     Commands,
     Job { digest: String },
-    Capture,
+    Capture { command: Vec<String> },
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Baseline {
     pub whole: Opened,
     /// Whether a run that passes has vouched for its result.
@@ -179,15 +189,22 @@ pub(crate) struct Opened {
     pub most_runs: usize,
     /// How many compilers run at once.
     pub jobs: usize,
-    /// At how many launches it times in place, and how far those vouch for what passes there.
-    pub launches: usize,
+    /// The launches at which it times in place, unless they are a job's, and how far those vouch for what passes there.
+    pub timed: Vec<TimedLaunch>,
     pub summary: Option<InPlaceSummary>,
-    /// The mangled names of the kernels of those launches, unless they are a job's.
-    pub timed: Vec<String>,
     /// The names of the kernels that keep their code, since nothing would vouch for a change.
     pub kept: Vec<String>,
     /// Warnings for a search with it.
     pub caveats: Vec<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct TimedLaunch {
+    pub mangled: String,
+    pub shape: Shape,
+    /// How many such launches the time of its workload holds. With none, it only verifies.
+    pub weight: f64,
+    pub workload: usize,
 }
 
 impl Opened {

@@ -1,6 +1,5 @@
 //! One run's work on this machine. Whatever a request needs is set up when it is first asked for, and kept.
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -8,26 +7,24 @@ use parking_lot::Mutex;
 
 use super::baseline::AsWritten;
 use super::evaluator::Evaluator;
+use super::replaying::{Replaying, Source};
 use super::requests::{Baseline, Described, Description, Method, Opened, Scores, Screening, Worker};
-use super::watched::{Watched, open_watched};
+use super::watched::open_watched;
 use super::{captured, in_place, space};
-use crate::artifact::{Blob, SourceFile};
+use crate::artifact::{Blob, SourceFile, Winner};
 use crate::compile::{Build, BuildInfo, Fingerprint, Offer};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::measure::in_place::InPlaceSummary;
+use crate::measure::in_place::{Changes, Shadowed};
 use crate::measure::workloads::Workload;
-use crate::measure::{ProgramRunner, WholeProgram};
-
+use crate::measure::{FewRuns, ProgramRunner, WholeProgram, lost_line, winners_of};
 use crate::search::{Attempt, Failure};
 use crate::space::Portable;
-use crate::stats::Comparison;
+use crate::stats::{Comparison, Side};
 use crate::sys::cancel::CancelToken;
-use crate::text::{excerpt, regex};
 
-/// Only a program that is timed in place has a profile.
-type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<Watched>>);
+type OpenMethod<'a> = (Arc<Evaluator<'a>>, Option<Arc<Replaying>>);
 
 pub(crate) struct WorkerSession<'a> {
     methods: Mutex<Vec<(Method, OpenMethod<'a>)>>,
@@ -86,7 +83,8 @@ impl<'a> WorkerSession<'a> {
             (Method::Replay, Some(job)) => (in_place::open_job(input, &job.plan)?.into(), None),
             (Method::Replay, None) => {
                 let open = input.capture().ok_or_else(|| Error::failed("it has nothing to replay"))?;
-                (captured::open_capture(input, open)?.into(), None)
+                let (evaluator, replaying) = captured::open_capture(input, open)?;
+                (evaluator.into(), Some(replaying.into()))
             }
             _ => return Err(Error::failed("it cannot measure as the first worker does")),
         };
@@ -107,6 +105,10 @@ impl<'a> WorkerSession<'a> {
         Ok(self.method(method)?.0)
     }
 
+    fn replaying(&self, method: &Method) -> Result<Arc<Replaying>> {
+        self.method(method)?.1.ok_or_else(|| Error::failed("it replays no launch of a program"))
+    }
+
     fn program(&self, controls: &[Control], cancel: &CancelToken) -> Attempt<Arc<Build>> {
         self.method(&Method::Whole)?.0.builds.get(controls, cancel)
     }
@@ -115,7 +117,10 @@ impl<'a> WorkerSession<'a> {
     fn printed_by(&self, controls: &[Control], cancel: &CancelToken) -> Result<String> {
         let program = self.program(controls, cancel).map_err(Failure::into_error)?;
         let run = |arguments: &Vec<String>| {
-            let output = self.input.gpu.alone(0, cancel, || self.runner.output(&program, arguments, cancel));
+            let output = self
+                .input
+                .gpu
+                .alone(0, cancel, || self.runner.output(&program, &[], arguments, &self.input.log, cancel));
             Ok(output.map_err(Failure::into_error)?.stdout + "\n")
         };
         self.input.spec.workloads().iter().map(run).collect()
@@ -126,7 +131,9 @@ impl Worker for WorkerSession<'_> {
     fn describe(&self, _: &CancelToken) -> Result<Description> {
         let (input, toolkit) = (&self.input, self.input.builder.toolkit());
         let job = input.job().map(|job| Described::Job { digest: job.plan.digest() });
-        let replayed = job.or(input.capture().map(|_| Described::Capture));
+        let replayed = job.or(input
+            .capture()
+            .map(|open| Described::Capture { command: open.capture.contents.command.clone() }));
         Ok(Description {
             input: input
                 .project()
@@ -220,39 +227,79 @@ impl Worker for WorkerSession<'_> {
         self.measuring(&method)?.compare(&controls, pairs, cancel)
     }
 
-    fn confine(&self, method: Method, controls: Vec<Control>, cancel: &CancelToken) -> Attempt<Vec<Control>> {
-        match self.method(&method)?.1.filter(|_| !self.input.spec.no_check) {
-            Some(watched) => watched.kernels.confine(&controls, self.as_written()?.reply.has_verdict, cancel),
-            None => Ok(controls),
-        }
-    }
-
-    fn verify(
+    fn confine(
         &self,
         method: Method,
         controls: Vec<Control>,
+        doubted: Vec<Fingerprint>,
         cancel: &CancelToken,
-    ) -> Attempt<InPlaceSummary> {
-        let profile =
-            self.method(&method)?.1.ok_or_else(|| Error::failed("only a program is verified in place"))?;
-        self.rest_all_but(None);
-        profile.verify(&self.input, &self.runner, &controls, cancel)
+    ) -> Attempt<Vec<Control>> {
+        let has_verdict = (!self.input.spec.no_check).then_some(self.as_written()?.reply.has_verdict);
+        self.replaying(&method)?.confine(&controls, &doubted, has_verdict, cancel)
     }
 
-    fn lost_line(
+    fn rival_at(
+        &self,
+        method: Method,
+        launch: usize,
+        controls: Vec<Control>,
+        doubted: Vec<Fingerprint>,
+        cancel: &CancelToken,
+    ) -> Attempt<Option<Vec<Control>>> {
+        self.replaying(&method)?.rival_at(&self.input, launch, &controls, &doubted, cancel)
+    }
+
+    fn compare_at(
+        &self,
+        method: Method,
+        launch: usize,
+        lists: [Vec<Control>; 2],
+        cancel: &CancelToken,
+    ) -> Attempt<Comparison> {
+        self.replaying(&method)?.compare_at(&self.input, launch, &lists, cancel)
+    }
+
+    fn changes(
         &self,
         method: Method,
         controls: Vec<Control>,
+        only: Option<usize>,
         cancel: &CancelToken,
-    ) -> Result<Option<String>> {
+    ) -> Attempt<Changes> {
+        self.replaying(&method)?.changes(&self.input, self.user_files()?, &controls, only, cancel)
+    }
+
+    fn shadow(&self, method: Method, changes: Changes, cancel: &CancelToken) -> Result<Shadowed> {
+        let replaying = self.replaying(&method)?;
+        let Source::Program(watched) = &replaying.source else {
+            return Err(Error::failed("it has no program to run"));
+        };
+        watched.shadow(&self.input, &self.runner, &changes, cancel).map_err(Failure::into_error)
+    }
+
+    fn run_few(
+        &self,
+        controls: Vec<Control>,
+        winners: Vec<Winner>,
+        cancel: &CancelToken,
+    ) -> Attempt<FewRuns> {
+        let (programs, log) =
+            ([self.program(&[], cancel)?, self.program(&controls, cancel)?], &self.input.log);
+        let run = |side: Side, arguments: &[String]| {
+            self.runner.output(&programs[side as usize], winners_of(side, &winners), arguments, log, cancel)
+        };
         self.rest_all_but(None);
-        let base = self.method(&method)?.0.opened.base.controls.clone();
-        let [first, again] = [self.printed_by(&base, cancel)?, self.printed_by(&base, cancel)?];
-        let now = self.printed_by(&controls, cancel)?;
-        let [again, now] = [&again, &now].map(|text| text.lines().collect::<HashSet<_>>());
-        let about_speed = regex!(r"(?i)time|speed|flop|/s\b|[0-9]\W*[nuµm]?s(?:ec\w*)?\b");
-        let is_lost = |line: &&str| again.contains(line) && !now.contains(line);
-        Ok(first.lines().filter(is_lost).find(|line| !about_speed.is_match(line)).map(excerpt))
+        self.input.gpu.alone(0, cancel, || FewRuns::make(&self.as_written()?.rules, run))
+    }
+
+    fn lost_line(&self, controls: Vec<Control>, cancel: &CancelToken) -> Result<Option<String>> {
+        let usual = [self.printed_by(&[], cancel)?, self.printed_by(&[], cancel)?];
+        Ok(lost_line(&usual, &self.printed_by(&controls, cancel)?))
+    }
+
+    fn rest(&self, _: &CancelToken) -> Result<()> {
+        self.rest_all_but(None);
+        Ok(())
     }
 
     fn program_starts(&self, _: &CancelToken) -> Result<usize> {

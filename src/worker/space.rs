@@ -55,7 +55,7 @@ pub(super) fn offer(
         None if shares.is_empty() => true,
         None => {
             tuned().any(|name| *name == kernel_name(mangled))
-                && (!by_instance || opened.timed.iter().any(|it| it == mangled))
+                && (!by_instance || opened.timed.iter().any(|it| it.mangled == mangled))
         }
     };
     // A capture has only the modules that its launches came from.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::baseline::AsWritten;
 use super::evaluator::{Builds, Evaluator};
 use super::in_place::evaluator;
+use super::program::Watched;
+use super::replaying::{Replaying, Source};
 use super::requests::Opened;
 use crate::capture::{self, Draft, Profile, Recording, Saving, Wanted, describe_shares, describe_stop};
 use crate::compile::{Assembler, Build, Compiler, KernelCompiler};
@@ -12,15 +14,9 @@ use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
 use crate::measure::ProgramRunner;
-use crate::measure::in_place::{InPlaceSummary, ReplayServer, Replayer, WatchedProgram};
-use crate::search::{Attempt, Failure};
+use crate::measure::in_place::{ReplayServer, Replayer, WatchedProgram};
+use crate::search::Failure;
 use crate::sys::cancel::CancelToken;
-
-/// The program under some macros, and what the agent has seen of it.
-pub(super) struct Watched {
-    program: Arc<Build>,
-    pub kernels: WatchedProgram,
-}
 
 /// Profiles the program that `macros` give, and replays the launches that matter.
 pub(super) fn open_watched<'a>(
@@ -28,7 +24,7 @@ pub(super) fn open_watched<'a>(
     runner: &ProgramRunner,
     as_written: &AsWritten<'_>,
     macros: &[Control],
-) -> Result<(Evaluator<'a>, Watched)> {
+) -> Result<(Evaluator<'a>, Replaying)> {
     let TuningInput { spec, log, cancel, builder, gpu, arch, .. } = input;
     let program = as_written.whole.builds.get(macros, cancel).map_err(Failure::into_error)?;
     let record = |(arguments, first): (&Vec<String>, &Option<Arc<Recording>>)| match first
@@ -58,7 +54,7 @@ pub(super) fn open_watched<'a>(
         rayon::join(|| server.build_helpers(builder, *arch), || assembler.build(macros, 0, cancel));
     let unbuilt = |failure: Failure| failure.fatal(|it| Error::unfit(format!("its device code alone {it}")));
     let (replayer, base) = (
-        Replayer { server, conditions: spec.conditions },
+        Replayer { server: server.clone(), conditions: spec.conditions },
         helpers.map_err(Error::into_unfit).and(base.map_err(unbuilt))?,
     );
     let mut kernels = WatchedProgram::new(
@@ -74,32 +70,21 @@ pub(super) fn open_watched<'a>(
     }
     let replayed = kernels.replay(&wanted?, &saver(input, runner, &program, cancel), gpu)?;
 
-    let compiler = KernelCompiler::new(Arc::clone(builder), replayed.kernels(), *arch);
+    let compiler =
+        KernelCompiler::new(Arc::clone(builder), replayed.kernels(), *arch).sharing_with(&kernels.assembler);
     let base = compiler.compile(macros, 0, cancel).map_err(unbuilt)?;
     let has_verdict = as_written.reply.has_verdict;
     let opened = Opened {
         is_total: true,
-        summary: Some(kernels.summary(&kernels.coverage)),
+        summary: Some(kernels.summary()),
         caveats: kernels.coverage.caveats(has_verdict),
         kept: if spec.no_check { Vec::new() } else { kernels.kept(has_verdict)? },
         ..Opened::default()
     };
-    Ok((
-        evaluator(input, Builds::new(compiler, base), replayed.launches, opened)?,
-        Watched { program, kernels },
-    ))
-}
-
-impl Watched {
-    pub fn verify(
-        &self,
-        input: &TuningInput<'_>,
-        runner: &ProgramRunner,
-        controls: &[Control],
-        cancel: &CancelToken,
-    ) -> Attempt<InPlaceSummary> {
-        self.kernels.verify(controls, &saver(input, runner, &self.program, cancel), &input.gpu, cancel)
-    }
+    let (evaluator, measurer) = evaluator(input, Builds::new(compiler, base), replayed.launches, opened)?;
+    let (builds, source) =
+        (Arc::clone(&evaluator.builds), Source::Program(Watched { program, recordings, kernels }.into()));
+    Ok((evaluator, Replaying { measurer, builds, coverage: replayed.coverage, server, source }))
 }
 
 fn saver(

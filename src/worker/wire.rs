@@ -91,7 +91,7 @@ pub(crate) fn with_their_paths(value: Value, bundle: &Bundle) -> Value {
 
 /// The spec with its paths as a worker has them.
 pub(crate) fn translate(spec: &RunSpec, bundle: &Bundle) -> Result<Value> {
-    let sent = RunSpec { run_dir: None, output: None, ..spec.clone() };
+    let sent = RunSpec { run_dir: None, output: None, command: Vec::new(), ..spec.clone() };
     let Ok(value) = serde_json::to_value(sent) else {
         return Err(Error::input("the run cannot be sent to workers")
             .note("each path has to be UTF-8, and each constraint text, not a closure"));

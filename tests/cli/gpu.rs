@@ -179,3 +179,21 @@ fn a_graph_and_several_workloads_are_timed_in_place() {
 fn relocatable_code_is_linked_for_each_candidate() {
     crate::watched::relocatable_code_is_linked_for_each_candidate(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_fault_at_one_launch_or_one_shape_is_caught() {
+    crate::winners::a_fault_at_one_launch_or_one_shape_is_caught(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_winner_shares_variables_and_attributes() {
+    crate::winners::variables_and_attributes_are_shared(Sandbox::with_gpu());
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_graph_gets_its_winner_at_each_change() {
+    crate::winners::a_graph_gets_the_winner_at_each_change_and_shows_its_own_kernel(Sandbox::with_gpu());
+}

@@ -30,5 +30,6 @@ mod tuner;
 mod typed;
 mod untimed;
 mod watched;
+mod winners;
 mod workers;
 mod wrapper;

@@ -5,7 +5,7 @@
 
 #include "graphs.h"
 #include "nvrtc.h"
-#include "watch.h"
+#include "swap.h"
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
@@ -46,11 +46,17 @@
     HOOK(cuLinkAddData, _v2, (Handle link, int type, void* data, size_t size, const char* name, unsigned a, void* b, void* c), \
          (link, type, data, size, name, a, b, c), show(real(), "input", link, data, type == kPtxInput ? size : 0))         \
     HOOK(cuLinkComplete, , (Handle link, void** cubin, size_t* size), (link, cubin, size), linked(real(), link, cubin))    \
+    HOOK(cuModuleUnload, , (Handle module), (module), (on_unload(module), real()))                                         \
+    HOOK(cuLibraryUnload, , (Handle library), (library), (on_unload(library), real()))                                     \
+    HOOK(cuFuncSetAttribute, , (Handle f, int id, int value), (f, id, value), on_attribute(real()))                        \
+    HOOK(cuKernelSetAttribute, , (int id, int value, Handle f, int device), (id, value, f, device), on_attribute(real()))  \
+    COPY_HOOKS(HOOK, , )                                                                                                   \
+    COPY_HOOKS(HOOK, _ptds, _ptsz)                                                                                         \
     GRAPH_HOOKS(HOOK)                                                                                                      \
     HOOK(cuCtxDestroy, _v2, (Handle context), (context), (report_last_times(), real()))                                    \
     HOOK(cuCtxDetach, , (Handle context), (context), (report_last_times(), real()))                                        \
-    HOOK(cuFuncSetCacheConfig, , (Handle f, int config), (f, config), tell(real(), "cache", u64(f), config))               \
-    HOOK(cuKernelSetCacheConfig, , (Handle f, int config, int device), (f, config, device), tell(real(), "cache", u64(f), config)) \
+    HOOK(cuFuncSetCacheConfig, , (Handle f, int config), (f, config), on_cache_config(real(), f, config))                    \
+    HOOK(cuKernelSetCacheConfig, , (Handle f, int config, int device), (f, config, device), on_cache_config(real(), f, config))      \
     HOOK(cuDevicePrimaryCtxReset, , (int device), (device), (report_last_times(), real()))                                 \
     HOOK(cuDevicePrimaryCtxRelease, , (int device), (device), (report_last_times(), real()))                               \
     HOOK(cuDevicePrimaryCtxReset, _v2, (int device), (device), (report_last_times(), real()))                              \
@@ -62,13 +68,35 @@
     HOOK(cuGraphExecDestroy, , (Handle graph), (graph), (forget_graph(graph), real()))                                     \
     HOOK(cuGraphExecUpdate, _v2, (Handle graph, Handle from, void* result), (graph, from, result), on_update(real(), graph, from)) \
     HOOK(cuGraphExecKernelNodeSetParams, _v2, (Handle graph, Handle node, const KernelNode* kernel), (graph, node, kernel), \
-         on_change(real(), graph, node, kernel))                                                                           \
+         swap_in_node(on_change(real(), graph, node, kernel), graph, node, kernel))                                        \
+    HOOK(cuGraphExecNodeSetParams, , (Handle graph, Handle node, const AnyNode* given), (graph, node, given),              \
+         swap_in_any(on_change(real(), graph), graph, node, given))                                                        \
+    HOOK(cuGraphExecChildGraphNodeSetParams, , (Handle graph, Handle node, Handle child), (graph, node, child),            \
+         swap_in_part(on_change(real(), graph), graph, node, child))                                                       \
     /* Every other way to change a node that a copy can have. None takes more than four words. */                          \
-    CHANGE(HOOK, cuGraphExecUpdate) CHANGE(HOOK, cuGraphExecKernelNodeSetParams) CHANGE(HOOK, cuGraphExecNodeSetParams)    \
+    CHANGE(HOOK, cuGraphExecUpdate) CHANGE(HOOK, cuGraphExecKernelNodeSetParams) CHANGE(HOOK, cuGraphExecHostNodeSetParams) \
     CHANGE(HOOK, cuGraphExecMemcpyNodeSetParams) CHANGE(HOOK, cuGraphExecMemsetNodeSetParams)                              \
-    CHANGE(HOOK, cuGraphExecChildGraphNodeSetParams) CHANGE(HOOK, cuGraphExecHostNodeSetParams)                            \
     CHANGE(HOOK, cuGraphExecEventRecordNodeSetEvent) CHANGE(HOOK, cuGraphExecEventWaitNodeSetEvent) CHANGE(HOOK, cuGraphNodeSetEnabled)
 #define CHANGE(HOOK, name) HOOK(name, , (Handle graph, u64 a, u64 b, u64 c), (graph, a, b, c), on_change(real(), graph))
+
+// Those that read or write the GPU's memory wait while a launch is checked. None takes more than nine words.
+#define COPY_HOOKS(HOOK, plain, queued)                                                                                    \
+    COPY(HOOK, cuMemcpy, , plain, queued) COPY(HOOK, cuMemcpyPeer, , plain, queued) COPY(HOOK, cuMemcpy3DPeer, , plain, queued) \
+    COPY(HOOK, cuMemcpyHtoD, _v2, plain, queued) COPY(HOOK, cuMemcpyDtoH, _v2, plain, queued) COPY(HOOK, cuMemcpyDtoD, _v2, plain, queued) \
+    COPY(HOOK, cuMemcpy2D, _v2, plain, queued) COPY(HOOK, cuMemcpy3D, _v2, plain, queued)                                  \
+    FILL(HOOK, cuMemsetD8, plain, queued) FILL(HOOK, cuMemsetD16, plain, queued) FILL(HOOK, cuMemsetD32, plain, queued)    \
+    FILL(HOOK, cuMemsetD2D8, plain, queued) FILL(HOOK, cuMemsetD2D16, plain, queued) FILL(HOOK, cuMemsetD2D32, plain, queued) \
+    HELD(HOOK, cuMemcpy2DUnaligned, _v2##plain) HELD(HOOK, cuMemcpyAtoD, _v2##plain) HELD(HOOK, cuMemcpyDtoA, _v2##plain)  \
+    HELD(HOOK, cuMemcpyBatchAsync, queued) HELD(HOOK, cuMemcpyBatchAsync, _v2##queued)                                     \
+    HELD(HOOK, cuMemcpy3DBatchAsync, queued) HELD(HOOK, cuMemcpy3DBatchAsync, _v2##queued)                                 \
+    HELD(HOOK, cuStreamWriteValue32, _v2##queued) HELD(HOOK, cuStreamWriteValue64, _v2##queued) HELD(HOOK, cuStreamBatchMemOp, _v2##queued) \
+    WORDS(HOOK, cuStreamBeginCapture, _v2##queued, on_begin_capture(real))                                                 \
+    WORDS(HOOK, cuStreamBeginCaptureToGraph, queued, on_begin_capture(real)) WORDS(HOOK, cuStreamEndCapture, queued, on_end_capture(real()))
+#define COPY(HOOK, name, version, plain, queued) HELD(HOOK, name, version##plain) HELD(HOOK, name##Async, version##queued)
+#define FILL(HOOK, name, plain, queued) HELD(HOOK, name, _v2##plain) HELD(HOOK, name##Async, queued)
+#define HELD(HOOK, name, ending) WORDS(HOOK, name, ending, when_free(real))
+#define WORDS(HOOK, name, ending, body) \
+    HOOK(name, ending, (u64 a, u64 b, u64 c, u64 d, u64 e, u64 f, u64 g, u64 h, u64 i), (a, b, c, d, e, f, g, h, i), body)
 
 #define SHAPE unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, Handle stream
 #define CONFIG Config{{gx, gy, gz}, {bx, by, bz}, shared, stream, nullptr, 0}
@@ -84,17 +112,23 @@
     HOOK(cuGraphLaunch, ending, (Handle graph, Handle stream), (graph, stream), on_graph_launch(graph, stream, per_thread, real)) \
     HOOK(cuGraphInstantiateWithParams, ending, (Handle* made, Handle graph, u64* flags), (made, graph, flags),             \
          on_instantiate(real(), made, graph, flags))                      \
-    HOOK(cuMemAllocAsync, ending, (u64* at, size_t size, Handle stream), (at, size, stream), allocated(real(), "device", at, size)) \
+    HOOK(cuMemAllocAsync, ending, (u64* at, size_t size, Handle stream), (at, size, stream), pooled(real(), at, size)) \
     HOOK(cuMemAllocFromPoolAsync, ending, (u64* at, size_t size, Handle pool, Handle stream), (at, size, pool, stream),    \
-         allocated(real(), "device", at, size))                                                                            \
+         pooled(real(), at, size))                                                                                         \
     HOOK(cuMemFreeAsync, ending, (u64 at, Handle stream), (at, stream), (tell(kOk, "free", at, 1), real()))
 
 static int allocated(int status, const char* kind, const u64* at, size_t size, const size_t* pitch = nullptr) {
     return status == kOk ? tell(status, kind, *at, size * (pitch ? *pitch : 1)) : status;
 }
 
+// That of a graph is there only while the graph runs.
+static int pooled(int status, const u64* at, size_t size) {
+    return __atomic_load_n(&captures, __ATOMIC_RELAXED) > 0 ? status : allocated(status, "device", at, size);
+}
+
 static int derived(int status, const Handle* got, Handle from, const char* name) {
-    return status == kOk ? tell(status, "handle", u64(*got), u64(from), name) : status;
+    if (status == kOk && has_tuner()) Turn().say(name, "handle %llu %llu ", u64(*got), u64(from));
+    return status;
 }
 
 enum { kPtxInput = 1 };
@@ -123,10 +157,12 @@ static const struct Hook {
 static int release_of(const Hook& hook) {
     const struct { const char* symbol; int release; } others[] = {
         {"cuDevicePrimaryCtxReset", 7000}, {"cuDevicePrimaryCtxRelease", 7000}, {"cuGraphExecUpdate", 11000},
-        {"cuGraphExecKernelNodeSetParams", 11000}, {"cuGraphExecNodeSetParams", 12020},
+        {"cuGraphExecKernelNodeSetParams", 11000}, {"cuGraphExecNodeSetParams", 12020}, {"cuStreamBeginCaptureToGraph", 12030},
+        {"cuMemcpyBatchAsync", 12080}, {"cuMemcpyBatchAsync_v2", 13000}, {"cuMemcpy3DBatchAsync", 12080}, {"cuMemcpy3DBatchAsync_v2", 13000},
     };
     for (const auto& other : others) {
-        if (strcmp(other.symbol, hook.symbol) == 0) return other.release;
+        const size_t length = strlen(other.symbol);
+        if (strncmp(other.symbol, hook.symbol, length) == 0 && (!hook.symbol[length] || strcmp(hook.symbol + length, "_ptsz") == 0)) return other.release;
     }
     return 12000;
 }
@@ -137,7 +173,7 @@ static int substitute(int status, const char* name, void** found, u64 flags) {
     for (const Hook& hook : hooks) {
         if (strcmp(hook.name, name) != 0) continue;
         void* ours = nullptr;
-        const u64 stream_flag = strstr(hook.symbol, "_ptsz") ? u64{kPerThreadFlag} : flags & ~u64{kPerThreadFlag};
+        const u64 stream_flag = strstr(hook.symbol, "_pt") ? u64{kPerThreadFlag} : flags & ~u64{kPerThreadFlag};
         if (call(ask, name, &ours, release_of(hook), stream_flag, static_cast<int*>(nullptr)) == kOk && ours == *found)
             return *found = hook.stand_in, status;
     }
@@ -204,8 +240,8 @@ EXPORTED void* dlsym(void* library, const char* symbol) {
 // A child has no use of its parent's driver, and gets a line of its own if it starts another.
 __attribute__((constructor)) static void prepare_for_fork() {
     pthread_atfork(nullptr, nullptr, [] {
-        turn = PTHREAD_MUTEX_INITIALIZER;
+        turn = PTHREAD_MUTEX_INITIALIZER, gate = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
         hang_up();
-        line = kNotTried, timed_count = 0, graphs = nullptr;
+        line = kNotTried, mode = kUnknown, timed_count = captures = 0, graphs = nullptr, ++unloads;
     });
 }

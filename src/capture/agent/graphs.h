@@ -4,21 +4,9 @@
 // any node, or has had any update, that is not known here.
 #pragma once
 
-#include "watch.h"
+#include "swap.h"
 
-// Laid out as CUDA_KERNEL_NODE_PARAMS_v2 and CUlaunchAttribute.
-struct KernelNode {
-    Handle function;
-    unsigned grid[3], block[3], shared;
-    void **arguments, **extra;
-    Handle kernel, context;
-};
-struct Attribute {
-    int id;
-    alignas(8) unsigned value[16];
-};
-enum NodeType { kKernel = 0, kCopy = 1, kFill = 2, kHost = 3, kChild = 4, kEmpty = 5, kWait = 6, kRecord = 7 };
-enum { kDeviceUpdatable = 13, kMostDynamicShared = 8, kDeviceLaunch = 4, kUntimed = 2 };
+enum { kUntimed = 2 };
 
 struct Graph {
     // The program's executable graph; our copy, if it can be used; and the event after its latest launch.
@@ -60,9 +48,7 @@ static bool add_node(Graph& graph, Handle node) {
     DRIVER(cuGraphNodeGetType, node, &type);
     if (type == kChild) return DRIVER(cuGraphChildGraphNodeGetGraph, node, &child) == kOk && add_nodes(graph, child);
     if (type == kEmpty || type < 0 || type > kRecord) return type == kEmpty;
-    Attribute updatable{};
-    if (type == kKernel && DRIVER(cuGraphKernelNodeGetAttribute, node, int{kDeviceUpdatable}, updatable.value) == kOk && updatable.value[0])
-        return false;
+    if (type == kKernel && has_attribute(node, kDeviceUpdatable)) return false;
     // The room doubles at each power of two.
     void* const room = graph.count & (graph.count - 1) ? graph.nodes : realloc(graph.nodes, (2 * graph.count + 1) * sizeof node);
     if (room) (graph.nodes = static_cast<Handle*>(room))[graph.count++] = node;
@@ -113,7 +99,7 @@ static void forget_graph(Handle executable) {
 }
 
 static int on_instantiate(int status, const Handle* executable, Handle original, const u64* flags) {
-    if (status != kOk || !is_watched()) return status;
+    if (status != kOk || !is_watched()) return swap_in_new(status, executable, original, flags);
     // One that had this handle may have gone with its context, so nothing of it is touched.
     find_graph(*executable, false);
     if (*flags & kDeviceLaunch) __atomic_store_n(&has_device_graphs, true, __ATOMIC_RELAXED);
@@ -128,7 +114,7 @@ static int on_instantiate(int status, const Handle* executable, Handle original,
 static int on_update(int status, Handle executable, Handle original) {
     Graph* const graph = status == kOk ? find_graph(executable) : nullptr;
     if (graph && graph->copy) take_copy(*graph, original);
-    return status;
+    return swap_in_part(status, executable, nullptr, original);
 }
 
 // Without `kernel`, it is a change that the copy cannot follow.
@@ -139,12 +125,6 @@ static int on_change(int status, Handle executable, Handle node = nullptr, const
     if (!kernel || DRIVER(cuGraphNodeFindInClone, &ours, node, graph->copy) != kOk || DRIVER(cuGraphKernelNodeSetParams_v2, ours, kernel) != kOk)
         drop_copy(graph);
     return status;
-}
-
-static Handle function_of(const KernelNode& kernel) {
-    Handle function = kernel.function;
-    if (!function) DRIVER(cuKernelGetFunction, &function, kernel.kernel);
-    return function;
 }
 
 // A function may have been allowed less shared memory since its node was made.
@@ -172,9 +152,10 @@ static int launch_kernel_node(Handle node, Handle stream) {
         if (DRIVER(cuGraphKernelNodeGetAttribute, node, attribute.id, attribute.value) == kOk && attribute.value[0] + 1 > 1)
             attributes[config.attribute_count++] = attribute;
     }
-    const Handle function = function_of(kernel);
-    return on_launch(kernel.kernel ? kernel.kernel : function, config, false, false, kernel.arguments, kernel.extra,
-                     [&] { return DRIVER(cuLaunchKernelEx, &config, function, kernel.arguments, kernel.extra); });
+    const Handle function = function_of(kernel), own = kernel.kernel ? kernel.kernel : function;
+    Handle handle = own;
+    return watch_launch(handle, config, stream, kInGraph, kernel.arguments, kernel.extra,
+                        [&] { return DRIVER(cuLaunchKernelEx, &config, handle == own ? function : handle, kernel.arguments, kernel.extra); });
 }
 
 // A copy or a fill goes in a graph of its own, so that its parameters mean just what they did.
@@ -201,11 +182,13 @@ static int launch_node(Handle node, Handle stream) {
     if (type == kHost) return DRIVER(cuGraphHostNodeGetParams, node, words) ?: DRIVER(cuLaunchHostFunc, stream, words[0], words[1]);
     if (type == kWait) return DRIVER(cuGraphEventWaitNodeGetEvent, node, words) ?: DRIVER(cuStreamWaitEvent, stream, words[0], 0u);
     if (type == kRecord) return DRIVER(cuGraphEventRecordNodeGetEvent, node, words) ?: DRIVER(cuEventRecord, words[0], stream);
-    return type == kKernel ? launch_kernel_node(node, stream) : launch_memory_node(node, type, stream);
+    return type == kKernel ? launch_kernel_node(node, stream) : when_free([&] { return launch_memory_node(node, type, stream); });
 }
 
 template <class Launch>
 static int on_graph_launch(Handle executable, Handle stream, bool is_per_thread, Launch launch) {
+    if (is_swapping() && mode == kCounting) Turn().say(nullptr, "graph %llu", u64(executable));
+    if (!is_watched()) return launch();
     if (!stream && is_per_thread) stream = kPerThreadStream;
     Graph* const graph = find_graph(executable);
     if (graph && is_capturing(stream)) return launch();
@@ -216,7 +199,8 @@ static int on_graph_launch(Handle executable, Handle stream, bool is_per_thread,
     if (graph) note_context(), DRIVER(cuCtxGetCurrent, &context);
     if (!context || __atomic_load_n(&has_several_contexts, __ATOMIC_RELAXED) || __atomic_load_n(&has_device_graphs, __ATOMIC_RELAXED))
         drop_copy(graph);
-    if (!graph || !graph->copy || !can_launch_apart(*graph)) return on_launch(nullptr, Config{{}, {}, 0, stream, nullptr, 0}, false, false, nullptr, nullptr, launch);
+    if (Handle none = nullptr; !graph || !graph->copy || !can_launch_apart(*graph))
+        return watch_launch(none, Config{{}, {}, 0, stream, nullptr, 0}, stream, kInGraph, nullptr, nullptr, launch);
 
     int status = kOk;
     for (size_t i = 0; i < graph->count && status == kOk; ++i) status = launch_node(graph->nodes[i], stream);

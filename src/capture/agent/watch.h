@@ -2,9 +2,9 @@
 #pragma once
 
 #include <fcntl.h>
-#include <time.h>
+#include <link.h>
 
-#include "tuner.h"
+#include "shadow.h"
 
 // A launch is timed between two events, and the host never waits for those while the program runs.
 struct Timed {
@@ -17,19 +17,6 @@ static size_t first_timed, timed_count;
 
 // For the stream to get as far as a launch that is to be saved, and for the last launches at the end.
 static const double kLongestWait = 10, kLongestLastWait = 2;
-
-static double now() {
-    timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return time.tv_sec + time.tv_nsec / 1e9;
-}
-
-// The work before an event may be waiting for this very thread, so no wait is without an end.
-static int wait_for(Handle event, double deadline) {
-    int status;
-    while ((status = DRIVER(cuEventQuery, event)) == kNotReady && now() < deadline) usleep(50);
-    return status;
-}
 
 // Reports the launches that have finished. With a `deadline` it waits for the rest, and then gives them up.
 static void report_times(const Turn& tuner, double deadline) {
@@ -47,18 +34,6 @@ static void report_times(const Turn& tuner, double deadline) {
 // For when the process ends, or a context does, and its events with it.
 static void report_last_times() {
     if (is_watched() && __atomic_load_n(&timed_count, __ATOMIC_RELAXED) > 0) report_times(Turn(), now() + kLongestLastWait);
-}
-
-static Handle record(Handle stream) {
-    Handle event = nullptr;
-    if (DRIVER(cuEventCreate, &event, 0u) != kOk) return nullptr;
-    if (DRIVER(cuEventRecord, event, stream) == kOk) return event;
-    return DRIVER(cuEventDestroy_v2, event), nullptr;
-}
-
-static void reply(const Turn& tuner, int status, const void* bytes, size_t size) {
-    tuner.say(nullptr, "answer %d %zu", status, status == kOk ? size : 0);
-    if (status == kOk) tuner.send(bytes, size);
 }
 
 // Copies the GPU's memory into a file that is there. A fault of the file's goes in `error`.
@@ -80,68 +55,75 @@ static int save(u64 address, u64 size, const char* path, Handle stream, int& err
 }
 
 // Answers until it is told to go on, and gives the number under which to time the launch, or 0.
-static u64 answer(const Turn& tuner, Handle function, Handle stream) {
+static u64 answer(const Turn& tuner, Pending& pending) {
+    const Handle function = pending.function, stream = pending.stream;
+    Shadow shadow(pending);
     while (char* const question = tuner.hear()) {
-        char verb[16] = {};
-        u64 a = 0, b = 0, words[2] = {};
-        int name = 0;
-        sscanf(question, "%15s %llu %llu %n", verb, &a, &b, &name);
-        const auto is = [&](const char* word) { return strcmp(verb, word) == 0; };
+        const Order order(question);
+        const u64 a = order.n[0], b = order.n[1];
+        u64 words[2] = {};
+        const auto is = [&](const char* word) { return order.is(word); };
         const auto address = reinterpret_cast<const char*>(a);
         if (is("go")) {
             return a;
         } else if (is("host")) {
-            reply(tuner, kOk, address, b);
+            tuner.reply(kOk, address, b);
         } else if (is("text")) {
-            reply(tuner, kOk, address, strlen(address));
+            tuner.reply(kOk, address, strlen(address));
         } else if (is("wait")) {
             const Handle event = record(stream);
-            reply(tuner, event ? wait_for(event, now() + kLongestWait) : kNotFound, nullptr, 0);
+            tuner.reply(event ? wait_for(event, now() + kLongestWait) : kNotFound);
             if (event) DRIVER(cuEventDestroy_v2, event);
         } else if (is("save")) {
             int error = 0;
-            reply(tuner, save(a, b, question + name, stream, error), &error, sizeof error);
+            tuner.reply(save(a, b, order.name, stream, error), &error, sizeof error);
         } else if (is("pid")) {
             words[0] = getpid();
-            reply(tuner, kOk, words, sizeof *words);
+            tuner.reply(kOk, words, sizeof *words);
         } else if (is("locate")) {
             const int status = DRIVER(cuPointerGetAttribute, &words[0], int{kRangeStart}, a) |
                                DRIVER(cuPointerGetAttribute, &words[1], int{kRangeSize}, a);
-            reply(tuner, status, words, sizeof words);
+            tuner.reply(status, words, sizeof words);
         } else if (is("variable")) {
             Handle module = nullptr;
-            DRIVER(cuFuncGetModule, &module, function);
-            reply(tuner, DRIVER(cuModuleGetGlobal_v2, &words[0], &words[1], module, question + name), words, sizeof words);
+            if (a) module = reinterpret_cast<Replacement*>(a)->module;
+            else DRIVER(cuFuncGetModule, &module, function);
+            tuner.reply(DRIVER(cuModuleGetGlobal_v2, &words[0], &words[1], module, order.name), words, sizeof words);
         } else if (is("attribute")) {
             int value = 0;
-            reply(tuner, DRIVER(cuFuncGetAttribute, &value, static_cast<int>(a), function), &value, sizeof value);
+            tuner.reply(DRIVER(cuFuncGetAttribute, &value, static_cast<int>(a), function), &value, sizeof value);
         } else if (is("parameter")) {
-            reply(tuner, DRIVER(cuFuncGetParamInfo, function, a, &words[0], &words[1]), words, sizeof words);
+            tuner.reply(DRIVER(cuFuncGetParamInfo, function, a, &words[0], &words[1]), words, sizeof words);
         } else if (is("cache")) {
             DRIVER(cuCtxGetCacheConfig, &words[0]), DRIVER(cuCtxGetLimit, &words[1], int{kPersistingL2});
-            reply(tuner, kOk, words, sizeof words);
+            tuner.reply(kOk, words, sizeof words);
         } else if (is("window")) {
             u64 value[8] = {};
-            reply(tuner, DRIVER(cuStreamGetAttribute, stream, int{kAccessPolicy}, value), value, sizeof value);
+            tuner.reply(DRIVER(cuStreamGetAttribute, stream, int{kAccessPolicy}, value), value, sizeof value);
         } else if (is("name")) {
             const char* text = "";
             const int status = DRIVER(cuFuncGetName, &text, function);
-            reply(tuner, status, text, strlen(text));
+            tuner.reply(status, text, strlen(text));
         } else if (is("gpu")) {
             int device = 0;
             char text[256] = {};
             DRIVER(cuCtxGetDevice, &device);
             const int status = DRIVER(cuDeviceGetName, text, int{sizeof text - 1}, device);
-            reply(tuner, status, text, strlen(text));
+            tuner.reply(status, text, strlen(text));
         } else if (is("elsewhere")) {
             int device = 0, owner = 0;
             const int status = DRIVER(cuCtxGetDevice, &device) | DRIVER(cuPointerGetAttribute, &owner, int{kOwner}, a);
-            reply(tuner, status == kOk && owner != device ? kOk : kNotFound, nullptr, 0);
-        } else {
-            reply(tuner, kNotFound, nullptr, 0);
+            tuner.reply(status == kOk && owner != device ? kOk : kNotFound);
+        } else if (!obey_for_replacement(tuner, pending, order) && !shadow.obey(tuner, order)) {
+            tuner.reply(kNotFound);
         }
     }
     return 0;
+}
+
+static void answer(const Turn& tuner) {
+    Pending nothing{};
+    answer(tuner, nothing);
 }
 
 // Whether kernels have been launched, or added to a graph, in more than one context.
@@ -155,35 +137,31 @@ static void note_context() {
         __atomic_store_n(&has_several_contexts, true, __ATOMIC_RELAXED);
 }
 
-// The question fails for the default stream while another is capturing, and then so would an event.
-static bool is_capturing(Handle stream) {
-    int status = 0;
-    return DRIVER(cuStreamIsCapturing, stream, &status) != kOk || status;
-}
+enum Way { kPlain, kTogether, kInGraph };
 
-// `handle` is a function or a library's kernel. A graph has none.
+// `handle` is a function or a library's kernel, and `launch` takes whatever it is at the time. A graph has none.
 template <class Launch>
-static int on_launch(Handle handle, Config config, bool is_per_thread, bool is_cooperative, void** arguments, void** extra, Launch launch) {
-    if (!is_watched()) return launch();
-    const Handle stream = config.stream || !is_per_thread ? config.stream : kPerThreadStream;
+static int watch_launch(Handle& handle, const Config& config, Handle stream, Way way, void** arguments, void** extra, Launch launch) {
     note_context();
     Timed times{};
+    struct How { Handle& handle; Launch& launch; } how{handle, launch};
+    const auto make = [](void* how, Handle handle) { return static_cast<How*>(how)->handle = handle, static_cast<How*>(how)->launch(); };
+    Pending pending{handle, nullptr, stream, make, &how, nullptr, nullptr, false};
     if (!is_capturing(stream)) {
         const Turn tuner;
-        // The runtime launches a library's kernel. Asking for its function also loads that, which must not be timed.
-        Handle function = handle;
-        if (handle && DRIVER(cuKernelGetFunction, &function, handle) != kOk) function = handle;
+        pending.function = function_of(handle);
         report_times(tuner, 0);
-        tuner.say(nullptr, "launch %llu %u %u %u %u %u %u %u %llu %llu %llu %u %d", u64(handle), config.grid[0], config.grid[1],
-                  config.grid[2], config.block[0], config.block[1], config.block[2], config.shared, u64(arguments), u64(extra),
-                  u64(config.attributes), config.attribute_count, is_cooperative);
-        times.number = answer(tuner, function, stream);
+        tuner.say(nullptr, "launch %llu %llu %u %u %u %u %u %u %u %llu %llu %llu %u %d", u64(handle), context_id(), config.grid[0],
+                  config.grid[1], config.grid[2], config.block[0], config.block[1], config.block[2], config.shared, u64(arguments),
+                  u64(extra), u64(config.attributes), config.attribute_count, way);
+        times.number = answer(tuner, pending);
+        handle = pending.handle;
         // By now the runtime has asked for its own call at the end, so this one comes before it.
         static bool has_asked;
         if (!has_asked) has_asked = atexit(report_last_times) == 0;
         if (times.number) times.start = record(stream);
     }
-    const int status = launch();
+    const int status = pending.is_made ? kOk : when_free([&] { return launch_instead(pending.replacement, handle, config, stream, launch); });
     if (!times.start) return status;
     const Turn tuner;
     if (status == kOk) times.stop = record(stream);
@@ -193,9 +171,21 @@ static int on_launch(Handle handle, Config config, bool is_per_thread, bool is_c
     return status;
 }
 
-// The image has to be read now, since the program may then free it.
+// Whether an image stays as it is: it is the runtime's, or a fatbin in a part of a library that cannot be written.
+static bool is_lasting(const void* image) {
+    const auto is_in = [](dl_phdr_info* library, size_t, void* image) -> int {
+        for (const auto* part = library->dlpi_phdr; part < library->dlpi_phdr + library->dlpi_phnum; ++part) {
+            if (part->p_type == PT_LOAD && !(part->p_flags & PF_W) && u64(image) - library->dlpi_addr - part->p_vaddr < part->p_memsz) return 1;
+        }
+        return 0;
+    };
+    return !memcmp(image, "\xb1" "CbF", 4) || (!memcmp(image, "P\xedU\xba", 4) && dl_iterate_phdr(is_in, const_cast<void*>(image)));
+}
+
+// Any other image has to be read now, since the program may then free it.
 static int on_load(int status, const Handle* module, const void* image, const char* path) {
-    if (status != kOk || !is_watched()) return status;
+    if (status != kOk || !has_tuner()) return status;
+    if (!path && is_lasting(image)) return Turn().say(nullptr, "lasting %llu %llu", u64(*module), u64(image)), status;
     const Turn tuner;
     if (path) {
         char* const whole = realpath(path, nullptr);
@@ -204,7 +194,13 @@ static int on_load(int status, const Handle* module, const void* image, const ch
     } else {
         tuner.say(nullptr, "image %llu %llu", u64(*module), u64(image));
     }
-    return answer(tuner, nullptr, nullptr), status;
+    return answer(tuner), status;
+}
+
+static void on_unload(Handle module) {
+    if (!has_tuner()) return;
+    const Turn tuner;
+    tuner.say(nullptr, "unload %llu", u64(module)), __atomic_add_fetch(&unloads, 1, __ATOMIC_RELEASE);
 }
 
 // Shows what a compiler or a linker was given or has made, by a verb, its handle, and where that is.
@@ -212,7 +208,7 @@ static int show(int status, const char* verb, Handle maker, const void* start, s
     if (status != kOk || !is_watched()) return status;
     const Turn tuner;
     tuner.say(nullptr, "%s %llu %llu %zu", verb, u64(maker), u64(start), size);
-    return answer(tuner, nullptr, nullptr), status;
+    return answer(tuner), status;
 }
 
 // Tells of a call that has succeeded, by a verb, two numbers, and perhaps a name.

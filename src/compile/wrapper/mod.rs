@@ -308,7 +308,9 @@ impl Toolkit {
                 ControlsFile::Ours(_) if files.iter().any(|other| other != file) => {
                     return Err(Error::input("--apply-controls is given more than once"));
                 }
-                ControlsFile::Ours(blob) => ours = Some(*blob),
+                ControlsFile::Ours(blob) => {
+                    ours = Some(blob.for_build(&Vec::from_iter(arguments.architectures())))
+                }
                 ControlsFile::Foreign => self.check_foreign(path, arguments)?,
             }
         }

@@ -1,22 +1,23 @@
 //! Keeping a winner's controls away from the kernels that nothing vouches for.
 
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 
 use super::coverage::names;
-use crate::compile::{Assembler, KernelId};
+use crate::compile::{Build, Fingerprint, KernelId};
 use crate::controls::{Control, Setting};
 use crate::ptx::{instance_name, kernel_name};
 use crate::search::{Attempt, Invalid, if_valid};
-use crate::sys::cancel::CancelToken;
 use crate::text::list;
 
-/// As many of `controls` as leave alone each kernel that `is_kept`. The user's macros all stay, and so do the options
+/// As many of `controls` as leave alone each kernel that `is_kept`, or to which they would give `doubted` code. The user's macros all stay, and so do the options
 /// that can change results, which the user asked for.
-pub(super) fn confine(
-    assembler: &Assembler,
+pub(crate) fn confine(
+    build: impl Fn(&[Control]) -> Attempt<Arc<Build>>,
     controls: &[Control],
     is_kept: impl Fn(&KernelId) -> bool,
-    cancel: &CancelToken,
+    doubted: &[Fingerprint],
 ) -> Attempt<Vec<Control>> {
     let is_asked = |control: &Control| {
         control.site().is_none() && control.option().is_none_or(|(option, _)| option.changes_results)
@@ -24,8 +25,10 @@ pub(super) fn confine(
     let only = |is_wanted: &dyn Fn(&Control) -> bool| {
         Vec::from_iter(controls.iter().filter(|control| is_asked(control) || is_wanted(control)).cloned())
     };
-    let base = assembler.build(&only(&|_| false), 0, cancel)?;
-    let changed = assembler.build(controls, 0, cancel)?.kernels_changed_from(&base)?;
+    let (base, whole) = (build(&only(&|_| false))?, build(controls)?);
+    let is_kept =
+        |id: &KernelId| is_kept(id) || whole.kernel(id).is_ok_and(|(_, code)| doubted.contains(&code));
+    let changed = whole.kernels_changed_from(&base)?;
     let (kept, free): (Vec<_>, Vec<_>) = changed.into_iter().partition(&is_kept);
     if kept.is_empty() {
         return Ok(controls.into());
@@ -49,7 +52,7 @@ pub(super) fn confine(
     let without_options = unrolling.clone();
     unrolling.extend(named.filter(|_| controls.iter().any(Control::is_unroll)));
     for fewer in [without_options, unrolling, only(&is_own)] {
-        if let Some(build) = if_valid(assembler.build(&fewer, 0, cancel))?
+        if let Some(build) = if_valid(build(&fewer))?
             && !build.kernels_changed_from(&base)?.iter().any(&is_kept)
         {
             return Ok(fewer);

@@ -1,10 +1,13 @@
 //! How far the comparisons in place vouch for a program's kernels.
 
+use std::collections::BTreeMap;
+
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
 use super::VerificationCoverage;
 use super::tolerance::Tolerances;
+use crate::artifact::{Guard, Measured};
 use crate::capture::KernelShare;
 use crate::compile::KernelId;
 use crate::ptx::kernel_name;
@@ -12,7 +15,7 @@ use crate::stats::Comparison;
 use crate::text::list;
 
 /// What a run that could time in place knows of the kernels.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct InPlaceSummary {
     pub kernels: Vec<KernelShare>,
     /// The kernels' time in one run of the program, with the winner and without.
@@ -26,6 +29,37 @@ pub(crate) struct InPlaceSummary {
     pub against: String,
     /// Whether the times are of replayed launches alone, with no run of the program.
     pub is_of_capture: bool,
+    /// Whether they are totals of all kernels, whatever the program prints.
+    pub is_total: bool,
+    /// By the program's own timer, in a few runs, if that could not show the gain.
+    pub unresolved: Option<Comparison>,
+    /// That of the kernels with the winners that the agent swaps in, if there are any.
+    pub swapped: Option<Comparison>,
+    pub rows: Vec<KernelRow>,
+}
+
+/// What a winner came to for one kernel, at one shape or at many.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KernelRow {
+    pub name: String,
+    pub measured: Measured,
+    pub guard: Guard,
+    /// Whether only the agent applies it, and a build does not.
+    pub needs_exec: bool,
+    /// The name of each control, and what it does.
+    pub changes: Vec<(String, String)>,
+    /// As [`Checked`](super::Checked) and [`ChangedKernel`](super::ChangedKernel) have them.
+    pub in_graphs: usize,
+    pub skipped: BTreeMap<String, usize>,
+    pub resources: Option<[Resources; 2]>,
+    pub instructions: [usize; 2],
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Resources {
+    pub registers: u64,
+    /// The share of an SM's threads that its blocks can fill.
+    pub occupancy: f64,
 }
 
 impl InPlaceSummary {
@@ -46,12 +80,10 @@ impl Coverage {
     pub fn summary(&self, kernels: &[KernelShare]) -> InPlaceSummary {
         InPlaceSummary {
             kernels: kernels.into(),
-            comparison: None,
             unverified: Some(names(self.unverified())),
-            unlaunched: Vec::new(),
             tolerances: self.tolerances(),
             against: "the baseline's at sample launches".into(),
-            is_of_capture: false,
+            ..InPlaceSummary::default()
         }
     }
 
@@ -83,7 +115,7 @@ impl Coverage {
 }
 
 /// Each name once, since a template's instances have the same.
-pub(super) fn names<'a>(kernels: impl IntoIterator<Item = &'a KernelId>) -> Vec<String> {
+pub(crate) fn names<'a>(kernels: impl IntoIterator<Item = &'a KernelId>) -> Vec<String> {
     IndexSet::<String>::from_iter(kernels.into_iter().map(|id| kernel_name(&id.mangled)))
         .into_iter()
         .collect()

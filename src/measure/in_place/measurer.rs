@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::ReplayedLaunch;
 use super::code::Code;
 use crate::compile::{Build, Fingerprint, KernelId};
+use crate::controls::Control;
 use crate::error::Error;
 use crate::job::{Plan, Shape};
 use crate::measure::{Effort, Measurer, failed_again};
@@ -16,8 +17,9 @@ use crate::ptx::find_kernel;
 use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 
+#[derive(Clone)]
 pub(crate) struct InPlace {
-    pub launches: Mutex<Vec<ScoredLaunch>>,
+    pub launches: Arc<Mutex<Vec<ScoredLaunch>>>,
     /// Whether whole runs can take its place.
     pub has_program: bool,
 }
@@ -29,14 +31,40 @@ pub(crate) struct ScoredLaunch {
     pub weight: f64,
     /// The place of its workload.
     pub workload: usize,
-    /// A kernel whose code is the same in another build is not timed again.
-    pub seen: HashMap<Fingerprint, Result<f64, Invalid>>,
+    /// A kernel whose code is the same in another build is not timed again. Each has the controls that first gave it.
+    pub seen: HashMap<Fingerprint, (Result<f64, Invalid>, Vec<Control>)>,
 }
 
 impl ScoredLaunch {
     /// For the first workload.
     pub fn new(replayed: ReplayedLaunch, launched: Launched, weight: f64) -> Self {
         Self { replayed, launched, weight, workload: 0, seen: HashMap::new() }
+    }
+
+    /// The time of one launch.
+    pub fn measure(&mut self, build: &Build, effort: Effort) -> Attempt<f64> {
+        let (code, print) = self.launched.code(build)?;
+        if let Some((time, _)) = self.seen.get(&print).filter(|_| effort == Effort::Quick) {
+            return Ok(time.clone()?);
+        }
+        let time = match self.replayed.measure(code, effort) {
+            Ok(ms) => Ok(ms),
+            Err(failure) => Err(Failure::from(failure).invalid()?),
+        };
+        self.seen.entry(print).or_insert_with(|| (time.clone(), build.info.controls.clone())).0 =
+            time.clone();
+        Ok(time?)
+    }
+
+    /// The controls of the candidates that were seen to take less than `ms` here, the fastest first.
+    pub fn faster_than(&self, ms: f64, doubted: &[Fingerprint]) -> Vec<Vec<Control>> {
+        let trusted = self.seen.iter().filter(|(code, _)| !doubted.contains(code));
+        let mut all =
+            Vec::from_iter(trusted.filter_map(|(_, (time, controls))| {
+                Some((time.clone().ok().filter(|it| *it < ms)?, controls))
+            }));
+        all.sort_by(|a, b| a.0.total_cmp(&b.0));
+        all.into_iter().map(|(_, controls)| controls.clone()).collect()
     }
 }
 
@@ -80,18 +108,9 @@ impl Measurer for InPlace {
     fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>> {
         cancel.check()?;
         let mut totals = Vec::new();
-        for ScoredLaunch { replayed, launched, weight, workload, seen } in self.launches.lock().iter_mut() {
-            let (code, print) = launched.code(build)?;
-            let time = match seen.get(&print).filter(|_| effort == Effort::Quick) {
-                Some(time) => time.clone(),
-                None => match replayed.measure(code, effort) {
-                    Ok(ms) => Ok(ms),
-                    Err(failure) => Err(Failure::from(failure).invalid()?),
-                },
-            };
-            seen.insert(print, time.clone());
-            totals.resize(totals.len().max(*workload + 1), 0.0);
-            totals[*workload] += *weight * time?;
+        for launch in self.launches.lock().iter_mut() {
+            totals.resize(totals.len().max(launch.workload + 1), 0.0);
+            totals[launch.workload] += launch.weight * launch.measure(build, effort)?;
         }
         Ok(totals)
     }

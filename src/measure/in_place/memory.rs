@@ -79,6 +79,29 @@ pub(super) struct Memory {
     findings: u64,
 }
 
+impl Rule {
+    /// Those of the helper kernel that compares by it, if anything is compared. Unless the memory `is_declared` to hold
+    /// floats, it may hold integers too.
+    pub fn arguments(self, [actual, expected, size, found]: [u64; 4], is_declared: bool) -> Option<String> {
+        let widest = [8, 4, 2].into_iter().find(|width| (actual | expected | size) % width == 0).unwrap_or(1);
+        let ([width, fraction], rtol, atol) = match self {
+            Self::Ignored | Self::Scratch => return None,
+            Self::Near(float, Tolerance { rtol, atol }) if float.size() <= widest => {
+                let fraction = if is_declared || float.size() == 2 { float.fraction_bits() } else { 0 };
+                ([float.size(), fraction], rtol, atol)
+            }
+            _ => ([widest, 0], -1.0, 0.0),
+        };
+        let [rtol, atol] = [rtol, atol].map(f64::to_bits);
+        Some(format!("{actual} {expected} {size} {found} {width} {rtol} {atol} {fraction}"))
+    }
+}
+
+/// Where memory of this `size` differs, from the two words that the helper kernel left.
+pub(super) fn difference([from_end, end]: [u64; 2], size: u64) -> Option<Range<u64>> {
+    (end > 0).then(|| size.saturating_sub(from_end)..end)
+}
+
 impl Span {
     pub fn size(&self) -> u64 {
         self.bytes.end - self.bytes.start
@@ -216,25 +239,13 @@ impl Memory {
         let is_declared = self.blocks.iter().any(|block| block.declared.is_some());
         self.channel.queue(format!("clear {} {room}", self.findings));
         for (&(actual, expected, size, rule), found) in pairs.iter().zip((self.findings..).step_by(16)) {
-            let widest =
-                [8, 4, 2].into_iter().find(|width| (actual | expected | size) % width == 0).unwrap_or(1);
-            let ([width, fraction], rtol, atol) = match rule {
-                Rule::Ignored | Rule::Scratch => continue,
-                Rule::Near(float, Tolerance { rtol, atol }) if float.size() <= widest => {
-                    let fraction = if is_declared || float.size() == 2 { float.fraction_bits() } else { 0 };
-                    ([float.size(), fraction], rtol, atol)
-                }
-                _ => ([widest, 0], -1.0, 0.0),
-            };
-            let [rtol, atol] = [rtol, atol].map(f64::to_bits);
-            self.channel.queue(format!(
-                "helper {actual} {expected} {size} {found} {width} {rtol} {atol} {fraction} compare"
-            ));
+            self.channel.queue(match rule.arguments([actual, expected, size, found], is_declared) {
+                Some(arguments) => format!("helper {arguments} compare"),
+                None => continue,
+            });
         }
         let found = self.channel.ask(format!("read {} {room}", self.findings))?;
-        let ranges = found.as_chunks().0.iter().zip(pairs);
-        let ranges = ranges.map(|(&[from_end, end], pair)| pair.2.saturating_sub(from_end)..end);
-        Ok(ranges.map(|range| (range.end > 0).then_some(range)).collect())
+        Ok(found.as_chunks().0.iter().zip(pairs).map(|(found, pair)| difference(*found, pair.2)).collect())
     }
 
     /// The spans that are not as the program's own kernel leaves them, and where. Only outputs count, unless `all`.

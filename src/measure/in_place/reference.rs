@@ -4,20 +4,18 @@ use std::ops::Range;
 
 use super::code::Side;
 use super::memory::{ALIGNMENT, Memory, Output, Restore, Rule, Span};
-use super::tolerance::{Tolerances, float_type, typical_size};
+use super::tolerance::{Tolerances, float_type, sample_of, typical_size};
 use super::{MeasureError, Tolerance};
 use crate::ptx::{Entry, Float};
 
 /// The baseline must agree with itself in this many launches in a row.
-const STEADY_LAUNCHES: usize = 3;
+pub(super) const STEADY_LAUNCHES: usize = 3;
 /// A tolerance that is derived is this many times what the baseline needs, and grows in such steps.
-const MARGIN: f64 = 4.0;
+pub(super) const MARGIN: f64 = 4.0;
 const MOST_POISONINGS: usize = 16;
-const SAMPLES: u64 = 8;
-const SAMPLE_BYTES: u64 = 512;
 
 /// How far a comparison at one launch can be trusted.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct VerificationCoverage {
     /// A kernel that wrote nothing would pass: memory holds the answer already, and cannot be poisoned.
     pub is_blind: bool,
@@ -26,6 +24,22 @@ pub(crate) struct VerificationCoverage {
     /// It does so by more than the tolerance, so some output is not compared.
     pub has_gaps: bool,
     pub tolerances: Tolerances,
+}
+
+impl VerificationCoverage {
+    /// What it is worth together with that of another launch.
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            is_blind: self.is_blind && other.is_blind,
+            is_unsteady: self.is_unsteady || other.is_unsteady,
+            has_gaps: self.has_gaps || other.has_gaps,
+            tolerances: Tolerances::loosest(self.tolerances.each().chain(other.tolerances.each())),
+        }
+    }
+
+    pub fn vouches(&self) -> bool {
+        !self.is_blind && !self.has_gaps
+    }
 }
 
 impl Memory {
@@ -134,9 +148,8 @@ impl Memory {
     /// Some of what the kernel leaves in a span, from all over it.
     fn sample(&mut self, span: &Span) -> Result<Vec<u8>, MeasureError> {
         let mut sample = Vec::new();
-        let step = span.size().div_ceil(SAMPLES).next_multiple_of(SAMPLE_BYTES);
-        for offset in (0..span.size()).step_by(step as usize) {
-            let (start, size) = (span.expected() + offset, SAMPLE_BYTES.min(span.size() - offset));
+        for (offset, size) in sample_of(span.size()) {
+            let start = span.expected() + offset;
             let words = self.channel.ask(format!("read {start} {}", size.next_multiple_of(8)))?;
             sample.extend(words.into_iter().flat_map(u64::to_ne_bytes).take(size as usize));
         }

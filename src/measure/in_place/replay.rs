@@ -20,7 +20,7 @@ use crate::ptx::kernel_name;
 use crate::search::Failure;
 
 /// For a launch that is compared nowhere.
-pub(super) const GAP: VerificationCoverage = VerificationCoverage {
+const GAP: VerificationCoverage = VerificationCoverage {
     is_blind: false,
     is_unsteady: false,
     has_gaps: true,
@@ -105,7 +105,7 @@ impl Replayer {
     }
 
     /// `module` has the code with which outputs are compared. Nothing is started yet.
-    pub(super) fn launch(
+    fn launch(
         &self,
         folder: &Path,
         launch: SavedLaunch,

@@ -30,7 +30,7 @@ impl ReplayServer {
     }
 
     /// The cubin of the kernels that compare outputs.
-    pub(super) fn helpers(&self) -> PathBuf {
+    pub fn helpers(&self) -> PathBuf {
         self.folder.path().join("helpers.cubin")
     }
 

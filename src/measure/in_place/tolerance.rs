@@ -47,7 +47,7 @@ impl Tolerance {
         self.rtol <= limits(float)[1]
     }
 
-    fn or_looser(self, other: Self) -> Self {
+    pub(super) fn or_looser(self, other: Self) -> Self {
         Self { rtol: self.rtol.max(other.rtol), atol: self.atol.max(other.atol) }
     }
 }
@@ -65,7 +65,7 @@ pub(crate) struct Tolerances([Option<Tolerance>; Float::ALL.len()]);
 impl Tolerances {
     pub const NONE: Self = Self([None; Float::ALL.len()]);
 
-    pub(super) fn loosest(all: impl IntoIterator<Item = (Float, Tolerance)>) -> Self {
+    pub fn loosest(all: impl IntoIterator<Item = (Float, Tolerance)>) -> Self {
         let mut loosest = Self::NONE;
         for (float, tolerance) in all {
             let known = &mut loosest.0[float as usize];
@@ -78,6 +78,11 @@ impl Tolerances {
         Float::ALL.into_iter().zip(self.0).filter_map(|(float, tolerance)| Some((float, tolerance?)))
     }
 
+    /// How outputs are compared with them.
+    pub fn describe(self) -> String {
+        self.overall().map_or("bit for bit".into(), |_| format!("with floats within {self}"))
+    }
+
     /// One that covers them all.
     pub fn overall(self) -> Option<Tolerance> {
         self.0.into_iter().flatten().reduce(Tolerance::or_looser)
@@ -88,6 +93,14 @@ impl fmt::Display for Tolerances {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&list(self.each().map(|(float, tolerance)| format!("{tolerance} for {}", float.name()))))
     }
+}
+
+/// The offset and the size of each part of some memory that makes a sample of it.
+pub(super) fn sample_of(size: u64) -> impl Iterator<Item = (u64, u64)> {
+    const PARTS: u64 = 8;
+    const PART_BYTES: u64 = 512;
+    let step = size.div_ceil(PARTS).next_multiple_of(PART_BYTES).max(1);
+    (0..size).step_by(step as usize).map(move |offset| (offset, PART_BYTES.min(size - offset)))
 }
 
 /// The sizes of a sample's values. Zeros, subnormals and NaNs are none: small integers look like those.

@@ -1,24 +1,17 @@
-//! A program whose build is known, watched by the agent: its kernels are scored and verified at replayed launches.
+//! A program whose build is known, watched by the agent: its kernels are scored at replayed launches.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use parking_lot::Mutex;
 
-use super::code::Code;
-use super::confine::confine;
 use super::coverage::names;
-use super::replay::{GAP, Replayed, Replayer};
-use super::{Coverage, InPlaceSummary, MeasureError};
-use crate::capture::{Draft, KernelShare, Profile, Recording, Role, Saving, Wanted};
+use super::replay::{Replayed, Replayer};
+use super::{Coverage, InPlaceSummary};
+use crate::capture::{Draft, KernelShare, Profile, Recording, Saving, Wanted};
 use crate::compile::{Assembler, Build, Builder, KernelId};
-use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::gpu::GpuAccess;
-use crate::measure::Effort;
 use crate::ptx::Module;
-use crate::search::{Attempt, Failure};
-use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
 /// Runs the program of a workload, as it is built under the base's macros, to save launches of a profile in a draft.
@@ -28,8 +21,8 @@ pub(crate) struct WatchedProgram {
     builder: Arc<Builder>,
     replayer: Replayer,
     /// For all the units that have device code.
-    assembler: Assembler,
-    base: Build,
+    pub assembler: Assembler,
+    pub base: Arc<Build>,
     /// One for each workload.
     profiles: Vec<Profile>,
     /// The largest first. Each is the mean of its shares in the workloads.
@@ -40,8 +33,6 @@ pub(crate) struct WatchedProgram {
     saved: Vec<Draft>,
     /// Whether it does not end, and so cannot be timed whole.
     is_endless: bool,
-    /// Those that the comparisons of a winner could not vouch for.
-    unverified: Mutex<Vec<KernelId>>,
 }
 
 impl WatchedProgram {
@@ -60,18 +51,17 @@ impl WatchedProgram {
         }
         let profile = |recording: &Arc<Recording>| Profile::of(recording, Some(base.modules()?));
         let profiles = recordings.iter().map(profile).collect::<Result<_>>()?;
-        let (shares, coverage, saved, unverified) = Default::default();
+        let (shares, coverage, saved) = Default::default();
         Ok(Self {
             builder,
             replayer,
             assembler,
-            base,
+            base: base.into(),
             profiles,
             shares,
             coverage,
             saved,
             is_endless,
-            unverified,
         })
     }
 
@@ -101,7 +91,8 @@ impl WatchedProgram {
     ) -> Result<Replayed> {
         let mut replayed = Replayed::default();
         for (workload, wanted) in wanted.iter().enumerate() {
-            let (draft, saved) = self.save(workload, wanted, save)?;
+            let draft = Draft::temporary(self.builder.scratch_folder()?);
+            let saved = save(workload, &self.profiles[workload], wanted, &draft)?;
             let kernel = |wanted| self.profiles[workload].kernels_of(wanted).swap_remove(0);
             // A launch that only verifies is not missed if it was not saved.
             let all = wanted
@@ -117,14 +108,14 @@ impl WatchedProgram {
         Ok(replayed)
     }
 
-    fn may_have_run(&self, id: &KernelId) -> bool {
+    pub fn may_have_run(&self, id: &KernelId) -> bool {
         self.profiles.iter().any(|it| it.has_launched(&id.mangled) || it.has_whole_graphs())
     }
 
     /// Whether nothing is known to vouch for a change to a kernel. The program's own check does for all that it launches.
-    fn is_kept(&self, id: &KernelId, has_verdict: bool) -> bool {
+    pub fn is_kept(&self, id: &KernelId, has_verdict: bool) -> bool {
         let is_replayed = self.profiles.iter().any(|profile| profile.can_replay(id));
-        let is_doubted = self.coverage.unverified().chain(&*self.unverified.lock()).any(|other| other == id);
+        let is_doubted = self.coverage.unverified().any(|other| other == id);
         !self.may_have_run(id) || !has_verdict && (!is_replayed || is_doubted)
     }
 
@@ -142,75 +133,12 @@ impl WatchedProgram {
         Ok(names(&kept))
     }
 
-    /// As many of `controls` as leave those alone.
-    pub fn confine(
-        &self,
-        controls: &[Control],
-        has_verdict: bool,
-        cancel: &CancelToken,
-    ) -> Attempt<Vec<Control>> {
-        confine(&self.assembler, controls, |id| self.is_kept(id, has_verdict), cancel)
+    /// The hash by which a winner knows a kernel.
+    pub fn original(&self, id: &KernelId) -> Option<String> {
+        self.profiles.iter().find_map(|profile| profile.original(id))
     }
 
-    /// Compares each kernel whose code `controls` change, at the first and the last launch of each of its shapes.
-    pub fn verify(
-        &self,
-        controls: &[Control],
-        save: Save<'_>,
-        gpu: &GpuAccess<'_>,
-        cancel: &CancelToken,
-    ) -> Attempt<InPlaceSummary> {
-        let build = self.assembler.build(controls, 0, cancel)?;
-        let (changed, unlaunched): (Vec<_>, Vec<_>) =
-            build.kernels_changed_from(&self.base)?.into_iter().partition(|id| self.may_have_run(id));
-        let known = |id: &KernelId| (id.clone(), self.coverage.0.get(id).cloned().unwrap_or_default());
-        let mut coverage = Coverage(changed.iter().map(known).collect());
-        for (workload, profile) in self.profiles.iter().enumerate() {
-            if profile.was_stopped && !self.is_endless {
-                // The program goes on to launches that were never seen.
-                coverage.0.values_mut().for_each(|all| all.push(GAP));
-            }
-            let wanted = profile.ends_of(&changed);
-            let (draft, saved) = self.save(workload, &wanted, save)?;
-            for (wanted, saving) in wanted.iter().zip(saved) {
-                for kernel in profile.kernels_of(wanted).iter().filter(|kernel| changed.contains(kernel)) {
-                    let Saving::Saved(launch) = &saving else {
-                        // How often a program launches may differ from run to run, so a last launch may not come.
-                        let is_excused = matches!(saving, Saving::Missed) && wanted.role == Role::Last;
-                        coverage.0[kernel].extend((!is_excused).then_some(GAP));
-                        continue;
-                    };
-                    let (own, cubin) = (self.base.kernel(kernel)?.0, &build.kernel(kernel)?.0.cubin);
-                    let code = Code { cubin, mangled: &kernel.mangled, shape: launch.shape };
-                    let compare = || {
-                        let mut replayed =
-                            self.replayer.launch(draft.path(), (**launch).clone(), own, false)?;
-                        replayed
-                            .open()
-                            .and_then(|checked| replayed.measure(code, Effort::Thorough).map(|_| checked))
-                    };
-                    coverage.0[kernel].push(match gpu.alone(0, cancel, compare) {
-                        Err(MeasureError::Unfit(_)) => GAP,
-                        checked => checked.map_err(Failure::from)?,
-                    });
-                }
-            }
-        }
-        self.unverified.lock().extend(coverage.unverified().cloned());
-        Ok(InPlaceSummary { unlaunched: names(&unlaunched), ..self.summary(&coverage) })
-    }
-
-    pub fn summary(&self, coverage: &Coverage) -> InPlaceSummary {
-        InPlaceSummary { is_of_capture: self.is_endless, ..coverage.summary(&self.shares) }
-    }
-
-    fn save(&self, workload: usize, wanted: &[Wanted], save: Save<'_>) -> Result<(Draft, Vec<Saving>)> {
-        let draft = Draft::temporary(self.builder.scratch_folder()?);
-        let saved = if wanted.is_empty() {
-            Vec::new()
-        } else {
-            save(workload, &self.profiles[workload], wanted, &draft)?
-        };
-        Ok((draft, saved))
+    pub fn summary(&self) -> InPlaceSummary {
+        InPlaceSummary { is_of_capture: self.is_endless, ..self.coverage.summary(&self.shares) }
     }
 }

@@ -6,6 +6,7 @@
 mod attached;
 mod conversation;
 mod embedded;
+mod foreground;
 mod guardian;
 mod piped;
 mod running;
@@ -23,6 +24,7 @@ use crate::sys::cancel::CancelToken;
 pub(crate) use attached::Attached;
 pub(crate) use conversation::{Conversation, Heard};
 pub(crate) use embedded::{Embedded, embedded};
+pub(crate) use foreground::{die_of, is_ignored, leave_running, run_in_foreground};
 pub(crate) use guardian::{remove_files_if_killed, remove_if_killed};
 pub(crate) use piped::Piped;
 pub(crate) use running::run;

@@ -1,0 +1,36 @@
+//! Making one file of several blobs.
+
+use std::path::{Path, PathBuf};
+
+use super::Blob;
+use crate::error::{Error, Result};
+use crate::sys::files;
+
+/// Each blob comes before those that are earlier in the list. `output` has to be new, or one of them.
+pub(crate) fn merge(blobs: &[PathBuf], output: &Path) -> Result<Blob> {
+    if output.exists() && !blobs.iter().any(|blob| blob.canonicalize().ok() == output.canonicalize().ok()) {
+        let error = Error::input(format!("the result would replace {}", output.display()));
+        return Err(error.note("name it among the blobs too, or name another file with -o"));
+    }
+    let (mut merged, mut texts) = (Blob::default(), 0);
+    for path in blobs {
+        let blob = Blob::read(path)?;
+        texts += usize::from(
+            !Blob::resembles(&files::read(path)?) && blob.winners().iter().all(|it| it.code.is_none()),
+        );
+        merged = blob.merged_over(merged);
+    }
+    let has_code = merged.winners().iter().any(|winner| winner.code.is_some());
+    if has_code && merged.runnable_winners().is_err() {
+        return Err(Error::input(
+            "the text form of a blob has no code, so it cannot be merged with a blob that has",
+        ));
+    } else if !merged.fits_in_a_file() {
+        return Err(Error::input("the result would be larger than a blob may be"));
+    }
+    files::write_atomically(
+        output,
+        &if texts == blobs.len() { merged.to_text().into() } else { merged.to_bytes() },
+    )
+    .map(|()| merged)
+}

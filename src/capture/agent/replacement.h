@@ -1,0 +1,168 @@
+// A winner's function, loaded beside the program's own and launched in its place.
+#pragma once
+
+#include "tuner.h"
+
+// A variable of the program's whose contents the winner needs in its own.
+struct Mirror {
+    u64 ours, theirs, size, is_written;
+    Mirror* next;
+};
+
+// Threads read these with no lock, so none is ever freed.
+struct Replacement {
+    Handle module, function;
+    // The program's, as it is launched and as a function.
+    Handle handle, original;
+    int most_threads;
+    unsigned attributes_seen;
+    Mirror* mirrors;
+};
+
+// What serves the launches of one shape, or with a shape of zeros, any. With no replacement, that is the original.
+struct Choice {
+    unsigned shape[7];
+    Replacement* replacement;
+    Choice* next;
+};
+
+// What is known of a handle in a context. Its split of cache is under the context 0.
+struct Entry {
+    Handle handle;
+    u64 context;
+    unsigned unloads_seen;
+    int cache_config;
+    Choice* choices;
+    Entry* next;
+};
+static Entry* entries[1 << 12];
+// How often the program has unloaded code, whose handles may then come again, and has set a function's attribute.
+static unsigned unloads = 1, attribute_changes = 1;
+
+template <class Value>
+static Value* lasting(const Value& value) {
+    Value* const copy = static_cast<Value*>(malloc(sizeof value));
+    return copy ? &(*copy = value) : nullptr;
+}
+
+// One is added only during a turn.
+static Entry* find_entry(Handle handle, u64 context, bool adds = false) {
+    Entry** const first = &entries[u64(handle) * 0x9e3779b97f4a7c15 >> 52];
+    Entry* entry = __atomic_load_n(first, __ATOMIC_ACQUIRE);
+    while (entry && (entry->handle != handle || entry->context != context)) entry = entry->next;
+    if (!entry && adds && (entry = lasting(Entry{handle, context, 0, 0, nullptr, *first}))) __atomic_store_n(first, entry, __ATOMIC_RELEASE);
+    return entry;
+}
+
+static int on_attribute(int status) { return __atomic_add_fetch(&attribute_changes, 1, __ATOMIC_RELEASE), status; }
+
+// The driver has no way to ask for this, so it is kept here.
+static int on_cache_config(int status, Handle handle, int config) {
+    if (status != kOk || !has_tuner()) return status;
+    Entry* entry = find_entry(handle, 0);
+    if (entry && entry->cache_config == config && mode != kWatching) return status;
+    const Turn tuner;
+    if ((entry = find_entry(handle, 0, true))) entry->cache_config = config;
+    tuner.say(nullptr, "cache %llu %d", u64(handle), config);
+    return on_attribute(status);
+}
+
+// Gives it those that the original has now, and says whether it could.
+static bool keep_attributes(Replacement& it) {
+    const unsigned changes = __atomic_load_n(&attribute_changes, __ATOMIC_ACQUIRE);
+    if (__atomic_load_n(&it.attributes_seen, __ATOMIC_ACQUIRE) == changes) return true;
+    // Those that ../save.rs keeps. One that this GPU lacks cannot be read.
+    const int attributes[] = {8, 9, 14, 11, 12, 13, 15, 17};
+    for (const int id : attributes) {
+        int wanted, present;
+        if (DRIVER(cuFuncGetAttribute, &wanted, id, it.original) != kOk || DRIVER(cuFuncGetAttribute, &present, id, it.function) != kOk) continue;
+        if (wanted != present && DRIVER(cuFuncSetAttribute, it.function, id, wanted) != kOk) return false;
+    }
+    if (const Entry* const entry = find_entry(it.handle, 0) ?: find_entry(it.original, 0)) DRIVER(cuFuncSetCacheConfig, it.function, entry->cache_config);
+    return __atomic_store_n(&it.attributes_seen, changes, __ATOMIC_RELEASE), true;
+}
+
+static bool fits(Replacement& it, const unsigned* block) { return u64{block[0]} * block[1] * block[2] <= u64(it.most_threads) && keep_attributes(it); }
+
+// Queues a copy of each variable for the winner to read, or with `is_back`, of each that it may have written.
+static int mirror(const Replacement& it, Handle stream, bool is_back = false) {
+    int status = kOk;
+    for (const Mirror* each = it.mirrors; each && status == kOk; each = each->next) {
+        if (!is_back) status = DRIVER(cuMemcpyAsync, each->ours, each->theirs, each->size, stream);
+        else if (each->is_written) status = DRIVER(cuMemcpyAsync, each->theirs, each->ours, each->size, stream);
+    }
+    return status;
+}
+
+// A launch that the program has asked for. A load has none.
+struct Pending {
+    Handle handle, function, stream;
+    // Makes it, with this handle.
+    int (*make)(void* how, Handle handle);
+    void* how;
+    // What the tuner has said is to serve it.
+    Choice* choices;
+    Replacement* replacement;
+    bool is_made;
+};
+
+// The original runs wherever the replacement cannot.
+template <class Launch>
+static int launch_instead(Replacement* it, Handle& handle, const Config& config, Handle stream, Launch& launch) {
+    if (!it || !fits(*it, config.block) || mirror(*it, stream) != kOk) return launch();
+    const Handle own = handle;
+    handle = it->function;
+    const int status = launch();
+    handle = own;
+    if (status != kOk) return launch();
+    if (mode == kCounting) Turn().say(nullptr, "served %llu", u64(it));
+    return status;
+}
+
+static int load(const Turn& tuner, const Pending& pending, const Order& order, Replacement*& made) {
+    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr};
+    char *const name = strdup(order.name), *const cubin = static_cast<char*>(malloc(order.n[0]));
+    int status = name && cubin ? kOk : kOutOfMemory;
+    tuner.reply(status);
+    if (status == kOk) status = tuner.take(cubin, order.n[0]) ? DRIVER(cuModuleLoadData, &it.module, cubin) : kNotFound;
+    if (status == kOk) status = DRIVER(cuModuleGetFunction, &it.function, it.module, name);
+    if (status == kOk && DRIVER(cuFuncGetAttribute, &it.most_threads, int{kMostThreads}, it.function) != kOk) status = kNotFound;
+    if (status == kOk && !(made = lasting(it))) status = kOutOfMemory;
+    return free(name), free(cubin), status;
+}
+
+// It has a stream of its own, so it waits for nothing of the program's.
+static int write_word(u64 address, const u64* word) {
+    Handle stream = nullptr;
+    const unsigned non_blocking = 1;
+    const int status = DRIVER(cuStreamCreate, &stream, non_blocking) ?: DRIVER(cuMemcpyAsync, address, word, sizeof *word, stream) ?: DRIVER(cuStreamSynchronize, stream);
+    if (stream) DRIVER(cuStreamDestroy_v2, stream);
+    return status;
+}
+
+// Says whether the order is one of these.
+static bool obey_for_replacement(const Turn& tuner, Pending& pending, const Order& order) {
+    const u64* const n = order.n;
+    Replacement* it = reinterpret_cast<Replacement*>(n[0]);
+    if (order.is("load")) {
+        const int status = load(tuner, pending, order, it);
+        tuner.reply(status, &it, sizeof it);
+    } else if (order.is("write")) {
+        tuner.reply(write_word(n[0], &n[1]));
+    } else if (order.is("mirror")) {
+        Mirror* const added = lasting(Mirror{n[1], n[2], n[3], n[4], it->mirrors});
+        if (added) it->mirrors = added;
+        tuner.reply(added ? kOk : kOutOfMemory);
+    } else if (order.is("choose")) {
+        Choice choice{{}, it, pending.choices};
+        for (int i = 0; i < 7; ++i) choice.shape[i] = n[1 + i];
+        pending.choices = lasting(choice);
+    } else if (order.is("instead")) {
+        pending.replacement = it;
+    } else if (order.is("fail")) {
+        _exit(1);
+    } else {
+        return false;
+    }
+    return true;
+}

@@ -1,0 +1,37 @@
+//! Reading the arguments of a launch that is about to be made, and finding the memory that they point to.
+
+use std::ops::Range;
+
+use super::image::number;
+use super::memory::Kind;
+use super::process::{PendingLaunch, Process};
+
+/// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
+const BUFFER_POINTER: u64 = 1;
+
+impl Process<'_> {
+    /// The bytes of each, for a kernel that takes arguments of these `sizes`.
+    pub fn arguments(&mut self, launch: &PendingLaunch, sizes: &[usize]) -> Option<Vec<Vec<u8>>> {
+        let pointers: Vec<u64> = if launch.arguments != 0 || sizes.is_empty() {
+            words(&self.host(launch.arguments, Some(8 * sizes.len() as u64))?).collect()
+        } else {
+            let list = self.host(launch.extra, Some(32))?;
+            let buffer = number(&list, if number(&list, 0, 8) == BUFFER_POINTER { 8 } else { 24 }, 8);
+            let offset = |index| Some(number(&self.ask(&format!("parameter {index}"))?, 0, 8));
+            (0..sizes.len()).map(offset).map(|offset| buffer.checked_add(offset?)).collect::<Option<_>>()?
+        };
+        pointers.iter().zip(sizes).map(|(at, size)| self.host(*at, Some(*size as u64))).collect()
+    }
+
+    /// All that a word of an argument can reach, if it is a pointer.
+    pub fn allocation_around(&mut self, word: u64) -> Option<(Range<u64>, Kind)> {
+        // It may come from a call that is not watched, such as one that opens another process's memory.
+        self.allocations
+            .around(word)
+            .or_else(|| Some(((word > u32::MAX.into()).then(|| self.locate(word))??, Kind::Device)))
+    }
+}
+
+pub(crate) fn words(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word))
+}

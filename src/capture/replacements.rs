@@ -1,0 +1,121 @@
+//! Finding the winners for a kernel of a process, and having the agent load them there. A loaded one is a replacement.
+//!
+//! | the agent is told | and |
+//! | --- | --- |
+//! | `load SIZE NAME` | agrees to take a cubin. Given that, it answers with the replacement for that kernel of it |
+//! | `write ADDRESS WORD` | writes that to the GPU's memory |
+//! | `mirror REPLACEMENT OURS THEIRS SIZE IS_WRITTEN` | will copy a variable of the program's before each launch |
+//! | `choose REPLACEMENT SHAPE` | has that serve the shape from now on, before any earlier choice. 0 is the original, or any shape |
+//! | `instead REPLACEMENT` | has that serve the launch that is about to be made |
+
+use std::collections::HashMap;
+
+use super::image::number;
+use super::process::{Function, Process};
+use crate::artifact::{Code, Shape, Sharing, Winner};
+use crate::compile::Identity;
+use crate::ptx::{address_of, instance_name};
+
+/// Why a kernel that has winners runs as it is.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Mismatch {
+    /// They are for other GPUs than the one of this name.
+    Gpu(String),
+    Code,
+    Unread,
+    Refused,
+}
+
+/// What a list of winners has for one function.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// The place of each winner in the list, and its replacement.
+    pub loaded: Vec<(usize, u64)>,
+    pub identity: Option<Identity>,
+    pub mismatch: Option<Mismatch>,
+}
+
+/// Those of one process.
+#[derive(Default)]
+pub(crate) struct Replacements(HashMap<Function, Found>);
+
+/// Whether a winner is for a kernel of this name.
+pub(super) fn may_be_for(winner: &Winner, mangled: &str) -> bool {
+    mangled.contains(winner.name().rsplit(':').next().unwrap_or(""))
+        && instance_name(mangled) == winner.kernel
+}
+
+impl Replacements {
+    /// They are loaded when they are first asked for.
+    pub fn of(&mut self, process: &mut Process<'_>, winners: &[Winner], function: &Function) -> &Found {
+        self.0.entry(function.clone()).or_insert_with(|| {
+            let named = Vec::from_iter(
+                winners.iter().enumerate().filter(|(_, it)| may_be_for(it, &function.mangled)),
+            );
+            let found = if named.is_empty() { Ok(Found::default()) } else { find(process, named, function) };
+            found.unwrap_or_else(|mismatch| Found { mismatch: Some(mismatch), ..Found::default() })
+        })
+    }
+}
+
+fn find(
+    process: &mut Process<'_>,
+    mut winners: Vec<(usize, &Winner)>,
+    function: &Function,
+) -> Result<Found, Mismatch> {
+    let gpu = process.gpu().ok_or(Mismatch::Unread)?;
+    winners.retain(|(_, winner)| winner.gpu == gpu);
+    let arch = winners.first().ok_or(Mismatch::Gpu(gpu))?.1.arch;
+    let image = process.image(function, arch).ok_or(Mismatch::Unread)?.1;
+    let identity = image.identity(&function.mangled).ok_or(Mismatch::Unread)?;
+    winners.retain(|(_, winner)| winner.original == identity.hash);
+    winners.first().ok_or(Mismatch::Code)?;
+    let load = |(place, winner): (usize, &Winner)| {
+        Some((place, replace(process, winner.code.as_ref()?, &identity)?))
+    };
+    let loaded = winners.into_iter().map(load).collect::<Option<_>>().ok_or(Mismatch::Refused)?;
+    Ok(Found { loaded, identity: Some(identity), mismatch: None })
+}
+
+/// Loads a cubin, and gives the replacement for the kernel of this name in it.
+pub(crate) fn load(process: &mut Process<'_>, cubin: &[u8], entry: &str) -> Option<u64> {
+    process.ask(&format!("load {} {entry}", cubin.len()))?;
+    Some(number(&process.give(cubin)?, 0, 8))
+}
+
+fn replace(process: &mut Process<'_>, code: &Code, original: &Identity) -> Option<u64> {
+    let replacement = load(process, &code.cubin, &code.entry)?;
+    for variable in &code.variables {
+        let has_size = |range: &std::ops::Range<u64>| range.end - range.start == variable.size;
+        let theirs = process.variable(0, original.variable(&variable.name)?).filter(has_size)?.start;
+        let order = if variable.sharing == Sharing::Address {
+            format!("write {} {theirs}", process.variable(replacement, &address_of(&variable.name))?.start)
+        } else {
+            let ours = process.variable(replacement, &variable.name).filter(has_size)?.start;
+            format!(
+                "mirror {replacement} {ours} {theirs} {} {}",
+                variable.size,
+                u8::from(variable.sharing == Sharing::CopyBack)
+            )
+        };
+        process.ask(&order)?;
+    }
+    Some(replacement)
+}
+
+impl Found {
+    /// Those for some shapes, and then any for the rest.
+    pub fn in_order<'w>(&self, winners: &'w [Winner]) -> Vec<(&'w Winner, u64)> {
+        let mut all =
+            Vec::from_iter(self.loaded.iter().map(|&(place, replacement)| (&winners[place], replacement)));
+        all.sort_by_key(|(winner, _)| winner.guard.is_general());
+        all
+    }
+
+    pub(super) fn serving(&self, winners: &[Winner], shape: &Shape) -> Option<u64> {
+        self.in_order(winners)
+            .into_iter()
+            .find(|(winner, _)| winner.guard.admits(shape))
+            .map(|(_, replacement)| replacement)
+    }
+}

@@ -1,0 +1,185 @@
+//! Checking the kernels that a winner changes at the launches of the real program, or else at those of its capture.
+
+use super::evidence::Evidence;
+use super::run::Scorer;
+use crate::artifact::{Guard, Sharing};
+use crate::compile::Fingerprint;
+use crate::controls::Control;
+use crate::measure::in_place::{ChangedKernel, Checked, Shadowed};
+use crate::search::{Attempt, Invalid, if_valid};
+use crate::stats::Comparison;
+use crate::text::count;
+use crate::worker::{Method, TimedLaunch};
+
+/// A rival for one launch has to be shown this much faster than the winner there.
+const RIVALS_GAIN: f64 = 1.01;
+/// Where the copy of a variable before each launch could not be timed, a launch has to gain this much for each.
+const COPY_MS: f64 = 0.01;
+
+/// The code that must not be in a winner: it has failed, or nothing can vouch for it.
+#[derive(Default)]
+pub(super) struct Doubted(pub Vec<Fingerprint>);
+
+pub(super) struct Checks {
+    pub evidence: Evidence,
+    /// None if there is no program.
+    pub run: Option<Shadowed>,
+    /// The names of changed kernels that are never launched.
+    pub unlaunched: Vec<String>,
+}
+
+/// `with_rivals`, each launch is also offered the candidate that did best at it alone.
+pub(super) fn check(
+    scorer: &Scorer<'_>,
+    controls: &[Control],
+    with_rivals: bool,
+    doubted: &mut Doubted,
+) -> Attempt<Checks> {
+    let (run, method) = (scorer.run, &scorer.method);
+    let mut changes = run.lead().changes(method.clone(), controls.into(), None, run.cancel)?;
+    changes.kernels.retain(|kernel| !kernel.is_twin || !doubted.0.contains(&kernel.code));
+    let own = changes.kernels.partition_point(|kernel| !kernel.is_twin);
+    let mut lists = vec![controls.to_vec(); changes.kernels.len()];
+    if let Some(kernel) = changes.kernels.iter().find(|kernel| doubted.0.contains(&kernel.code)) {
+        return Err(Invalid::WrongResult(format!(
+            "it has the code for {} that failed before",
+            kernel.winner.name()
+        ))
+        .into());
+    }
+    for (list, kernel) in if with_rivals { rivals(scorer, controls, doubted)? } else { Vec::new() } {
+        lists.push(list);
+        changes.kernels.push(kernel);
+    }
+
+    let mut shadowed = loop {
+        if *method == Method::Replay && run.command.is_none() {
+            break None;
+        }
+        run.log.note(format!(
+            "Running the program, to check {} at its launches",
+            count(changes.kernels.len(), "changed kernel")
+        ));
+        run.lead().rest(run.cancel)?;
+        let shadowed = match run.command {
+            Some(command) => command.shadow(&changes, run.spec.proof(), run.cancel)?,
+            None => run.lead().shadow(method.clone(), changes.clone(), run.cancel)?,
+        };
+        let Some((kernel, fault)) = shadowed.fault else { break Some(shadowed) };
+        doubted.0.push(changes.kernels[kernel].code);
+        if kernel < own {
+            return Err(fault.into());
+        }
+        run.unless_dropped::<()>("a winner that only tune exec would apply is dropped", Err(fault.into()))?;
+        lists.remove(kernel);
+        changes.kernels.remove(kernel);
+    };
+
+    let (mut checked, mut totals_ms) = shadowed
+        .as_mut()
+        .map(|it| (std::mem::take(&mut it.checked), it.totals_ms.clone()))
+        .unwrap_or_default();
+    for (place, (kernel, list)) in changes.kernels.iter().zip(&lists).enumerate() {
+        time_the_rest(scorer, (place, kernel), list, &mut checked)?;
+    }
+    let mut known_share = 1.0;
+    if shadowed.is_none() {
+        totals_ms = scorer.measure_base(1)?;
+        known_share = scorer
+            .opened
+            .summary
+            .iter()
+            .flat_map(|it| &it.kernels)
+            .filter(|it| it.tuned)
+            .map(|it| it.share)
+            .sum();
+    }
+    let evidence = Evidence { kernels: changes.kernels, own, checked, totals_ms, known_share };
+    Ok(Checks { evidence, run: shadowed, unlaunched: changes.unlaunched })
+}
+
+/// For each timed launch at which another candidate is proved faster than the winner, its controls and its kernel.
+fn rivals(
+    scorer: &Scorer<'_>,
+    controls: &[Control],
+    doubted: &Doubted,
+) -> Attempt<Vec<(Vec<Control>, ChangedKernel)>> {
+    let (run, method, mut found) = (scorer.run, || scorer.method.clone(), Vec::new());
+    let timed =
+        Vec::from_iter(scorer.opened.timed.iter().enumerate().filter(|(_, launch)| launch.weight > 0.0));
+    for &(place, launch) in timed.iter().filter(|_| timed.len() > 1) {
+        let others = || timed.iter().filter(|(other, it)| *other != place && it.mangled == launch.mangled);
+        // Nothing tells such launches apart.
+        if others().any(|(_, it)| it.shape == launch.shape) {
+            continue;
+        }
+        let find = || {
+            let Some(rival) =
+                run.lead().rival_at(method(), place, controls.into(), doubted.0.clone(), run.cancel)?
+            else {
+                return Ok(None);
+            };
+            let against =
+                run.lead().compare_at(method(), place, [controls.into(), rival.clone()], run.cancel)?;
+            let is_faster = against.proves_gain() && against.speedup() >= RIVALS_GAIN;
+            let changes = is_faster
+                .then(|| run.lead().changes(method(), rival.clone(), Some(place), run.cancel))
+                .transpose()?;
+            Ok(changes.and_then(|mut changes| changes.kernels.pop()).map(|kernel| (rival, kernel)))
+        };
+        let Some((rival, mut kernel)) = if_valid(find())?.flatten() else { continue };
+        if others().next().is_some() {
+            kernel.winner.guard = Guard::OnlyShapes(vec![launch.shape]);
+        }
+        found.push((rival, kernel));
+    }
+    Ok(found)
+}
+
+/// Has replay time the launches of a kernel that were not timed in the program.
+fn time_the_rest(
+    scorer: &Scorer<'_>,
+    (place, kernel): (usize, &ChangedKernel),
+    controls: &[Control],
+    checked: &mut Vec<Checked>,
+) -> Attempt<()> {
+    let (run, is_unseen) = (scorer.run, checked.iter().all(|row| row.kernel != place));
+    for &launch in &kernel.scored {
+        let TimedLaunch { shape, weight, workload, .. } = scorer.opened.timed[launch];
+        let is_untimed = |row: &Checked| {
+            (row.kernel, row.workload) == (place, workload)
+                && row.shape.is_none_or(|it| it == shape)
+                && row.comparison.is_none()
+        };
+        let row = checked.iter().position(is_untimed);
+        if !kernel.winner.guard.admits(&shape) || row.is_none() && !is_unseen {
+            continue;
+        }
+        let comparison: Comparison = run.lead().compare_at(
+            scorer.method.clone(),
+            launch,
+            [scorer.opened.base.controls.clone(), controls.into()],
+            run.cancel,
+        )?;
+        let copies = kernel
+            .winner
+            .code
+            .iter()
+            .flat_map(|code| &code.variables)
+            .filter(|it| it.sharing == Sharing::Copy)
+            .count();
+        let swapped = Some(comparison.clone())
+            .filter(|it| copies == 0 || it.baseline() - it.challenger() > COPY_MS * copies as f64);
+        let new = Checked {
+            kernel: place,
+            workload,
+            shape: Some(shape),
+            total_ms: weight * comparison.baseline(),
+            ..Checked::default()
+        };
+        checked.extend(row.is_none().then_some(new));
+        let row = row.unwrap_or(checked.len() - 1);
+        (checked[row].comparison, checked[row].swapped) = (Some(comparison), swapped);
+    }
+    Ok(())
+}
