@@ -44,33 +44,43 @@ def flip_last_bit(line: str) -> str:
 
 def spoil(ptx: str, kernel: str, fault: str) -> str:
     _, body, end = span_of(kernel, ptx)
-    spoilt = "ret;" + ptx[body:end] if fault == "no writes" else "\n".join(map(flip_last_bit, ptx[body:end].split("\n")))
+    spoilt = (
+        "ret;" + ptx[body:end] if fault == "no writes" else "\n".join(map(flip_last_bit, ptx[body:end].split("\n")))
+    )
     return ptx[:body] + spoilt + ptx[end:]
 
 
-def act_as_ptxas(real: str, captured: str, kernel: str, fault: str, words: list[str]) -> int:
-    def code(ptx: str) -> str:
+def act_as_ptxas(real: str, capture: str, fault: str, words: list[str]) -> int:
+    """Spoils each captured kernel whose PTX has been changed."""
+
+    def code(kernel: str, ptx: str) -> str:
         start, _, end = span_of(kernel, ptx)
         return ptx[start:end]
 
+    launches = json.loads(Path(capture, "capture.json").read_text())["launches"]
+    captured = {launch["kernel"]: Path(capture, launch["ptx"]) for launch in launches}
     with tempfile.NamedTemporaryFile("w", suffix=".ptx") as copy:
         for place, word in enumerate(words):
             ptx = Path(word).read_text() if word.endswith(".ptx") and Path(word).is_file() else ""
-            if f".entry {kernel}(" in ptx and code(ptx) != code(Path(captured).read_text()):
-                copy.write(spoil(ptx, kernel, fault))
+            here = [kernel for kernel in captured if f".entry {kernel}(" in ptx]
+            changed = [kernel for kernel in here if code(kernel, ptx) != code(kernel, captured[kernel].read_text())]
+            for kernel in changed:
+                ptx = spoil(ptx, kernel, fault)
+            if changed:
+                copy.write(ptx)
                 copy.flush()
                 words[place] = copy.name
         return subprocess.run([real, *words], check=False).returncode
 
 
-def faulty_nvcc(folder: Path, captured: Path, kernel: str, fault: str) -> Path:
+def faulty_nvcc(folder: Path, capture: Path, fault: str) -> Path:
     """Makes a toolkit that is the machine's, but for its ptxas. nvcc has to be a copy in order to use that."""
     real = Path(os.environ.get("CUDACXX") or shutil.which("nvcc") or "nvcc").resolve().parent
     (folder / "bin").mkdir(parents=True)
     for part in [*real.parent.iterdir(), *real.iterdir()]:
         if part.name not in ("bin", "nvcc", "ptxas"):
             (folder / part.relative_to(real.parent)).symlink_to(part)
-    words = [sys.executable, "-S", __file__, "--as-ptxas", str(real / "ptxas"), str(captured), kernel, fault]
+    words = [sys.executable, "-S", __file__, "--as-ptxas", str(real / "ptxas"), str(capture), fault]
     (folder / "bin/ptxas").write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
     (folder / "bin/ptxas").chmod(0o755)
     return Path(shutil.copy(real / "nvcc", folder / "bin"))
@@ -78,7 +88,7 @@ def faulty_nvcc(folder: Path, captured: Path, kernel: str, fault: str) -> Path:
 
 def main() -> int:
     if sys.argv[1:2] == ["--as-ptxas"]:
-        return act_as_ptxas(sys.argv[2], sys.argv[3], sys.argv[4], sys.argv[5], sys.argv[6:])
+        return act_as_ptxas(sys.argv[2], sys.argv[3], sys.argv[4], sys.argv[5:])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tune", default="tune")
     parser.add_argument("command", nargs="+")
@@ -88,7 +98,7 @@ def main() -> int:
         folder, saved = Path(scratch), Path(scratch, "capture")
         subprocess.run([options.tune, "capture", "-o", saved, "--", *options.command], stdout=sys.stderr, check=True)
         index = json.loads((saved / "capture.json").read_text())
-        top, launch = index["kernels"][0], index["launches"][0]
+        top = index["kernels"][0]
 
         def tune(name: str, *more: str) -> tuple[dict[str, Any], list[dict[str, Any]]]:
             run = folder / name
@@ -102,7 +112,7 @@ def main() -> int:
         row = {"kernel": top["name"], "share": round(top["share"], 2)}
         row |= {field: result.get(field) for field in ("distinct", "invalid", "verdict", "verified")}
         for fault in FAULTS:
-            nvcc = faulty_nvcc(folder / f"{fault} toolkit", saved / launch["ptx"], launch["kernel"], fault)
+            nvcc = faulty_nvcc(folder / f"{fault} toolkit", saved, fault)
             _, trials = tune(fault, "--nvcc", str(nvcc), "--generations", "1", "--pool-size", "6")
             # A candidate whose controls changed nothing was not spoilt, and is a repeat of the baseline.
             spoilt = [trial for trial in trials if trial.get("invalid") or not trial["details"]["repeat"]]

@@ -81,7 +81,9 @@ pub(super) fn exec(run: &Run<'_>, blob: &Path) -> String {
         (Described::Capture { command }, _) => command.clone(),
         _ => [vec![format!("./{}", run.input.stem)], run.spec.workloads().swap_remove(0)].concat(),
     };
-    shell_line([&start[..], &program].concat())
+    // The files that held candidates are gone.
+    let build = run.spec.build_command.iter().map(|line| format!("({line}) && "));
+    build.chain([shell_line([&start[..], &program].concat())]).collect()
 }
 
 /// The command that writes `blob` out for stock nvcc.

@@ -5,7 +5,7 @@
 
 use super::checks::Doubted;
 use super::objective::Contender;
-use super::prove::{Proof, prove};
+use super::prove::{Proof, prove, winners_without_macros};
 use super::prune::{Pruned, prune};
 use super::run::{Run, Scorer};
 use super::search::Searches;
@@ -18,7 +18,7 @@ use crate::measure::in_place::InPlaceSummary;
 use crate::search::if_valid;
 use crate::stats::{self, Comparison, Finalist, median};
 use crate::text::count;
-use crate::worker::Method;
+use crate::worker::{Described, Method};
 
 /// When every finalist fails on being run again, the next best get their turn, this often.
 const MOST_HEATS: usize = 3;
@@ -81,6 +81,15 @@ impl Finding {
         Self { in_place: self.in_place.map(|summary| InPlaceSummary { unverified: None, ..summary }), ..self }
     }
 
+    /// Adds what the agent can do for the program `as_written`, where the winner has macros that only a build can apply.
+    pub fn with_winners_for(mut self, as_written: &Scorer<'_>) -> Result<Self> {
+        let found = winners_without_macros(as_written, &self.winner.build.controls);
+        let swapped;
+        (self.winners, swapped) =
+            as_written.run.unless_dropped("no winner is saved for tune exec", found)?.unwrap_or_default();
+        Ok(Self { in_place: self.in_place.map(|summary| InPlaceSummary { swapped, ..summary }), ..self })
+    }
+
     /// Adds the time of all the winner's kernels against the baseline's, in real runs, unless those cannot be had. It is
     /// for macros that change the host's code, under which the launches are not the same.
     pub fn with_kernels_compared(mut self, run: &Run<'_>) -> Result<Self> {
@@ -91,7 +100,13 @@ impl Finding {
             let controls = self.winner.build.controls.clone();
             let profiled = || run.lead().compare(Method::KernelTotals, controls, PROFILED_PAIRS, run.cancel);
             let is_total = run.baseline.whole.is_total;
-            summary.comparison = if is_total { Some(program.clone()) } else { if_valid(profiled())? };
+            // A project would be built again for each pair.
+            let is_quick = !matches!(run.input.input, Described::Commands);
+            summary.comparison = if is_total {
+                Some(program.clone())
+            } else {
+                is_quick.then(|| if_valid(profiled())).transpose()?.flatten()
+            };
         }
         Ok(self)
     }
@@ -234,9 +249,6 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
         run.log.warn(format!(
             "the baseline prints \"{line}\" and the winner does not, so the winner is unverified"
         ));
-    }
-    if matches!(&scorer.method, Method::InPlace(macros) if !macros.is_empty()) {
-        finding = finding.with_kernels_compared(run)?;
     }
     let Some(shortfall) = proof.shortfall else { return Ok(Finding { winners: proof.winners, ..finding }) };
     let kernels = finding.in_place.as_ref().and_then(|summary| summary.comparison.as_ref());

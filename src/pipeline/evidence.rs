@@ -24,7 +24,11 @@ pub(super) const AS_SWAPPED: Timing = |row| row.swapped.as_ref();
 pub(super) struct Chosen<'e> {
     kernel: usize,
     guard: Guard,
-    pub rows: Vec<&'e Checked>,
+    rows: Vec<&'e Checked>,
+}
+
+pub(super) fn rows_of<'e>(chosen: &[Chosen<'e>]) -> Vec<&'e Checked> {
+    chosen.iter().flat_map(|it| it.rows.iter().copied()).collect()
 }
 
 impl Evidence {
@@ -99,8 +103,9 @@ impl Evidence {
             Some(self.total(rows, AS_SWAPPED)).filter(Comparison::proves_gain).map(|it| it.speedup())
         };
         let mut fit = Vec::new();
-        for (kernel, ChangedKernel { winner, .. }) in self.kernels.iter().enumerate() {
-            let can_be_swapped = winner.code.as_ref().is_some_and(|code| !code.has(Sharing::CopyBack));
+        for (kernel, changed @ ChangedKernel { winner, .. }) in self.kernels.iter().enumerate() {
+            let can_be_swapped =
+                winner.code.is_some() && !changed.shares(Sharing::CopyBack) && changed.is_usual;
             let is_slower = |row: &&Checked| {
                 row.shape.is_some() && row.swapped.as_ref().is_some_and(Comparison::proves_loss)
             };
@@ -139,7 +144,16 @@ impl Evidence {
         chosen
     }
 
-    pub fn winner(&self, Chosen { kernel, guard, rows }: &Chosen<'_>) -> Winner {
+    /// That of all kernels, if any is chosen.
+    pub fn total_swapped(&self, chosen: &[Chosen<'_>]) -> Option<Comparison> {
+        (!chosen.is_empty()).then(|| self.total_of_all(&rows_of(chosen), AS_SWAPPED))
+    }
+
+    pub fn winners(&self, chosen: &[Chosen<'_>]) -> Vec<Winner> {
+        chosen.iter().map(|it| self.winner(it)).collect()
+    }
+
+    fn winner(&self, Chosen { kernel, guard, rows }: &Chosen<'_>) -> Winner {
         let coverage = self.coverage(*kernel).filter(VerificationCoverage::vouches);
         Winner {
             guard: guard.clone(),

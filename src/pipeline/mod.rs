@@ -106,7 +106,9 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
         };
         let Some(gain) = alone.gain() else { return search(as_written) };
         match run.scorer(Method::InPlace(alone.winner.build.controls.clone())).and_then(search) {
-            Ok(both) if both.is_as_good_as(gain) => return Ok(both.unverified()),
+            Ok(both) if both.is_as_good_as(gain) => {
+                return both.unverified().with_kernels_compared(run)?.with_winners_for(&as_written);
+            }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
             Err(error) => run.log.warn(format!("{MACROS_ALONE}: {error}")),

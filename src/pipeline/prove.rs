@@ -5,7 +5,7 @@ use std::{panic, thread};
 use indexmap::IndexSet;
 
 use super::checks::{Checks, Doubted, check};
-use super::evidence::{AS_BUILT, AS_SWAPPED, Evidence};
+use super::evidence::{AS_BUILT, AS_SWAPPED, Evidence, rows_of};
 use super::macros::changing_surroundings;
 use super::outcome::Shortfall;
 use super::run::Scorer;
@@ -65,71 +65,58 @@ pub(super) fn prove(
     {
         return Err(Invalid::NoScore(format!("{why}, so it needs --timing whole")).into());
     }
-    // Macros that changed the host's code, and the members of a front, are judged by one timer in many runs.
-    let takes_many_runs = !base.is_empty() || run.goals().len() > 1;
+    // The members of a front are all judged by one timer, and winners for the agent are for the program as written.
+    let (is_front, is_as_written) = (run.goals().len() > 1, base.is_empty());
     let (real, checks) = thread::scope(|scope| {
         let real = scope.spawn(|| if has_build { run.whole().compile(controls) } else { Ok(build.clone()) });
-        let checks = check(scorer, controls, !takes_many_runs, doubted);
+        let checks = check(scorer, controls, is_as_written && !is_front, doubted);
         (real.join().unwrap_or_else(|cause| panic::resume_unwind(cause)), checks)
     });
     let (real, checks) = (real?, checks?);
-    let Checks { evidence, .. } = &checks;
+    let evidence = &checks.evidence;
     if has_build && !run.baseline.has_verdict && !run.spec.no_check {
         let unvouched = (0..evidence.own).filter(|kernel| !evidence.is_vouched_for(*kernel));
         doubted.0.extend(unvouched.map(|kernel| evidence.kernels[kernel].code));
     }
 
-    let mut chosen = evidence.choose();
-    chosen.retain(|_| base.is_empty());
-    let (own, swapped) =
-        (evidence.own_rows(), Vec::from_iter(chosen.iter().flat_map(|it| it.rows.iter().copied())));
+    let chosen = if is_as_written { evidence.choose() } else { Vec::new() };
     // A command has no build, so its result is that of the agent.
     let is_swapped = run.command.is_some() && !chosen.is_empty();
-    let (rows, timing) = if is_swapped { (&swapped, AS_SWAPPED) } else { (&own, AS_BUILT) };
-    let kernels = evidence.total_of_all(rows, timing);
-    let summary = InPlaceSummary {
-        comparison: checks.run.as_ref().map(|_| kernels.clone()),
-        swapped: (!chosen.is_empty()).then(|| evidence.total_of_all(&swapped, AS_SWAPPED)),
+    let (rows, timing) =
+        if is_swapped { (rows_of(&chosen), AS_SWAPPED) } else { (evidence.own_rows(), AS_BUILT) };
+    let (changed, kernels) = (evidence.total(&rows, timing), evidence.total_of_all(&rows, timing));
+    let mut summary = InPlaceSummary {
+        comparison: Some(kernels.clone()).filter(|_| checks.run.is_some() && is_as_written),
+        swapped: evidence.total_swapped(&chosen),
         rows: evidence.rows(&chosen, !is_swapped),
-        ..summarise(scorer, &checks, rows)
+        ..summarise(scorer, &checks, &rows)
     };
-    let winners = Vec::from_iter(chosen.iter().map(|it| evidence.winner(it)));
-    let mut proof = Proof { build: real, winners, ..Proof::default() };
-    let Some(shadowed) = checks.run.as_ref().filter(|_| has_build || !takes_many_runs) else {
+    let mut proof = Proof { build: real, winners: evidence.winners(&chosen), ..Proof::default() };
+    let Some(shadowed) = checks.run.as_ref().filter(|_| has_build || !is_front) else {
         return Ok(Proof { comparison: Some(compare(&build)?), in_place: Some(summary), ..proof });
     };
 
-    let (mut summary, ends) = (InPlaceSummary { is_of_capture: false, ..summary }, !run.is_endless());
-    let mut printed = Vec::new();
-    if takes_many_runs && ends {
-        let whole = run.whole();
-        let pairs =
-            stats::pairs_needed(factor, stats::noise([&whole.measure_base(whole.opened.most_runs)?[..]]));
-        run.log.note(format!(
-            "Measuring the whole program against the baseline, in {pairs} interleaved pairs of runs"
-        ));
-        let program = whole.compare(&proof.build, pairs)?;
-        check_workloads(&whole, &program)?;
-        summary.comparison.take_if(|_| !base.is_empty());
-        proof.shortfall =
-            (!program.proves_gain()).then(|| Shortfall::of(program.clone(), whole.opened.is_total));
+    check_workloads(scorer, &kernels)?;
+    let ends = !run.is_endless();
+    let is_worth_running = ends && (changed.proves_gain() || is_front || !is_as_written);
+    let FewRuns { comparison: mut program, printed } = if is_worth_running {
+        run_with_winner(scorer, controls, &checks, &proof.winners)?
+    } else {
+        FewRuns::default()
+    };
+    if ends && (is_front || !is_as_written && !program.as_ref().is_some_and(Comparison::proves_gain)) {
+        let program = in_many_runs(scorer, &proof.build, factor)?;
+        summary.is_total = run.baseline.whole.is_total;
+        proof.shortfall = (!program.proves_gain()).then(|| Shortfall::of(program.clone(), summary.is_total));
         proof.comparison = Some(program);
     } else {
-        check_workloads(scorer, &kernels)?;
-        let changed = evidence.total(rows, timing);
-        let mut program = None;
-        if changed.proves_gain() && ends {
-            FewRuns { comparison: program, printed } =
-                run_with_winner(scorer, controls, &checks, &proof.winners)?;
-            program.iter().try_for_each(|program| check_workloads(scorer, program))?;
-        }
+        program.iter().try_for_each(|program| check_workloads(scorer, program))?;
         let best = rows.iter().filter_map(|row| Some(timing(row)?.interval()?[1])).fold(1.0, f64::max);
-        let is_resolved = |it: &Comparison| {
-            it.proves_loss() || it.proves_gain() && it.speedup() <= best * MOST_BEYOND_KERNELS
-        };
-        let resolved = program.take_if(|it| is_resolved(it));
+        let is_explained = |it: &Comparison| !is_as_written || it.speedup() <= best * MOST_BEYOND_KERNELS;
+        let resolved = program.take_if(|it| it.proves_loss() || it.proves_gain() && is_explained(it));
         let lost = resolved.clone().filter(Comparison::proves_loss).map(|it| Shortfall::of(it, false));
-        proof.shortfall = if changed.proves_gain() { lost } else { Some(Shortfall::of(changed, true)) };
+        proof.shortfall =
+            if changed.proves_gain() || !is_as_written { lost } else { Some(Shortfall::of(changed, true)) };
         (summary.is_total, summary.unresolved) = (resolved.is_none(), program);
         proof.comparison = resolved.or(Some(kernels));
     }
@@ -140,7 +127,32 @@ pub(super) fn prove(
             shadowed.printed.iter().zip(&printed).find_map(|(usual, now)| lost_line(usual, now));
         summary.unverified.take_if(|_| proof.lost_line.is_some());
     }
-    Ok(Proof { in_place: Some(summary), ..proof })
+    Ok(Proof { in_place: Some(InPlaceSummary { is_of_capture: false, ..summary }), ..proof })
+}
+
+/// The winners that `controls`, less their macros, make of the program as written, and the total gain of those.
+pub(super) fn winners_without_macros(
+    as_written: &Scorer<'_>,
+    controls: &[Control],
+) -> Attempt<(Vec<Winner>, Option<Comparison>)> {
+    let others = Vec::from_iter(controls.iter().filter(|control| !control.is_macro()).cloned());
+    if others.is_empty() {
+        return Ok(Default::default());
+    }
+    let evidence = check(as_written, &others, false, &mut Doubted::default())?.evidence;
+    let chosen = evidence.choose();
+    Ok((evidence.winners(&chosen), evidence.total_swapped(&chosen)))
+}
+
+/// Measures a real build against the program as written, from which it is expected to differ by `factor`.
+fn in_many_runs(scorer: &Scorer<'_>, build: &BuildInfo, factor: f64) -> Attempt<Comparison> {
+    let whole = scorer.run.whole();
+    let pairs = stats::pairs_needed(factor, stats::noise([&whole.measure_base(whole.opened.most_runs)?[..]]));
+    scorer.run.log.note(format!(
+        "Measuring the whole program against the baseline, in {pairs} interleaved pairs of runs"
+    ));
+    let comparison = whole.compare(build, pairs)?;
+    Ok(check_workloads(&whole, &comparison).map(|()| comparison)?)
 }
 
 /// One that is slower on the whole says so itself. One that hides a loss in its mean does not.
@@ -195,7 +207,10 @@ fn run_with_winner(
     // A project may take long to build, so it is given the same code by the agent, if that costs nothing at a launch.
     let same = Vec::from_iter(kernels[..*own].iter().map(|kernel| kernel.winner.clone()));
     let is_free = |it: &Winner| it.code.as_ref().is_some_and(|code| code.variables.is_empty());
-    if matches!(run.input.input, Described::Commands) && same.iter().all(is_free) {
+    if matches!(run.input.input, Described::Commands)
+        && scorer.opened.base.controls.is_empty()
+        && same.iter().all(is_free)
+    {
         let swapped = run.lead().run_few(Vec::new(), same, run.cancel)?;
         // To load a winner takes time, which a build does not.
         if !swapped.comparison.as_ref().is_some_and(Comparison::proves_loss) {

@@ -82,10 +82,10 @@ pub(crate) fn render(outcome: &Outcome) -> String {
             .config_path()
             .filter(|_| has_no_other_way)
             .map(|path| shell_line(["tune", "build", "--apply-controls", &path.to_string_lossy(), "--"]));
-        let more = outcome.exec_speedup().filter(|_| rows.iter().any(|row| row.needs_exec));
-        let with_exec = more.map_or("To run it with no rebuild".into(), |more| {
-            format!("To run it with no rebuild, and its kernels {more:.3}x faster")
-        });
+        let with_exec = format!(
+            "To swap it into the program as written, for kernels that are {:.3}x faster",
+            outcome.exec_speedup().unwrap_or(1.0)
+        );
         table.0 += "\n";
         for (aim, command) in [
             ("To check it again", &search.replay_command),

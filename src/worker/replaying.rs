@@ -104,6 +104,7 @@ impl Replaying {
             coverage: &self.coverage,
             scored: &scored,
             user_files,
+            is_of_capture: input.capture().is_some(),
         };
         let describe = |id: &KernelId| {
             let original = match &self.source {

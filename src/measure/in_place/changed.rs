@@ -25,6 +25,8 @@ pub(crate) struct ChangedKernel {
     pub code: Fingerprint,
     /// Whether it is another of these, assembled again so that the agent can swap it in.
     pub is_twin: bool,
+    /// Whether the program has the same original when it is not being tuned.
+    pub is_usual: bool,
     /// The places of its launches among those that are replayed, and what comparing them was worth.
     pub scored: Vec<usize>,
     pub replayed: Vec<VerificationCoverage>,
@@ -64,6 +66,7 @@ pub(crate) struct Baseline<'a> {
     /// The kernel of each launch that is replayed, if that counts in the score.
     pub scored: &'a [Option<KernelId>],
     pub user_files: &'a [PathBuf],
+    pub is_of_capture: bool,
 }
 
 impl ChangedKernel {
@@ -77,6 +80,11 @@ impl ChangedKernel {
 }
 
 impl Baseline<'_> {
+    /// Under `--run`, Triton assembles its PTX with our ptxas in place of its own.
+    fn is_usual(&self, kernel: &KernelId) -> bool {
+        self.is_of_capture || !self.builder.units()[kernel.unit].is_generated
+    }
+
     /// `original` is the hash of the program's own code for it. If it `takes_addresses` of variables, its machine code is
     /// not what was replayed.
     pub fn changed(
@@ -140,8 +148,16 @@ impl Baseline<'_> {
             [count(&own.cubin)?, count(&module.cubin)?],
             self.coverage.0.get(kernel).cloned().unwrap_or_default(),
         );
-        let mut changed =
-            ChangedKernel { winner, code, is_twin: false, scored, replayed, instructions, reach };
+        let mut changed = ChangedKernel {
+            winner,
+            code,
+            is_twin: false,
+            is_usual: self.is_usual(kernel),
+            scored,
+            replayed,
+            instructions,
+            reach,
+        };
         if let Some(new) = changed.winner.code.as_ref().filter(|code| code.has(Sharing::Address)) {
             (changed.code, changed.scored) = (Fingerprint::of(&new.cubin), Vec::new());
             changed.replayed.iter_mut().for_each(|coverage| coverage.is_blind = true);
