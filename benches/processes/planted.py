@@ -108,7 +108,7 @@ def main() -> int:
             journals = [path.read_text().splitlines()[1:] for path in run.glob("*.jsonl")]
             return json.loads(done.stdout or "{}"), [json.loads(line) for lines in journals for line in lines]
 
-        result, _ = tune("sound", "--time-budget", "1", "--runs", "2")
+        result, _ = tune("sound", "--generations", "1", "--pool-size", "6")
         row = {"kernel": top["name"], "share": round(top["share"], 2)}
         row |= {field: result.get(field) for field in ("distinct", "invalid", "verdict", "verified")}
         for fault in FAULTS:

@@ -5,8 +5,9 @@ use std::ops::Range;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
-    /// An allocation on the GPU, from a pool, or managed.
+    /// An allocation on the GPU, or from a pool.
     Device,
+    Managed,
     /// A part of a reserved range. One array may lie across several that touch.
     Mapped,
     Pinned,

@@ -5,7 +5,7 @@
 //!
 //! | it says | when |
 //! | --- | --- |
-//! | `device`, `mapped`, `pinned` or `free`, and `ADDRESS SIZE` | memory comes or goes |
+//! | `device`, `managed`, `mapped`, `pinned` or `free`, and `ADDRESS SIZE` | memory comes or goes |
 //! | `image MODULE ADDRESS`, `file MODULE PATH` | code has been loaded. It then answers questions |
 //! | `lasting MODULE ADDRESS`, `unload MODULE` | code has been loaded that can be read later; code is about to go |
 //! | `handle NEW OLD NAME` | a kernel, a function or a module has been taken from another handle |
@@ -16,7 +16,7 @@
 //! | `cache HANDLE CONFIG` | a kernel has been given a split of cache and shared memory |
 //! | `time NUMBER NS` | a launch that was timed has finished |
 //! | `served REPLACEMENT`, `node GRAPH NODE REPLACEMENT`, `graph GRAPH` | it counts, and a winner has been launched; has been put in a graph; a graph has been launched |
-//! | `unswapped REPLACEMENT` | a winner cannot be put in a graph |
+//! | `unswapped REPLACEMENT IS_UPDATE` | a winner cannot be put in a graph, for its constants, or after an update |
 //!
 //! It answers each question with `answer STATUS SIZE`, and so many bytes. replacements.rs has those that load winners,
 //! and agent/shadow.h those that check one.
@@ -174,6 +174,7 @@ impl<'a> Process<'a> {
             let after = |numbers: usize| rest.splitn(numbers + 1, ' ').nth(numbers).unwrap_or("");
             match (verb, &numbers[..]) {
                 ("device", &[start, size]) => process.allocations.add(start, size, Kind::Device),
+                ("managed", &[start, size]) => process.allocations.add(start, size, Kind::Managed),
                 ("mapped", &[start, size]) => process.allocations.add(start, size, Kind::Mapped),
                 ("pinned", &[start, size]) => process.allocations.add(start, size, Kind::Pinned),
                 ("free", &[start, size]) => process.allocations.remove(start..start.saturating_add(size)),
@@ -298,26 +299,31 @@ impl<'a> Process<'a> {
 
     /// One that came by a way that is not watched still has a name, from driver 12.3 on.
     fn function(&mut self, handle: u64, context: u64) -> Function {
-        let is_loaded = |it: &&Function| {
-            it.load
-                .is_none_or(|load| self.loads[load].address.is_some() || !self.loads[load].images.is_empty())
+        let is_loaded = |loads: &[Load], it: &Function| {
+            it.load.is_none_or(|load| loads[load].address.is_some() || !loads[load].images.is_empty())
         };
-        if let Some(known) = self.handles.get(&handle).filter(is_loaded) {
+        if let Some(known) = self.handles.get(&handle).filter(|it| is_loaded(&self.loads, it)) {
             return Function { context, ..known.clone() };
         }
-        let loaded =
-            Vec::from_iter(self.handles.values().filter(is_loaded).map(|it| (it.mangled.clone(), it.load)));
-        let name = if handle == 0 { Some(GRAPH.into()) } else { self.ask("name") };
-        let mangled = name.map_or("(unknown)".into(), |name| String::from_utf8_lossy(&name).into_owned());
+        let mangled = if handle == 0 { GRAPH.into() } else { self.name().unwrap_or("(unknown)".into()) };
         // A graph's node has the function of a kernel that the program took from a library.
-        let alike: HashSet<_> =
-            loaded.into_iter().filter(|(name, _)| *name == mangled).map(|(_, load)| load).collect();
-        let load = alike.iter().next().filter(|_| alike.len() == 1).copied().flatten();
-        self.handles.extend(
-            (load.is_some() || handle == 0)
-                .then(|| (handle, Function { mangled: mangled.clone(), load, context: 0 })),
-        );
-        Function { mangled, load, context }
+        let alike = self.handles.values().filter(|it| it.mangled == mangled && is_loaded(&self.loads, it));
+        let loads: HashSet<_> = alike.map(|it| it.load).collect();
+        Function {
+            mangled,
+            load: loads.iter().next().filter(|_| loads.len() == 1).copied().flatten(),
+            context,
+        }
+    }
+
+    /// That of the function which is about to be launched, by the driver.
+    pub fn name(&mut self) -> Option<String> {
+        Some(String::from_utf8_lossy(&self.ask("name")?).into_owned())
+    }
+
+    /// Whether a function's code is part of the program's files, and was not made or read as it ran.
+    pub fn is_built_in(&self, function: &Function) -> bool {
+        function.load.is_some_and(|load| self.loads[load].address.is_some())
     }
 
     pub fn gpu(&mut self) -> Option<String> {

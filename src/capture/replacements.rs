@@ -63,6 +63,10 @@ fn find(
     mut winners: Vec<(usize, &Winner)>,
     function: &Function,
 ) -> Result<Found, Mismatch> {
+    // A handle may have gone with its context, and come again unseen.
+    if process.name().is_some_and(|name| name != function.mangled) {
+        return Ok(Found::default());
+    }
     let gpu = process.gpu().ok_or(Mismatch::Unread)?;
     winners.retain(|(_, winner)| winner.gpu == gpu);
     let arch = winners.first().ok_or(Mismatch::Gpu(gpu))?.1.arch;
@@ -73,8 +77,12 @@ fn find(
     let load = |(place, winner): (usize, &Winner)| {
         Some((place, replace(process, winner.code.as_ref()?, &identity)?))
     };
-    let loaded = winners.into_iter().map(load).collect::<Option<_>>().ok_or(Mismatch::Refused)?;
-    Ok(Found { loaded, identity: Some(identity), mismatch: None })
+    let (wanted, loaded) = (winners.len(), Vec::from_iter(winners.into_iter().filter_map(load)));
+    Ok(Found {
+        mismatch: (loaded.len() < wanted).then_some(Mismatch::Refused),
+        loaded,
+        identity: Some(identity),
+    })
 }
 
 /// Loads a cubin, and gives the replacement for the kernel of this name in it.

@@ -1,6 +1,7 @@
 //! Running a command with the agent in each of its processes.
 
 use std::net::Shutdown;
+use std::os::fd::AsRawFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -76,7 +77,10 @@ pub(super) fn with_agent<T>(
         });
         let result = run(command);
         has_ended.store(true, Ordering::SeqCst);
-        drop(UnixStream::connect(&socket));
+        if UnixStream::connect(&socket).is_err() {
+            // SAFETY: the listener is open. With its file removed, only this ends the wait for it.
+            unsafe { libc::shutdown(listener.as_raw_fd(), libc::SHUT_RDWR) };
+        }
         result
     })
 }

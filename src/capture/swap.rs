@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::os::unix::net::UnixStream;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use parking_lot::Mutex;
 
 use super::process::{Function, PendingLaunch, Process, Watcher};
@@ -16,6 +16,8 @@ use crate::ptx::kernel_name;
 use crate::sys::process::UserCommand;
 use crate::target::Arch;
 use crate::text::{excerpt, list};
+
+const CHANGED: &str = "its code has changed since it was tuned";
 
 pub(crate) struct Swapper<'a> {
     winners: &'a [Winner],
@@ -33,8 +35,8 @@ pub(crate) struct Usage {
     /// For the place of each that was loaded, how many launches it served, if those were counted.
     pub served: HashMap<usize, u64>,
     pub has_mismatch: bool,
-    /// The names of kernels that were launched, and have a winner only for other parameters or template arguments.
-    namesakes: IndexSet<String>,
+    /// The names of kernels that were launched and have a winner only for another instance, each with what may have changed.
+    namesakes: IndexMap<String, &'static str>,
     told: HashSet<String>,
 }
 
@@ -69,10 +71,9 @@ impl<'a> Swapper<'a> {
     /// To be called at the end. Only then is it known that a kernel is no other instance, but has changed.
     pub fn finish(&self) -> Usage {
         let Usage { served, namesakes, .. } = self.usage.lock().clone();
-        for name in
-            namesakes.iter().filter(|name| !served.keys().any(|place| self.winners[*place].name() == *name))
-        {
-            self.tell(name, "its parameters are not those that it was tuned with");
+        let is_served = |name: &String| served.keys().any(|place| self.winners[*place].name() == name);
+        for (name, why) in namesakes.iter().filter(|(name, _)| !is_served(name)) {
+            self.tell(name, why);
             self.usage.lock().has_mismatch = true;
         }
         self.usage.lock().clone()
@@ -103,7 +104,9 @@ impl Watcher for Swapper<'_> {
                 && winner.name() == kernel_name(&function.mangled)
         };
         let Some(name) = self.winners.iter().find(is_named).map(Winner::name) else { return };
-        if let Some(mismatch) = &found.mismatch {
+        // What compiles as it runs has many kernels of one name.
+        let may_be_other = found.mismatch == Some(Mismatch::Code) && !process.is_built_in(&function);
+        if let Some(mismatch) = found.mismatch.as_ref().filter(|_| !may_be_other) {
             let gpus = IndexSet::<&String>::from_iter(
                 self.winners.iter().filter(is_named).map(|winner| &winner.gpu),
             );
@@ -111,7 +114,7 @@ impl Watcher for Swapper<'_> {
                 name,
                 &match mismatch {
                     Mismatch::Gpu(gpu) => format!("it was tuned on {}, and this is {gpu}", list(gpus)),
-                    Mismatch::Code => "its code has changed since it was tuned".into(),
+                    Mismatch::Code => CHANGED.into(),
                     Mismatch::Unread => "its code cannot be read".into(),
                     Mismatch::Refused => "its winner cannot be loaded, or given its variables".into(),
                 },
@@ -120,7 +123,8 @@ impl Watcher for Swapper<'_> {
             self.ends_on_mismatch.then(|| process.queue("fail"));
         }
         let mut usage = self.usage.lock();
-        usage.namesakes.extend(found.loaded.is_empty().then(|| name.into()));
+        let why = if may_be_other { CHANGED } else { "its parameters are not those that it was tuned with" };
+        usage.namesakes.extend(found.loaded.is_empty().then(|| (name.into(), why)));
         for &(place, replacement) in &found.loaded {
             usage.served.entry(place).or_default();
             state.places.insert(replacement, place);
@@ -157,8 +161,11 @@ impl Watcher for Swapper<'_> {
             ("node", [graph, node, replacement]) => {
                 graphs.entry(*graph).or_default().entry(*node).or_default().push(*replacement)
             }
-            ("unswapped", [replacement]) => {
-                let why = "it is in a graph, where its winner would not see its __constant__ variables";
+            ("unswapped", [replacement, is_update]) => {
+                let why = match is_update {
+                    0 => "it is in a graph, where its winner would not see its __constant__ variables",
+                    _ => "it is in a graph that has been updated, and that the driver cannot copy",
+                };
                 places.get(replacement).inspect(|place| self.tell(self.winners[**place].name(), why));
             }
             _ => {}

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use super::progress::log;
 use super::this_process::print;
 use crate::artifact::{Blob, merge};
 use crate::error::Result;
@@ -19,7 +20,7 @@ pub(super) struct Options {
 }
 
 pub(super) fn run(Options { blobs, output }: &Options) -> Result<ExitCode> {
-    let merged: Blob = merge(blobs, output)?;
+    let merged: Blob = merge(blobs, output, &log())?;
     let (winners, gpus) = (count(merged.winners().len(), "winner"), count(merged.each_gpu().count(), "GPU"));
     print(&format!("{} has {winners}, and controls for {gpus}", output.display()))
 }

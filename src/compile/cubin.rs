@@ -40,6 +40,13 @@ pub(super) fn unreadable(cause: object::Error) -> Error {
     Error::failed(format!("cannot read a cubin that the compiler made: {cause}"))
 }
 
+/// Memory that starts empty has no bytes in the file, though in a relocatable cubin its section's type does not say so.
+pub(super) fn contents<'a>(section: &impl ObjectSection<'a>) -> object::Result<&'a [u8]> {
+    let is_empty =
+        regex!(r"^(?:\.nv\.merc)?\.nv[._](?:(?:debug\.)?shared|local|global$)").is_match(section.name()?);
+    if is_empty { Ok(&[]) } else { section.data() }
+}
+
 /// Collects the parts of a build.
 #[derive(Default)]
 pub(super) struct Fingerprinter {
@@ -74,7 +81,7 @@ impl Fingerprinter {
             self.add(kind.as_bytes());
             self.add(&section.size().to_le_bytes());
             self.add(&section.elf_section_header().sh_info(elf.endian()).to_le_bytes());
-            self.add_contents(name, section.data()?);
+            self.add_contents(name, contents(&section)?);
             if name.starts_with(".text.") {
                 self.code_bytes += section.size();
             }

@@ -5,7 +5,7 @@
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
-use super::cubin::without_records;
+use super::cubin::{contents, without_records};
 use crate::ptx::{Module, portable_name};
 
 /// The records of a kernel's metadata that hold numbers of symbols, which an edit elsewhere changes.
@@ -64,7 +64,7 @@ impl Identity {
             if !(is_data || is_code) || others.contains(owner) {
                 continue;
             }
-            let data = section.data().ok()?;
+            let data = contents(&section).ok()?;
             hasher.add(format!("{kind} {} {}", portable_name(owner), section.size()));
             hasher.add(if kind == ".nv.info" { without_records(data, &WITH_SYMBOLS) } else { data.into() });
             for (offset, relocation) in section.relocations() {

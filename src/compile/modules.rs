@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::cubin::{Fingerprint, Fingerprinter};
+use super::cubin::{Fingerprint, Fingerprinter, contents};
 use crate::error::{Error, Result};
 use crate::ptx::{Entry, Module, kernel_name};
 use crate::sys::files;
@@ -66,8 +66,12 @@ impl DeviceModule {
             let is_empty = symbol.size() == 1 && regex!(r"^_ZN.*(?:6thrust|4cuda|3cub)").is_match(name);
             let is_users = !is_empty && !regex!(r"^(?:\$|__cudart_|__unnamed_)").is_match(name);
             if is_users && (is_constant || section.name()?.starts_with(".nv.global")) {
-                let initial =
-                    blake3::hash(section.data_range(symbol.address(), symbol.size())?.unwrap_or_default());
+                let start = usize::try_from(symbol.address()).unwrap_or(usize::MAX);
+                let initial = blake3::hash(
+                    contents(&section)?
+                        .get(start..start.saturating_add(symbol.size() as usize))
+                        .unwrap_or_default(),
+                );
                 variables.push(Variable { name: name.into(), is_constant, size: symbol.size(), initial });
             }
         }
@@ -83,7 +87,7 @@ impl DeviceModule {
             let Some((kind, owner)) = name.rsplit_once('.') else { continue };
             let Some(print) = prints.get_mut(owner).filter(|_| !kind.contains("debug")) else { continue };
             print.add(&section.size().to_le_bytes());
-            print.add_contents(name, section.data()?);
+            print.add_contents(name, contents(&section)?);
             kernels.extend((kind == ".text").then_some(owner));
         }
         let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();

@@ -10,8 +10,9 @@ use crate::stats::{Comparison, Side};
 use crate::sys::process::Output;
 use crate::text::{excerpt, regex};
 
-/// The baseline's run lies between the winner's, which cancels a steady drift.
-const WITH_TIMER: &[Side] = &[Side::Challenger, Side::Baseline, Side::Challenger];
+/// The winner's run lies between the baseline's, which cancels a steady drift. A disturbed run is slower, so one of the
+/// baseline's widens the interval, and the winner's makes no gain look larger.
+const WITH_TIMER: &[Side] = &[Side::Baseline, Side::Challenger, Side::Baseline];
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct FewRuns {
@@ -29,7 +30,7 @@ impl FewRuns {
     ) -> Attempt<Self> {
         let has_timer = workloads.iter().all(|(_, rules)| rules.has_timer());
         let (mut times, mut steps_ms, mut printed) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
-        for &side in if has_timer { WITH_TIMER } else { &WITH_TIMER[..1] } {
+        for &side in if has_timer { WITH_TIMER } else { &[Side::Challenger] } {
             let judged = |(arguments, rules): &(Vec<String>, Rules)| {
                 let (_marks, output) = (rules.mark_files(), run(side, arguments)?);
                 let sample = rules.judge(&output, (!rules.has_timer()).then_some(1.0));
@@ -39,8 +40,11 @@ impl FewRuns {
                     .map_err(|it| if side == Side::Baseline { it.fatal(failed_again).into() } else { it })?;
                 Ok((sample, output.stdout))
             };
-            let samples: Vec<Sample>;
-            (samples, printed) = workloads.iter().map(judged).collect::<Attempt<_>>()?;
+            let (samples, outputs): (Vec<Sample>, _) =
+                workloads.iter().map(judged).collect::<Attempt<_>>()?;
+            if side == Side::Challenger {
+                printed = outputs;
+            }
             steps_ms = samples.iter().map(|sample| sample.step_ms).collect();
             times[side as usize].push(samples.iter().map(|sample| sample.ms).collect());
         }

@@ -1,5 +1,7 @@
 //! Checking the kernels that a winner changes at the launches of the real program, or else at those of its capture.
 
+use std::collections::HashSet;
+
 use super::evidence::Evidence;
 use super::run::Scorer;
 use crate::artifact::{Guard, Sharing};
@@ -58,7 +60,10 @@ pub(super) fn check(
         }
         run.log.note(format!(
             "Running the program, to check {} at its launches",
-            count(changes.kernels.len(), "changed kernel")
+            count(
+                HashSet::<&String>::from_iter(changes.kernels.iter().map(|it| &it.winner.kernel)).len(),
+                "changed kernel"
+            )
         ));
         run.lead().rest(run.cancel)?;
         let shadowed = match run.command {
@@ -67,6 +72,7 @@ pub(super) fn check(
         };
         let Some((kernel, fault)) = shadowed.fault else { break Some(shadowed) };
         doubted.0.push(changes.kernels[kernel].code);
+        run.refuted.lock().push(changes.kernels[kernel].winner.controls.clone());
         if kernel < own {
             return Err(fault.into());
         }
@@ -144,14 +150,13 @@ fn time_the_rest(
     checked: &mut Vec<Checked>,
 ) -> Attempt<()> {
     let (run, is_unseen) = (scorer.run, checked.iter().all(|row| row.kernel != place));
+    let untimed = Vec::from_iter(checked.iter().map(|row| row.comparison.is_none()));
     for &launch in &kernel.scored {
         let TimedLaunch { shape, weight, workload, .. } = scorer.opened.timed[launch];
-        let is_untimed = |row: &Checked| {
-            (row.kernel, row.workload) == (place, workload)
-                && row.shape.is_none_or(|it| it == shape)
-                && row.comparison.is_none()
+        let is_it = |row: &Checked| {
+            (row.kernel, row.workload) == (place, workload) && row.shape.is_none_or(|it| it == shape)
         };
-        let row = checked.iter().position(is_untimed);
+        let row = checked.iter().zip(&untimed).position(|(row, is_untimed)| is_it(row) && *is_untimed);
         if !kernel.winner.guard.admits(&shape) || row.is_none() && !is_unseen {
             continue;
         }
@@ -179,7 +184,10 @@ fn time_the_rest(
         };
         checked.extend(row.is_none().then_some(new));
         let row = row.unwrap_or(checked.len() - 1);
-        (checked[row].comparison, checked[row].swapped) = (Some(comparison), swapped);
+        // A row of many shapes gets the least gain among them.
+        if checked[row].comparison.as_ref().is_none_or(|other| comparison.speedup() < other.speedup()) {
+            (checked[row].comparison, checked[row].swapped) = (Some(comparison), swapped);
+        }
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::search::Searches;
 use super::{Shortfall, Stage, Timing, Verdict};
 use crate::artifact::Winner;
 use crate::compile::BuildInfo;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::input::failed_with_blob;
 use crate::measure::in_place::InPlaceSummary;
 use crate::search::if_valid;
@@ -206,13 +206,8 @@ fn confirm(
         let (factor, known) = (comparison.speedup() * searches.head_start, doubted.0.len());
         let proof =
             run.unless_dropped(DROPPED, prove(scorer, build.clone(), factor, |_| Ok(comparison), doubted))?;
-        let is_confined = || {
-            Ok::<_, Error>(
-                if_valid(scorer.confine(&build, &doubted.0))?.is_some_and(|it| it.controls == build.controls),
-            )
-        };
         match proof {
-            Some(proof) if proof.is_verified() || doubted.0.len() == known || is_confined()? => {
+            Some(proof) => {
                 return conclude(scorer, pruned.clone().with_build(build), proof, searches)
                     .map(|it| Confirmed::Gain(it.into()));
             }

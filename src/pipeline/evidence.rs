@@ -5,6 +5,9 @@ use crate::controls::Control;
 use crate::measure::in_place::{ChangedKernel, Checked, KernelRow, Tolerances, VerificationCoverage};
 use crate::stats::{Comparison, ROUNDS};
 
+/// In ms, for a workload with no launch to count. A geometric mean cannot take 0.
+const NO_TIME: f64 = 1e-9;
+
 pub(super) struct Evidence {
     /// Those of the winning build, and then those that only the agent can apply: their twins, and rivals from other builds.
     pub kernels: Vec<ChangedKernel>,
@@ -46,7 +49,7 @@ impl Evidence {
 
     /// The time of these rows in one run, before and after. A row that was not timed counts as no faster.
     pub fn total(&self, rows: &[&Checked], timing: Timing) -> Comparison {
-        self.sum(rows, timing, |_| f64::MIN_POSITIVE)
+        self.sum(rows, timing, |_| NO_TIME)
     }
 
     /// The same with all other kernels.
@@ -54,9 +57,7 @@ impl Evidence {
         let changed = |workload| {
             rows.iter().filter(|row| row.workload == workload).map(|row| row.total_ms).sum::<f64>()
         };
-        self.sum(rows, timing, |workload| {
-            (self.totals_ms[workload] - changed(workload)).max(f64::MIN_POSITIVE)
-        })
+        self.sum(rows, timing, |workload| (self.totals_ms[workload] - changed(workload)).max(NO_TIME))
     }
 
     fn sum(&self, rows: &[&Checked], timing: Timing, rest_ms: impl Fn(usize) -> f64) -> Comparison {
@@ -97,8 +98,9 @@ impl Evidence {
         )
     }
 
-    /// For each kernel, the best of those for all shapes, and those that beat it at one.
-    pub fn choose(&self) -> Vec<Chosen<'_>> {
+    /// For each kernel, the best of those for all shapes, and those that beat it at one. If the winning build `is_checked` otherwise,
+    /// its kernels need no comparison that vouches for them.
+    pub fn choose(&self, is_checked: bool) -> Vec<Chosen<'_>> {
         let speedup = |rows: &[&Checked]| {
             Some(self.total(rows, AS_SWAPPED)).filter(Comparison::proves_gain).map(|it| it.speedup())
         };
@@ -106,6 +108,9 @@ impl Evidence {
         for (kernel, changed @ ChangedKernel { winner, .. }) in self.kernels.iter().enumerate() {
             let can_be_swapped =
                 winner.code.is_some() && !changed.shares(Sharing::CopyBack) && changed.is_usual;
+            if self.rows_of(kernel).iter().all(|row| row.is_missed) {
+                continue;
+            }
             let is_slower = |row: &&Checked| {
                 row.shape.is_some() && row.swapped.as_ref().is_some_and(Comparison::proves_loss)
             };
@@ -115,8 +120,9 @@ impl Evidence {
             } else {
                 winner.guard.clone()
             };
-            let gain = speedup(&rows)
-                .filter(|_| can_be_swapped && (kernel < self.own || self.is_vouched_for(kernel)));
+            let gain = speedup(&rows).filter(|_| {
+                can_be_swapped && (kernel < self.own && is_checked || self.is_vouched_for(kernel))
+            });
             fit.extend(gain.map(|gain| (gain, Chosen { kernel, guard, rows })));
         }
         fit.sort_by(|a, b| b.1.guard.is_general().cmp(&a.1.guard.is_general()).then(b.0.total_cmp(&a.0)));
@@ -186,6 +192,7 @@ impl Evidence {
                 needs_exec: self.is_rival(row.kernel),
                 changes: winner.controls.iter().map(Control::name).zip(winner.changes.clone()).collect(),
                 in_graphs: row.in_graphs,
+                blind: row.blind,
                 skipped: row.skipped.clone(),
                 resources: row.resources,
                 instructions: *instructions,

@@ -71,8 +71,9 @@ pub(crate) struct SearchSummary {
     pub trials: usize,
     /// How many different programs were measured without failing, the baseline aside.
     pub distinct: usize,
-    /// How often the user's program was started, here and on the first worker.
-    pub program_starts: Option<usize>,
+    /// How often the user's program was started, here and on the first worker, and how long it ran.
+    pub program_starts: Option<(usize, Duration)>,
+    pub first_build: Duration,
     pub failures: Vec<Failures>,
     pub duration: Duration,
     /// Before the first search, and of the whole run.
@@ -218,9 +219,11 @@ impl Outcome {
         comparison.filter(|_| self.verdict == Verdict::Improved).map(Comparison::speedup)
     }
 
-    /// That of all kernels, with the winners swapped in.
+    /// With the winners swapped in. For a command that is the speedup itself, and otherwise it is of all kernels.
     pub(crate) fn exec_speedup(&self) -> Option<f64> {
-        self.in_place.as_ref()?.swapped.as_ref().map(Comparison::speedup)
+        let summary = self.in_place.as_ref()?;
+        let kernels = summary.swapped.as_ref()?.speedup();
+        if self.origin.is_of_capture() && !summary.is_of_capture { self.speedup() } else { Some(kernels) }
     }
 
     /// The blob that was saved or replayed.

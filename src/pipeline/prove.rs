@@ -75,11 +75,21 @@ pub(super) fn prove(
     let (real, checks) = (real?, checks?);
     let evidence = &checks.evidence;
     if has_build && !run.baseline.has_verdict && !run.spec.no_check {
-        let unvouched = (0..evidence.own).filter(|kernel| !evidence.is_vouched_for(*kernel));
-        doubted.0.extend(unvouched.map(|kernel| evidence.kernels[kernel].code));
+        let unvouched = Vec::from_iter(
+            (0..evidence.own).filter(|it| !evidence.is_vouched_for(*it)).map(|it| &evidence.kernels[it]),
+        );
+        doubted.0.extend(unvouched.iter().map(|kernel| kernel.code));
+        if !unvouched.is_empty() && scorer.confine(&build, &doubted.0)?.controls != *controls {
+            return Err(Invalid::NoScore(format!(
+                "nothing vouched for {}",
+                list(unvouched.iter().map(|it| it.winner.name()))
+            ))
+            .into());
+        }
     }
 
-    let chosen = if is_as_written { evidence.choose() } else { Vec::new() };
+    let chosen =
+        if is_as_written { evidence.choose(run.has_verdict() || run.spec.no_check) } else { Vec::new() };
     // A command has no build, so its result is that of the agent.
     let is_swapped = run.command.is_some() && !chosen.is_empty();
     let (rows, timing) =
@@ -127,6 +137,10 @@ pub(super) fn prove(
             shadowed.printed.iter().zip(&printed).find_map(|(usual, now)| lost_line(usual, now));
         summary.unverified.take_if(|_| proof.lost_line.is_some());
     }
+    let is_unverified = |winner: &&mut Winner| {
+        summary.unverified.as_ref().is_none_or(|names| names.iter().any(|name| name == winner.name()))
+    };
+    proof.winners.iter_mut().filter(is_unverified).for_each(|winner| winner.verification = None);
     Ok(Proof { in_place: Some(InPlaceSummary { is_of_capture: false, ..summary }), ..proof })
 }
 
@@ -139,8 +153,9 @@ pub(super) fn winners_without_macros(
     if others.is_empty() {
         return Ok(Default::default());
     }
+    let run = as_written.run;
     let evidence = check(as_written, &others, false, &mut Doubted::default())?.evidence;
-    let chosen = evidence.choose();
+    let chosen = evidence.choose(run.has_verdict() || run.spec.no_check);
     Ok((evidence.winners(&chosen), evidence.total_swapped(&chosen)))
 }
 
@@ -197,25 +212,22 @@ fn run_with_winner(
     let (run, Evidence { kernels, own, .. }) = (scorer.run, &checks.evidence);
     if run.command.is_some() && winners.is_empty() {
         let names = list(IndexSet::<&str>::from_iter(kernels.iter().map(|kernel| kernel.winner.name())));
-        run.log.warn(format!("swapping {names} in would gain nothing, since its variables have to be shared with the program, so the gain takes a build"));
+        run.log.warn(format!("swapping {names} in gains nothing or cannot be verified, as may be so where it uses variables, so the gain takes a build"));
         return Ok(FewRuns::default());
     }
     run.log.note("Running the program with the winner, for its own verdict and timer");
-    if let Some(command) = run.command {
-        return command.run_few(winners, run.cancel);
-    }
     // A project may take long to build, so it is given the same code by the agent, if that costs nothing at a launch.
     let same = Vec::from_iter(kernels[..*own].iter().map(|kernel| kernel.winner.clone()));
     let is_free = |it: &Winner| it.code.as_ref().is_some_and(|code| code.variables.is_empty());
-    if matches!(run.input.input, Described::Commands)
+    let spares_build = matches!(run.input.input, Described::Commands)
         && scorer.opened.base.controls.is_empty()
-        && same.iter().all(is_free)
-    {
-        let swapped = run.lead().run_few(Vec::new(), same, run.cancel)?;
-        // To load a winner takes time, which a build does not.
-        if !swapped.comparison.as_ref().is_some_and(Comparison::proves_loss) {
-            return Ok(swapped);
-        }
-    }
-    run.lead().run_few(controls.into(), Vec::new(), run.cancel)
+        && same.iter().all(is_free);
+    let attempt = |spares_build| match run.command {
+        Some(command) => command.run_few(winners, run.cancel),
+        None if spares_build => run.lead().run_few(Vec::new(), same.clone(), run.cancel),
+        None => run.lead().run_few(controls.into(), Vec::new(), run.cancel),
+    };
+    let first = attempt(spares_build)?;
+    // A loss may be that of one disturbed run, or of loading a winner that a build would hold.
+    if first.comparison.as_ref().is_some_and(Comparison::proves_loss) { attempt(false) } else { Ok(first) }
 }

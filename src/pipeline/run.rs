@@ -4,6 +4,7 @@ use std::ops::Deref;
 use std::time::Instant;
 use std::{panic, thread};
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::Observer;
@@ -91,6 +92,8 @@ pub(crate) struct Run<'a> {
     context: Context<'a>,
     pub input: Description,
     pub baseline: Baseline,
+    /// Lists of controls that have been seen to give a wrong result, to crash or to hang.
+    pub refuted: Mutex<Vec<Vec<Control>>>,
 }
 
 impl<'a> Deref for Run<'a> {
@@ -103,7 +106,12 @@ impl<'a> Deref for Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn from_baseline(context: Context<'a>, input: Description) -> Result<Self> {
-        Ok(Self { baseline: context.lead().baseline(context.cancel)?, context, input })
+        Ok(Self {
+            baseline: context.lead().baseline(context.cancel)?,
+            context,
+            input,
+            refuted: Mutex::default(),
+        })
     }
 
     pub fn is_timed(&self) -> bool {

@@ -123,14 +123,24 @@ impl RunStore {
     }
 
     /// Adds it to what the file has for other GPUs, kernels and shapes. The run folder keeps a copy that no other run replaces.
-    pub fn save_winner(&self, blob: &Blob, log: &Log<'_>) -> Result<Saved> {
+    pub fn save_winner(&self, blob: &Blob, refuted: &[Vec<Control>], log: &Log<'_>) -> Result<Saved> {
         let earlier = self.earlier().unwrap_or_default();
         let is_outdated = |old: &Winner| {
             let same =
                 || blob.winners().iter().filter(|new| (&new.kernel, &new.gpu) == (&old.kernel, &old.gpu));
-            same().next().is_some() && same().all(|new| new.original != old.original)
+            // A program that compiles as it runs has many kernels of one name.
+            let is_only_one = blob.origin().is_some_and(|origin| !origin.is_of_capture());
+            is_only_one && same().next().is_some() && same().all(|new| new.original != old.original)
         };
-        let current = earlier.winners().iter().filter(|old| !is_outdated(old)).cloned().collect();
+        let (wrong, mut current): (Vec<_>, Vec<_>) =
+            earlier.winners().iter().cloned().partition(|old| refuted.contains(&old.controls));
+        wrong.iter().for_each(|old| {
+            log.warn(format!(
+                "the earlier winner for {} has failed in this run, so it is taken out of the blob",
+                excerpt(old.name())
+            ))
+        });
+        current.retain(|old| !is_outdated(old));
         let all = [blob.clone().merged_over(earlier.with_winners(current)), blob.clone()];
         let Some(fitting) = all.iter().find(|it| it.fits_in_a_file()) else {
             log.warn(

@@ -29,7 +29,7 @@ pub(super) fn save(
 ) -> Result<Outcome> {
     let store = &searches.store;
     let (saved, outcome) = match (found.and_then(|finding| conclude(run, finding, store)), &searches.leader) {
-        (Ok(outcome), _) => (store.save_winner(&outcome.blob, &run.log)?, outcome),
+        (Ok(outcome), _) => (store.save_winner(&outcome.blob, &run.refuted.lock(), &run.log)?, outcome),
         (Err(error), Some(leader)) if error.kind() == ErrorKind::Interrupted => {
             let outcome = unconfirmed(run, leader);
             (Saved { path: store.save_aside(UNCONFIRMED, &outcome.blob)?, earlier: None }, outcome)
@@ -46,6 +46,7 @@ pub(super) fn save(
     };
     saved.warning().into_iter().for_each(|warning| run.log.warn(warning));
     let Saved { path, earlier } = saved;
+    let here = run.command.map(|it| it.command.starts.totals()).unwrap_or_default();
     let search = SearchSummary {
         earlier_config: earlier,
         trials: searches.trials.len(),
@@ -54,7 +55,8 @@ pub(super) fn save(
             .lead()
             .program_starts(run.cancel)
             .ok()
-            .map(|starts| starts + run.command.map_or(0, |it| it.command.starts.count())),
+            .map(|there| (there.0 + here.0, there.1 + here.1)),
+        first_build: run.baseline.whole.base.duration,
         failures: Failures::group(&searches.trials),
         duration: searches.duration,
         setup: searches.first_start.unwrap_or(run.start) - run.start,

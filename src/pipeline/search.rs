@@ -103,6 +103,17 @@ impl Searches {
         self.leader = Some(Leader { contender: contenders[0].clone(), baseline_score, level });
         let result = result.map_err(|error| error.note(RESUME))?;
         self.trials.extend_from_slice(result.trials());
+        let is_wrong = |trial: &&Trial| {
+            matches!(trial.invalid(), Some(Invalid::WrongResult(_) | Invalid::Crash(_) | Invalid::Timeout(_)))
+        };
+        let has_failed = |list: &Vec<Control>| {
+            result
+                .trials()
+                .iter()
+                .filter(is_wrong)
+                .any(|trial| space.blob(trial.config()).controls() == offered(list))
+        };
+        run.refuted.lock().extend(known.into_iter().filter(has_failed));
         run.cancel.check()?;
         if result.best().is_none() {
             return Err(self.nothing_worked(run, level, result.trials(), space)?);

@@ -48,7 +48,7 @@ pub(super) fn assemble(
     }
     run.log.note(format!("Search space: {}", describe(&space, catalog)));
     if matches!(run.input.input, Described::Capture { .. }) && space.before_front_end().next().is_none() {
-        run.log.note("These come from the PTX alone; --build and --run would add loops, macros and the compiler's options");
+        run.log.note("These come from the PTX alone; --build and --run would add loops, macros and the front end's options");
     } else if let Method::InPlace(_) = method {
         run.log.note(format!(
             "Timing in place, at {}; each time in the search is a total over all the launches that those stand for",

@@ -78,7 +78,7 @@ impl Wire for FakeWorker {
             }
             Request::compare { controls, pairs, .. } => encode(self.0.compare(controls, *pairs, cancel)?),
             Request::finish {} => json!([]),
-            Request::program_starts {} => json!(0),
+            Request::program_starts {} => encode((0, std::time::Duration::ZERO)),
             _ => unreachable!("nothing is timed in place"),
         })
     }

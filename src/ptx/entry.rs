@@ -134,6 +134,14 @@ fn obstacle(instruction: &Instruction<'_>) -> Option<&'static str> {
         "call" if instruction.operands.iter().any(|word| matches!(*word, "malloc" | "free")) => {
             Some("the device heap")
         }
+        "call"
+            if instruction
+                .operands
+                .iter()
+                .any(|word| word.starts_with("cudaLaunchDevice") || word.starts_with("__cudaCDP")) =>
+        {
+            Some("dynamic parallelism")
+        }
         "sust" | "sured" => Some("a surface"),
         _ => None,
     }

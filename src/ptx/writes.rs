@@ -11,7 +11,10 @@ impl Function<'_> {
         for instruction in self.instructions() {
             let (targets, sources) = instruction.targets_and_sources();
             let targets = targets.iter().copied().filter(|word| *word != ",");
-            let is_argument = self.is_kernel && instruction.opcode.starts_with("ld.param");
+            let is_parameter =
+                |(base, _)| self.is_kernel && self.parameters.iter().any(|words| words.contains(&base));
+            let is_argument =
+                instruction.opcode.starts_with("ld.param") && instruction.address().is_some_and(is_parameter);
             let is_packed = instruction.operation() == "mov" && sources.contains(&"{");
             let is_read = matches!(instruction.operation(), "ld" | "ldu" | "atom" | "shfl");
             let is_wide = instruction.opcode.ends_with("64") || instruction.opcode.ends_with("128");
@@ -76,6 +79,7 @@ mod tests {
                 false,
             ),
             ("cvta.to.global.u64 %g, %q; add.s64 %b, %g, %a; st.global.u32 [%b+4], %i;", true),
+            ("ld.param.b64 %r, [retval0]; st.u32 [%r], %i;", true),
             ("atom.global.add.u32 %r, [%p], 1;", true),
             ("mov.b64 %b, {%i, %i}; st.u32 [%b], %i;", true),
             ("cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%a, {%i}], [%s];", true),

@@ -85,6 +85,9 @@ pub(super) fn table(rows: &[KernelRow], slowdowns: &BTreeMap<String, f64>, is_bu
                 count(row.in_graphs, "launch")
             )
         }));
+        remarks.extend((row.blind > 0).then(|| {
+            format!("{} changed no memory, and so could not show a missing write", count(row.blind, "launch"))
+        }));
         remarks.extend(
             row.skipped
                 .iter()
@@ -112,8 +115,18 @@ pub(super) fn describe_winner(winner: &Winner) -> String {
 }
 
 pub(super) fn row_json(row: &KernelRow) -> Value {
-    let KernelRow { name, measured, guard, needs_exec, changes, in_graphs, skipped, resources, instructions } =
-        row;
+    let KernelRow {
+        name,
+        measured,
+        guard,
+        needs_exec,
+        changes,
+        in_graphs,
+        blind,
+        skipped,
+        resources,
+        instructions,
+    } = row;
     let both = |pair: Value| json!({"baseline": pair[0], "best": pair[1]});
     json!({
         "name": name,
@@ -128,6 +141,7 @@ pub(super) fn row_json(row: &KernelRow) -> Value {
         "launches": measured.launches,
         "verified_launches": measured.verified_launches,
         "verified_in_graphs": in_graphs,
+        "verified_with_no_change": blind,
         "unproved": skipped,
         "changes": Vec::from_iter(changes.iter().map(|(_, words)| words)),
         "registers": resources.map(|all| both(json!(all.map(|it| it.registers)))),

@@ -12,7 +12,7 @@ pub(crate) struct Rounds {
 }
 
 impl Rounds {
-    /// The pairs of one launch share a weight of 1.
+    /// The pairs of one launch share the weight of the launches that it stands for.
     pub fn add(&mut self, weight: f64, baseline_ms: f64, challenger_ms: f64) {
         let round = &mut self.sums[self.pairs % ROUNDS];
         (0..3).for_each(|i| round[i] += weight * [baseline_ms, challenger_ms, 1.0][i]);

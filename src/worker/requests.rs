@@ -116,8 +116,8 @@ requests! {
     fn lost_line(controls: Vec<Control>) -> Result<Option<String>>;
     /// Ends its replay servers, until they are next needed.
     fn rest() -> Result<()>;
-    /// How often it has started the user's program.
-    fn program_starts() -> Result<usize>;
+    /// How often it has started the user's program, and how long that has run.
+    fn program_starts() -> Result<(usize, Duration)>;
     /// Frees the GPU, warns if something else is using it, and reads the user's files again.
     fn finish() -> Result<Vec<SourceFile>>;
 }

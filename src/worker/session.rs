@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -302,8 +303,8 @@ impl Worker for WorkerSession<'_> {
         Ok(())
     }
 
-    fn program_starts(&self, _: &CancelToken) -> Result<usize> {
-        Ok(self.input.starts.count())
+    fn program_starts(&self, _: &CancelToken) -> Result<(usize, Duration)> {
+        Ok(self.input.starts.totals())
     }
 
     fn finish(&self, cancel: &CancelToken) -> Result<Vec<SourceFile>> {

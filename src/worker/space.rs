@@ -79,9 +79,7 @@ pub(super) fn offer(
         }
     }
     if input.capture().is_some() {
-        // An option would reach every kernel of the user's build, and only the captured ones are compared.
-        offer.options.clear();
-        // So would a site in a function that they call.
+        // A site in a function that they call would reach every kernel of the user's build that calls it too.
         let is_inside =
             |rest: &str| rest.is_empty() || rest.starts_with([':', '@']) && !rest.starts_with("::");
         let is_own = |site: &Site| tuned().filter_map(|name| site.name.strip_prefix(name)).any(is_inside);

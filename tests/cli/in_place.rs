@@ -135,7 +135,7 @@ fn a_launch_that_changes_nothing_is_verified_at_the_first_or_called_unverified()
 fn a_winner_that_breaks_a_kernel_too_small_to_score_is_dropped() {
     let (run, causes) = try_variants(&planted(Sandbox::with_simulator()), "10", "");
     assert_eq!(causes, ["ok"]);
-    let result = run.says("in tiny, the output differs").json();
+    let result = run.says("of tiny<<<1, 32>>>, the output differs").json();
     assert_eq!([&result["verdict"], &result["shortfall"]["stage"]], ["no_gain", "race"]);
 }
 
@@ -159,7 +159,9 @@ fn a_winner_is_not_trusted_on_samples_alone() {
     assert_eq!(run.says("VARIANT = 11 changes the host's code").json()["verdict"], "no_gain");
 
     // The NaN comes only in a launch that is neither the first, the last nor the one that is scored.
-    let (run, causes) = try_variants(&sandbox, "6", "--exec-args 'growing quiet dump'");
+    let (run, _) = try_variants(&sandbox, "6", "--exec-args 'growing quiet dump'");
+    assert_eq!(run.says("at launch 4 of scale").json()["verdict"], "no_gain");
+    let (run, causes) = try_variants(&sandbox, "6", "--exec-args 'growing quiet dump' --proof-budget 1us");
     assert_eq!(causes, ["ok"]);
     assert_eq!(run.says("and the winner does not").json()["in_place"]["unverified"], Value::Null);
     sandbox
@@ -181,9 +183,16 @@ fn the_macros_gain_stands_if_their_program_cannot_be_replayed() {
 }
 
 #[test]
-fn a_gain_that_the_programs_timer_cannot_show_is_kept_but_not_claimed() {
+fn a_gain_that_the_programs_timer_cannot_show_is_the_kernels_and_one_that_it_denies_is_not_claimed() {
     let sandbox = planted(Sandbox::with_simulator());
     let result = try_variants(&sandbox, "1", "--exec-args 'deaf shapes'").0.says("at 2 launches").json();
+    assert_eq!(fields(&result, &["verdict", "timer"]), json!(["improved", "kernels"]));
+    assert_eq!(
+        [&result["speedup"], &result["in_place"]["unresolved"]["speedup"]],
+        [&result["kernel_speedup"], &json!(1.0)]
+    );
+
+    let result = try_variants(&sandbox, "1", "--exec-args contrary").0.json();
     assert_eq!(fields(&result, &["verdict", "params", "kernel_speedup"]), json!(["no_gain", {}, null]));
     sandbox.tune("show run/faster_kernels_config.bin").ok().prints("VARIANT = 1");
 }

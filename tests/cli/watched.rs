@@ -57,7 +57,7 @@ pub fn relocatable_code_is_linked_for_each_candidate(sandbox: Sandbox) {
     let sandbox = planted(sandbox);
     let kernels = sandbox.read("planted.cuh").replace("work(cycles);", "work(same(cycles));");
     sandbox.write("planted.cuh", format!("__device__ int same(int);\n{kernels}"));
-    sandbox.write("same.cu", "__device__ int same(int n) { return n; }");
+    sandbox.write("same.cu", "__device__ int same(int n) { return n; }\n__device__ int large[1 << 20];\n__global__ void tile() { __shared__ int all[9000]; all[threadIdx.x] = large[1], __syncthreads(), large[0] = all[7]; }");
     let (run, causes) =
         try_variants_of(&sandbox, "app.cu same.cu --nvcc-options '-rdc=true --no-compress'", "1,2");
     assert_eq!(
@@ -86,7 +86,7 @@ fn a_project_is_started_twice_for_a_search_and_a_broken_small_kernel_drops_its_w
     let sandbox = project(Sandbox::with_simulator());
     let line = "--build 'sh build.sh' --run 'cat run/in-place.jsonl 2> /dev/null | wc -l >> starts; ./app'";
     let (run, causes) = try_variants_of(&sandbox, line, "10");
-    let result = run.says("in tiny, the output differs").json();
+    let result = run.says("of tiny<<<1, 32>>>, the output differs").json();
     assert_eq!((causes, &result["verdict"]), (vec!["ok".into()], &json!("no_gain")));
     // Then one to verify the finalist, and one for the baseline's time with no agent in it.
     assert_eq!((sandbox.read("starts"), &result["program_starts"]), ("0\n0\n2\n2\n".into(), &json!(4)));
@@ -146,7 +146,7 @@ fn a_program_that_never_ends_is_tuned_by_its_launches() {
         "1",
     );
     let result = run.says("It was stopped after 2s").json();
-    assert_eq!(fields(&result, &["verdict", "timer", "verified"]), json!(["improved", "replay", false]));
+    assert_eq!(fields(&result, &["verdict", "timer", "verified"]), json!(["improved", "kernels", false]));
     assert_eq!(result["commands"]["replay"], Value::Null);
 }
 

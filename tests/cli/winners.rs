@@ -1,7 +1,7 @@
 //! Proving winners in the program and swapping them in, on a simulated GPU. gpu.rs runs the public functions here on a real one.
 
 use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -54,14 +54,12 @@ pub fn a_fault_at_one_launch_or_one_shape_is_caught(sandbox: Sandbox) {
 fn a_winner_shares_the_variables_and_attributes_of_its_original(sandbox: Sandbox) {
     let sandbox = with_app(sandbox);
     let result = tune(&sandbox, "", "1").json();
-    assert_eq!(
-        [&result["timer"], &result["commands"]["exec"]],
-        ["program", &format!("tune {EXEC} -- ./app")]
-    );
+    assert_eq!(result["commands"]["exec"], format!("tune {EXEC} -- ./app"));
     assert_eq!([&result["program_starts"], &result["in_place"]["kernels"][0]["verified_launches"]], [6, 4]);
-    let plain = ms(sandbox.run("./app", ""));
-    let swapped =
-        sandbox.tune(&format!("{EXEC} --strict --count -- ./app")).says("at any shape, served 4 launches");
+    let plain = ms(sandbox.run("./app", "many"));
+    let swapped = sandbox
+        .tune(&format!("{EXEC} --strict --count -- ./app many"))
+        .says("at any shape, served 60 launches");
     assert!(ms(swapped) < plain);
 
     let variables = sandbox.tune(&format!("{EXEC} --count --print-env")).ok().stdout;
@@ -168,6 +166,15 @@ fn each_shape_keeps_its_own_winner_and_a_file_grows_with_each_run() {
 }
 
 #[test]
+fn an_earlier_winner_that_fails_on_another_input_is_taken_out() {
+    let sandbox = with_app(Sandbox::with_simulator());
+    tune(&sandbox, "", "12");
+    assert_eq!(guards(&sandbox, "app_best_config.bin").len(), 1);
+    tune(&sandbox, "many", "12").says("the earlier winner for scale has failed in this run");
+    assert_eq!(guards(&sandbox, "app_best_config.bin"), [Value::Null; 0]);
+}
+
+#[test]
 fn a_command_is_tuned_in_six_starts_and_its_gain_can_be_held_to_a_figure() {
     let sandbox = with_app(Sandbox::with_simulator());
     let run = sandbox.tune("--generations 2 --run-dir run -- ./app raise").ok();
@@ -194,6 +201,20 @@ fn a_command_is_tuned_in_six_starts_and_its_gain_can_be_held_to_a_figure() {
     replay(gain * 0.99).ok();
     replay(gain * 1.01).exits(1).prints("with blob").says("--min-speedup asks for");
     sandbox.tune("--benchmark-only --min-speedup 1 --runs 1 -- ./app").refuses("needs a blob");
+}
+
+#[test]
+fn a_build_leaves_out_an_option_that_was_tuned_on_a_capture() {
+    let sandbox = with_app(Sandbox::with_simulator());
+    let option = r#"{"kind":"option","name":"def-load-cache","value":"cg"}"#;
+    let mut text: Value = serde_json::from_str(include_str!("../fixtures/blob-2/app.json")).unwrap();
+    text["controls"] = serde_json::from_str(&format!("[{option}]")).unwrap();
+    sandbox.write("app.json", text.to_string());
+    sandbox
+        .tune("nvcc -arch=sm_90 -cubin app.cu --apply-controls app.json")
+        .ok()
+        .says("option:def-load-cache is left out");
+    assert_eq!(sandbox.machine_code("app.cubin"), sandbox.machine_code("app"));
 }
 
 #[test]
@@ -246,6 +267,7 @@ fn stored_winners_open_and_a_damaged_file_leaves_the_program_as_it_is() {
     sandbox.write("app_best_config.bin", whole).write("app.json", text);
     assert_eq!(sandbox.tune("show --text app_best_config.bin").ok().stdout, text);
     assert_eq!(guards(&sandbox, "app.json"), guards(&sandbox, "app_best_config.bin"));
+    sandbox.tune("merge app_best_config.bin app.json -o app_best_config.bin").refuses("has no code");
     sandbox
         .write("app.cpp", include_str!("../fixtures/driven.cpp"))
         .write("original.cubin", include_bytes!("../fixtures/blob-2/original.cubin"));
@@ -297,6 +319,10 @@ fn a_command_keeps_its_input_its_signals_and_its_status() {
         assert_eq!(waiting.wait().unwrap().code(), status);
         wait_until(|| sandbox.processes().is_empty());
     }
+    let counting = "trap 'echo once' USR1; kill -USR1 0; rm -r \"${WARPTUNE_AGENT%/*}\"; sleep 1";
+    let alone =
+        sandbox.command(TUNE, &format!("{EXEC} -- sh -c")).arg(counting).process_group(0).output().unwrap();
+    assert_eq!(Ran::from(alone).ok().stdout, "once\n");
     sandbox.tune(&format!("{EXEC} -- true")).ok().says("no kernel that has a winner was seen");
     sandbox.tune(&format!("{EXEC} --strict -- true")).exits(1);
     sandbox.tune(&format!("{EXEC} --print-env")).refuses("WARPTUNE_CACHE");

@@ -17,7 +17,7 @@
     HOOK(cuGetProcAddress, _v2, (const char* name, void** found, int version, u64 flags, int* why),                        \
          (name, found, version, flags, why), substitute(real(), name, found, flags))                                       \
     HOOK(cuMemAlloc, _v2, (u64* at, size_t size), (at, size), allocated(real(), "device", at, size))                       \
-    HOOK(cuMemAllocManaged, , (u64* at, size_t size, unsigned flags), (at, size, flags), allocated(real(), "device", at, size)) \
+    HOOK(cuMemAllocManaged, , (u64* at, size_t size, unsigned flags), (at, size, flags), allocated(real(), "managed", at, size)) \
     HOOK(cuMemAllocPitch, _v2, (u64* at, size_t* pitch, size_t width, size_t rows, unsigned element),                      \
          (at, pitch, width, rows, element), allocated(real(), "device", at, rows, pitch))                                  \
     HOOK(cuMemMap, , (u64 at, size_t size, size_t offset, u64 memory, u64 flags), (at, size, offset, memory, flags),       \
@@ -48,8 +48,9 @@
     HOOK(cuLinkComplete, , (Handle link, void** cubin, size_t* size), (link, cubin, size), linked(real(), link, cubin))    \
     HOOK(cuModuleUnload, , (Handle module), (module), (on_unload(module), real()))                                         \
     HOOK(cuLibraryUnload, , (Handle library), (library), (on_unload(library), real()))                                     \
-    HOOK(cuFuncSetAttribute, , (Handle f, int id, int value), (f, id, value), on_attribute(real()))                        \
-    HOOK(cuKernelSetAttribute, , (int id, int value, Handle f, int device), (id, value, f, device), on_attribute(real()))  \
+    HOOK(cuFuncSetAttribute, , (Handle f, int id, int value), (f, id, value), on_attribute(real(), f, id, value))          \
+    HOOK(cuKernelSetAttribute, , (int id, int value, Handle f, int device), (id, value, f, device),                        \
+         on_attribute(real(), f, id, value, device))                                                                       \
     COPY_HOOKS(HOOK, , )                                                                                                   \
     COPY_HOOKS(HOOK, _ptds, _ptsz)                                                                                         \
     GRAPH_HOOKS(HOOK)                                                                                                      \

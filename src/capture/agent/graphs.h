@@ -6,8 +6,6 @@
 
 #include "swap.h"
 
-enum { kUntimed = 2 };
-
 struct Graph {
     // The program's executable graph; our copy, if it can be used; and the event after its latest launch.
     Handle executable, copy, finished;

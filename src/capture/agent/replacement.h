@@ -1,7 +1,7 @@
 // A winner's function, loaded beside the program's own and launched in its place.
 #pragma once
 
-#include "tuner.h"
+#include "idle.h"
 
 // A variable of the program's whose contents the winner needs in its own.
 struct Mirror {
@@ -17,6 +17,10 @@ struct Replacement {
     int most_threads;
     unsigned attributes_seen;
     Mirror* mirrors;
+    // The event after the latest copies of those, their stream and thread, and whether a thread is queueing more.
+    Handle mirrored, stream;
+    pthread_t thread;
+    bool is_mirroring;
 };
 
 // What serves the launches of one shape, or with a shape of zeros, any. With no replacement, that is the original.
@@ -26,6 +30,8 @@ struct Choice {
     Choice* next;
 };
 
+enum { kAttributes = 24 };
+
 // What is known of a handle in a context. Its split of cache is under the context 0.
 struct Entry {
     Handle handle;
@@ -34,6 +40,8 @@ struct Entry {
     int cache_config;
     Choice* choices;
     Entry* next;
+    // What each attribute was last set to, with the device that it was set for.
+    u64 settings[kAttributes];
 };
 static Entry* entries[1 << 12];
 // How often the program has unloaded code, whose handles may then come again, and has set a function's attribute.
@@ -50,11 +58,20 @@ static Entry* find_entry(Handle handle, u64 context, bool adds = false) {
     Entry** const first = &entries[u64(handle) * 0x9e3779b97f4a7c15 >> 52];
     Entry* entry = __atomic_load_n(first, __ATOMIC_ACQUIRE);
     while (entry && (entry->handle != handle || entry->context != context)) entry = entry->next;
-    if (!entry && adds && (entry = lasting(Entry{handle, context, 0, 0, nullptr, *first}))) __atomic_store_n(first, entry, __ATOMIC_RELEASE);
+    if (!entry && adds && (entry = lasting(Entry{handle, context, 0, 0, nullptr, *first, {}}))) __atomic_store_n(first, entry, __ATOMIC_RELEASE);
     return entry;
 }
 
-static int on_attribute(int status) { return __atomic_add_fetch(&attribute_changes, 1, __ATOMIC_RELEASE), status; }
+static int change_attributes(int status) { return __atomic_add_fetch(&attribute_changes, 1, __ATOMIC_RELEASE), status; }
+
+// Some programs set the same value before every launch.
+static int on_attribute(int status, Handle handle, unsigned id, unsigned value, unsigned device = 0) {
+    if (status != kOk || id >= kAttributes || !is_swapping()) return change_attributes(status);
+    const u64 context = context_id(), setting = u64{device + 1} << 32 | value;
+    Entry* entry = context ? find_entry(handle, context) : nullptr;
+    if (context && !entry) entry = (Turn(), find_entry(handle, context, true));
+    return entry && __atomic_exchange_n(&entry->settings[id], setting, __ATOMIC_RELAXED) == setting ? status : change_attributes(status);
+}
 
 // The driver has no way to ask for this, so it is kept here.
 static int on_cache_config(int status, Handle handle, int config) {
@@ -64,7 +81,7 @@ static int on_cache_config(int status, Handle handle, int config) {
     const Turn tuner;
     if ((entry = find_entry(handle, 0, true))) entry->cache_config = config;
     tuner.say(nullptr, "cache %llu %d", u64(handle), config);
-    return on_attribute(status);
+    return change_attributes(status);
 }
 
 // Gives it those that the original has now, and says whether it could.
@@ -94,6 +111,16 @@ static int mirror(const Replacement& it, Handle stream, bool is_back = false) {
     return status;
 }
 
+// Copies on two streams could pass each other, and leave an old value. So it fails while another's are under way.
+static bool mirror_in_order(Replacement& it, Handle stream) {
+    if (__atomic_exchange_n(&it.is_mirroring, true, __ATOMIC_ACQUIRE)) return false;
+    const Relaxed relaxed;
+    const bool is_same = it.stream == stream && pthread_equal(it.thread, pthread_self());
+    bool is_queued = it.mirrored ? is_same || DRIVER(cuEventQuery, it.mirrored) == kOk : DRIVER(cuEventCreate, &it.mirrored, unsigned{kUntimed}) == kOk;
+    if (is_queued) it.stream = stream, it.thread = pthread_self(), is_queued = (mirror(it, stream) | DRIVER(cuEventRecord, it.mirrored, stream)) == kOk;
+    return __atomic_store_n(&it.is_mirroring, false, __ATOMIC_RELEASE), is_queued;
+}
+
 // A launch that the program has asked for. A load has none.
 struct Pending {
     Handle handle, function, stream;
@@ -109,7 +136,7 @@ struct Pending {
 // The original runs wherever the replacement cannot.
 template <class Launch>
 static int launch_instead(Replacement* it, Handle& handle, const Config& config, Handle stream, Launch& launch) {
-    if (!it || !fits(*it, config.block) || mirror(*it, stream) != kOk) return launch();
+    if (!it || !fits(*it, config.block) || (it->mirrors && !mirror_in_order(*it, stream))) return launch();
     const Handle own = handle;
     handle = it->function;
     const int status = launch();
@@ -120,9 +147,11 @@ static int launch_instead(Replacement* it, Handle& handle, const Config& config,
 }
 
 static int load(const Turn& tuner, const Pending& pending, const Order& order, Replacement*& made) {
-    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr};
+    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr, nullptr, nullptr, {}, false};
     char *const name = strdup(order.name), *const cubin = static_cast<char*>(malloc(order.n[0]));
     int status = name && cubin ? kOk : kOutOfMemory;
+    // A load may wait for the device, where a kernel may be waiting for the very launch that is held here.
+    if (mode != kWatching && __atomic_load_n(&captures, __ATOMIC_RELAXED) == 0) status = status ?: wait_for_device(now() + kLongestWait);
     tuner.reply(status);
     if (status == kOk) status = tuner.take(cubin, order.n[0]) ? DRIVER(cuModuleLoadData, &it.module, cubin) : kNotFound;
     if (status == kOk) status = DRIVER(cuModuleGetFunction, &it.function, it.module, name);

@@ -36,9 +36,11 @@ static int on_launch(Handle& handle, const Config& config, bool is_per_thread, b
 //
 // Puts the winner for a node of a graph in `kernel`, if it has one that needs nothing queued before it.
 static Replacement* swap_in(Handle node, KernelNode& kernel) {
+    Handle context = nullptr;
+    if (DRIVER(cuCtxGetCurrent, &context) != kOk || (kernel.context && kernel.context != context)) return nullptr;
     Replacement* const it = choose(kernel.function ? kernel.function : kernel.kernel, reinterpret_cast<const unsigned*>(&kernel.grid));
     if (!it || has_attribute(node, kDeviceUpdatable) || has_attribute(node, kCooperative)) return nullptr;
-    if (it->mirrors) return Turn().say(nullptr, "unswapped %llu", u64(it)), nullptr;
+    if (it->mirrors) return Turn().say(nullptr, "unswapped %llu 0", u64(it)), nullptr;
     if (!fits(*it, kernel.block)) return nullptr;
     return kernel.function = it->function, kernel.kernel = kernel.context = nullptr, it;
 }
@@ -61,32 +63,38 @@ static void each_node(Handle graph, Visit visit) {
     free(nodes);
 }
 
-// Puts winners in a copy of ours, and says whether there were any. `on_swap` hears of each.
-template <class OnSwap>
-static bool swap_in_copy(Handle copy, OnSwap& on_swap) {
-    bool has_any = false;
-    each_node(copy, [&](Handle node, int type) {
+// Visits each node that has a winner, in child graphs too, with the parameters that launch that.
+template <class Visit>
+static void each_winner(Handle graph, Visit& visit) {
+    each_node(graph, [&](Handle node, int type) {
         KernelNode kernel{};
         Handle child = nullptr;
-        if (type == kChild && DRIVER(cuGraphChildGraphNodeGetGraph, node, &child) == kOk) has_any |= swap_in_copy(child, on_swap);
+        if (type == kChild && DRIVER(cuGraphChildGraphNodeGetGraph, node, &child) == kOk) each_winner(child, visit);
         Replacement* const it = type == kKernel && DRIVER(cuGraphKernelNodeGetParams_v2, node, &kernel) == kOk ? swap_in(node, kernel) : nullptr;
-        if (it && DRIVER(cuGraphKernelNodeSetParams_v2, node, &kernel) == kOk) has_any = true, on_swap(it);
+        if (it) visit(node, kernel, it);
     });
-    return has_any;
 }
 
-// After an executable graph has been given all of `graph`, or with a `node`, that child of it has.
+// After an executable graph has been given all of `graph`, or with a `node`, that child of it has. It is then given a
+// copy with the winners in it.
 static int swap_in_part(int status, Handle executable, Handle node, Handle graph) {
     if (status != kOk || !is_swapping()) return status;
     const Relaxed relaxed;
+    const Replacement* found = nullptr;
+    auto find = [&](Handle, const KernelNode&, const Replacement* it) { found = it; };
+    count_node(executable, node, nullptr), each_winner(graph, find);
+    if (!found) return status;
+
     Handle copy = nullptr;
     u64 result[4] = {};
-    count_node(executable, node, nullptr);
-    if (DRIVER(cuGraphClone, &copy, graph) != kOk) return status;
-    auto count = [&](const Replacement* it) { count_node(executable, node ? node : executable, it); };
-    if (swap_in_copy(copy, count) && (node ? DRIVER(cuGraphExecChildGraphNodeSetParams, executable, node, copy) : DRIVER(cuGraphExecUpdate_v2, executable, copy, result)) != kOk)
-        count_node(executable, node, nullptr);
-    return DRIVER(cuGraphDestroy, copy), status;
+    auto swap = [&](Handle own, const KernelNode& kernel, const Replacement* it) {
+        if (DRIVER(cuGraphKernelNodeSetParams_v2, own, &kernel) == kOk) count_node(executable, node ? node : executable, it);
+    };
+    if (DRIVER(cuGraphClone, &copy, graph) == kOk) each_winner(copy, swap);
+    if (!copy || (node ? DRIVER(cuGraphExecChildGraphNodeSetParams, executable, node, copy) : DRIVER(cuGraphExecUpdate_v2, executable, copy, result)) != kOk)
+        count_node(executable, node, nullptr), Turn().say(nullptr, "unswapped %llu 1", u64(found));
+    if (copy) DRIVER(cuGraphDestroy, copy);
+    return status;
 }
 
 // After a node of an executable graph has been given these parameters.

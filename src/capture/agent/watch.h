@@ -15,8 +15,8 @@ enum { kMostTimed = 1 << 14 };
 static Timed timed[kMostTimed];
 static size_t first_timed, timed_count;
 
-// For the stream to get as far as a launch that is to be saved, and for the last launches at the end.
-static const double kLongestWait = 10, kLongestLastWait = 2;
+// For the last launches at the end.
+static const double kLongestLastWait = 2;
 
 // Reports the launches that have finished. With a `deadline` it waits for the rest, and then gives them up.
 static void report_times(const Turn& tuner, double deadline) {

@@ -43,6 +43,12 @@ impl Fit {
     ) -> Self {
         let mut fit = Self { controls: controls.into(), ..Self::default() };
         let Some(origin) = origin.filter(|_| !controls.is_empty()) else { return fit };
+        if origin.is_of_capture() && controls.iter().any(|control| control.option().is_some()) {
+            let options =
+                list(fit.controls.extract_if(.., |control| control.option().is_some()).map(|it| it.name()));
+            let why = "since it would reach kernels that were not captured; tune exec applies it";
+            fit.warnings.extend(arguments.sources().next().map(|_| format!("{options} is left out, {why}")));
+        }
         let record = Record { origin, folders: [Path::new("."), files::folder_of(blob)] };
         for source in arguments.sources() {
             fit.add_source(&record, source, arguments);

@@ -50,6 +50,7 @@ pub(crate) struct KernelRow {
     pub changes: Vec<(String, String)>,
     /// As [`Checked`](super::Checked) and [`ChangedKernel`](super::ChangedKernel) have them.
     pub in_graphs: usize,
+    pub blind: usize,
     pub skipped: BTreeMap<String, usize>,
     pub resources: Option<[Resources; 2]>,
     pub instructions: [usize; 2],

@@ -15,7 +15,7 @@ pub(super) const TALKS: Stop = Stop::Skipped("it can reach the host's memory or 
 
 pub(super) struct Reached {
     pub regions: Vec<Region>,
-    /// The host's memory that it may follow a pointer to. That cannot be put back, since the host may be writing it.
+    /// The pinned and managed memory that it may follow a pointer to. That cannot be put back, since the host may be writing it.
     pinned: Vec<Range<u64>>,
 }
 
@@ -54,9 +54,11 @@ impl Reached {
         }
         let direct = regions.len();
         for (range, kind) in Vec::from_iter(process.allocations.all().filter(|_| reach.follows_pointers)) {
-            if kind == Kind::Pinned {
+            if has(&regions[..direct], range.start) {
+                continue;
+            } else if matches!(kind, Kind::Pinned | Kind::Managed) {
                 pinned.push(range);
-            } else if !has(&regions[..direct], range.start) && !process.is_on_other_gpu(range.start) {
+            } else if !process.is_on_other_gpu(range.start) {
                 regions.push(Region {
                     name: format!("a buffer of {} bytes", range.end - range.start),
                     range,

@@ -53,8 +53,11 @@ pub(crate) struct Checked {
     pub total_ms: f64,
     pub launches: usize,
     pub verified: usize,
-    /// How many of those were nodes of graphs.
+    /// How many of those were nodes of graphs, and how many changed no memory.
     pub in_graphs: usize,
+    pub blind: usize,
+    /// Whether the agent never had the winner at such a launch, though the profile has some.
+    pub is_missed: bool,
     /// How many were not checked, for each reason.
     pub skipped: BTreeMap<String, usize>,
     /// What the checks were worth together, if there were any.
@@ -141,7 +144,15 @@ impl Shadowed {
             }
             Err(error) => return Err(error),
         }
-        let Progress { rows, fault, has_whole_graphs, .. } = shadow.progress.into_inner();
+        let Progress { mut rows, fault, has_whole_graphs, .. } = shadow.progress.into_inner();
+        for Row { checked, expected, .. } in
+            rows.values_mut().filter(|row| row.checked.launches < row.expected)
+        {
+            checked
+                .skipped
+                .insert("they were not reached with the winner loaded".into(), *expected - checked.launches);
+            (checked.is_missed, checked.launches) = (checked.launches == 0, *expected);
+        }
         let workload = self.totals_ms.len();
         self.checked.extend(rows.into_iter().map(
             |((kernel, shape), Row { checked, alone, swapped, .. })| Checked {
@@ -175,8 +186,8 @@ struct Row {
 #[derive(Default)]
 struct Progress {
     rows: IndexMap<(usize, Option<Shape>), Row>,
-    /// Each kernel with each shape at which it has been checked.
-    seen: HashSet<(usize, Shape)>,
+    /// For each kernel and shape, the launches since the last that was checked, and whether one has been.
+    shapes: HashMap<(usize, Shape), (usize, bool)>,
     /// How many launches are still to come by the profile, how many have been checked, and how long that took.
     left: usize,
     checks: u32,
@@ -326,17 +337,15 @@ impl Shadow<'_> {
     /// Counts a launch, and says whether to check it. Half of the budget goes to every launch from the first, and the
     /// rest is spread evenly over those that are left.
     fn is_wanted(&self, progress: &mut Progress, kernel: usize, shape: &Shape) -> bool {
-        let Progress { rows, seen, left, checks, spent, .. } = progress;
+        let Progress { rows, shapes, left, checks, spent, .. } = progress;
         let (row, budget) = (rows.entry(self.key(kernel, shape)).or_default(), self.spec.budget);
         (row.checked.launches, *left) = (row.checked.launches + 1, left.saturating_sub(1));
         let affordable =
             budget.saturating_sub(*spent).as_secs_f64() * f64::from(*checks) / spent.as_secs_f64();
-        row.credit += if *spent <= budget / 2 || self.is_endless {
-            1.0
-        } else {
-            (affordable / (*left + 1) as f64).min(1.0)
-        };
-        let is_special = !seen.contains(&(kernel, *shape)) || row.checked.launches == row.expected;
+        row.credit += if *spent <= budget / 2 { 1.0 } else { (affordable / (*left + 1) as f64).min(1.0) };
+        let (unchecked, is_known) = shapes.entry((kernel, *shape)).or_default();
+        *unchecked += 1;
+        let is_special = !*is_known || row.checked.launches == row.expected;
         let is_due = row.credit >= 1.0;
         row.credit -= f64::from(u8::from(is_due));
         is_due
@@ -358,14 +367,17 @@ impl Shadow<'_> {
         let known = Tolerances::loosest(replayed.iter().flat_map(|one| one.tolerances.each()));
         let coverage = held.check(replacement, reach, self.spec.tolerance, known)?;
         let Row { checked, alone, swapped, .. } = progress.rows.entry(self.key(kernel, shape)).or_default();
+        let (stands_for, _) = progress.shapes.insert((kernel, *shape), (0, true)).unwrap_or_default();
         // The first launch fills every round, and so does one that stands for much of the time, unless that takes long.
         let wanted =
             if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * ms / checked.total_ms).ceil() as usize };
         let pairs = wanted.min((self.spec.budget.as_secs_f64() * 1e3 / 4.0 / ms) as usize).clamp(1, ROUNDS);
         let has_copies = winner.code.as_ref().is_some_and(|code| code.has(Sharing::Copy));
         for [own, Run { ms, copies_ms }] in held.time(replacement, alone.pairs()..alone.pairs() + pairs)? {
-            let (weight, copies_ms) =
-                ((pairs as f64).recip(), if has_copies { (copies_ms - own.copies_ms).max(0.0) } else { 0.0 });
+            let (weight, copies_ms) = (
+                stands_for as f64 / pairs as f64,
+                if has_copies { (copies_ms - own.copies_ms).max(0.0) } else { 0.0 },
+            );
             alone.add(weight, own.ms, ms);
             // Nothing can be copied before a node of a graph, so the original serves there.
             swapped.add(weight, own.ms, if has_copies && *is_in_graph { own.ms } else { ms + copies_ms });
@@ -375,14 +387,13 @@ impl Shadow<'_> {
             checked.resources = of(ORIGINAL).zip(of(replacement)).map(Into::into);
         }
         checked.coverage = Some(checked.coverage.map_or(coverage, |earlier| earlier.with(coverage)));
-        match coverage.has_gaps {
-            true => *checked.skipped.entry("the original differs from itself there".into()).or_default() += 1,
-            false => {
-                (checked.verified, checked.in_graphs) =
-                    (checked.verified + 1, checked.in_graphs + usize::from(*is_in_graph))
-            }
+        if coverage.has_gaps {
+            *checked.skipped.entry("the original differs from itself there".into()).or_default() += 1;
+        } else {
+            checked.verified += 1;
+            checked.in_graphs += usize::from(*is_in_graph);
+            checked.blind += usize::from(coverage.is_blind);
         }
-        progress.seen.insert((kernel, *shape));
         Ok(())
     }
 
@@ -393,9 +404,11 @@ impl Shadow<'_> {
             progress.next_note = progress.spent + NOTE_EVERY;
             self.log.note(format!("{} checked so far", count(progress.checks as usize, "launch")));
         }
-        if self.is_endless
-            && (progress.spent > self.spec.budget || progress.left == 0 || progress.fault.is_some())
-        {
+        let has_every_shape = progress.rows.values().all(|row| row.checked.launches > 0);
+        let is_done = progress.spent > self.spec.budget && has_every_shape
+            || progress.left == 0
+            || progress.fault.is_some();
+        if self.is_endless && is_done {
             self.enough.cancel();
         }
     }

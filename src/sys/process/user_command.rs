@@ -3,24 +3,21 @@
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::{Limits, Output, run};
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
 
-/// Counts how often a user's program is started.
+/// Counts how often a user's program is started, and how long it runs.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Starts(Arc<AtomicUsize>);
+pub(crate) struct Starts(Arc<Mutex<(usize, Duration)>>);
 
 impl Starts {
-    pub fn add_one(&self) {
-        self.0.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
+    pub fn totals(&self) -> (usize, Duration) {
+        *self.0.lock()
     }
 }
 
@@ -50,7 +47,11 @@ impl UserCommand {
     pub fn run(&self, limits: &Limits) -> Result<Output> {
         let (program, arguments) =
             self.words.split_first().ok_or_else(|| Error::input("the command is empty"))?;
-        self.starts.add_one();
-        run(Command::new(program).args(arguments).envs(self.environment.iter().cloned()), limits)
+        let start = Instant::now();
+        let output =
+            run(Command::new(program).args(arguments).envs(self.environment.iter().cloned()), limits);
+        let (count, time) = &mut *self.starts.0.lock();
+        (*count, *time) = (*count + 1, *time + start.elapsed());
+        output
     }
 }
