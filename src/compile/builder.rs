@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
+use rayon::prelude::*;
 use tempfile::TempDir;
 
 use super::arguments::{ARCH_OPTIONS, LTO_OPTIONS};
@@ -271,15 +272,15 @@ impl Builder {
     }
 
     /// Each unit's folder with its host code, and with its device code, after the preprocessor.
-    pub(super) fn preprocess(
-        &self,
+    pub(super) fn preprocess<'a>(
+        &'a self,
         controls: &[Control],
         extra: &[&str],
         cancel: &CancelToken,
-    ) -> Attempt<Vec<(&Path, String)>> {
+    ) -> Attempt<Vec<(&'a Path, String)>> {
         let (limits, work) = (Limits::new(self.timeout, cancel), self.scratch_folder()?);
-        let output = work.path().join("output.ii");
-        let pass = |unit: &Unit, side: &[&str]| {
+        let pass = |(place, &(unit, side)): (usize, &(&'a Unit, &[&str]))| {
+            let output = work.path().join(format!("{place}.ii"));
             let mut arguments = unit.options.clone();
             arguments.apply(controls);
             // `nvcc -E` takes one architecture, and shows a .cu file as the device compiler sees it.
@@ -288,16 +289,15 @@ impl Builder {
             let mut command = self.toolkit.command(&arguments);
             command.current_dir(&unit.folder).env("TMPDIR", work.path());
             self.succeeded(process::run(&mut command, &limits)?)?;
-            Ok::<_, Failure>(files::read_text(&output)?)
+            Ok((unit.folder.as_path(), files::read_text(&output)?))
         };
-        let mut outputs = Vec::new();
-        for unit in self.units.iter().filter(|unit| !unit.is_ptx()) {
-            outputs.push((unit.folder.as_path(), pass(unit, &["-U__CUDA_ARCH__"])?));
-            if unit.is_cuda() {
-                outputs.push((unit.folder.as_path(), pass(unit, &[])?));
-            }
-        }
-        Ok(outputs)
+        let sides: [&[&str]; 2] = [&["-U__CUDA_ARCH__"], &[]];
+        let of_unit = |unit: &'a Unit| {
+            sides.into_iter().take(1 + usize::from(unit.is_cuda())).map(move |side| (unit, side))
+        };
+        let passes = Vec::from_iter(self.units.iter().filter(|unit| !unit.is_ptx()).flat_map(of_unit));
+        // The first failure in their order is the one that is told.
+        passes.par_iter().enumerate().map(pass).collect::<Vec<_>>().into_iter().collect()
     }
 
     /// The sources, then the user's own headers that they include.

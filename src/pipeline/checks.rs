@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::evidence::Evidence;
-use super::run::Scorer;
+use super::run::{Scorer, side_by_side};
 use crate::artifact::{Guard, Sharing};
 use crate::compile::Fingerprint;
 use crate::controls::Control;
@@ -110,36 +110,32 @@ fn rivals(
     controls: &[Control],
     doubted: &Doubted,
 ) -> Attempt<Vec<(Vec<Control>, ChangedKernel)>> {
-    let (run, method, mut found) = (scorer.run, || scorer.method.clone(), Vec::new());
+    let (run, method) = (scorer.run, || scorer.method.clone());
     let timed =
         Vec::from_iter(scorer.opened.timed.iter().enumerate().filter(|(_, launch)| launch.weight > 0.0));
-    for &(place, launch) in timed.iter().filter(|_| timed.len() > 1) {
+    let find = |&(place, launch): &(usize, &TimedLaunch)| {
         let others = || timed.iter().filter(|(other, it)| *other != place && it.mangled == launch.mangled);
-        // Nothing tells such launches apart.
-        if others().any(|(_, it)| it.shape == launch.shape) {
-            continue;
+        // Nothing tells launches of one shape apart.
+        if timed.len() == 1 || others().any(|(_, it)| it.shape == launch.shape) {
+            return Ok(None);
         }
-        let find = || {
-            let Some(rival) =
-                run.lead().rival_at(method(), place, controls.into(), doubted.0.clone(), run.cancel)?
-            else {
-                return Ok(None);
-            };
-            let against =
-                run.lead().compare_at(method(), place, [controls.into(), rival.clone()], run.cancel)?;
-            let is_faster = against.proves_gain() && against.speedup() >= RIVALS_GAIN;
-            let changes = is_faster
-                .then(|| run.lead().changes(method(), rival.clone(), Some(place), run.cancel))
-                .transpose()?;
-            Ok(changes.and_then(|mut changes| changes.kernels.pop()).map(|kernel| (rival, kernel)))
+        let Some(rival) =
+            run.lead().rival_at(method(), place, controls.into(), doubted.0.clone(), run.cancel)?
+        else {
+            return Ok(None);
         };
-        let Some((rival, mut kernel)) = if_valid(find())?.flatten() else { continue };
-        if others().next().is_some() {
+        let against = run.lead().compare_at(method(), place, [controls.into(), rival.clone()], run.cancel)?;
+        if !against.proves_gain() || against.speedup() < RIVALS_GAIN {
+            return Ok(None);
+        }
+        let mut kernel = run.lead().changes(method(), rival.clone(), Some(place), run.cancel)?.kernels.pop();
+        if let Some(kernel) = kernel.as_mut().filter(|_| others().next().is_some()) {
             kernel.winner.guard = Guard::OnlyShapes(vec![launch.shape]);
         }
-        found.push((rival, kernel));
-    }
-    Ok(found)
+        Ok(kernel.map(|kernel| (rival, kernel)))
+    };
+    let found: Vec<_> = side_by_side(&timed, find).into_iter().map(if_valid).collect::<Result<_, _>>()?;
+    Ok(found.into_iter().flatten().flatten().collect())
 }
 
 /// Has replay time the launches of a kernel that were not timed in the program.

@@ -3,6 +3,7 @@
 //! The best of many noisy samples is always too good. So the leaders race on fresh runs, and the
 //! one that wins is pruned and then measured again, against the baseline, with no compiler running.
 
+use super::allowance::Allowance;
 use super::checks::Doubted;
 use super::objective::Contender;
 use super::prove::{Proof, prove, winners_without_macros};
@@ -22,6 +23,8 @@ use crate::worker::{Described, Method};
 
 /// When every finalist fails on being run again, the next best get their turn, this often.
 const MOST_HEATS: usize = 3;
+/// About how often a finalist is scored.
+const RUNS_IN_RACE: usize = 4;
 const DROPPED: &str = "a finalist is dropped";
 /// Where a winner is kept whose kernels are faster, though the program's own timer does not show it.
 const FASTER_KERNELS: &str = "faster_kernels_config.bin";
@@ -118,10 +121,10 @@ pub(super) fn race_prune_and_prove(
     contenders: &[Contender],
     searches: &Searches,
 ) -> Result<Finding> {
-    let run = scorer.run;
+    let (run, allowance) = (scorer.run, Allowance::of(scorer)?);
     if !run.is_timed() {
         let best = scorer.compile(&contenders[0].controls).map_err(failed_with_blob)?;
-        return Ok(Finding::new(Verdict::Untimed, prune(scorer, best, 0.0)?, Timing::None, None));
+        return Ok(Finding::new(Verdict::Untimed, prune(scorer, best, 0.0, allowance)?, Timing::None, None));
     }
     let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
     let (base, mut waiting): (Vec<&Contender>, Vec<_>) =
@@ -135,7 +138,8 @@ pub(super) fn race_prune_and_prove(
     let mut doubted = Doubted::default();
     for _ in 0..MOST_HEATS {
         let scores = Vec::from_iter(waiting.iter().map(|contender| contender.score()));
-        let close = stats::finalists(&scores, baseline_ms, noise);
+        let close =
+            stats::finalists(&scores, baseline_ms, noise).min((allowance.scores / RUNS_IN_RACE).max(2));
         if close == 0 {
             break;
         }
@@ -143,8 +147,9 @@ pub(super) fn race_prune_and_prove(
         let (builds, order) = race(scorer, &Vec::from_iter(waiting.drain(..close)))?;
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
         for Finalist { index, times_ms } in order {
-            let pruned = prune(scorer, builds[index].clone(), noise)?;
-            let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise);
+            let pruned = prune(scorer, builds[index].clone(), noise, allowance)?;
+            let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise)
+                .min((allowance.scores / 2).max(stats::FEWEST_PAIRS));
             match confirm(scorer, &pruned, pairs, searches, &mut doubted)? {
                 Confirmed::Gain(finding) => return Ok(*finding),
                 Confirmed::Dropped => {}

@@ -4,6 +4,7 @@
 //! input -> baseline -> [ propose -> compile -> dedupe -> measure -> record ]* -> race -> prune -> prove -> save
 //! ```
 
+mod allowance;
 mod benchmark;
 mod checks;
 mod commands;

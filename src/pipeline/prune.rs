@@ -4,7 +4,9 @@
 //! rest may break the user's constraints.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
+use super::allowance::Allowance;
 use super::run::Scorer;
 use crate::artifact::{Blob, Origin};
 use crate::compile::BuildInfo;
@@ -51,10 +53,15 @@ impl Pruned {
 }
 
 /// `run_noise` is the relative noise of one run, as far as it is known.
-pub(super) fn prune(scorer: &Scorer<'_>, winner: BuildInfo, run_noise: f64) -> Result<Pruned> {
-    let pruner = Pruner { scorer, run_noise };
+pub(super) fn prune(
+    scorer: &Scorer<'_>,
+    winner: BuildInfo,
+    run_noise: f64,
+    allowance: Allowance,
+) -> Result<Pruned> {
+    let (pruner, start) = (Pruner { scorer, run_noise, most_scores: allowance.scores }, Instant::now());
     let (unpruned, variants) = pruner.without_inert(winner)?;
-    if variants.is_empty() {
+    if variants.is_empty() || variants.len() * FEWEST_ROUNDS / 2 > allowance.scores {
         return Ok(Pruned::unweighed(unpruned));
     }
     scorer.run.log.note("Removing the controls that do nothing");
@@ -62,10 +69,10 @@ pub(super) fn prune(scorer: &Scorer<'_>, winner: BuildInfo, run_noise: f64) -> R
     // Two controls may each do nothing only because the other is there. So all that are idle go
     // together if the result holds up against the unpruned winner, and otherwise one at a time.
     let (mut all_at_once, mut needed) = (true, Vec::new());
-    loop {
+    for attempt in 0.. {
         let idle = kept.idle.iter().filter(|name| !needed.contains(*name)).cloned();
         let idle: Vec<String> = idle.take(if all_at_once { usize::MAX } else { 1 }).collect();
-        if idle.is_empty() {
+        if idle.is_empty() || attempt > 0 && allowance.is_spent(start) {
             break;
         }
         match pruner.attempt(&unpruned, &kept.pruned.build, &idle)? {
@@ -79,7 +86,7 @@ pub(super) fn prune(scorer: &Scorer<'_>, winner: BuildInfo, run_noise: f64) -> R
 
 /// Drops only the controls that change no code, which takes no run.
 pub(super) fn without_inert(scorer: &Scorer<'_>, build: BuildInfo) -> Result<BuildInfo> {
-    Ok(Pruner { scorer, run_noise: 0.0 }.without_inert(build)?.0)
+    Ok(Pruner { scorer, run_noise: 0.0, most_scores: 0 }.without_inert(build)?.0)
 }
 
 /// A control's name, and the build without it, unless that fails.
@@ -95,6 +102,8 @@ struct Weighed {
 struct Pruner<'a> {
     scorer: &'a Scorer<'a>,
     run_noise: f64,
+    /// In one weighing, unless that would leave too few rounds.
+    most_scores: usize,
 }
 
 impl Pruner<'_> {
@@ -140,7 +149,11 @@ impl Pruner<'_> {
         builds.extend(variants.iter().map(|(_, build)| build.as_ref()));
         let is_timed = self.scorer.run.is_timed();
         let needed = (self.run_noise / SMALLEST_EFFECT).powi(2).ceil() as usize;
-        let rounds = if is_timed { needed.clamp(FEWEST_ROUNDS, MOST_ROUNDS) } else { 1 };
+        let rounds = if is_timed {
+            needed.min(self.most_scores / builds.len()).clamp(FEWEST_ROUNDS, MOST_ROUNDS)
+        } else {
+            1
+        };
         let present = Vec::from_iter(builds.iter().flatten().copied());
         let mut measured = self.scorer.measure_in_turns(&present, rounds)?.into_iter();
         // One that is absent or fails has none.

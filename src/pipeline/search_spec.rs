@@ -8,7 +8,7 @@ use crate::compile::ControlSpace;
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Patience, Search, Strategy};
 
 /// For each level of a run that times in place, unless the user sets a budget.
-const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
+pub(super) const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 const PATIENCE: Patience = Patience { trials: 2000, smallest_gain: 0.005, grows: true };
 
 pub(super) struct SearchSpec {

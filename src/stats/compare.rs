@@ -6,7 +6,7 @@ use super::{geometric_mean, sorted, trimmed, typical};
 
 /// A speedup under this is not claimed, however sure: two builds of one program differ by as much.
 const SMALLEST_GAIN: f64 = 1.005;
-const FEWEST_PAIRS: usize = 10;
+pub(crate) const FEWEST_PAIRS: usize = 10;
 /// The most pairs, for steady runs and for noisy ones. A gain too small for the first matters little.
 const MOST_PAIRS: [usize; 2] = [40, 60];
 const NOISY: f64 = 0.02;

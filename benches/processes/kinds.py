@@ -1,6 +1,6 @@
 """Tunes each kind of program, and the same kernel in a standalone .cu, and then runs it by `tune exec`. It needs a GPU.
 
-python3 benches/processes/compare.py [--tune PATH] [--seconds N] [--pairs N] [CASE...]
+python3 benches/processes/kinds.py [--tune PATH] [--seconds N] [--pairs N] [CASE...]
 
 Each search starts from an empty cache of warptune's. The PyTorch case expects that its extension has been built once.
 """
