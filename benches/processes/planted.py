@@ -118,6 +118,8 @@ def main() -> int:
             spoilt = [trial for trial in trials if trial.get("invalid") or not trial["details"]["repeat"]]
             causes = [trial["invalid"]["cause"] if trial.get("invalid") else "passed" for trial in spoilt]
             row[fault] = {cause: causes.count(cause) for cause in causes}
+            # Nor was one spoilt that sets only options of ptxas, so the reader has to see what passed.
+            row[fault]["those that passed"] = [trial["params"] for trial in spoilt if not trial.get("invalid")]
         print(json.dumps(row))
     return 0
 

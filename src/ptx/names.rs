@@ -68,25 +68,29 @@ pub(crate) fn is_template(mangled: &str) -> bool {
 /// The name of one instance of a template, or of one overload: that in the source, and a hash of the mangled one without
 /// what the compiler derives from paths and architectures. Blobs hold it, so it never changes.
 pub(crate) fn instance_name(mangled: &str) -> String {
+    format!("{}@{:.8}", kernel_name(mangled), blake3::hash(without_derived(mangled).as_bytes()).to_hex())
+}
+
+fn without_derived(mangled: &str) -> String {
     let generated = regex!(r"^(?:_GLOBAL__N_|_INTERNAL_|(?:CUB|THRUST|_V)_[0-9])");
-    let (mut rest, mut hasher) = (unprefixed(mangled), blake3::Hasher::new());
+    let (mut rest, mut kept) = (unprefixed(mangled), String::new());
     // A number, a reference to an earlier part, the length of a name, or any other character.
     while let Some(found) = regex!(r"(?s)^(?:L[a-z]n?[0-9]+E|[ST][0-9]*_|([0-9]+)|.)").captures(rest) {
         let (start, length) = (found[0].len(), found.get(1).and_then(|digits| digits.as_str().parse().ok()));
         let name = length.and_then(|length: usize| rest[start..].get(..length)).unwrap_or("");
         let (part, later) = rest.split_at(start + name.len());
         if !generated.is_match(name) {
-            hasher.update(part.as_bytes());
+            kept += part;
         }
         rest = later;
     }
-    format!("{}@{:.8}", kernel_name(mangled), hasher.finalize().to_hex())
+    kept
 }
 
 /// A symbol as it is, unless the compiler has derived a part of it from the path of its source.
 pub(crate) fn portable_name(symbol: &str) -> Cow<'_, str> {
     let is_derived = ["_GLOBAL__N_", "_INTERNAL_", "__nv_static_"].iter().any(|part| symbol.contains(part));
-    if is_derived { instance_name(symbol.trim_start_matches('$')).into() } else { symbol.into() }
+    if is_derived { without_derived(symbol.trim_start_matches('$')).into() } else { symbol.into() }
 }
 
 /// A function's name in the source. It has no template arguments or parameter types, which change

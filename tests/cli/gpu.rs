@@ -75,7 +75,8 @@ fn the_cmake_example_is_tuned_through_its_own_build() {
     crate::project::write_cmake_example(&sandbox);
     let run = sandbox.tune("--build 'cmake -B build && cmake --build build' --run build/histogram --generations 1 --pool-size 6").ok();
     println!("{}{}", run.stderr, run.stdout);
-    run.says("It compiles histogram.cu").says("Timing in place").prints("6 candidates");
+    // The three values of the host's macro by whole runs, and then the pool in place.
+    run.says("It compiles histogram.cu").says("Timing in place").prints("9 candidates");
 }
 
 #[test]
@@ -86,7 +87,7 @@ fn the_triton_example_is_tuned_through_its_ptxas() {
     sandbox.write("softmax.py", include_str!("../../examples/triton/softmax.py"));
     let run = sandbox.tune("--run 'python3 softmax.py' --generations 1 --pool-size 1 --runs 1").ok();
     println!("{}{}", run.stderr, run.stdout);
-    run.says("1 kernel").says("Timing in place").prints("1 new program").prints("interleaved pairs");
+    run.says("1 kernel").says("Timing in place").prints("1 new program").prints("bit for bit");
     assert!(!sandbox.path("users-cache").exists());
 }
 
