@@ -120,6 +120,12 @@ impl Tuner {
         self.with(|spec| spec.controls = controls)
     }
 
+    /// Sets whether a kernel may get a second body that assumes the sizes, shape and alignment of its launches, behind a
+    /// check of those. It may by default, unless the [`controls`](Self::controls) are fewer than the default ones.
+    pub fn specialize(self, is_allowed: bool) -> Self {
+        self.with(|spec| spec.specialize = Some(is_allowed))
+    }
+
     /// Searches these macros too. They take the place of `// tune:` lines with the same names.
     pub fn macros(self, macros: SpaceBuilder) -> Self {
         self.with(|spec| spec.macros = Portable(macros))

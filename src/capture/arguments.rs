@@ -8,6 +8,8 @@ use super::process::{PendingLaunch, Process};
 
 /// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
 const BUFFER_POINTER: u64 = 1;
+/// Nothing is assumed of later ones.
+const MOST_ARGUMENTS: usize = 256;
 
 impl Process<'_> {
     /// The bytes of each, for a kernel that takes arguments of these `sizes`.
@@ -20,7 +22,13 @@ impl Process<'_> {
             let offset = |index| Some(number(&self.ask(&format!("parameter {index}"))?, 0, 8));
             (0..sizes.len()).map(offset).map(|offset| buffer.checked_add(offset?)).collect::<Option<_>>()?
         };
-        pointers.iter().zip(sizes).map(|(at, size)| self.host(*at, Some(*size as u64))).collect()
+        self.ask_all(pointers.iter().zip(sizes).map(|(at, size)| format!("host {at} {size}")))
+    }
+
+    /// The bytes of each argument of the kernel that is about to be launched. A driver before 12.4 tells of none.
+    pub(super) fn argument_sizes(&mut self) -> Vec<usize> {
+        let size = |index| Some(number(&self.ask(&format!("parameter {index}"))?, 8, 8) as usize);
+        (0..MOST_ARGUMENTS).map_while(size).collect()
     }
 
     /// All that a word of an argument can reach, if it is a pointer.

@@ -12,6 +12,7 @@ use super::choice::KernelShare;
 use crate::artifact::CAPTURE_INDEX;
 use crate::error::{Error, Result};
 use crate::job::Shape;
+use crate::ptx::Fact;
 use crate::sys::{files, process};
 use crate::target::Arch;
 use crate::text::{excerpt, regex};
@@ -69,6 +70,9 @@ pub(crate) struct SavedLaunch {
     #[serde(default)]
     pub persisting_l2: u64,
     pub arguments: Vec<Hex>,
+    /// What held at the launches that it stands for, and may be assumed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<Fact>,
     /// In the order of their addresses.
     pub buffers: Vec<Buffer>,
     pub variables: Vec<Variable>,

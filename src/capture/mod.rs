@@ -2,6 +2,7 @@
 
 mod arguments;
 mod choice;
+mod constancy;
 mod extension;
 mod folder;
 mod image;

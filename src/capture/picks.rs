@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::launch::Launch;
 
 /// A kernel with more shapes than this has its launches grouped by their times instead.
-const MOST_GROUPS: usize = 4;
+pub(super) const MOST_GROUPS: usize = 4;
 /// A launch this close to its group's median is typical. The earliest such is the quickest to reach.
 const TYPICAL_WITHIN: f64 = 0.1;
 

@@ -50,6 +50,8 @@ use crate::text::regex;
 
 /// The longest line has a kernel's name.
 const MOST_LINE_BYTES: u64 = 1 << 20;
+/// So many fit the buffer of a socket, so that neither end waits for the other to read.
+const QUESTIONS_AT_ONCE: usize = 64;
 /// How the launch of a graph is listed, if its nodes cannot be launched one by one.
 const GRAPH: &str = "(whole CUDA graphs)";
 
@@ -353,6 +355,16 @@ impl<'a> Process<'a> {
     pub fn ask(&mut self, question: &str) -> Option<Vec<u8>> {
         self.say(question).ok()?;
         self.answer()
+    }
+
+    /// The same for several questions, with far fewer waits.
+    pub fn ask_all(&mut self, questions: impl Iterator<Item = String>) -> Option<Vec<Vec<u8>>> {
+        let mut answers = Vec::new();
+        for batch in Vec::from_iter(questions).chunks(QUESTIONS_AT_ONCE) {
+            self.say(&batch.join("\n")).ok()?;
+            answers.extend(batch.iter().map(|_| self.answer()));
+        }
+        answers.into_iter().collect()
     }
 
     /// The same for bytes that it has agreed to take.

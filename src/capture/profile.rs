@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 
 use super::choice::{KernelShare, choose_tuned, scored};
+use super::constancy::Constancies;
 use super::launch::Launch;
 use super::origin::{KernelCode, Origin, code_of};
 use super::process::Kernel;
@@ -18,6 +19,7 @@ pub(super) struct Tunable {
     /// The hash by which a winner knows it.
     original: Option<String>,
     launches: Vec<Launch>,
+    pub constancies: Constancies,
 }
 
 /// A launch that is to be saved.
@@ -52,12 +54,12 @@ impl Profile {
         recording.check()?;
         let (total_ms, was_stopped) = (recording.total_ms(), recording.was_stopped());
 
-        let Seen { kernels, launches, .. } = &recording.seen;
+        let Seen { kernels, launches, constancies, .. } = &recording.seen;
         let mut by_kernel = vec![Vec::new(); kernels.len()];
         let finished = launches.iter().filter(|launch| launch.ms > 0.0);
         finished.for_each(|launch| by_kernel[launch.kernel].push(*launch));
         let (mut shares, mut tunable) = (IndexMap::<String, KernelShare>::new(), Vec::new());
-        for ((kernel, count), launches) in kernels.iter().zip(by_kernel) {
+        for (place, ((kernel, count), launches)) in kernels.iter().zip(by_kernel).enumerate() {
             let name = kernel_name(&kernel.mangled);
             let share = shares.entry(name.clone()).or_insert(KernelShare { name, ..KernelShare::default() });
             let code = code_of(kernel, &recording.seen, modules);
@@ -71,6 +73,7 @@ impl Profile {
                 code,
                 original: recording.seen.original(kernel),
                 launches,
+                constancies: constancies.get(&place).cloned().unwrap_or_default(),
             }));
         }
         let shares =

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::constancy::Constancies;
 use super::image::Image;
 use super::launch::{Launch, as_ms};
 use super::nvrtc_source::NvrtcSource;
@@ -38,6 +39,8 @@ pub(super) struct Seen {
     pub kernels: IndexMap<Kernel, u64>,
     /// One that was never seen to finish has no time.
     pub launches: Vec<Launch>,
+    /// By the kernels' places.
+    pub constancies: HashMap<usize, Constancies>,
 }
 
 /// The first run of a program that can also be timed whole.
@@ -61,12 +64,21 @@ impl FirstRun {
 
 impl Recording {
     pub fn take(session: &Session<'_>, cancel: &CancelToken) -> Result<Self> {
-        Self::with_winners(session, &[], cancel)
+        Self::record(session, &[], true, cancel)
     }
 
-    /// Those of `winners` that fit take the place of the program's kernels.
+    /// It is for their times alone. Those of `winners` that fit take the place of the program's kernels.
     pub fn with_winners(session: &Session<'_>, winners: &[Winner], cancel: &CancelToken) -> Result<Self> {
-        let recorder = Recorder { arch: session.gpu.arch, winners, seen: Mutex::default() };
+        Self::record(session, winners, false, cancel)
+    }
+
+    fn record(
+        session: &Session<'_>,
+        winners: &[Winner],
+        reads_arguments: bool,
+        cancel: &CancelToken,
+    ) -> Result<Self> {
+        let recorder = Recorder { arch: session.gpu.arch, winners, reads_arguments, seen: Mutex::default() };
         Ok(Self { output: session.run(&recorder, cancel)?, seen: recorder.seen.into_inner() })
     }
 
@@ -120,6 +132,8 @@ impl Seen {
 struct Recorder<'a> {
     arch: Arch,
     winners: &'a [Winner],
+    /// Whether the run is to show what stays the same over launches. That slows them.
+    reads_arguments: bool,
     seen: Mutex<Seen>,
 }
 
@@ -141,22 +155,36 @@ impl Watcher for Recorder<'_> {
         loaded: &mut Replacements,
         launch: PendingLaunch,
     ) -> Option<u64> {
-        let PendingLaunch { function, shape, .. } = launch;
-        if let Some(replacement) = loaded.of(process, self.winners, &function).serving(self.winners, &shape) {
+        let PendingLaunch { ref function, shape, .. } = launch;
+        if let Some(replacement) = loaded.of(process, self.winners, function).serving(self.winners, &shape) {
             process.queue(format!("instead {replacement}"));
         }
-        let image = process.image(&function, self.arch);
-        let Seen { kernels, launches, images, made_from, .. } = &mut *self.seen.lock();
+        let image = process.image(function, self.arch);
+        let mut seen = self.seen.lock();
+        let Seen { kernels, images, made_from, .. } = &mut *seen;
         if let Some((hash, image)) = image.as_ref().filter(|(hash, _)| !images.contains_key(hash)) {
             let ptx = image.ptx.clone().or_else(|| made_from.get(hash).cloned());
             images.insert(*hash, Image { ptx, ..Image::clone(image) });
         }
-        let entry = kernels.entry(Kernel { mangled: function.mangled, code: image.map(|(hash, _)| hash) });
+        let entry =
+            kernels.entry(Kernel { mangled: function.mangled.clone(), code: image.map(|(hash, _)| hash) });
         let (kernel, count) = (entry.index(), entry.or_default());
         let nth = std::mem::replace(count, *count + 1);
-        (launches.len() < MOST_LAUNCHES).then(|| {
-            launches.push(Launch { kernel, nth, shape, ms: 0.0 });
-            launches.len() as u64
+
+        let constancies = seen.constancies.entry(kernel).or_default();
+        if self.reads_arguments && !function.is_graph() && constancies.count(&shape) {
+            let known = constancies.sizes.clone();
+            let (arguments, sizes) = MutexGuard::unlocked(&mut seen, || {
+                let sizes = known.unwrap_or_else(|| process.argument_sizes());
+                (process.arguments(&launch, &sizes).unwrap_or_default(), sizes)
+            });
+            let constancies = seen.constancies.entry(kernel).or_default();
+            constancies.sizes = Some(sizes);
+            constancies.add(&shape, &arguments);
+        }
+        (seen.launches.len() < MOST_LAUNCHES).then(|| {
+            seen.launches.push(Launch { kernel, nth, shape, ms: 0.0 });
+            seen.launches.len() as u64
         })
     }
 

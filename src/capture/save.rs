@@ -13,6 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rayon::prelude::*;
 
 use super::arguments::words;
+use super::constancy::Constancy;
 use super::folder::{ATTRIBUTE_BYTES, Buffer, Draft, Hex, SavedLaunch, Variable};
 use super::image::number;
 use super::memory::{Allocations, Kind};
@@ -149,7 +150,7 @@ impl Saver<'_> {
         launch: &PendingLaunch,
         wanted: &Wanted,
     ) -> Result<SavedLaunch> {
-        let Tunable { kernel, code: KernelCode { entry, variables: names, origin }, .. } =
+        let Tunable { kernel, code: KernelCode { entry, variables: names, origin }, constancies, .. } =
             &self.profile.tunable[wanted.kernel];
         let gpu = process.gpu().ok_or_else(ended)?;
         if gpu != self.gpu.name {
@@ -163,9 +164,10 @@ impl Saver<'_> {
             .ok_or_else(|| Error::unfit("the work before it did not finish while the program was held"))?;
 
         let arguments = process.arguments(launch, &entry.argument_sizes);
-        let arguments = Vec::from_iter(
-            arguments.ok_or_else(|| Error::unfit("its arguments cannot be read"))?.into_iter().map(Hex),
-        );
+        let arguments = arguments.ok_or_else(|| Error::unfit("its arguments cannot be read"))?;
+        // This is another run, so what differs from run to run drops out here.
+        let constancy = constancies.at(&launch.shape).with(&Constancy::of(&launch.shape, &arguments));
+        let arguments = Vec::from_iter(arguments.into_iter().map(Hex));
         let mut reached = Reached::default();
         for word in arguments.iter().flat_map(|argument| words(&argument.0)) {
             reached.add_argument(process, word)?;
@@ -238,6 +240,7 @@ impl Saver<'_> {
                 .collect::<BTreeMap<_, _>>(),
             launch_attributes: launch_attributes(process, launch).ok_or_else(ended)?,
             arguments,
+            facts: constancy.facts(&entry.subjects),
             buffers,
             variables,
         })

@@ -86,6 +86,10 @@ pub(super) struct Options {
     /// Which compiler controls to search
     #[arg(long, value_enum, default_value = "default", help_heading = SPACE)]
     controls: ControlSetName,
+    /// Whether to try code for the sizes, shape and alignment of the launches, behind a check of those
+    /// [default: auto; off with --controls none, ptx or portable]
+    #[arg(long, value_enum, help_heading = SPACE)]
+    specialize: Option<SpecializeName>,
     /// One of NVIDIA's own controls files, or a folder of them, to try too (repeatable; CUDA 13.3 or later)
     #[arg(long, value_name = "FILE|DIR", help_heading = SPACE)]
     acf: Vec<PathBuf>,
@@ -167,6 +171,12 @@ enum ControlSetName {
     Aggressive,
 }
 
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum SpecializeName {
+    Auto,
+    Off,
+}
+
 pub(super) fn run(options: Options) -> Result<ExitCode> {
     let mut spec = options.clone().into_spec()?;
     let remote = place(&spec, options.gpu.as_ref(), &options.workers, &log())?;
@@ -222,6 +232,7 @@ impl Options {
                 ControlSetName::Default => ControlSet::Default,
                 ControlSetName::Aggressive => ControlSet::Aggressive,
             },
+            specialize: self.specialize.map(|name| name == SpecializeName::Auto),
             generations: self.generations,
             pool_size: self.pool_size,
             strategy: self.strategy.into(),

@@ -78,8 +78,9 @@ impl Assembler {
         if controls.iter().any(|control| matches!(control, Control::Acf { .. })) {
             return build_sources(controls, Product::DeviceCode);
         }
+        let is_ptx = self.units.iter().all(|(_, unit)| unit.is_ptx());
         let (late, early): (Vec<Control>, Vec<Control>) =
-            controls.iter().cloned().partition(Control::follows_front_end);
+            controls.iter().cloned().partition(|it| it.follows_front_end() || is_ptx && it.is_fact());
         let slot = Arc::clone(self.fronts.lock().entry(format!("{early:?}")).or_default());
         let (mut ran, mut duration) = (Vec::new(), Duration::ZERO);
         let mut slot = slot.lock();

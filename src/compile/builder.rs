@@ -364,7 +364,10 @@ impl FrontEnd {
         let made = self.nvrtc.compile(&request, false, Some(cache), work, limits)?;
         // The step that assembles it writes the edited PTX under this name, in place of this.
         let source = work.join("0.ptx");
-        files::write(&source, made.ptx)?;
+        files::write(
+            &source,
+            self.nvrtc.specialize((&request, &made.ptx), controls, Some(cache), work, limits)?,
+        )?;
         notes.log += &made.log;
         notes.ran.extend((!made.was_cached).then_some("nvrtc"));
         notes.found.extend(request.found);

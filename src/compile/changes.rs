@@ -5,11 +5,22 @@ use std::path::{Path, PathBuf};
 use super::unit::file_name;
 use super::{Builder, DeviceModule};
 use crate::controls::{Control, Setting, argument_names, find_loops};
-use crate::ptx::{Entry, instance_name, kernel_name};
+use crate::ptx::{Entry, Subject, instance_name, kernel_name, split_site};
 use crate::sys::files;
 use crate::text::regex;
 
 impl Builder {
+    fn sources<'a>(&'a self, user_files: &'a [PathBuf]) -> Vec<&'a Path> {
+        let for_nvrtc = self.front_ends.values().flat_map(|front_end| front_end.sources.paths());
+        user_files.iter().map(PathBuf::as_path).chain(for_nvrtc).collect()
+    }
+
+    /// The source's names for the arguments of a kernel that has so many, or none if those are not certain.
+    pub fn argument_names(&self, mangled: &str, count: usize, user_files: &[PathBuf]) -> Vec<String> {
+        let read = |path| argument_names(&files::read_text(path).ok()?, &kernel_name(mangled), count);
+        self.sources(user_files).into_iter().find_map(read).unwrap_or_default()
+    }
+
     /// Those of `controls` that can reach the kernel of this `mangled` name, each with what it does.
     pub fn changes(
         &self,
@@ -17,14 +28,11 @@ impl Builder {
         (module, mangled, entry): (&DeviceModule, &str, &Entry),
         user_files: &[PathBuf],
     ) -> Vec<(Control, String)> {
-        let for_nvrtc = self.front_ends.values().flat_map(|front_end| front_end.sources.paths());
-        let sources = Vec::from_iter(user_files.iter().map(PathBuf::as_path).chain(for_nvrtc));
+        let sources = self.sources(user_files);
         let (name, instance) = (kernel_name(mangled), instance_name(mangled));
         let others =
             Vec::from_iter(module.kernels.keys().map(|it| kernel_name(it)).filter(|other| *other != name));
-        let read =
-            |path: &&Path| argument_names(&files::read_text(path).ok()?, &name, entry.argument_sizes.len());
-        let arguments = sources.iter().find_map(read).unwrap_or_default();
+        let arguments = self.argument_names(mangled, entry.argument_sizes.len(), user_files);
 
         let in_words = |control: &Control| {
             let place = match control.site() {
@@ -46,7 +54,7 @@ impl Builder {
                     (!others.iter().any(is_in)).then(|| named.find_map(line).unwrap_or(site.into()))?
                 }
                 Some((_, site, _)) => {
-                    let (function, argument) = site.split_once(":arg").unwrap_or((site, ""));
+                    let (function, subject) = split_site(site);
                     if function != name && function != instance {
                         let is_called = entry.names.iter().any(|word| {
                             word.contains(function.rsplit(':').next().unwrap_or(function))
@@ -54,17 +62,14 @@ impl Builder {
                         });
                         return is_called.then(|| control.to_string());
                     }
-                    let (position, offset) = argument.split_at(argument.find('+').unwrap_or(argument.len()));
-                    match position.parse::<usize>() {
-                        Ok(position) => {
-                            arguments
-                                .get(position)
-                                .filter(|it| !it.is_empty())
-                                .cloned()
-                                .unwrap_or(format!("argument {position}"))
-                                + offset
+                    match subject {
+                        Some(Subject::Argument(position, offset)) => {
+                            let named = arguments.get(position).filter(|it| !it.is_empty()).cloned();
+                            let offset = if offset == 0 { String::new() } else { format!("+{offset}") };
+                            named.unwrap_or(format!("argument {position}")) + &offset
                         }
-                        Err(_) => name.clone(),
+                        Some(dimension) => dimension.to_string(),
+                        None => name.clone(),
                     }
                 }
             };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::LaunchFacts;
 use crate::artifact::Blob;
 use crate::controls::{Catalog, Control, FileOption, Setting, Site, check_macro, macro_controls};
 use crate::error::Result;
@@ -16,6 +17,8 @@ use crate::target::ToolkitVersion;
 
 /// No control is set in more than this share of random candidates.
 const MOST_OFTEN: f64 = 0.6;
+/// How many facts a random candidate assumes, on average. The search starts from lists that have them all.
+const USUAL_FACTS: f64 = 0.3;
 
 /// Which compiler controls are searched.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +59,9 @@ pub(crate) struct Offer {
     pub sites: Vec<Site>,
     /// The alternatives for the one controls file that a build can take.
     pub control_files: Vec<Control>,
+    pub facts: LaunchFacts,
+    /// Whether there is no source, and so no front end to run.
+    pub is_ptx: bool,
 }
 
 impl Offer {
@@ -93,6 +99,8 @@ pub struct ControlSpace {
     builder: SpaceBuilder,
     /// For each parameter, the control behind each of its values.
     choices: Arc<IndexMap<String, Vec<Control>>>,
+    facts: Arc<LaunchFacts>,
+    is_ptx: bool,
 }
 
 impl ControlSpace {
@@ -137,13 +145,17 @@ impl ControlSpace {
         let mut totals: HashMap<Option<Setting>, f64> = HashMap::new();
         optional.iter().for_each(|(kind, weight, _)| *totals.entry(*kind).or_default() += weight);
         let chance = |(kind, weight, controls)| (usual_count(kind) * weight / totals[&kind], controls);
-        let chances = optional.into_iter().map(chance).chain([(MOST_OFTEN, offer.control_files)]);
+        let subjects = offer.facts.choices().count() as f64;
+        let facts = offer.facts.choices().map(|controls| (USUAL_FACTS / subjects, controls));
+        let chances =
+            optional.into_iter().map(chance).chain([(MOST_OFTEN, offer.control_files)]).chain(facts);
         for (chance, controls) in chances.filter(|(_, controls)| !controls.is_empty()) {
             let parameter = Parameter::choice(controls[0].name(), controls.iter().map(Control::value));
             builder = builder.parameter(parameter.optional(1.0 - chance.min(MOST_OFTEN)));
             choices.insert(controls[0].name(), controls);
         }
-        Ok(Self { space: builder.clone().build()?, builder, choices: Arc::new(choices) })
+        let (choices, facts) = (Arc::new(choices), Arc::new(offer.facts));
+        Ok(Self { space: builder.clone().build()?, builder, choices, facts, is_ptx: offer.is_ptx })
     }
 
     /// Adds parameters that are no business of the compiler's, so they are in each config and in no blob.
@@ -166,7 +178,7 @@ impl ControlSpace {
     /// ```
     pub fn with(self, parameters: SpaceBuilder) -> Result<Self> {
         let builder = self.builder.joined_with(parameters);
-        Ok(Self { space: builder.clone().build()?, builder, choices: self.choices })
+        Ok(Self { space: builder.clone().build()?, builder, ..self })
     }
 
     /// Every parameter, the controls among them.
@@ -185,7 +197,13 @@ impl ControlSpace {
         let control = |(name, value): (&str, &Value)| {
             self.choices.get(name)?.iter().find(|control| control.value() == *value).cloned()
         };
-        Blob::new(config.iter().filter_map(control).collect(), None)
+        let mut controls = config.iter().filter_map(control).collect();
+        self.facts.keep_together(&mut controls);
+        Blob::new(controls, None)
+    }
+
+    pub(crate) fn facts(&self) -> &LaunchFacts {
+        &self.facts
     }
 
     /// For each parameter, the controls that it chooses between.
@@ -195,7 +213,8 @@ impl ControlSpace {
 
     /// The parameters whose every change runs the front end again.
     pub(crate) fn before_front_end(&self) -> impl Iterator<Item = &str> {
-        let early = self.choices.iter().filter(|(_, controls)| !controls[0].follows_front_end());
+        let early =
+            self.choices.iter().filter(|(_, controls)| !self.is_ptx && !controls[0].follows_front_end());
         early.map(|(name, _)| name.as_str())
     }
 }

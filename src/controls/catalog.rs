@@ -56,7 +56,7 @@ impl Catalog {
     /// The first release that can apply `control`.
     pub fn first_with(control: &Control) -> Option<ToolkitVersion> {
         let has = |catalog: &&Self| match control {
-            Control::Macro { .. } => true,
+            Control::Macro { .. } | Control::Site { setting: Setting::Assume, .. } => true,
             Control::Option { name, .. } => catalog.options.contains_key(name),
             Control::Site { setting, .. } => !catalog.values(*setting).is_empty(),
             Control::Acf { .. } => catalog.control_files,
@@ -75,7 +75,7 @@ impl Catalog {
     /// The values for a setting: none, if this release does not have it.
     pub fn values(&self, setting: Setting) -> Vec<Value> {
         match setting {
-            Setting::UnrollIn => Vec::new(),
+            Setting::UnrollIn | Setting::Assume => Vec::new(),
             Setting::Unroll => self.unroll.clone(),
             Setting::Pass(pass) if pass.since() <= self.release => pass.values(),
             Setting::Pass(_) => Vec::new(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FileOption, Setting, Tool};
 use crate::error::{Error, Result};
+use crate::ptx::{Claim, Fact, split_site};
 use crate::space::{Config, Parameter, Value};
 use crate::text::{excerpt, regex};
 
@@ -29,6 +30,12 @@ pub(crate) enum Control {
 }
 
 impl Control {
+    /// For the kernel of this `instance` name, which is built from the source named `unit`.
+    pub fn assuming(instance: &str, unit: Option<String>, Fact { subject, claim }: Fact) -> Self {
+        let (site, value) = (format!("{instance}:{subject}"), claim.to_string().into());
+        Self::Site { setting: Setting::Assume, site, unit, value }
+    }
+
     /// What the control sets. It names the parameter in a search, and no two in a blob share it.
     pub fn name(&self) -> String {
         match self {
@@ -60,6 +67,20 @@ impl Control {
         Some((*setting, site, value))
     }
 
+    /// The name of an instance and what it assumes there, if it assumes anything.
+    pub fn fact(&self) -> Option<(&str, Fact)> {
+        let (_, site, value) = self.site().filter(|_| self.is_fact())?;
+        let (instance, subject) = split_site(site);
+        Some((instance, Fact { subject: subject?, claim: Claim::parse(value.as_str()?)? }))
+    }
+
+    /// Whether both assume something of one subject, and the `other` holds wherever this does.
+    pub fn implies(&self, other: &Self) -> bool {
+        let is_alike = self.site().zip(other.site()).is_some_and(|(own, other)| own.1 == other.1);
+        is_alike
+            && self.fact().zip(other.fact()).is_some_and(|(own, other)| own.1.claim.implies(other.1.claim))
+    }
+
     /// The long names of the options that it would replace or defeat.
     pub fn overrides(&self) -> Vec<&'static str> {
         let of_site = || self.site().map_or(Vec::new(), |(setting, ..)| setting.overrides().into());
@@ -74,6 +95,10 @@ impl Control {
         matches!(self, Self::Site { setting: Setting::Unroll, .. })
     }
 
+    pub fn is_fact(&self) -> bool {
+        matches!(self, Self::Site { setting: Setting::Assume, .. })
+    }
+
     /// Whether it is for one site, and is not among those that were `found` by name.
     pub fn lacks_site(&self, found: &HashSet<String>) -> bool {
         self.site().is_some() && !found.contains(&self.name())
@@ -81,7 +106,7 @@ impl Control {
 
     /// Whether it is an edit of the PTX, which stock nvcc has no way to make.
     pub fn edits_ptx(&self) -> bool {
-        self.site().is_some_and(|(setting, ..)| setting.pass().is_some())
+        self.is_fact() || self.site().is_some_and(|(setting, ..)| setting.pass().is_some())
     }
 
     /// Whether it takes more than nvcc's command line.
@@ -98,7 +123,8 @@ impl Control {
 
     /// Whether it leaves the front end's output as it is. nvcc gives a register cap to that too.
     pub fn follows_front_end(&self) -> bool {
-        self.edits_ptx() || self.option().is_some_and(|(option, _)| option.tools == [Tool::Ptxas])
+        self.edits_ptx() && !self.is_fact()
+            || self.option().is_some_and(|(option, _)| option.tools == [Tool::Ptxas])
     }
 
     /// Checks that the control is one we know, and that nothing in it can reach the shell through

@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use serde::{Deserialize, Serialize};
 
-use crate::ptx::{PASSES, Pass};
+use crate::ptx::{Claim, PASSES, Pass};
 use crate::space::Value;
 use crate::target::Arch;
 
@@ -17,6 +17,8 @@ pub(crate) enum Setting {
     Unroll,
     /// A kernel that the unroll factors are for. Where a blob names any, all others keep their loops as they are.
     UnrollIn,
+    /// A fact about a launch, which the second body of a kernel assumes.
+    Assume,
     /// A rewrite of the PTX.
     Pass(&'static dyn Pass),
 }
@@ -27,7 +29,12 @@ impl Setting {
     }
 
     fn name(self) -> &'static str {
-        self.pass().map_or(if matches!(self, Self::Unroll) { "unroll" } else { "unroll-in" }, Pass::name)
+        match self {
+            Self::Unroll => "unroll",
+            Self::UnrollIn => "unroll-in",
+            Self::Assume => "assume",
+            Self::Pass(pass) => pass.name(),
+        }
     }
 
     /// The long names of the options that it would defeat at its site.
@@ -39,6 +46,7 @@ impl Setting {
         match self {
             Self::Unroll => value.as_i64().is_some_and(|factor| (1..=1024).contains(&factor)),
             Self::UnrollIn => value.as_bool() == Some(true),
+            Self::Assume => value.as_str().and_then(Claim::parse).is_some(),
             Self::Pass(pass) => pass.accepts(value),
         }
     }
@@ -50,6 +58,10 @@ impl Setting {
             Self::UnrollIn => {
                 format!("let the unroll factors change the kernel {site}, and none that is not named so")
             }
+            Self::Assume => {
+                let claim = value.as_str().and_then(Claim::parse).map_or(value.to_string(), Claim::in_words);
+                format!("specialise for launches where {site} is {claim}")
+            }
             Self::Pass(pass) => pass.describe(site, value),
         }
     }
@@ -59,7 +71,8 @@ impl TryFrom<String> for Setting {
     type Error = String;
 
     fn try_from(name: String) -> Result<Self, String> {
-        let mut all = PASSES.iter().copied().map(Self::Pass).chain([Self::Unroll, Self::UnrollIn]);
+        let mut all =
+            PASSES.iter().copied().map(Self::Pass).chain([Self::Unroll, Self::UnrollIn, Self::Assume]);
         all.find(|setting| setting.name() == name).ok_or_else(|| format!("there is no setting `{name}`"))
     }
 }

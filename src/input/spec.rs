@@ -57,6 +57,7 @@ pub(crate) struct RunSpec {
     /// Time is the first, if it is there. With none, the machine decides.
     pub goals: Vec<Goal>,
     pub controls: ControlSet,
+    pub specialize: Option<bool>,
     pub macros: Portable,
     pub generations: Option<usize>,
     pub pool_size: Option<usize>,
@@ -179,7 +180,13 @@ impl RunSpec {
     }
 
     pub fn searches_controls(&self) -> bool {
-        self.controls != ControlSet::None
+        self.controls != ControlSet::None || self.specialize == Some(true)
+    }
+
+    /// Whether facts about launches are searched, in a run that may go on from one of the first release.
+    pub fn specializes(&self, is_of_first_release: bool) -> bool {
+        let is_wide = matches!(self.controls, ControlSet::Default | ControlSet::Aggressive);
+        self.specialize.unwrap_or(is_wide && !is_of_first_release)
     }
 
     pub fn is_ptx(&self) -> bool {

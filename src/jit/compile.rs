@@ -152,13 +152,16 @@ impl Jit {
             let request = Request::new(sources, &options, &controls, instances, hidden)?;
             match nvrtc.compile(&request, !is_ptx, None, scratch_folder()?.path(), &limits) {
                 Err(Failure::Invalid(Invalid::BuildTimeout(detail))) => Err(self.failure(&detail).into()),
-                made => Ok((made?, request.found)),
+                made => Ok((made?, request)),
             }
         })?;
-        let (made, mut found) = made.map_err(Invalid::Build)?;
+        let (made, request) = made.map_err(Invalid::Build)?;
+        let ptx =
+            nvrtc.specialize((&request, &made.ptx), &controls, None, scratch_folder()?.path(), &limits)?;
+        let mut found = request.found;
 
         found.extend(blob.controls().iter().filter(|control| !controls.contains(control)).map(Control::name));
-        let (ptx, by_kernels) = rewrite_ptx(&made.ptx, &controls, true, &mut found);
+        let (ptx, by_kernels) = rewrite_ptx(&ptx, &controls, true, &mut found);
         withheld.extend(by_kernels);
         let about = self.about(&ptx, with_warnings(made.log, &withheld), &found, None);
         Ok((if *is_ptx { ptx } else { made.cubin }, about))

@@ -42,7 +42,7 @@ impl ProgramRunner {
             let _marks = rules.mark_files();
             let sample = match self.gpu.as_ref().filter(|_| !rules.has_timer()) {
                 Some(gpu) => {
-                    let recording = Recording::take(&Session { command, gpu }, cancel)?;
+                    let recording = Recording::with_winners(&Session { command, gpu }, &[], cancel)?;
                     rules.judge(&recording.output, Some(recording.total_ms()))
                 }
                 None => rules.judge(&command.run(&command.limits(cancel))?, None),

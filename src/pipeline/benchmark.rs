@@ -63,7 +63,7 @@ pub(crate) fn benchmark_command(spec: &RunSpec, log: &Log<'_>, cancel: &CancelTo
     let command =
         UserCommand { words: spec.command.clone(), time_limit: spec.run_timeout(), ..UserCommand::default() };
     log.note("Running the command, to learn how it reports");
-    let profile = || Recording::take(&Session { command: command.clone(), gpu: &gpu }, cancel);
+    let profile = || Recording::with_winners(&Session { command: command.clone(), gpu: &gpu }, &[], cancel);
     let recording = GpuAccess::new(Some(&gpu), log.clone())?.alone(0, cancel, profile)?;
     recording.check().map_err(Error::without_fallback)?;
     if recording.was_stopped() {

@@ -124,7 +124,12 @@ pub(super) fn race_prune_and_prove(
     let (run, allowance) = (scorer.run, Allowance::of(scorer)?);
     if !run.is_timed() {
         let best = scorer.compile(&contenders[0].controls).map_err(failed_with_blob)?;
-        return Ok(Finding::new(Verdict::Untimed, prune(scorer, best, 0.0, allowance)?, Timing::None, None));
+        return Ok(Finding::new(
+            Verdict::Untimed,
+            prune(scorer, best, &searches.facts, 0.0, allowance)?,
+            Timing::None,
+            None,
+        ));
     }
     let noise = stats::noise(contenders.iter().map(|contender| &contender.scores[..]));
     let (base, mut waiting): (Vec<&Contender>, Vec<_>) =
@@ -147,7 +152,7 @@ pub(super) fn race_prune_and_prove(
         let (builds, order) = race(scorer, &Vec::from_iter(waiting.drain(..close)))?;
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
         for Finalist { index, times_ms } in order {
-            let pruned = prune(scorer, builds[index].clone(), noise, allowance)?;
+            let pruned = prune(scorer, builds[index].clone(), &searches.facts, noise, allowance)?;
             let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise)
                 .min((allowance.scores / 2).max(stats::FEWEST_PAIRS));
             match confirm(scorer, &pruned, pairs, searches, &mut doubted)? {

@@ -189,6 +189,7 @@ impl Evidence {
                 name: winner.name().into(),
                 measured: self.measured(row, timing),
                 guard: guard.clone(),
+                facts: winner.controls.iter().filter_map(|control| Some(control.fact()?.1)).collect(),
                 needs_exec: self.is_rival(row.kernel),
                 changes: winner.controls.iter().map(Control::name).zip(winner.changes.clone()).collect(),
                 in_graphs: row.in_graphs,

@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::allowance::Allowance;
 use super::run::Scorer;
 use crate::artifact::{Blob, Origin};
-use crate::compile::BuildInfo;
+use crate::compile::{BuildInfo, LaunchFacts};
 use crate::controls::Control;
 use crate::error::Result;
 use crate::search::if_valid;
@@ -56,6 +56,7 @@ impl Pruned {
 pub(super) fn prune(
     scorer: &Scorer<'_>,
     winner: BuildInfo,
+    facts: &LaunchFacts,
     run_noise: f64,
     allowance: Allowance,
 ) -> Result<Pruned> {
@@ -67,21 +68,21 @@ pub(super) fn prune(
     scorer.run.log.note("Removing the controls that do nothing");
     let mut kept = pruner.weigh(&unpruned, unpruned.clone(), variants)?;
     // Two controls may each do nothing only because the other is there. So all that are idle go
-    // together if the result holds up against the unpruned winner, and otherwise one at a time.
-    let (mut all_at_once, mut needed) = (true, Vec::new());
+    // together if the result holds up against the unpruned winner, and otherwise half as many.
+    let (mut at_once, mut needed) = (usize::MAX, Vec::new());
     for attempt in 0.. {
         let idle = kept.idle.iter().filter(|name| !needed.contains(*name)).cloned();
-        let idle: Vec<String> = idle.take(if all_at_once { usize::MAX } else { 1 }).collect();
+        let idle: Vec<String> = idle.take(at_once).collect();
         if idle.is_empty() || attempt > 0 && allowance.is_spent(start) {
             break;
         }
         match pruner.attempt(&unpruned, &kept.pruned.build, &idle)? {
             Some(shorter) => kept = shorter,
-            None if idle.len() > 1 => all_at_once = false,
+            None if idle.len() > 1 => at_once = idle.len() / 2,
             None => needed.extend(idle),
         }
     }
-    Ok(kept.pruned)
+    pruner.weaken(&unpruned, kept.pruned, facts)
 }
 
 /// Drops only the controls that change no code, which takes no run.
@@ -140,6 +141,32 @@ impl Pruner<'_> {
         let Some(shorter) = self.build_without(build, &[idle])?.pop().flatten() else { return Ok(None) };
         let (shorter, variants) = self.without_inert(shorter)?;
         Ok(Some(self.weigh(unpruned, shorter, variants)?).filter(|weighed| weighed.is_as_good))
+    }
+
+    /// Puts a weaker fact in the place of each where that gains as much, so that more launches hit the guard.
+    fn weaken(&self, unpruned: &BuildInfo, kept: Pruned, facts: &LaunchFacts) -> Result<Pruned> {
+        let controls = &kept.build.controls;
+        let weakening = |names: &[String]| {
+            let weaker = |it| facts.weaker(it).filter(|_| names.contains(&it.name())).unwrap_or(it);
+            Vec::from_iter(controls.iter().map(weaker).cloned())
+        };
+        let names =
+            Vec::from_iter(controls.iter().filter(|it| facts.weaker(it).is_some()).map(Control::name));
+        if names.is_empty() {
+            return Ok(kept);
+        }
+        let builds = self.scorer.compile_all(&Vec::from_iter(names.chunks(1).map(weakening)));
+        let variants = names.into_iter().zip(builds).map(|(name, build)| Ok((name, if_valid(build)?)));
+        let mut idle = self.weigh(unpruned, kept.build.clone(), variants.collect::<Result<_>>()?)?.idle;
+        while !idle.is_empty() {
+            if let Some(build) = if_valid(self.scorer.compile(&weakening(&idle)))?
+                && self.weigh(unpruned, build.clone(), Vec::new())?.is_as_good
+            {
+                return Ok(kept.with_build(build));
+            }
+            idle.truncate(idle.len() / 2);
+        }
+        Ok(kept)
     }
 
     /// Measures `build`, each of its variants and the unpruned winner, in turns.

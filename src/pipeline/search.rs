@@ -11,10 +11,11 @@ use super::run_store::RunStore;
 use super::search_spec::SearchSpec;
 use super::{Event, commands};
 use crate::artifact::run_folder::{NO_RETRY, RESUME};
-use crate::compile::ControlSpace;
+use crate::compile::{ControlSpace, LaunchFacts};
 use crate::controls::{Control, as_config};
 use crate::error::{Error, Result};
-use crate::search::{Candidate, Failures, Invalid, SearchResult, Trial};
+use crate::search::{Candidate, Failures, Invalid, SearchResult, Strategy, Trial};
+use crate::space::Config;
 use crate::stats::median;
 use crate::text::count;
 use crate::worker::{Described, Worker};
@@ -31,6 +32,8 @@ pub(super) struct Searches {
     pub leader: Option<Leader>,
     /// The speedup that the base of the next search already has over the baseline.
     pub head_start: f64,
+    /// Those that the latest search was offered.
+    pub facts: LaunchFacts,
 }
 
 /// The best of the latest search, which is not confirmed.
@@ -42,8 +45,8 @@ pub(super) struct Leader {
 
 impl Searches {
     pub fn new(store: RunStore) -> Self {
-        let (trials, distinct, duration, earlier, first_start, leader) = Default::default();
-        Self { store, trials, distinct, duration, earlier, first_start, leader, head_start: 1.0 }
+        let (trials, distinct, duration, earlier, first_start, leader, facts) = Default::default();
+        Self { store, trials, distinct, duration, earlier, first_start, leader, head_start: 1.0, facts }
     }
 
     /// Every program that got a score, the base among them, best first.
@@ -56,6 +59,7 @@ impl Searches {
         subject["is_total"] = is_total.into();
         subject["by_instance"] = (!self.store.is_of_first_release).into();
 
+        self.facts = space.facts().clone();
         self.first_start.get_or_insert_with(Instant::now);
         let journal = self.store.open(level)?;
         let resumed = if run.workers.are_remote() { SearchResult::from_stopped(&journal)? } else { None };
@@ -75,6 +79,9 @@ impl Searches {
         starts.retain(|config| config.iter().next().is_some() && space.space().contains(config));
         if !starts.is_empty() {
             run.log.note("Starting from what has won before");
+        }
+        if run.spec.strategy != Strategy::Random && !run.spec.is_resumed {
+            starts.extend(starts_with_facts(space, run.spec.seed));
         }
         let study = search.start_from(starts).journal(&journal).subject(subject).prepare()?;
         self.store.run_folder.hold(&journal);
@@ -148,6 +155,15 @@ impl Searches {
         let path = self.store.save_aside("failed_config.bin", &space.blob(first.config()))?;
         Ok(error.note(format!("to repeat trial {}: {}", first.index(), commands::replay(run, &path))))
     }
+}
+
+/// Any macros have the same values in all of them.
+fn starts_with_facts(space: &ControlSpace, seed: u64) -> Vec<Config> {
+    let sampled = space.space().sample(1, seed).pop().map(|config| space.blob(&config)).unwrap_or_default();
+    let macros = Vec::from_iter(sampled.controls().iter().filter(|control| control.is_macro()).cloned());
+    let lists = space.facts().starts().into_iter().filter(|facts| !facts.is_empty());
+    let configs = lists.map(|facts| as_config(&[&macros[..], &facts].concat()));
+    configs.filter(|config| space.space().contains(config)).collect()
 }
 
 fn looser_checks(run: &Run<'_>) -> &'static str {

@@ -25,6 +25,11 @@ pub(super) fn assemble(
     let catalog = Catalog::for_release(run.input.release)?;
     let offer = run.lead().offer(method.clone(), by_instance, run.cancel)?;
     let space = ControlSpace::for_offer(catalog, run.spec.controls, macros, offer)?;
+    if run.spec.specialize == Some(true) && space.facts().0.iter().all(Vec::is_empty) {
+        run.log.warn(
+            "no kernel is specialised: that takes a launch of a program that can be replayed and verified",
+        );
+    }
     if !opened.kept.is_empty() && run.spec.searches_controls() {
         let has_other_instance = |name: &String| {
             opened.summary.as_ref().is_some_and(|summary| {
@@ -61,7 +66,7 @@ pub(super) fn assemble(
 fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
     let firsts = || space.choices().filter_map(<[Control]>::first);
     let sites = |target: Option<Target>| {
-        let all = firsts().filter_map(Control::site);
+        let all = firsts().filter(|control| !control.is_fact()).filter_map(Control::site);
         let names =
             all.filter(|(setting, ..)| setting.pass().map(Pass::target) == target).map(|(_, name, _)| name);
         names.collect::<std::collections::HashSet<_>>().len()
@@ -72,6 +77,7 @@ fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
         (sites(None), "loop", ""),
         (sites(Some(Target::Kernel)), "kernel", ""),
         (sites(Some(Target::Loads)) + sites(Some(Target::Stores)), "group", " of loads or stores"),
+        (firsts().filter(|control| control.is_fact()).count(), "fact", " about launches"),
         (files.count(), "use", " of a controls file"),
         (firsts().filter_map(Control::option).count(), "option", &from_catalog),
     ];

@@ -5,6 +5,7 @@ use std::collections::{HashMap, HashSet};
 use indexmap::IndexSet;
 
 use super::access::{Access, Argument};
+use super::fact::Subject;
 use super::float::Float;
 use super::lexer::{Token, tokens};
 use super::syntax::{Function, Instruction, Module};
@@ -23,6 +24,8 @@ pub(crate) struct Entry {
     pub stores_elsewhere: bool,
     /// Whether it may write through a pointer that it finds in memory.
     pub follows_pointers: bool,
+    /// What it can be specialised for, each with its width in bits.
+    pub subjects: Vec<(Subject, u32)>,
     /// Those that it computes with.
     pub floats: Vec<Float>,
     /// Its atomic additions of floats, which make its result depend on the order of its threads. Each has the argument
@@ -75,6 +78,7 @@ impl<'a> Module<'a> {
             stores: stores.iter().filter_map(|access| access.origin).collect(),
             stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
             follows_pointers: functions().any(Function::writes_through_found_pointers),
+            subjects: if kernel.is_specialized() { Vec::new() } else { kernel.subjects() },
             floats: Vec::from_iter(
                 Float::ALL.into_iter().filter(|float| types().any(|it| Float::named(it) == Some(*float))),
             ),
@@ -98,7 +102,7 @@ impl<'a> Module<'a> {
     }
 
     /// The mangled names of these functions, and of all that they call.
-    fn reached_from(&self, first: impl IntoIterator<Item = &'a str>) -> IndexSet<&'a str> {
+    pub(super) fn reached_from(&self, first: impl IntoIterator<Item = &'a str>) -> IndexSet<&'a str> {
         let by_name: HashMap<_, _> = self.functions.iter().map(|it| (it.mangled, it)).collect();
         let is_callee = |word: &&str| by_name.get(word).is_some_and(|callee| !callee.is_kernel);
         let (mut reached, mut next) = (IndexSet::from_iter(first), 0);

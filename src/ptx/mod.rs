@@ -1,12 +1,19 @@
 //! PTX, parsed once into functions, blocks and instructions, and the passes that rewrite it.
 //!
 //! The parser knows the shape of a statement and no instruction set, so it reads the PTX of any release. Every part
-//! keeps its place in the text, and a rewrite only inserts, so all else prints back byte for byte.
+//! keeps its place in the text, and all that a rewrite does not touch prints back byte for byte.
 
+mod edits;
+mod fact;
 mod float;
+mod integer;
 mod lexer;
 mod names;
 mod syntax;
+
+mod registers;
+
+mod reads;
 
 mod access;
 mod entry;
@@ -18,12 +25,14 @@ mod variables;
 mod writes;
 
 mod pass;
+mod specialize;
 
 mod passes;
 
 mod rewrite;
 
 pub(crate) use entry::Entry;
+pub(crate) use fact::{AXES, Claim, Fact, Subject, split_site};
 pub(crate) use float::Float;
 pub(crate) use lines::LineUse;
 pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name, portable_name};
@@ -31,5 +40,6 @@ pub(crate) use occupancy::largest_block;
 pub(crate) use pass::{Pass, Target};
 pub(crate) use passes::PASSES;
 pub(crate) use rewrite::Choice;
+pub(crate) use specialize::Specialization;
 pub(crate) use syntax::Module;
 pub(crate) use variables::address_of;

@@ -97,13 +97,14 @@ impl<'a, 't> Parser<'a, 't> {
 
     fn body(&mut self, start: usize) -> Option<(Vec<Block<'a>>, Vec<Line>, usize)> {
         let (mut blocks, mut lines, mut line, mut depth) = (Vec::new(), Vec::new(), None, 1);
-        let mut block = Block { label: None, start, instructions: Vec::new() };
-        let mut begin = |block: &mut Block<'a>, label, start| {
-            blocks.push(std::mem::replace(block, Block { label, start, instructions: Vec::new() }));
-        };
-        let mut end = start;
+        let empty = |label, start, is_nested| Block { label, is_nested, start, instructions: Vec::new() };
+        let (mut block, mut end, mut has_predicate) = (empty(None, start, false), start, false);
         while depth > 0 {
-            let first = self.next()?;
+            let (first, is_nested) = (self.next()?, depth > 1);
+            let is_predicated = std::mem::replace(&mut has_predicate, first.text == "@");
+            let mut begin = |block: &mut Block<'a>, label, start| {
+                blocks.push(std::mem::replace(block, empty(label, start, is_nested)));
+            };
             end = first.end();
             match first.text {
                 "{" => depth += 1,
@@ -119,7 +120,8 @@ impl<'a, 't> Parser<'a, 't> {
                 opcode => {
                     let (operands, end) = self.until(";")?;
                     let span = first.offset..end.end();
-                    let instruction = Instruction { opcode, operands: words(operands), span, line };
+                    let operands = words(operands);
+                    let instruction = Instruction { opcode, operands, span, line, is_predicated, is_nested };
                     let is_last = matches!(instruction.operation(), "bra" | "brx" | "ret" | "exit");
                     block.instructions.push(instruction);
                     if is_last {

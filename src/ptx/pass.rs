@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::panic::RefUnwindSafe;
 
 use super::access::Access;
+use super::edits::Edits;
 use super::occupancy::WARP;
 use super::syntax::{Function, Module};
 use crate::space::Value;
@@ -100,33 +101,6 @@ impl<'m> Scope<'m> {
     /// The threads of the largest block that its launch bounds allow, in whole warps.
     pub(super) fn bound(&self) -> Option<u64> {
         self.function.most_threads().map(|threads| threads.saturating_add(WARP - 1) / WARP * WARP)
-    }
-}
-
-/// Text to insert. It has no line ends, so that what ptxas says of a line stays true.
-#[derive(Default)]
-pub(crate) struct Edits(Vec<(usize, bool, String)>);
-
-impl Edits {
-    /// Belongs to the text that ends at `offset`, and so precedes anything that is put [`before`](Self::before) that.
-    pub(super) fn after(&mut self, offset: usize, text: String) {
-        self.0.push((offset, false, text));
-    }
-
-    pub(super) fn before(&mut self, offset: usize, text: String) {
-        self.0.push((offset, true, text));
-    }
-
-    pub(super) fn print(mut self, text: &[u8]) -> Vec<u8> {
-        self.0.sort_by_key(|(offset, is_late, _)| (*offset, *is_late));
-        let (mut printed, mut copied) = (Vec::with_capacity(text.len()), 0);
-        for (offset, _, inserted) in self.0 {
-            printed.extend_from_slice(&text[copied..offset]);
-            printed.extend_from_slice(inserted.as_bytes());
-            copied = offset;
-        }
-        printed.extend_from_slice(&text[copied..]);
-        printed
     }
 }
 

@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
 
+use super::edits::Edits;
 use super::names::instance_name;
-use super::pass::{Edits, Pass, Place, Scope};
+use super::pass::{Pass, Place, Scope};
 use super::passes::PASSES;
 use super::syntax::Module;
 use crate::space::Value;

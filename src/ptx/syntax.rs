@@ -42,6 +42,8 @@ pub(super) type Line = (usize, usize);
 /// Instructions that run in order: a label starts a block, and a branch ends one.
 pub(super) struct Block<'a> {
     pub label: Option<&'a str>,
+    /// Whether it starts inside further braces, which keep its label to themselves.
+    pub is_nested: bool,
     pub start: usize,
     pub instructions: Vec<Instruction<'a>>,
 }
@@ -54,6 +56,9 @@ pub(super) struct Instruction<'a> {
     /// From the opcode to after the semicolon.
     pub span: Range<usize>,
     pub line: Option<Line>,
+    pub is_predicated: bool,
+    /// Whether it is inside further braces, as inline assembly and calls are.
+    pub is_nested: bool,
 }
 
 impl<'a> Module<'a> {

@@ -114,11 +114,17 @@ pub(super) fn describe_winner(winner: &Winner) -> String {
     )
 }
 
+/// The shapes that the agent looks for, and the facts that the code itself checks.
+fn guard_json(row: &KernelRow) -> Value {
+    let mut guard = json!(row.guard);
+    guard["facts"] = json!(row.facts);
+    guard
+}
+
 pub(super) fn row_json(row: &KernelRow) -> Value {
     let KernelRow {
         name,
         measured,
-        guard,
         needs_exec,
         changes,
         in_graphs,
@@ -126,6 +132,7 @@ pub(super) fn row_json(row: &KernelRow) -> Value {
         skipped,
         resources,
         instructions,
+        ..
     } = row;
     let both = |pair: Value| json!({"baseline": pair[0], "best": pair[1]});
     json!({
@@ -136,7 +143,7 @@ pub(super) fn row_json(row: &KernelRow) -> Value {
         "launch_ms": measured.launch_ms.map(|it| both(json!(it))),
         "speedup": measured.speedup,
         "interval": measured.interval,
-        "guard": guard,
+        "guard": guard_json(row),
         "needs_exec": needs_exec,
         "launches": measured.launches,
         "verified_launches": measured.verified_launches,
@@ -162,7 +169,7 @@ pub(super) fn share_json(share: &KernelShare, rows: &[KernelRow]) -> Value {
     let whole = share.share.max(own.iter().map(|row| row.measured.share).sum());
     let mut value = json!(share);
     value["speedup"] = json!(own.first().map(|_| whole / (whole - saved)));
-    value["guard"] = json!(own.first().map(|row| &row.guard));
+    value["guard"] = json!(own.first().map(|row| guard_json(row)));
     value["verified_launches"] = json!(own.iter().map(|row| row.measured.verified_launches).sum::<usize>());
     value
 }

@@ -93,6 +93,9 @@ pub(super) fn evaluator<'a>(
             shape: *shape,
             weight: it.weight,
             workload: it.workload,
+            unit: kernel.unit,
+            argument_count: it.replayed.argument_count(),
+            facts: it.facts.clone(),
         })
     };
     let timed = launches.iter().filter_map(timed).collect();

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::measure::in_place::{Changes, InPlaceSummary, Shadowed};
 use crate::measure::workloads::Workload;
 use crate::measure::{FewRuns, Goal};
+use crate::ptx::Fact;
 use crate::remote::{decode, encode};
 use crate::search::{Attempt, Failure, Invalid};
 use crate::space::Portable;
@@ -205,6 +206,11 @@ pub(crate) struct TimedLaunch {
     /// How many such launches the time of its workload holds. With none, it only verifies.
     pub weight: f64,
     pub workload: usize,
+    /// The place of its kernel's source in the builder's list.
+    pub unit: usize,
+    pub argument_count: usize,
+    /// What may be assumed there.
+    pub facts: Vec<Fact>,
 }
 
 impl Opened {

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use rayon::prelude::*;
 
-use super::requests::Opened;
+use super::requests::{Opened, TimedLaunch};
 use crate::artifact::read_control_files;
-use crate::compile::{Offer, Product, Unit, check_macros};
+use crate::compile::{ControlSet, LaunchFacts, Offer, Product, Unit, check_macros};
 use crate::controls::{Catalog, Control, FileOption, Setting, Site, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::ptx::{find_kernel, is_template, kernel_name};
+use crate::ptx::{Fact, Subject, find_kernel, instance_name, is_template, kernel_name};
 use crate::search::{Failure, Invalid};
 use crate::space::SpaceBuilder;
 use crate::sys::files;
@@ -68,8 +68,12 @@ pub(super) fn offer(
             && (!is_ptx || option.tools.contains(&Tool::Ptxas))
             && (!by_instance || opened.kept.is_empty() || option.changes_results)
     };
-    let mut offer = Offer { control_files: control_files(input, is_ptx)?, ..Offer::of(is_free) };
-    if input.spec.searches_controls() {
+    let mut offer = Offer { control_files: control_files(input, is_ptx)?, is_ptx, ..Offer::of(is_free) };
+    if input.spec.specializes(!by_instance) {
+        let launches = opened.timed.iter().filter(|launch| is_wanted(&launch.mangled));
+        offer.facts = LaunchFacts(launches.map(|launch| facts(input, user_files, launch)).collect());
+    }
+    if input.spec.controls != ControlSet::None {
         match input.builder.sites(user_files, settled, is_wanted, may_have_others, &input.cancel) {
             Ok(sites) => offer.sites = sites,
             Err(failure) => {
@@ -86,6 +90,26 @@ pub(super) fn offer(
         offer.sites.retain(|site| shares.is_empty() || site.setting == Setting::Unroll || is_own(site));
     }
     Ok(offer)
+}
+
+/// The controls for what may be assumed at a launch. A seed stays the same all through a run, and seldom in the next.
+fn facts(input: &TuningInput<'_>, user_files: &[PathBuf], launch: &TimedLaunch) -> Vec<Control> {
+    let TimedLaunch { mangled, unit, argument_count, facts, .. } = launch;
+    let names = input.builder.argument_names(mangled, *argument_count, user_files);
+    let is_seed = |fact: &&Fact| {
+        let Subject::Argument(position, _) = fact.subject else { return false };
+        names.get(position).is_some_and(|name| name.to_lowercase().contains("seed"))
+    };
+    // A build is held to a site by its source's name, so that has to be the only one of its name.
+    let units = input.builder.units();
+    let is_only =
+        |name: &String| units.iter().filter(|other| other.name().as_ref() == Some(name)).count() == 1;
+    let (instance, unit) = (instance_name(mangled), units[*unit].name().filter(is_only));
+    facts
+        .iter()
+        .filter(|fact| !is_seed(fact))
+        .map(|fact| Control::assuming(&instance, unit.clone(), *fact))
+        .collect()
 }
 
 /// The files of `--acf`, each at the stages where the compiler takes it.

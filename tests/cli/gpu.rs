@@ -198,3 +198,9 @@ fn a_winner_shares_variables_and_attributes() {
 fn a_graph_gets_its_winner_at_each_change() {
     crate::winners::a_graph_gets_the_winner_at_each_change_and_shows_its_own_kernel(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn results_are_the_same_whether_a_guard_is_hit_or_missed() {
+    crate::specialize::results_are_the_same_whether_a_guard_is_hit_or_missed(Sandbox::with_gpu());
+}

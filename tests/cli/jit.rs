@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::json;
 use warptune::{Blob, ErrorKind, Jit};
 
+use crate::specialize::{bodies, facts};
 use crate::support::{Sandbox, blob, site};
 
 const SOURCE: &str = "\u{feff}#include \"scale.h\"\r
@@ -159,6 +160,17 @@ fn a_blob_applies_to_a_cubin_and_to_ptx() {
     let warnings: Vec<&str> =
         module.warnings().iter().map(|warning| warning.text().split(' ').next().unwrap()).collect();
     assert_eq!(warnings, ["option:opt-level", "registers:gone"]);
+}
+
+#[test]
+fn facts_reach_the_front_end_of_both_compilers() {
+    if !is_inside() {
+        return;
+    }
+    let blob = Blob::from_bytes(&blob(&facts("plain", "_Z5plainPii", &["arg1: b32 == 9"]))).unwrap();
+    let module = jit().blob(blob).ptx().compile().unwrap();
+    let [_, second] = bodies(module.ptx().unwrap(), "_Z5plainPii");
+    assert_eq!([second.matches("st.global").count(), second.matches("bra").count()], [9, 0]);
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn a_stuck_compile_is_ended_and_recorded() {
     // Each level doubles the one before, and all of it expands to nothing.
     let levels: String = (1..48).map(|level| format!("#define L{level} L{0} L{0}\n", level - 1)).collect();
     let source = format!("#define L0\n{levels}{}", host_program("\n#if N == 9\nL47\n#endif\nms /= N;"));
-    let line = "app.cu --objective time --controls none --param N=2,3,9 --compile-timeout 15 --json";
+    let line = "app.cu --objective time --controls none --param N=2,3,9 --compile-timeout 25 --json";
     let result = sandbox.write("app.cu", source).tune(line).ok().json();
     assert_eq!(result["invalid_by_cause"], serde_json::json!({"build_timeout": 1}));
     crate::support::wait_until(|| sandbox.processes().is_empty());

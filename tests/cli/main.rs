@@ -24,6 +24,7 @@ mod resume;
 mod run;
 mod search;
 mod shipping;
+mod specialize;
 mod support;
 mod timed;
 mod tuner;

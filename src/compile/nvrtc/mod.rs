@@ -3,6 +3,7 @@
 mod find;
 mod request;
 
+use std::collections::HashSet;
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,8 +14,9 @@ use parking_lot::Mutex;
 use super::complaint::failed_build;
 pub(crate) use super::sources::Clashes;
 use super::{Cache, Toolkit};
+use crate::controls::{Control, specialize};
 use crate::error::{Error, Result};
-use crate::search::Attempt;
+use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::files;
 use crate::sys::process::{Conversation, End, Heard, Limits, Output, embedded};
 use crate::target::ToolkitVersion;
@@ -81,6 +83,25 @@ impl Nvrtc {
         }
         self.run(bytes, work, limits)
             .inspect(|made| cache.put(key, &[made.ptx.clone(), made.cubin.clone(), made.log.clone().into()]))
+    }
+
+    /// The `ptx` that was made for `request`, with a second body for each kernel that `controls` have facts about.
+    pub fn specialize(
+        &self,
+        (request, ptx): (&Request, &[u8]),
+        controls: &[Control],
+        cache: Option<&Cache>,
+        work: &Path,
+        limits: &Limits,
+    ) -> Attempt<Vec<u8>> {
+        // The edits of the PTX that come later report which controls found their sites.
+        specialize(ptx, controls, &mut HashSet::new(), |kernels| {
+            let Some(request) = request.assuming(kernels) else { return Ok(None) };
+            match self.compile(&request, false, cache, work, limits) {
+                Err(Failure::Invalid(Invalid::Build(_))) => Ok(None),
+                made => Ok(Some(made?.ptx)),
+            }
+        })
     }
 
     fn run(&self, mut request: Vec<u8>, work: &Path, limits: &Limits) -> Attempt<Made> {

@@ -10,8 +10,9 @@ use crate::compile::sources::Hidden;
 use crate::compile::unit::file_name;
 use crate::compile::{Arguments, Sources};
 use crate::controls::unroll::{unroll_source, unrolls_in};
-use crate::controls::{Control, Tool};
+use crate::controls::{Control, Tool, with_assumptions};
 use crate::error::Result;
+use crate::ptx::Specialization;
 use crate::sys::files;
 use crate::target::Arch;
 
@@ -32,6 +33,7 @@ const STANDARD: &[&str] = &[
 const BUILT_IN: &str =
     "#define NAN __int_as_float(0x7fc00000)\n#define INFINITY __int_as_float(0x7f800000)\n";
 
+#[derive(Clone)]
 pub(crate) struct Request {
     pub(super) arch: Arch,
     pub(super) options: Vec<String>,
@@ -95,6 +97,13 @@ impl Request {
         options.take(&["I", "include-path", "isystem", "system-include"]);
         let options = [folders, options.joined_words()].concat();
         Ok(Self { arch, options, inputs, is_complete: sources.is_complete, assembling, found })
+    }
+
+    /// The same with the facts of `kernels` in its sources, unless none of their definitions is found.
+    pub(super) fn assuming(&self, kernels: &[Specialization]) -> Option<Self> {
+        let parts = self.inputs.split_inclusive(|byte| *byte == 0);
+        let inputs = Vec::from_iter(parts.flat_map(|part| with_assumptions(part, kernels)));
+        (inputs != self.inputs).then(|| Self { inputs, ..self.clone() })
     }
 
     /// The options with which NVRTC makes a cubin as well.

@@ -1,6 +1,7 @@
 //! Running nvcc's steps ourselves: to edit the code between them, and to skip those whose inputs
 //! have not changed.
 
+mod assumed;
 mod cache;
 mod dependencies;
 mod host;
@@ -104,6 +105,7 @@ impl StepRunner<'_> {
                 Kind::Split => self.run_cached(step, caches.lasting, &[])?,
                 Kind::FrontEnd => {
                     self.run_front_end(step)?;
+                    self.specialize(step)?;
                     self.edit_ptx(&folder.join(&step.outputs[0]), &folder.join(&step.outputs[0]))?;
                 }
                 Kind::Assemble => {

@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use super::coverage::names;
 use crate::compile::{Build, Fingerprint, KernelId};
 use crate::controls::{Control, Setting};
-use crate::ptx::{instance_name, kernel_name};
+use crate::ptx::{instance_name, kernel_name, split_site};
 use crate::search::{Attempt, Invalid, if_valid};
 use crate::text::list;
 
@@ -35,7 +35,7 @@ pub(crate) fn confine(
     }
     let is_in = |kernel: &KernelId, control: &Control| {
         let Some((_, site, _)) = control.site().filter(|_| control.edits_ptx()) else { return false };
-        let function = site.split_once(":arg").map_or(site, |(function, _)| function);
+        let (function, _) = split_site(site);
         function == kernel_name(&kernel.mangled) || function == instance_name(&kernel.mangled)
     };
     let is_own = |control: &Control| {

@@ -10,7 +10,7 @@ use super::tolerance::Tolerances;
 use crate::artifact::{Guard, Measured};
 use crate::capture::KernelShare;
 use crate::compile::KernelId;
-use crate::ptx::kernel_name;
+use crate::ptx::{Fact, kernel_name};
 use crate::stats::Comparison;
 use crate::text::list;
 
@@ -44,6 +44,8 @@ pub(crate) struct KernelRow {
     pub name: String,
     pub measured: Measured,
     pub guard: Guard,
+    /// What its second body assumes, if it has one.
+    pub facts: Vec<Fact>,
     /// Whether only the agent applies it, and a build does not.
     pub needs_exec: bool,
     /// The name of each control, and what it does.

@@ -13,7 +13,7 @@ use crate::controls::Control;
 use crate::error::Error;
 use crate::job::{Plan, Shape};
 use crate::measure::{Effort, Measurer, failed_again};
-use crate::ptx::find_kernel;
+use crate::ptx::{Fact, find_kernel};
 use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 
@@ -31,6 +31,8 @@ pub(crate) struct ScoredLaunch {
     pub weight: f64,
     /// The place of its workload.
     pub workload: usize,
+    /// What may be assumed here.
+    pub facts: Vec<Fact>,
     /// A kernel whose code is the same in another build is not timed again. Each has the controls that first gave it.
     pub seen: HashMap<Fingerprint, (Result<f64, Invalid>, Vec<Control>)>,
 }
@@ -38,7 +40,7 @@ pub(crate) struct ScoredLaunch {
 impl ScoredLaunch {
     /// For the first workload.
     pub fn new(replayed: ReplayedLaunch, launched: Launched, weight: f64) -> Self {
-        Self { replayed, launched, weight, workload: 0, seen: HashMap::new() }
+        Self { replayed, launched, weight, workload: 0, facts: Vec::new(), seen: HashMap::new() }
     }
 
     /// The time of one launch.

@@ -74,9 +74,12 @@ impl Replayer {
                 let score = |replayed, launch: &SavedLaunch, weight| {
                     let (launched, mut replayed) =
                         choose_base(replayed, own_code(folder, launch), kernel, base)?;
+                    let checked = replayed.open()?;
+                    // Code for this launch alone is verified by this launch alone.
+                    let facts = if checked.vouches() { launch.facts.clone() } else { Vec::new() };
                     Ok((
-                        replayed.open()?,
-                        ScoredLaunch { workload, ..ScoredLaunch::new(replayed, launched, weight) },
+                        checked,
+                        ScoredLaunch { workload, facts, ..ScoredLaunch::new(replayed, launched, weight) },
                     ))
                 };
                 let typical = match started.and_then(|(it, launch)| score(it, &launch, launch.weight)) {

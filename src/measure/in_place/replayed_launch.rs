@@ -116,6 +116,10 @@ impl ReplayedLaunch {
         Ok(Self { server, source, mangled, shape, module, entry, conditions, spoilers, waiting, ready })
     }
 
+    pub fn argument_count(&self) -> usize {
+        self.entry.argument_sizes.len()
+    }
+
     pub(super) fn own(&self) -> Code<'_> {
         Code { cubin: &self.module.cubin, mangled: &self.mangled, shape: self.shape }
     }

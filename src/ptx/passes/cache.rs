@@ -1,6 +1,7 @@
 //! A cache operator or an eviction priority, on loads or stores that have neither.
 
-use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, is_one_of, values};
+use crate::ptx::edits::Edits;
+use crate::ptx::pass::{Pass, Place, Scope, Target, is_one_of, values};
 use crate::space::Value;
 use crate::target::Arch;
 

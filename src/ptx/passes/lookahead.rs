@@ -8,7 +8,8 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, is_between, values};
+use crate::ptx::edits::Edits;
+use crate::ptx::pass::{Pass, Place, Scope, Target, is_between, values};
 use crate::space::Value;
 
 /// Loads that are this close share a prefetch.

@@ -1,7 +1,8 @@
 //! `.minnctapersm` on a kernel. ptxas ignores that without launch bounds.
 
+use crate::ptx::edits::Edits;
 use crate::ptx::occupancy::THREADS_PER_SM;
-use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, is_between, values};
+use crate::ptx::pass::{Pass, Place, Scope, Target, is_between, values};
 use crate::space::Value;
 
 pub(super) struct MinBlocks;

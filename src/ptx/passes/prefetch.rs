@@ -1,6 +1,7 @@
 //! `.L2::64B` and the like on loads that have none.
 
-use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, is_one_of, values};
+use crate::ptx::edits::Edits;
+use crate::ptx::pass::{Pass, Place, Scope, Target, is_one_of, values};
 use crate::space::Value;
 use crate::target::Arch;
 

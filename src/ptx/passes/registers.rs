@@ -1,7 +1,8 @@
 //! `.maxnreg` on a kernel, never above what its launch bounds allow.
 
+use crate::ptx::edits::Edits;
 use crate::ptx::occupancy::largest_block;
-use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, is_between, values};
+use crate::ptx::pass::{Pass, Place, Scope, Target, is_between, values};
 use crate::space::Value;
 
 pub(super) struct Registers;

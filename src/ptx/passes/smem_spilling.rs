@@ -1,6 +1,7 @@
 //! Letting a kernel spill its registers to shared memory.
 
-use crate::ptx::pass::{Edits, Pass, Place, Scope, Target, values};
+use crate::ptx::edits::Edits;
+use crate::ptx::pass::{Pass, Place, Scope, Target, values};
 use crate::space::Value;
 use crate::target::{Arch, ToolkitVersion};
 

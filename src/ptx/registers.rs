@@ -1,0 +1,81 @@
+//! The names that a function declares for itself, and how often each is written.
+
+use std::collections::{HashMap, HashSet};
+
+use super::integer::Integer;
+use super::syntax::{Function, Instruction};
+
+#[derive(Default)]
+pub(super) struct Registers<'a> {
+    /// The registers, local variables and labels that its whole body sees, each with its type if that is an integer's.
+    /// `%r<9>` is there as `%r`.
+    outer: HashMap<&'a str, Option<Integer>>,
+    /// Those that are declared inside further braces, and may hide one of the others.
+    nested: HashSet<&'a str>,
+    writes: HashMap<&'a str, usize>,
+}
+
+impl Instruction<'_> {
+    /// The state space of what it declares, such as `reg`.
+    pub(super) fn declared_space(&self) -> Option<&str> {
+        let spaces = ["reg", "local", "shared", "global", "const"];
+        self.modifiers().next().filter(|space| self.operation().is_empty() && spaces.contains(space))
+    }
+}
+
+fn stem(name: &str) -> &str {
+    name.trim_end_matches(|character: char| character.is_ascii_digit())
+}
+
+impl<'a> Registers<'a> {
+    pub fn of(function: &Function<'a>) -> Self {
+        let mut all = Self::default();
+        let labels = function.blocks.iter().filter(|block| !block.is_nested).filter_map(|block| block.label);
+        all.outer.extend(labels.map(|label| (label, None)));
+        let is_name =
+            |word: &&str| word.starts_with(|it: char| it.is_ascii_alphabetic() || "_$%".contains(it));
+        for instruction in function.instructions() {
+            let operands = || instruction.operands.iter().copied();
+            match instruction.declared_space() {
+                Some(_) if instruction.is_nested => all.nested.extend(operands().filter(is_name)),
+                Some(space @ ("reg" | "local")) => {
+                    let types = operands().filter_map(|word| word.strip_prefix('.'));
+                    let kind = match Vec::from_iter(instruction.modifiers().skip(1).chain(types))[..] {
+                        [kind] if space == "reg" => Integer::named(kind),
+                        _ => None,
+                    };
+                    all.outer.extend(operands().filter(is_name).map(|name| (name, kind)));
+                }
+                Some(_) => {}
+                // Whatever an instruction writes is in its first operand. One that it only reads there is counted too.
+                None => {
+                    let mut depth = 0;
+                    let first = operands().take_while(|word| {
+                        depth +=
+                            i32::from(matches!(*word, "{" | "(")) - i32::from(matches!(*word, "}" | ")"));
+                        *word != "[" && (*word != "," || depth > 0)
+                    });
+                    let names = first.filter(is_name).filter_map(|word| word.split('.').next());
+                    names.for_each(|name| *all.writes.entry(name).or_default() += 1);
+                }
+            }
+        }
+        all
+    }
+
+    /// Whether its whole body sees a register, a local variable or a label of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.outer.contains_key(name) || self.outer.contains_key(stem(name))
+    }
+
+    /// The width of an integer register, if its name means no other anywhere.
+    pub fn bits(&self, name: &str) -> Option<u32> {
+        let is_hidden = self.nested.contains(name) || self.nested.contains(stem(name));
+        self.outer.get(name).or(self.outer.get(stem(name)))?.filter(|_| !is_hidden).map(|kind| kind.bits)
+    }
+
+    /// Whether it is an integer register that only one instruction writes.
+    pub fn is_written_once(&self, name: &str) -> bool {
+        self.bits(name).is_some() && self.writes.get(name) == Some(&1)
+    }
+}

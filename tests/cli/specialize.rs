@@ -1,0 +1,152 @@
+//! Kernels with a second body for the facts of their launches. gpu.rs runs the public functions here on a real GPU.
+
+use lazy_regex::regex;
+use serde_json::{Value, json};
+
+use crate::in_place::planted;
+use crate::support::{Sandbox, blob, site, toolkits};
+
+const WIDE: &str = "_Z6filterIyEv6WindowPT_imj";
+const NARROW: &str = "_Z6filterIjEv6WindowPT_imj";
+const DIVIDE: &str = "_Z6divideIJijxyiyEEvPK5uint4PyDpT_";
+/// The usual ones, and then others that each miss a guard in one way.
+const ARGUMENTS: [&str; 6] = ["", "13", "12 999", "12 1000 256", "12 1000 128 1", "12 1000 128 0 0"];
+
+pub fn facts(name: &str, mangled: &str, facts: &[&str]) -> Vec<Value> {
+    let instance = format!("{name}@{:.8}", blake3::hash(mangled.as_bytes()).to_hex());
+    let control = |(subject, claim)| site("assume", &format!("{instance}:{subject}"), "app.cu", claim);
+    facts.iter().filter_map(|fact| fact.split_once(": ")).map(control).collect()
+}
+
+/// Has fixtures/guarded.cu, and a blob with facts that hold when that has no arguments.
+fn guarded(sandbox: Sandbox) -> Sandbox {
+    let shared = [
+        "arg0: b64 % 16",
+        "arg0+8: b32 == 12",
+        "arg0+12: b8 == 1",
+        "arg0+14: b16 == -3",
+        "blockDim.x: b32 == 128",
+    ];
+    let divisors = [
+        "arg2: b32 == 1000",
+        "arg3: b32 == 7",
+        "arg4: b64 == 120",
+        "arg5: b64 == 1000003",
+        "arg6: b32 == 64",
+    ];
+    let controls = [
+        facts("filter", WIDE, &[&shared[..], &["arg2: b32 == 1000", "arg3: b64 == 7000"]].concat()),
+        facts("filter", NARROW, &[&shared[..], &["arg2: b32 == 1001", "arg3: b64 == 7"]].concat()),
+        facts("divide", DIVIDE, &[&divisors[..], &["arg7: b64 == 19", "arg0: b64 % 16"]].concat()),
+        vec![site("prefetch", "filter", "app.cu", "64B"), site("lookahead", "filter", "app.cu", 2)],
+    ];
+    sandbox
+        .write("app.cu", include_str!("../fixtures/guarded.cu"))
+        .write("facts.bin", blob(&controls.concat()));
+    sandbox
+}
+
+/// The first and the second body of a kernel.
+pub fn bodies<'a>(ptx: &'a str, mangled: &str) -> [&'a str; 2] {
+    let kernel = ptx.split(".entry ").find(|text| text.starts_with(mangled)).unwrap();
+    kernel.split_once("$warptune_specialized:").unwrap().into()
+}
+
+fn divisions(body: &str) -> usize {
+    regex!(r"\b(?:div|rem)\.").find_iter(body).count()
+}
+
+#[test]
+fn the_front_end_gets_the_facts_of_each_instance_and_a_pack_has_them_folded_in() {
+    let mut sandbox = guarded(Sandbox::new());
+    for toolkit in toolkits() {
+        sandbox.set("CUDACXX", toolkit.path());
+        let built =
+            "nvcc --apply-controls facts.bin -std=c++17 -arch=sm_90 -lineinfo -Werror all-warnings app.cu";
+        assert_eq!(sandbox.tune(&format!("{built} -c -o app.o")).ok().stderr, "");
+        sandbox.tune(&format!("{built} -ptx -o app.ptx")).ok();
+        let ptx = sandbox.read("app.ptx");
+        for mangled in [WIDE, NARROW, DIVIDE] {
+            let [first, second] = bodies(&ptx, mangled);
+            assert!(divisions(first) > 0 && divisions(second) == 0, "{second}");
+            assert!(!second.contains(".shared .align"));
+        }
+        // Only the front end unrolls the loop over the taps.
+        assert_eq!([WIDE, NARROW].map(|it| bodies(&ptx, it)[1].matches("ld.global").count()), [12, 12]);
+    }
+}
+
+#[test]
+fn facts_apply_to_ptx_alone_and_to_debug_and_relocatable_code() {
+    let sandbox = guarded(Sandbox::new());
+    sandbox.tune("nvcc -std=c++17 -arch=sm_90 -ptx app.cu -o plain.ptx").ok();
+    sandbox.tune("nvcc --apply-controls facts.bin -arch=sm_90 -cubin plain.ptx -o folded.cubin").ok();
+    sandbox.tune("nvcc -arch=sm_90 -cubin plain.ptx -o plain.cubin").ok();
+    let plain = sandbox.machine_code("plain.cubin");
+    assert!(sandbox.machine_code("folded.cubin").iter().all(|code| !plain.contains(code)));
+    for options in ["-G -arch=sm_90 --ignore-missing-sites", "-rdc=true -arch=sm_100"] {
+        sandbox.tune(&format!("nvcc --apply-controls facts.bin -std=c++17 {options} -c app.cu")).ok();
+    }
+}
+
+#[test]
+fn a_fact_that_is_malformed_or_about_nothing_is_refused() {
+    let sandbox = guarded(Sandbox::new());
+    let build = |fact| {
+        sandbox.write("facts.bin", blob(&facts("filter", WIDE, &[fact])));
+        sandbox.tune("nvcc --apply-controls facts.bin -std=c++17 -arch=sm_90 -cubin app.cu")
+    };
+    build("arg2: b32 == 1; trap").refuses("cannot have the value");
+    build("arg9: b32 == 1").refuses(":arg9");
+    assert!(!sandbox.path("app.cubin").exists());
+}
+
+#[test]
+fn only_what_stays_the_same_is_offered_and_only_unless_it_is_turned_off() {
+    let sandbox = planted(Sandbox::with_simulator());
+    sandbox.write("app.cu", include_str!("../fixtures/swapped.cu"));
+    let tried = |run: &str, options: &str| {
+        sandbox
+            .tune(&format!("app.cu {options} --generations 1 --pool-size 3 --run-dir {run} -o {run}.bin"))
+            .ok();
+        let trials = sandbox.journal(&format!("{run}/in-place.jsonl"));
+        let first =
+            trials.iter().find(|trial| trial["trial"] == 0).unwrap()["params"].as_object().unwrap().clone();
+        let fact = |(name, value): (String, Value)| {
+            Some((name.strip_prefix("assume:")?.split_once(':')?.1.into(), value))
+        };
+        Value::from_iter(first.into_iter().filter_map::<(String, Value), _>(fact))
+    };
+    // The count of cycles goes up with each launch.
+    let expected = json!({
+        "arg0": "b64 % 16", "arg1": "b64 % 16", "arg2": "b32 == 4096", "blockDim.x": "b32 == 64", "gridDim.x": "b32 == 8",
+    });
+    assert_eq!(
+        [tried("auto", ""), tried("alone", "--controls none --specialize auto")],
+        [expected.clone(), expected]
+    );
+    assert_eq!([tried("off", "--specialize off"), tried("ptx", "--controls ptx")], [json!({}), json!({})]);
+}
+
+pub fn results_are_the_same_whether_a_guard_is_hit_or_missed(sandbox: Sandbox) {
+    let sandbox = guarded(sandbox);
+    let build = "nvcc -std=c++17 -arch=sm_90 app.cu";
+    sandbox.tune(&format!("{build} -o plain")).ok();
+    sandbox.tune(&format!("{build} --apply-controls facts.bin -o guarded")).ok();
+    let run =
+        sandbox.tune("--controls none --specialize auto --time-budget 3 -o plain.bin --json -- ./plain").ok();
+    println!("{}", run.stderr);
+    let result = run.json();
+    assert_eq!(
+        [&result["verdict"], &result["verified"], &result["invalid"]],
+        [&json!("improved"), &json!(true), &json!(0)]
+    );
+    assert_ne!(result["kernels"][0]["guard"]["facts"], json!([]));
+    for arguments in ARGUMENTS {
+        let expected = sandbox.run("./plain", arguments).ok().prints("hash").stdout;
+        assert_eq!(sandbox.run("./guarded", arguments).ok().stdout, expected, "{arguments}");
+        let swapped =
+            sandbox.tune(&format!("exec --strict --apply-controls plain.bin -- ./plain {arguments}"));
+        assert_eq!(swapped.ok().stdout, expected, "{arguments}");
+    }
+}
