@@ -57,6 +57,11 @@ pub(crate) fn shell_line<T: AsRef<OsStr>>(words: impl IntoIterator<Item = T>) ->
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// `{NAME}` in a command. The first group is a dollar sign, which makes it the shell's.
+pub(crate) fn placeholders() -> &'static regex::Regex {
+    regex!(r"(\$?)\{([^{}\s]+)\}")
+}
+
 /// Bytes as text at the same offsets, with `_` for each that is not ASCII.
 pub(crate) fn ascii_only(bytes: &[u8]) -> String {
     bytes.iter().map(|&byte| if byte.is_ascii() { char::from(byte) } else { '_' }).collect()

@@ -249,11 +249,12 @@ impl Tuner {
             return pipeline::benchmark_command(&spec, &log, cancel);
         }
         let begun = Instant::now();
+        let chosen = if spec.command.is_empty() { None } else { pipeline::choose(&mut spec, &log, cancel)? };
         let command = (!spec.command.is_empty()).then(|| spec.capture_command(&log, cancel)).transpose()?;
         let capturing = begun.elapsed();
         let on = |workers: &dyn Workers, start: Instant| {
-            let (command, start) = (command.as_ref(), start - capturing);
-            flow(Context { spec: &spec, workers, command, observe, log: log.clone(), cancel, start })
+            let (command, chosen, start) = (command.as_ref(), chosen.as_ref(), start - capturing);
+            flow(Context { spec: &spec, workers, command, chosen, observe, log: log.clone(), cancel, start })
         };
         let mut outcome = match &self.remote {
             None => {

@@ -232,8 +232,8 @@ impl Blob {
 
     /// The bytes of the file that `--apply-controls` takes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let has_facts = self.controls().iter().any(Control::is_fact);
-        let is_plain = self.0.winners.is_empty() && self.0.other_gpus.is_empty() && !has_facts;
+        let has_new_kind = self.controls().iter().any(|control| control.is_fact() || control.is_choice());
+        let is_plain = self.0.winners.is_empty() && self.0.other_gpus.is_empty() && !has_new_kind;
         seal(serde_json::json!(self.0).to_string().as_bytes(), if is_plain { 1 } else { FORMAT_VERSION })
     }
 

@@ -12,7 +12,7 @@ use crate::remote::{Pool, Remote, RemoteWorker, decode};
 use crate::search::{Attempt, Candidate, Evaluation, Objective, SearchResult, Study, Trial};
 use crate::space::{Config, Space};
 use crate::sys::cancel::CancelToken;
-use crate::text::{regex, shell_line};
+use crate::text::{placeholders, regex, shell_line};
 
 /// A worker that is this much over a run's time limit has stalled.
 const STALL_MARGIN: Duration = Duration::from_secs(60);
@@ -26,11 +26,6 @@ pub(crate) struct CommandRunner {
     /// With none, the command runs here.
     pub pool: Option<Pool>,
     pub scale: Scale,
-}
-
-/// `${NAME}` is the shell's.
-fn placeholders() -> &'static regex::Regex {
-    regex!(r"(\$?)\{([^{}\s]+)\}")
 }
 
 impl CommandRunner {

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::ptx::{Module, kernel_name, largest_block};
 use crate::search::{Attempt, Invalid};
 use crate::sys::files;
-use crate::text::regex;
+use crate::text::{list, regex};
 
 /// What is known of a build without its files.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -115,6 +115,9 @@ impl Build {
         let device_code = print.finish();
         for host_code in notes.files_ending(HOST_CODE).filter(|_| with_host_code) {
             print.add(preprocessed::code_hash(&files::read_text(&host_code)?).as_bytes());
+        }
+        if with_host_code && controls.iter().any(Control::changes_command) {
+            print.add(command_changes(controls).as_bytes());
         }
         if notes.unstaged.is_some() {
             // Steps that are not understood may make code that is not seen here.
@@ -236,8 +239,14 @@ impl Build {
         for variable in self.modules()?.iter().flat_map(|module| &module.variables) {
             print.add(format!("{} {} {}", variable.name, variable.size, variable.initial).as_bytes());
         }
+        print.add(command_changes(&self.info.controls).as_bytes());
         Ok(print.finish())
     }
+}
+
+/// How the program is run otherwise than the baseline is.
+fn command_changes(controls: &[Control]) -> String {
+    list(controls.iter().filter(|control| control.changes_command()))
 }
 
 pub(super) fn executable_in(folder: &Path) -> PathBuf {

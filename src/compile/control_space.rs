@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::LaunchFacts;
 use crate::artifact::Blob;
-use crate::controls::{Catalog, Control, FileOption, Setting, Site, check_macro, macro_controls};
+use crate::controls::{Catalog, Choices, Control, FileOption, Setting, Site};
 use crate::error::Result;
 use crate::ptx::Pass;
 use crate::search::Search;
@@ -60,6 +60,8 @@ pub(crate) struct Offer {
     /// The alternatives for the one controls file that a build can take.
     pub control_files: Vec<Control>,
     pub facts: LaunchFacts,
+    /// Which of its parameters are no macros.
+    pub choices: Choices,
     /// Whether there is no source, and so no front end to run.
     pub is_ptx: bool,
 }
@@ -111,6 +113,12 @@ impl ControlSpace {
         Self::for_offer(Catalog::for_release(release)?, set, macros, offer)
     }
 
+    /// With no control of the compiler's.
+    pub(crate) fn of_parameters(parameters: SpaceBuilder, choices: &Choices) -> Result<Self> {
+        let offer = Offer { choices: choices.clone(), ..Offer::default() };
+        Self::for_offer(Catalog::oldest(), ControlSet::None, parameters, offer)
+    }
+
     pub(crate) fn for_offer(
         catalog: &Catalog,
         set: ControlSet,
@@ -119,8 +127,9 @@ impl ControlSpace {
     ) -> Result<Self> {
         let mut choices = IndexMap::new();
         for parameter in builder.parameters() {
-            check_macro(parameter)?;
-            choices.insert(parameter.name.clone(), macro_controls(parameter).collect());
+            let controls = Vec::from_iter(offer.choices.controls(parameter));
+            controls.iter().try_for_each(Control::check)?;
+            choices.insert(parameter.name.clone(), controls);
         }
 
         let mut optional: Vec<(Option<Setting>, f64, Vec<Control>)> = Vec::new();

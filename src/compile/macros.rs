@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use regex::Regex;
 
 use super::{Builder, preprocessed};
-use crate::controls::{Control, code_only};
+use crate::controls::{Choices, Control, code_only};
 use crate::error::{Error, Result};
 use crate::search::if_valid;
 use crate::space::{Parameter, Sampler, Space, Value};
@@ -26,7 +26,7 @@ const MOST_VALUES: usize = 8;
 /// that it names, but was not seen to read.
 pub(crate) fn check_macros(
     builder: &Builder,
-    space: &Space,
+    (space, choices): (&Space, &Choices),
     user_files: &[PathBuf],
     cancel: &CancelToken,
 ) -> Result<Vec<String>> {
@@ -36,17 +36,19 @@ pub(crate) fn check_macros(
     let read = |path: &PathBuf| Ok(code_only(&files::read_text(path)?).into_owned());
     let sources: Vec<String> = user_files.iter().map(read).collect::<Result<_>>()?;
     let check = |parameter: &Parameter| {
-        let checker = Checker { builder, space, parameter, cancel };
+        let checker = Checker { builder, space, choices, parameter, cancel };
         checker.refuse_override()?;
         checker.check_read(sources.iter().any(|source| is_named_in(&parameter.name, source)))
     };
-    let findings: Vec<Result<Option<String>>> = space.parameters().par_iter().map(check).collect();
+    let findings: Vec<Result<Option<String>>> =
+        space.parameters().par_iter().filter(|it| !choices.has(&it.name)).map(check).collect();
     findings.into_iter().filter_map(Result::transpose).collect()
 }
 
 struct Checker<'a> {
     builder: &'a Builder,
     space: &'a Space,
+    choices: &'a Choices,
     parameter: &'a Parameter,
     cancel: &'a CancelToken,
 }
@@ -129,7 +131,8 @@ impl Checker<'_> {
         {
             seen.insert(others(&point));
             let config = self.space.config(&point);
-            let settings = config.iter().filter(|(name, _)| *name != self.parameter.name);
+            let settings =
+                config.iter().filter(|(name, _)| *name != self.parameter.name && !self.choices.has(name));
             let define =
                 |(name, value): (&str, &Value)| Control::Macro { name: name.into(), value: value.clone() };
             contexts.push(settings.map(define).collect());

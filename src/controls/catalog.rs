@@ -53,10 +53,16 @@ impl Catalog {
         })
     }
 
+    pub fn oldest() -> &'static Self {
+        &CATALOGS[0]
+    }
+
     /// The first release that can apply `control`.
     pub fn first_with(control: &Control) -> Option<ToolkitVersion> {
         let has = |catalog: &&Self| match control {
-            Control::Macro { .. } | Control::Site { setting: Setting::Assume, .. } => true,
+            Control::Macro { .. }
+            | Control::Choice { .. }
+            | Control::Site { setting: Setting::Assume, .. } => true,
             Control::Option { name, .. } => catalog.options.contains_key(name),
             Control::Site { setting, .. } => !catalog.values(*setting).is_empty(),
             Control::Acf { .. } => catalog.control_files,

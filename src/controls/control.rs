@@ -16,6 +16,8 @@ use crate::text::{excerpt, regex};
 pub(crate) enum Control {
     /// Defines one of the user's macros.
     Macro { name: String, value: Value },
+    /// Fills `{name}` in the program's command line, which has another value there in the `baseline`.
+    Choice { name: String, value: Value, baseline: Value },
     /// Sets a [`FileOption`].
     Option { name: String, value: Value },
     /// Sets something at one [`Site`](super::Site). The site's name is only ever compared.
@@ -39,7 +41,7 @@ impl Control {
     /// What the control sets. It names the parameter in a search, and no two in a blob share it.
     pub fn name(&self) -> String {
         match self {
-            Self::Macro { name, .. } => name.clone(),
+            Self::Macro { name, .. } | Self::Choice { name, .. } => name.clone(),
             Self::Option { name, .. } => format!("option:{name}"),
             Self::Site { setting, site, .. } => format!("{setting}:{site}"),
             Self::Acf { .. } => "option:apply-controls".into(),
@@ -48,9 +50,10 @@ impl Control {
 
     pub fn value(&self) -> Value {
         match self {
-            Self::Macro { value, .. } | Self::Option { value, .. } | Self::Site { value, .. } => {
-                value.clone()
-            }
+            Self::Macro { value, .. }
+            | Self::Choice { value, .. }
+            | Self::Option { value, .. }
+            | Self::Site { value, .. } => value.clone(),
             Self::Acf { stage, name, .. } => format!("{}:{name}", stage.name()).into(),
         }
     }
@@ -87,8 +90,22 @@ impl Control {
         self.option().map_or_else(of_site, |(option, _)| option.overrides())
     }
 
+    /// Whether it is one of the user's own parameters: a macro or a run-time choice.
+    pub fn is_parameter(&self) -> bool {
+        matches!(self, Self::Macro { .. } | Self::Choice { .. })
+    }
+
     pub fn is_macro(&self) -> bool {
         matches!(self, Self::Macro { .. })
+    }
+
+    pub fn is_choice(&self) -> bool {
+        matches!(self, Self::Choice { .. })
+    }
+
+    /// Whether the program is run otherwise than the baseline is.
+    pub fn changes_command(&self) -> bool {
+        matches!(self, Self::Choice { value, baseline, .. } if value != baseline)
     }
 
     pub fn is_unroll(&self) -> bool {
@@ -117,6 +134,7 @@ impl Control {
     /// Whether it can be applied once the source has become PTX.
     pub fn applies_to_ptx(&self) -> bool {
         self.edits_ptx()
+            || self.is_choice()
             || self.argument(Tool::Ptxas).is_some()
             || matches!(self, Self::Acf { stage: Tool::Ptxas, .. })
     }
@@ -140,6 +158,8 @@ impl Control {
             Self::Macro { .. } if !regex!(r"^[A-Za-z0-9_.+\-:<>* ]{1,200}$").is_match(&value.to_string()) => Err(refuse("the macro")
                 .note("nvcc passes values through a shell, so they may hold only letters, digits, spaces and _ . + - : < > *")
                 .note("tune a number instead, and pick the text with #if in the source")),
+            Self::Choice { baseline, .. } if ![&value, baseline].iter().all(|it| regex!(r"^[A-Za-z0-9_.+\-:]{1,200}$").is_match(&it.to_string())) => Err(refuse("the choice")
+                .note("it may go into a shell's command, so its values may hold only letters, digits and _ . + - :")),
             Self::Option { .. } if self.option().is_none() => Err(Error::input(format!("`{}` is not a control that this version knows", excerpt(&name)))),
             Self::Option { .. } if !self.option().is_some_and(|(option, value)| option.accepts(value)) => Err(refuse("the control")),
             Self::Site { setting, .. } if !setting.accepts(&value) => Err(refuse("the control")),
@@ -163,6 +183,7 @@ impl fmt::Display for Control {
             (_, Some(((option, value), argument))) => write!(f, "{} ({argument})", option.describe(value)),
             (Self::Site { setting, site, value, .. }, _) => f.write_str(&setting.describe(site, value)),
             (Self::Acf { stage, name, .. }, _) => write!(f, "give {} the controls file {name}", stage.name()),
+            (Self::Choice { name, value, .. }, _) => write!(f, "{{{name}}} = {value}"),
             _ => write!(f, "{} = {}", self.name(), self.value()),
         }
     }

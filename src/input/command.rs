@@ -8,6 +8,15 @@ use crate::measure::LocalCommand;
 use crate::sys::cancel::CancelToken;
 
 impl RunSpec {
+    /// Without what says how the command's output is read, which is done only where the user is.
+    fn for_replay(&self) -> Self {
+        Self { time_regex: None, pass_regex: None, sums_times: false, ..self.clone() }
+    }
+
+    pub fn check_for_command(&self) -> Result<()> {
+        self.for_replay().check_for_capture()
+    }
+
     /// Captures its command, and becomes the spec for that capture.
     pub fn capture_command<'a>(&mut self, log: &Log<'a>, cancel: &CancelToken) -> Result<LocalCommand<'a>> {
         if self.is_resumed {
@@ -15,8 +24,8 @@ impl RunSpec {
                 .note("name its folder, which is in warptune-captures, in place of the command"));
         }
         let rules = self.rules()?;
-        (self.time_regex, self.pass_regex, self.sums_times) = Default::default();
-        self.check_for_capture()?;
+        self.check_for_command()?;
+        *self = self.for_replay();
         let wanted = CaptureSpec {
             command: &self.command,
             folder: None,

@@ -11,7 +11,7 @@ use crate::compile::{
     Arguments, Build, Builder, ExternalBuild, Product, Project, check_missing_sites, has_other_target,
     lacks_main,
 };
-use crate::controls::{Control, Tool};
+use crate::controls::{Choices, Control, Tool};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess, Survey};
 use crate::log::Log;
@@ -33,6 +33,7 @@ pub(crate) struct TuningInput<'a> {
     pub arch: Arch,
     /// The blob that the compiler's options named.
     pub blob: Option<Blob>,
+    pub choices: Choices,
     /// As the user gave them, before the baseline settles the rest.
     pub rules: Rules,
     pub gpu: Arc<GpuAccess<'a>>,
@@ -65,6 +66,13 @@ impl<'a> TuningInput<'a> {
             blob.for_build(spec.arch.as_slice())
                 .preferring(|it| it.gpu == gpu_name && spec.arch.is_none_or(|arch| arch == it.arch))
         });
+        let choices = blob.as_ref().map_or_else(|| spec.choices(), |blob| Choices::before(blob.controls()));
+        if goal != Goal::Time && blob.is_none() && !choices.baseline().is_empty() {
+            return Err(Error::input(
+                "a parameter in the program's command line can be tuned only by timing the program",
+            )
+            .note("that takes a GPU, or --objective time"));
+        }
         let gpu = Arc::new(GpuAccess::new(timed_on, log.clone())?);
         let starts = Starts::default();
         let setup = Setup {
@@ -75,6 +83,7 @@ impl<'a> TuningInput<'a> {
             goal,
             timed_on,
             starts: &starts,
+            choices: &choices,
         };
         let (kind, builder, arch) = match (capture, options.words().first()) {
             (Some(capture), None) => setup.capture(toolkit, capture)?,
@@ -91,7 +100,7 @@ impl<'a> TuningInput<'a> {
             }
         };
         let builder = Arc::new(builder.with_jobs(spec.jobs()));
-        Ok(Self { spec, log, cancel, goal, kind, builder, arch, blob, rules, gpu, starts, survey })
+        Ok(Self { spec, log, cancel, goal, kind, builder, arch, blob, choices, rules, gpu, starts, survey })
     }
 
     pub fn project(&self) -> Option<&Project> {

@@ -7,6 +7,7 @@ use super::{OpenCapture, OpenJob, RunSpec, TimingMode};
 use crate::artifact::Blob;
 use crate::capture::{Capture, FirstRun, Session};
 use crate::compile::{Arguments, Builder, ExternalBuild, Invocation, Project, Sources, Toolkit};
+use crate::controls::Choices;
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess, Survey};
 use crate::job::{JobSpec, Role};
@@ -57,6 +58,7 @@ pub(super) struct Setup<'a> {
     /// The GPU, if there is one and the goal is time.
     pub timed_on: Option<&'a Gpu>,
     pub starts: &'a Starts,
+    pub choices: &'a Choices,
 }
 
 impl Setup<'_> {
@@ -169,7 +171,8 @@ impl Setup<'_> {
     /// Gives what the program compiles as it runs. If it may be timed in place, the same run is its profile.
     fn first_run(&self, project: &ExternalBuild, line: &str) -> Result<(Vec<Invocation>, Option<FirstRun>)> {
         let Self { spec, cancel, .. } = *self;
-        let command = project.command(shell_command(line, spec.run_timeout(), self.starts), true)?;
+        let command = project
+            .command(shell_command(&self.choices.fill(line, &[]), spec.run_timeout(), self.starts), true)?;
         let gpu = self.timed_on.filter(|_| spec.timing() != TimingMode::Whole && !spec.is_benchmark);
         let (first, output) = match gpu {
             Some(gpu) => {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::capture::Capture;
 use crate::compile::{Arguments, ControlSet, Toolkit};
-use crate::controls::Tool;
+use crate::controls::{Choices, Tool};
 use crate::error::{Cause, Error, Result};
 use crate::job::{Job, JobSpec};
 use crate::log::Log;
@@ -150,6 +150,12 @@ impl RunSpec {
     /// There is always one, which may have no arguments.
     pub fn workloads(&self) -> Vec<Vec<String>> {
         if self.workloads.is_empty() { vec![Vec::new()] } else { self.workloads.clone() }
+    }
+
+    /// The parameters that stand in the program's command line.
+    pub fn choices(&self) -> Choices {
+        let words = self.workloads.iter().flatten().chain(&self.run_command).chain(&self.command);
+        Choices::among(self.macros.0.parameters(), words)
     }
 
     pub fn has_commands(&self) -> bool {

@@ -1,9 +1,11 @@
 //! Running a user's command on this machine, with winners swapped in and without.
 
+use std::time::Duration;
+
 use super::in_place::{Changes, ProofSpec, Shadowed};
 use super::{FewRuns, Rules, Sample};
 use crate::artifact::Winner;
-use crate::capture::{Recording, Session, Swapper};
+use crate::capture::{Recording, Session, Swapper, local_gpu};
 use crate::error::{Error, Result};
 use crate::gpu::{Gpu, GpuAccess};
 use crate::log::Log;
@@ -48,6 +50,26 @@ impl<'a> LocalCommand<'a> {
         Ok(Self { access: GpuAccess::new(Some(&gpu), log.clone())?, command, gpu, recording, rules, step_ms })
     }
 
+    /// Runs a command that is to be timed whole, to learn how it reports.
+    pub fn learn(
+        words: Vec<String>,
+        time_limit: Duration,
+        rules: Rules,
+        log: &Log<'a>,
+        cancel: &CancelToken,
+    ) -> Result<Self> {
+        let (command, gpu) = (UserCommand { words, time_limit, ..UserCommand::default() }, local_gpu()?);
+        let profile =
+            || Recording::with_winners(&Session { command: command.clone(), gpu: &gpu }, &[], cancel);
+        let recording = GpuAccess::new(Some(&gpu), log.clone())?.alone(0, cancel, profile)?;
+        recording.check().map_err(Error::without_fallback)?;
+        if recording.was_stopped() {
+            return Err(Error::input("the command ran too long to be timed whole")
+                .note("allow longer with --run-timeout, or name its capture in its place"));
+        }
+        Self::new(command, gpu, recording, rules, log)
+    }
+
     fn session(&self) -> Session<'_> {
         Session { command: self.command.clone(), gpu: &self.gpu }
     }
@@ -66,15 +88,20 @@ impl<'a> LocalCommand<'a> {
         self.access.alone(0, cancel, || FewRuns::make(&[(Vec::new(), self.rules.clone())], run))
     }
 
-    /// One run, by its own timer or else by the total of its kernels.
-    pub fn time(&self, winners: &[Winner], cancel: &CancelToken) -> Attempt<Sample> {
+    /// One run with these `words`, by its own timer or else by the total of its kernels.
+    pub fn time(&self, words: &[String], winners: &[Winner], cancel: &CancelToken) -> Attempt<Sample> {
+        let command = UserCommand { words: words.into(), ..self.command.clone() };
         self.access.alone(0, cancel, || {
             if self.rules.has_timer() {
                 return Ok(self
                     .rules
-                    .judge(&run_swapped(&self.command, winners, &self.access.log, cancel)?, None)?);
+                    .judge(&run_swapped(&command, winners, &self.access.log, cancel)?, None)?);
             }
-            let recording = Recording::with_winners(&self.session(), winners, cancel)?;
+            let recording = Recording::with_winners(
+                &Session { command: command.clone(), gpu: &self.gpu },
+                winners,
+                cancel,
+            )?;
             Ok(self.rules.judge(&recording.output, Some(recording.total_ms()))?)
         })
     }

@@ -7,6 +7,7 @@ use super::{Effort, Measurer, Rules, Sample, run_swapped, workloads};
 use crate::artifact::Winner;
 use crate::capture::{Recording, Session};
 use crate::compile::{Build, ExternalBuild};
+use crate::controls::Choices;
 use crate::error::Result;
 use crate::gpu::Gpu;
 use crate::log::Log;
@@ -19,6 +20,7 @@ pub(crate) struct ProgramRunner {
     pub project: Option<(Arc<ExternalBuild>, String)>,
     /// The one that it is timed on, if there is one.
     pub gpu: Option<Gpu>,
+    pub choices: Choices,
     pub timeout: Duration,
     pub starts: Starts,
 }
@@ -84,13 +86,17 @@ impl ProgramRunner {
         cancel: &CancelToken,
         run: impl FnOnce(UserCommand) -> Result<(bool, T)>,
     ) -> Attempt<T> {
+        let controls = &build.info.controls;
         let Some((project, line)) = &self.project else {
-            let words = [&[build.executable.display().to_string()], arguments].concat();
+            let words =
+                [vec![build.executable.display().to_string()], self.choices.fill_all(arguments, controls)]
+                    .concat();
             let (time_limit, starts) = (self.timeout, self.starts.clone());
             return Ok(run(UserCommand { words, time_limit, starts, ..UserCommand::default() })?.1);
         };
-        project.install(&build.info.controls, cancel)?;
-        let (passed, result) = run(project.command(shell_command(line, self.timeout, &self.starts), false)?)?;
+        project.install(&Vec::from_iter(controls.iter().filter(|it| !it.is_choice()).cloned()), cancel)?;
+        let command = shell_command(&self.choices.fill(line, controls), self.timeout, &self.starts);
+        let (passed, result) = run(project.command(command, false)?)?;
         Ok(project.check_run(passed).map(|()| result)?)
     }
 }

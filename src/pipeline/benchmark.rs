@@ -2,17 +2,15 @@
 
 use super::run::{Context, Run};
 use super::{Outcome, Timing, Verdict};
-use crate::artifact::{Blob, Origin};
-use crate::capture::{Recording, Session, local_gpu};
+use crate::artifact::{Blob, Origin, Winner};
+use crate::controls::Choices;
 use crate::error::{Error, Result};
-use crate::gpu::GpuAccess;
 use crate::input::RunSpec;
 use crate::input::failed_with_blob;
 use crate::log::Log;
 use crate::measure::{LocalCommand, failed_again, winners_of};
 use crate::stats::{self, Side};
 use crate::sys::cancel::CancelToken;
-use crate::sys::process::UserCommand;
 use crate::worker::Baseline;
 
 const DEFAULT_RUNS: usize = 10;
@@ -58,25 +56,24 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
 /// The same for a command, with the blob's winners swapped in. It needs no compiler.
 pub(crate) fn benchmark_command(spec: &RunSpec, log: &Log<'_>, cancel: &CancelToken) -> Result<Outcome> {
     let file = spec.compiler_options().take_controls_files().into_iter().flatten().next();
-    let (blob, gpu) = (file.as_ref().map(Blob::read).transpose()?, local_gpu()?);
-    let winners = blob.as_ref().map(Blob::runnable_winners).transpose()?;
-    let command =
-        UserCommand { words: spec.command.clone(), time_limit: spec.run_timeout(), ..UserCommand::default() };
+    let blob = file.as_ref().map(Blob::read).transpose()?;
+    let controls = blob.as_ref().map_or(&[][..], Blob::controls);
+    let sides = [&[], controls].map(|values| Choices::before(controls).fill_all(&spec.command, values));
+    let has_only_choices = |blob: &Blob| blob.winners().is_empty() && sides[0] != sides[1];
+    let winners = blob
+        .as_ref()
+        .map(|it| if has_only_choices(it) { Ok(&[][..]) } else { it.runnable_winners() })
+        .transpose()?;
     log.note("Running the command, to learn how it reports");
-    let profile = || Recording::with_winners(&Session { command: command.clone(), gpu: &gpu }, &[], cancel);
-    let recording = GpuAccess::new(Some(&gpu), log.clone())?.alone(0, cancel, profile)?;
-    recording.check().map_err(Error::without_fallback)?;
-    if recording.was_stopped() {
-        return Err(Error::input("the command ran too long to be timed whole")
-            .note("allow longer with --run-timeout, or name its capture in its place"));
-    } else if winners.is_some_and(|winners| {
-        winners.iter().all(|winner| winner.gpu != gpu.name || recording.launches_of(winner).is_empty())
-    }) {
+    let command = LocalCommand::learn(sides[0].clone(), spec.run_timeout(), spec.rules()?, log, cancel)?;
+    let is_idle =
+        |winner: &Winner| winner.gpu != command.gpu.name || command.recording.launches_of(winner).is_empty();
+    if sides[0] == sides[1] && winners.is_some_and(|winners| winners.iter().all(is_idle)) {
         log.warn("no winner in the blob is for this GPU and for code that the command launches");
     }
-    let (runs, command) =
-        (spec.runs.unwrap_or(DEFAULT_RUNS), LocalCommand::new(command, gpu, recording, spec.rules()?, log)?);
-    let time = |side| match command.time(winners_of(side, winners.unwrap_or_default()), cancel) {
+    let runs = spec.runs.unwrap_or(DEFAULT_RUNS);
+    let words = |side| &sides[usize::from(side == Side::Challenger)];
+    let time = |side| match command.time(words(side), winners_of(side, winners.unwrap_or_default()), cancel) {
         Err(failure) if side == Side::Baseline => Err(failure.fatal(failed_again)),
         sample => Ok(sample.map_err(failed_with_blob)?.ms),
     };

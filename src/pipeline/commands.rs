@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::run::Run;
+use crate::controls::Control;
 use crate::input::{Fetch, TimingMode};
 use crate::sys::tune_program;
 use crate::text::shell_line;
@@ -69,9 +70,23 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
 }
 
 /// The command that runs the program with the winners in `blob` swapped in.
-pub(super) fn exec(run: &Run<'_>, blob: &Path) -> String {
+pub(super) fn exec(run: &Run<'_>, blob: &Path, controls: &[Control]) -> String {
     let start = ["tune", "exec", "--apply-controls", &blob.display().to_string(), "--"].map(String::from);
-    let program = match (&run.input.input, &run.spec.run_command) {
+    // The winners of a run with macros are for the program as written, and as the baseline runs it.
+    let controls = if controls.iter().any(Control::is_macro) { &[] } else { controls };
+    // The files that held candidates are gone.
+    let build = run.spec.build_command.iter().map(|line| format!("({line}) && "));
+    build.chain([shell_line([&start[..], &program(run, controls)].concat())]).collect()
+}
+
+/// The command that runs the program with its run-time choices, if `controls` have any.
+pub(super) fn with_choices(run: &Run<'_>, controls: &[Control]) -> String {
+    if controls.iter().any(Control::is_choice) { shell_line(program(run, controls)) } else { String::new() }
+}
+
+fn program(run: &Run<'_>, controls: &[Control]) -> Vec<String> {
+    let choices = run.spec.choices();
+    match (&run.input.input, &run.spec.run_command.as_ref().map(|line| choices.fill(line, controls))) {
         (_, Some(line)) => match shlex::split(line)
             .filter(|words| shell_line(words) == *line && words.first().is_some_and(|it| !it.contains('=')))
         {
@@ -79,11 +94,9 @@ pub(super) fn exec(run: &Run<'_>, blob: &Path) -> String {
             None => ["sh", "-c", line].map(String::from).into(),
         },
         (Described::Capture { command }, _) => command.clone(),
-        _ => [vec![format!("./{}", run.input.stem)], run.spec.workloads().swap_remove(0)].concat(),
-    };
-    // The files that held candidates are gone.
-    let build = run.spec.build_command.iter().map(|line| format!("({line}) && "));
-    build.chain([shell_line([&start[..], &program].concat())]).collect()
+        _ => [vec![format!("./{}", run.input.stem)], choices.fill_all(&run.spec.workloads()[0], controls)]
+            .concat(),
+    }
 }
 
 /// The command that writes `blob` out for stock nvcc.

@@ -45,7 +45,7 @@ pub(super) struct Finding {
 }
 
 impl Finding {
-    fn new(verdict: Verdict, winner: Pruned, timing: Timing, in_place: Option<InPlaceSummary>) -> Self {
+    pub fn new(verdict: Verdict, winner: Pruned, timing: Timing, in_place: Option<InPlaceSummary>) -> Self {
         Self { verdict, winner, timing, shortfall: None, in_place, rivals: Vec::new(), winners: Vec::new() }
     }
 

@@ -2,7 +2,7 @@
 
 use super::run::{Run, Scorer, side_by_side};
 use crate::compile::BuildInfo;
-use crate::controls::{Control, macro_controls};
+use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::search::{Failure, if_valid};
 use crate::space::{Parameter, SpaceBuilder};
@@ -13,7 +13,8 @@ const MOST_VALUES: usize = 8;
 
 /// Whether one changes the host's code or a variable, which a replayed launch cannot follow.
 pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bool> {
-    let mut settings = Vec::from_iter(macros.parameters().iter().flat_map(|it| sample(it).enumerate()));
+    let mut settings =
+        Vec::from_iter(macros.parameters().iter().flat_map(|it| sample(run, it).into_iter().enumerate()));
     // One value of each macro comes before the next of any, since the first finding settles it.
     settings.sort_by_key(|(place, _)| *place);
     let lists: Vec<Vec<Control>> = settings.into_iter().map(|(_, control)| vec![control]).collect();
@@ -36,8 +37,8 @@ pub(super) fn need_whole_runs(run: &Run<'_>, macros: &SpaceBuilder) -> Result<bo
     Ok(true)
 }
 
-fn sample(parameter: &Parameter) -> impl Iterator<Item = Control> {
-    macro_controls(parameter).step_by(parameter.values.len().div_ceil(MOST_VALUES))
+fn sample(run: &Run<'_>, parameter: &Parameter) -> Vec<Control> {
+    run.spec.choices().controls(parameter).step_by(parameter.values.len().div_ceil(MOST_VALUES)).collect()
 }
 
 /// The macros for a search in place, after whole runs have settled those of the scorer's base. One stays open if only
@@ -47,7 +48,9 @@ pub(super) fn left_open(scorer: &Scorer<'_>, macros: &SpaceBuilder) -> Result<Sp
     let for_device = |parameter: &Parameter| {
         let others = settled.iter().filter(|control| control.name() != parameter.name);
         let with = |value: Control| Vec::from_iter(others.clone().cloned().chain([value]));
-        let lists = Vec::from_iter(sample(parameter).filter(|value| !settled.contains(value)).map(with));
+        let lists = Vec::from_iter(
+            sample(scorer.run, parameter).into_iter().filter(|value| !settled.contains(value)).map(with),
+        );
         // One value is usually enough to show that the host reads it.
         let is_hosts = |lists| changing_surroundings(scorer.run, settled, lists).map(|why| why.is_some());
         let (first, rest) = lists.split_at(lists.len().min(1));
@@ -83,7 +86,10 @@ pub(super) fn changing_surroundings(
     let usual = surroundings(base).map_err(Failure::into_error)?;
     for (macros, own) in lists.iter().zip(side_by_side(lists, |macros| surroundings(macros))) {
         if if_valid(own)?.is_some_and(|own| own != usual) {
-            return Ok(Some(format!("{} changes the host's code or a variable", list(macros))));
+            let is_command = macros.iter().any(Control::changes_command);
+            let what =
+                if is_command { "the program's command line" } else { "the host's code or a variable" };
+            return Ok(Some(format!("{} changes {what}", list(macros))));
         }
     }
     Ok(None)

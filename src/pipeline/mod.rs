@@ -7,6 +7,7 @@
 mod allowance;
 mod benchmark;
 mod checks;
+mod choices;
 mod commands;
 mod confirm;
 mod coordinator;
@@ -30,12 +31,15 @@ mod tests;
 
 use std::path::Path;
 
+use crate::controls::Control;
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::in_place::InPlaceSummary;
 use crate::space::SpaceBuilder;
 use crate::stats::Comparison;
+use crate::text::list;
 use crate::worker::Method;
 pub(crate) use benchmark::{benchmark, benchmark_command};
+pub(crate) use choices::choose;
 use confirm::Finding;
 pub(crate) use coordinator::Coordinator;
 pub use event::Event;
@@ -55,12 +59,16 @@ pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Resul
     let input = context.describe()?;
     let mut searches = Searches::new(RunStore::plan(&context, &input)?);
     let run = Run::from_baseline(context, input)?;
-    let found = find(&run, &mut searches);
+    let found = find(&run, &mut searches).and_then(|found| choices::against_baseline(&run, found));
     save::save(&run, found, &searches, on_failure)
 }
 
 fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
-    let macros = run.lead().macros(run.cancel)?.0;
+    let (macros, choices) = (run.lead().macros(run.cancel)?.0, run.spec.choices());
+    if !choices.baseline().is_empty() && run.command.is_none() {
+        run.log
+            .note(format!("The baseline has the first value of each choice: {}", list(choices.baseline())));
+    }
     if run.input.may_time_in_place && searches.store.goes_on_whole {
         run.fall_back(Error::unfit("the run that is resumed was timed by whole runs"))?;
     } else if run.input.may_time_in_place {
@@ -108,7 +116,9 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
         let Some(gain) = alone.gain() else { return search(as_written) };
         match run.scorer(Method::InPlace(alone.winner.build.controls.clone())).and_then(search) {
             Ok(both) if both.is_as_good_as(gain) => {
-                return both.unverified().with_kernels_compared(run)?.with_winners_for(&as_written);
+                let both = both.unverified().with_kernels_compared(run)?;
+                let has_macros = both.winner.build.controls.iter().any(Control::is_macro);
+                return if has_macros { both.with_winners_for(&as_written) } else { Ok(both) };
             }
             Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),

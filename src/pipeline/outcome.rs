@@ -89,6 +89,7 @@ pub(crate) struct SearchSummary {
     pub build_command: String,
     pub export_command: String,
     pub exec_command: String,
+    pub run_command: String,
 }
 
 /// One program on the Pareto front of a run with several [goals](crate::Tuner::goals).

@@ -59,17 +59,18 @@ pub(super) fn prove(
     }
     let (base, controls, has_build) =
         (&scorer.opened.base.controls, &build.controls, scorer.method != Method::Replay);
-    let macros: Vec<Control> = controls.iter().filter(|control| control.is_macro()).cloned().collect();
+    let macros: Vec<Control> = controls.iter().filter(|control| control.is_parameter()).cloned().collect();
     if macros != *base
         && let Some(why) = changing_surroundings(run, base, &[macros])?
     {
         return Err(Invalid::NoScore(format!("{why}, so it needs --timing whole")).into());
     }
-    // The members of a front are all judged by one timer, and winners for the agent are for the program as written.
+    // The members of a front are all judged by one timer, and winners for the agent are for the program as it is built.
+    let has_own_build = base.iter().any(Control::is_macro);
     let (is_front, is_as_written) = (run.goals().len() > 1, base.is_empty());
     let (real, checks) = thread::scope(|scope| {
         let real = scope.spawn(|| if has_build { run.whole().compile(controls) } else { Ok(build.clone()) });
-        let checks = check(scorer, controls, is_as_written && !is_front, doubted);
+        let checks = check(scorer, controls, !has_own_build && !is_front, doubted);
         (real.join().unwrap_or_else(|cause| panic::resume_unwind(cause)), checks)
     });
     let (real, checks) = (real?, checks?);
@@ -89,7 +90,7 @@ pub(super) fn prove(
     }
 
     let chosen =
-        if is_as_written { evidence.choose(run.has_verdict() || run.spec.no_check) } else { Vec::new() };
+        if has_own_build { Vec::new() } else { evidence.choose(run.has_verdict() || run.spec.no_check) };
     // A command has no build, so its result is that of the agent.
     let is_swapped = run.command.is_some() && !chosen.is_empty();
     let (rows, timing) =
@@ -149,7 +150,7 @@ pub(super) fn winners_without_macros(
     as_written: &Scorer<'_>,
     controls: &[Control],
 ) -> Attempt<(Vec<Winner>, Option<Comparison>)> {
-    let others = Vec::from_iter(controls.iter().filter(|control| !control.is_macro()).cloned());
+    let others = Vec::from_iter(controls.iter().filter(|control| !control.is_parameter()).cloned());
     if others.is_empty() {
         return Ok(Default::default());
     }

@@ -121,7 +121,7 @@ impl Pruner<'_> {
     fn without_inert(&self, mut build: BuildInfo) -> Result<(BuildInfo, Vec<Variant>)> {
         loop {
             let names: Vec<String> =
-                build.controls.iter().filter(|control| !control.is_macro()).map(Control::name).collect();
+                build.controls.iter().filter(|control| !control.is_parameter()).map(Control::name).collect();
             let builds = self.build_without(&build, &names.chunks(1).collect::<Vec<_>>())?;
             let is_same = |other: &BuildInfo| other.fingerprint == build.fingerprint;
             let (inert, variants): (Vec<Variant>, Vec<Variant>) =

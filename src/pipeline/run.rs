@@ -66,11 +66,19 @@ impl Workers for OneWorker<'_> {
     }
 }
 
+/// The run-time choices with which a command is fastest, as far as a race can tell.
+pub(crate) struct Chosen<'a> {
+    pub controls: Vec<Control>,
+    /// The command with the first value of each.
+    pub baseline: LocalCommand<'a>,
+}
+
 pub(crate) struct Context<'a> {
     pub spec: &'a RunSpec,
     pub workers: &'a dyn Workers,
     /// The one that the capture was made from, if that was part of this run.
     pub command: Option<&'a LocalCommand<'a>>,
+    pub chosen: Option<&'a Chosen<'a>>,
     pub observe: Observer<'a>,
     pub log: Log<'a>,
     pub cancel: &'a CancelToken,

@@ -46,7 +46,11 @@ pub(super) fn save(
     };
     saved.warning().into_iter().for_each(|warning| run.log.warn(warning));
     let Saved { path, earlier } = saved;
-    let here = run.command.map(|it| it.command.starts.totals()).unwrap_or_default();
+    let commands = run.command.into_iter().chain(run.chosen.map(|chosen| &chosen.baseline));
+    let here = commands
+        .map(|it| it.command.starts.totals())
+        .reduce(|a, b| (a.0 + b.0, a.1 + b.1))
+        .unwrap_or_default();
     let search = SearchSummary {
         earlier_config: earlier,
         trials: searches.trials.len(),
@@ -71,8 +75,9 @@ pub(super) fn save(
         exec_command: if outcome.blob.winners().is_empty() {
             String::new()
         } else {
-            commands::exec(run, &path)
+            commands::exec(run, &path, outcome.blob.controls())
         },
+        run_command: commands::with_choices(run, outcome.blob.controls()),
     };
     Ok(Outcome { config_path: Some(path), search: Some(search), ..outcome })
 }
@@ -101,7 +106,9 @@ fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome
         times_kernels: outcome.times_kernels && run.command.is_none()
             || in_place.as_ref().is_some_and(|it| it.is_total),
         best_figures: Some(winner.build.figures),
-        is_checked: outcome.is_checked || own.is_verified() && !run.spec.no_check,
+        is_checked: outcome.is_checked
+            || own.is_verified() && !run.spec.no_check
+            || run.chosen.is_some() && run.has_verdict(),
         front: save_front(run, &outcome, [own].into_iter().chain(rivals), store)?,
         in_place,
         shortfall,

@@ -160,7 +160,7 @@ impl Searches {
 /// Any macros have the same values in all of them.
 fn starts_with_facts(space: &ControlSpace, seed: u64) -> Vec<Config> {
     let sampled = space.space().sample(1, seed).pop().map(|config| space.blob(&config)).unwrap_or_default();
-    let macros = Vec::from_iter(sampled.controls().iter().filter(|control| control.is_macro()).cloned());
+    let macros = Vec::from_iter(sampled.controls().iter().filter(|control| control.is_parameter()).cloned());
     let lists = space.facts().starts().into_iter().filter(|facts| !facts.is_empty());
     let configs = lists.map(|facts| as_config(&[&macros[..], &facts].concat()));
     configs.filter(|config| space.space().contains(config)).collect()

@@ -2,7 +2,7 @@
 
 use super::level::Level;
 use super::run::Scorer;
-use crate::compile::{ControlSet, ControlSpace};
+use crate::compile::ControlSpace;
 use crate::controls::{Catalog, Control};
 use crate::error::{Error, Result};
 use crate::ptx::{Pass, Target};
@@ -19,7 +19,7 @@ pub(super) fn assemble(
     by_instance: bool,
 ) -> Result<Option<ControlSpace>> {
     if level == Level::Macros {
-        return ControlSpace::new(run.input.release, ControlSet::None, macros).map(Some);
+        return ControlSpace::of_parameters(macros, &run.spec.choices()).map(Some);
     }
     opened.caveats.iter().for_each(|caveat| run.log.warn(caveat));
     let catalog = Catalog::for_release(run.input.release)?;
@@ -83,5 +83,5 @@ fn describe(space: &ControlSpace, catalog: &Catalog) -> String {
     ];
     let present = counts.into_iter().filter(|(number, ..)| *number > 0);
     let counts = present.map(|(number, noun, rest)| count(number, noun) + rest);
-    list(firsts().filter(|control| control.is_macro()).map(Control::name).chain(counts))
+    list(firsts().filter(|control| control.is_parameter()).map(Control::name).chain(counts))
 }

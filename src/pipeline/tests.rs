@@ -136,6 +136,7 @@ fn run(
         spec,
         workers,
         command: None,
+        chosen: None,
         observe,
         log: log_to(observe),
         cancel,

@@ -56,6 +56,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
             "build": command(&search.build_command),
             "export": command(&search.export_command),
             "exec": command(&search.exec_command),
+            "run": command(&search.run_command),
         })),
         "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
         "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},

@@ -61,7 +61,7 @@ pub(crate) fn render(outcome: &Outcome) -> String {
     let rows = outcome.in_place.as_ref().map_or(&[][..], |summary| &summary.rows);
     // The rows leave out a macro that changes no kernel.
     if outcome.best_figures.is_some()
-        && (rows.is_empty() || outcome.blob.controls().iter().any(Control::is_macro))
+        && (rows.is_empty() || outcome.blob.controls().iter().any(Control::is_parameter))
     {
         table.row("controls", &outcome.blob);
     }
@@ -77,6 +77,7 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         );
         let has_no_other_way = search.exec_command.is_empty()
             && outcome.origin.is_of_capture()
+            && outcome.blob.controls().iter().any(|control| !control.is_choice())
             && outcome.verdict == Verdict::Improved;
         let start = outcome
             .config_path()
@@ -90,6 +91,7 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         for (aim, command) in [
             ("To check it again", &search.replay_command),
             ("To build with it", &search.build_command),
+            ("To run it with its choices", &search.run_command),
             ("To build without tune", &search.export_command),
             (
                 "To build with it, put this before the command that compiles the kernels",

@@ -42,6 +42,7 @@ impl<'a> WorkerSession<'a> {
         let runner = Arc::new(ProgramRunner {
             project: input.external_build().zip(input.spec.run_command.clone()),
             gpu: input.timed_on().cloned(),
+            choices: input.choices.clone(),
             timeout: input.spec.run_timeout(),
             starts: input.starts.clone(),
         });

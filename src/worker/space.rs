@@ -24,11 +24,12 @@ pub(super) fn macros(input: &TuningInput<'_>, user_files: &[PathBuf]) -> Result<
     let annotate = |space, path: &PathBuf| read_annotations(space, path, &files::read_text(path)?);
     let annotated = user_files.iter().filter(|_| !is_ptx).try_fold(SpaceBuilder::default(), annotate)?;
     let macros = annotated.overridden_by(input.spec.macros.0.clone());
-    if is_ptx && !macros.parameters().is_empty() {
-        let names = list(macros.parameters().iter().map(|parameter| &parameter.name));
+    let names = list(macros.parameters().iter().map(|it| &it.name).filter(|name| !input.choices.has(name)));
+    if is_ptx && !names.is_empty() {
         return Err(Error::input(format!("PTX has no macros, so {names} cannot be tuned")));
     }
-    let warnings = check_macros(&input.builder, &macros.clone().build()?, user_files, &input.cancel)?;
+    let warnings =
+        check_macros(&input.builder, (&macros.clone().build()?, &input.choices), user_files, &input.cancel)?;
     warnings.into_iter().for_each(|warning| input.log.warn(warning));
     Ok(macros)
 }
@@ -68,7 +69,12 @@ pub(super) fn offer(
             && (!is_ptx || option.tools.contains(&Tool::Ptxas))
             && (!by_instance || opened.kept.is_empty() || option.changes_results)
     };
-    let mut offer = Offer { control_files: control_files(input, is_ptx)?, is_ptx, ..Offer::of(is_free) };
+    let mut offer = Offer {
+        control_files: control_files(input, is_ptx)?,
+        is_ptx,
+        choices: input.choices.clone(),
+        ..Offer::of(is_free)
+    };
     if input.spec.specializes(!by_instance) {
         let launches = opened.timed.iter().filter(|launch| is_wanted(&launch.mangled));
         offer.facts = LaunchFacts(launches.map(|launch| facts(input, user_files, launch)).collect());

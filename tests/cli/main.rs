@@ -4,6 +4,7 @@ mod applied;
 mod authors;
 mod bad_input;
 mod capture;
+mod choices;
 mod clusters;
 mod compiler;
 mod deep;
