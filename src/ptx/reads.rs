@@ -27,6 +27,10 @@ impl Function<'_> {
 
     /// What a fact about it can be of, each with the most bits that it reads there.
     pub(super) fn subjects(&self) -> Vec<(Subject, u32)> {
+        // A second body could not name memory that the first declares inside further braces, and a copy would double it.
+        if self.instructions().any(|it| it.is_nested && it.declares_shared_memory()) {
+            return Vec::new();
+        }
         let mut widest = BTreeMap::new();
         for Read { subject, kind, is_index, .. } in self.reads(&Registers::of(self)) {
             // The size of the grid is the fact that most often fails, and as a mere bound it is worth little.

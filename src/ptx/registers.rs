@@ -21,6 +21,11 @@ impl Instruction<'_> {
         let spaces = ["reg", "local", "shared", "global", "const"];
         self.modifiers().next().filter(|space| self.operation().is_empty() && spaces.contains(space))
     }
+
+    /// Whether it declares memory that more than one thread sees.
+    pub(super) fn declares_shared_memory(&self) -> bool {
+        matches!(self.declared_space(), Some("shared" | "global" | "const"))
+    }
 }
 
 fn stem(name: &str) -> &str {

@@ -76,7 +76,15 @@ pub(super) fn offer(
         ..Offer::of(is_free)
     };
     if input.spec.specializes(!by_instance) {
-        let launches = opened.timed.iter().filter(|launch| is_wanted(&launch.mangled));
+        // Facts go by an instance's name, so one source's copy of it could get a guard that only another's launch hits.
+        let has_copy = |launch: &TimedLaunch| {
+            let name = instance_name(&launch.mangled);
+            opened
+                .timed
+                .iter()
+                .any(|other| other.unit != launch.unit && instance_name(&other.mangled) == name)
+        };
+        let launches = opened.timed.iter().filter(|launch| is_wanted(&launch.mangled) && !has_copy(launch));
         offer.facts = LaunchFacts(launches.map(|launch| facts(input, user_files, launch)).collect());
     }
     if input.spec.controls != ControlSet::None {

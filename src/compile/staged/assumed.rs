@@ -38,10 +38,10 @@ impl StepRunner<'_> {
             Ok(made)
         });
         self.compiled.found.extend(found);
-        files::write(source, code)?;
-        others.into_iter().try_for_each(|(bytes, path)| files::write(&path, bytes))?;
         // A build system would take code that assumes the facts, with no guard, for a finished output.
         files::write(&ptx, text.as_ref().unwrap_or(&general))?;
+        files::write(source, code)?;
+        others.into_iter().try_for_each(|(bytes, path)| files::write(&path, bytes))?;
         text.map(drop)
     }
 }

@@ -35,9 +35,9 @@ impl<'m> Kernel<'m> {
 
         let mut edits = Edits::default();
         for token in tokens(&body) {
-            // An opcode has dots too, and the part of a vector is one letter.
+            // An opcode has dots too. The part of a vector is one letter, and a video instruction selects bytes or halves.
             let (name, part) = token.text.split_once('.').unwrap_or((token.text, ""));
-            if registers.has(name) && (part.len() <= 1 || name.starts_with('%')) {
+            if registers.has(name) && (regex!("^(.?|[bh][0-7]+)$").is_match(part) || name.starts_with('%')) {
                 match name.strip_prefix('%') {
                     Some(_) => edits.before(token.offset + 1, "warptune_own_".into()),
                     None => edits.before(token.offset, "$warptune_own_".into()),
@@ -57,6 +57,7 @@ impl<'m> Kernel<'m> {
         let shared =
             |it: Self| HashSet::<Vec<&str>>::from_iter(it.shared().map(|own| it.words(own.span.clone())));
         let fits = self.function.parameters == general.function.parameters
+            && !general.has_static_variable()
             && shared(self).is_subset(&shared(general))
             && self.module.reached_from([self.function.mangled]).iter().skip(1).all(has_callee)
             && declarations(self.module).is_subset(&declarations(general.module));
@@ -66,11 +67,19 @@ impl<'m> Kernel<'m> {
         fits.then(|| line.replace_all(&self.second_body(facts), kept).into_owned())
     }
 
+    /// Whether it or a function that it calls has a `static` variable. Where the facts rule out each write to one, the front
+    /// end takes it for a constant, although a launch that missed the guard may have written it.
+    fn has_static_variable(self) -> bool {
+        let global = declarations(self.module).into_iter().filter(|words| words.contains(&".global"));
+        let statics = HashSet::<&str>::from_iter(global.flatten().filter(|word| word.starts_with("_ZZ")));
+        let reached = self.module.reached_from([self.function.mangled]).into_iter();
+        let mut functions = reached.filter_map(|name| Self::named(self.module, name));
+        functions.any(|it| it.function.words().any(|word| statics.contains(word)))
+    }
+
     /// The declarations in its body of memory that threads share.
     fn shared(self) -> impl Iterator<Item = &'m Instruction<'m>> {
-        let is_shared =
-            |it: &Instruction<'_>| matches!(it.declared_space(), Some("shared" | "global" | "const"));
-        self.function.instructions().filter(move |it| is_shared(it) && !it.is_nested)
+        self.function.instructions().filter(|it| it.declares_shared_memory())
     }
 
     /// The words of a part of its module.

@@ -157,3 +157,23 @@ fn the_front_ends_body_is_taken_only_if_its_names_mean_the_same() {
         assert!(!is_taken(old, new), "{new}");
     }
 }
+
+#[test]
+fn the_front_ends_body_is_refused_where_a_static_variable_could_be_folded() {
+    let is_taken = |space: &str, old: &str| {
+        let used = PTX.replace(old, &format!("{old} mov.u64 %rd3, _ZZ1kE5state;"));
+        let ptx = format!(".{space} .align 4 .u32 _ZZ1kE5state;{used}");
+        specialized(&ptx, &FACTS, Some(&ptx.replace("call helper;", "call helper; trap;"))).contains("trap")
+    };
+    assert!(!is_taken("global", "mov.u32 %r4, %tid.y;") && !is_taken("global", "mov.u32 %r1, 1;"));
+    assert!(is_taken("shared", "mov.u32 %r1, 1;"));
+}
+
+#[test]
+fn inline_assembly_keeps_its_meaning() {
+    let with = |code: &str| PTX.replace("call helper;", code);
+    let selected = specialized(&with("vadd.u32.u32.u32 %r9, count.b1, count.h0;"), &FACTS, None);
+    assert!(selected.contains("$warptune_own_count.b1, $warptune_own_count.h0"), "{selected}");
+    let nested = with("{ .shared .b8 more[20000]; }");
+    assert_eq!(specialized(&nested, &FACTS, None), nested);
+}
