@@ -17,5 +17,5 @@ pub(crate) use export_folder::write_export;
 pub(crate) use merge::merge;
 pub(crate) use origin::{CAPTURE_INDEX, Origin, SourceFile};
 pub(crate) use winner::{
-    Code, Guard, Measured, Shape, SharedVariable, Sharing, Winner, from_base64, to_base64,
+    Code, Guard, Measured, Shape, SharedVariable, Sharing, Variant, Winner, from_base64, to_base64,
 };

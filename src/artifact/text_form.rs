@@ -8,9 +8,10 @@ use crate::sys::files;
 const FORMAT: &str = "warptune-controls";
 const FORMAT_VERSION: u64 = 1;
 /// The members that are written on one line, or if they are lists of objects, each item on one.
-const ONE_LINE: [&str; 9] = [
+const ONE_LINE: [&str; 10] = [
     "controls",
     "guard",
+    "variant",
     "measured",
     "files",
     "sources",

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::controls::Control;
 use crate::error::{Error, Result};
+use crate::ptx::{Fact, Subject};
 use crate::target::Arch;
 use crate::text::regex;
 
@@ -21,6 +22,8 @@ pub(crate) struct Winner {
     pub gpu: String,
     pub arch: Arch,
     pub guard: Guard,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Variant>,
     pub controls: Vec<Control>,
     /// What each of those does, in words.
     pub changes: Vec<String>,
@@ -39,6 +42,17 @@ pub(crate) struct Winner {
 pub(crate) enum Guard {
     OnlyShapes(Vec<Shape>),
     AllShapesBut(Vec<Shape>),
+}
+
+/// What the agent has to do for code that is right only at some launches of one shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Variant {
+    /// It checks these of the arguments.
+    pub facts: Vec<Fact>,
+    /// It launches the code with this shape.
+    pub launch: Shape,
+    /// What was done beyond the controls, in words.
+    pub changes: Vec<String>,
 }
 
 /// How a winner did at the launches of one shape, or with none, of many.
@@ -117,6 +131,11 @@ impl Winner {
         self.kernel.rsplit_once('@').map_or(&self.kernel, |(name, _)| name)
     }
 
+    /// All that it changes, in words.
+    pub fn all_changes(&self) -> impl Iterator<Item = &String> {
+        self.changes.iter().chain(self.variant.iter().flat_map(|variant| &variant.changes))
+    }
+
     pub fn is_for_same_kernel(&self, other: &Self) -> bool {
         (&self.kernel, &self.original, &self.gpu) == (&other.kernel, &other.original, &other.gpu)
     }
@@ -128,7 +147,15 @@ impl Winner {
         let mut names = code.variables.iter().map(|variable| &variable.name).chain([&code.entry]);
         let is_sound =
             names.all(|name| name.len() < 1 << 15 && regex!(r"^[A-Za-z_$][\w$.]*$").is_match(name));
-        if is_sound && code.cubin.starts_with(b"\x7fELF") && !code.has(Sharing::CopyBack) {
+        let fits_guard = |variant: &Variant| {
+            matches!(&self.guard, Guard::OnlyShapes(shapes) if shapes.len() == 1)
+                && variant.facts.iter().all(|fact| matches!(fact.subject, Subject::Argument(..)))
+        };
+        if is_sound
+            && self.variant.iter().all(fits_guard)
+            && code.cubin.starts_with(b"\x7fELF")
+            && !code.has(Sharing::CopyBack)
+        {
             return Ok(());
         }
         Err(Error::input("the blob has a winner whose code is not as warptune writes it"))

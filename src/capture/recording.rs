@@ -156,7 +156,7 @@ impl Watcher for Recorder<'_> {
         launch: PendingLaunch,
     ) -> Option<u64> {
         let PendingLaunch { ref function, shape, .. } = launch;
-        if let Some(replacement) = loaded.of(process, self.winners, function).serving(self.winners, &shape) {
+        for replacement in loaded.of(process, self.winners, function).serving(self.winners, &shape) {
             process.queue(format!("instead {replacement}"));
         }
         let image = process.image(function, self.arch);

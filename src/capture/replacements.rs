@@ -5,16 +5,19 @@
 //! | `load SIZE NAME` | agrees to take a cubin. Given that, it answers with the replacement for that kernel of it |
 //! | `write ADDRESS WORD` | writes that to the GPU's memory |
 //! | `mirror REPLACEMENT OURS THEIRS SIZE IS_WRITTEN` | will copy a variable of the program's before each launch |
+//! | `check REPLACEMENT POSITION OFFSET SIZE MASK VALUE` | will launch it only where an argument has those bits |
+//! | `reshape REPLACEMENT GRID BLOCK` | will launch it with those in place of the program's |
+//! | `admits REPLACEMENT` | says whether those two let it serve the launch that is about to be made |
 //! | `choose REPLACEMENT SHAPE` | has that serve the shape from now on, before any earlier choice. 0 is the original, or any shape |
-//! | `instead REPLACEMENT` | has that serve the launch that is about to be made |
+//! | `instead REPLACEMENT` | has that serve the launch that is about to be made, if it is the first that admits it |
 
 use std::collections::HashMap;
 
 use super::image::number;
 use super::process::{Function, Process};
-use crate::artifact::{Code, Shape, Sharing, Winner};
+use crate::artifact::{Code, Shape, Sharing, Variant, Winner};
 use crate::compile::Identity;
-use crate::ptx::{address_of, instance_name};
+use crate::ptx::{Fact, Subject, address_of, instance_name};
 
 /// Why a kernel that has winners runs as it is.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -75,7 +78,9 @@ fn find(
     winners.retain(|(_, winner)| winner.original == identity.hash);
     winners.first().ok_or(Mismatch::Code)?;
     let load = |(place, winner): (usize, &Winner)| {
-        Some((place, replace(process, winner.code.as_ref()?, &identity)?))
+        let replacement = replace(process, winner.code.as_ref()?, &identity)?;
+        orders_for_variant(winner, replacement).iter().try_for_each(|order| process.ask(order).map(drop))?;
+        Some((place, replacement))
     };
     let (wanted, loaded) = (winners.len(), Vec::from_iter(winners.into_iter().filter_map(load)));
     Ok(Found {
@@ -111,6 +116,17 @@ fn replace(process: &mut Process<'_>, code: &Code, original: &Identity) -> Optio
     Some(replacement)
 }
 
+fn orders_for_variant(winner: &Winner, replacement: u64) -> Vec<String> {
+    let Some(Variant { facts, launch, .. }) = &winner.variant else { return Vec::new() };
+    let check = |&Fact { subject, claim }: &Fact| {
+        let Subject::Argument(position, offset) = subject else { return None };
+        let (size, (mask, value)) = (claim.bits() / 8, claim.mask_and_value());
+        Some(format!("check {replacement} {position} {offset} {size} {mask} {value}"))
+    };
+    let reshape = format!("reshape {replacement} {}", launch.map(|it| it.to_string())[..6].join(" "));
+    facts.iter().filter_map(check).chain((!winner.guard.admits(launch)).then_some(reshape)).collect()
+}
+
 impl Found {
     /// Those for some shapes, and then any for the rest.
     pub fn in_order<'w>(&self, winners: &'w [Winner]) -> Vec<(&'w Winner, u64)> {
@@ -120,10 +136,9 @@ impl Found {
         all
     }
 
-    pub(super) fn serving(&self, winners: &[Winner], shape: &Shape) -> Option<u64> {
-        self.in_order(winners)
-            .into_iter()
-            .find(|(winner, _)| winner.guard.admits(shape))
-            .map(|(_, replacement)| replacement)
+    /// Those that may serve a launch of this shape, the best first.
+    pub(super) fn serving(&self, winners: &[Winner], shape: &Shape) -> Vec<u64> {
+        let all = self.in_order(winners).into_iter().filter(|(winner, _)| winner.guard.admits(shape));
+        all.map(|(_, replacement)| replacement).collect()
     }
 }

@@ -31,6 +31,7 @@ mod tests;
 mod toolkit;
 mod unit;
 mod valued_options;
+mod variant;
 mod winner_code;
 mod wrapper;
 
@@ -57,4 +58,5 @@ pub(crate) use sources::Sources;
 pub(crate) use staged::Cache;
 pub use toolkit::Toolkit;
 pub(crate) use unit::Unit;
+pub(crate) use variant::VariantSource;
 pub(crate) use wrapper::{CONTROLS_VARIABLE, Wrapped, Wrapper, check_missing_sites, ignores_missing_sites};

@@ -27,7 +27,7 @@ impl Builder {
         let written =
             Vec::from_iter(shared().filter(|it| takes_addresses && !it.is_constant).map(|it| &*it.name));
         let whole = files::read(&module.cubin)?;
-        let alone = self.assemble_alone(build, kernel, module, &written, cancel)?.filter(|alone| {
+        let alone = self.cubin_alone(build, kernel, module, &written, cancel)?.filter(|alone| {
             !written.is_empty()
                 || machine_code(alone, &kernel.mangled) == machine_code(&whole, &kernel.mangled)
         });
@@ -46,7 +46,7 @@ impl Builder {
     }
 
     /// A cubin with no other kernel, in which these `variables` are reached by their addresses. Linked code has none.
-    fn assemble_alone(
+    fn cubin_alone(
         &self,
         build: &Build,
         kernel: &KernelId,
@@ -54,21 +54,28 @@ impl Builder {
         variables: &[&str],
         cancel: &CancelToken,
     ) -> Result<Option<Vec<u8>>> {
-        let (Some(ptx), Some(mut options), false) =
-            (&module.ptx, build.notes.assembling.get(&kernel.unit).cloned(), module.is_linked)
-        else {
-            return Ok(None);
-        };
+        let Some(ptx) = module.ptx.as_ref().filter(|_| !module.is_linked) else { return Ok(None) };
+        let ptx = Module::parse(&files::read(ptx)?).with_variables_elsewhere(variables);
+        let Some(made) = self.assemble_alone(build, kernel, &ptx, cancel)? else { return Ok(None) };
+        made.modules()?.first().map(|module| files::read(&module.cubin)).transpose()
+    }
+
+    /// Assembles one kernel of `ptx`, with the options that `build` gave ptxas for it.
+    pub(super) fn assemble_alone(
+        &self,
+        build: &Build,
+        kernel: &KernelId,
+        ptx: &[u8],
+        cancel: &CancelToken,
+    ) -> Result<Option<Build>> {
+        let Some(mut options) = build.notes.assembling.get(&kernel.unit).cloned() else { return Ok(None) };
         options.keep_only_options();
         options.take(&["e", "entry"]);
         options.extend([format!("--entry={}", kernel.mangled)]);
         let (folder, _turn) = (self.scratch_folder()?, self.turn(0));
         let source = folder.path().join("winner.ptx");
-        files::write(&source, Module::parse(&files::read(ptx)?).with_variables_elsewhere(variables))?;
+        files::write(&source, ptx)?;
         let unit = Unit::generated(&self.units[kernel.unit].folder, &source, options);
-        let made =
-            if_valid(self.build_units([(kernel.unit, &unit)].into_iter(), &[], Product::DeviceCode, cancel))?;
-        let Some(made) = made else { return Ok(None) };
-        made.modules()?.first().map(|module| files::read(&module.cubin)).transpose()
+        if_valid(self.build_units([(kernel.unit, &unit)].into_iter(), &[], Product::DeviceCode, cancel))
     }
 }

@@ -19,13 +19,19 @@ pub(super) struct Allowance {
 
 impl Allowance {
     /// Only a search of replayed launches that goes by time has any limit.
-    pub fn of(scorer: &Scorer<'_>) -> Result<Self> {
+    pub fn time(scorer: &Scorer<'_>) -> Option<Duration> {
         let spec = scorer.run.spec;
         let budget = spec.time_budget.or(spec.generations.is_none().then_some(DEFAULT_BUDGET));
-        let Some(budget) = budget.filter(|_| !scorer.opened.timed.is_empty()) else {
+        budget
+            .filter(|_| !scorer.opened.timed.is_empty())
+            .map(|budget| SHORTEST.max(budget / STEPS_IN_BUDGET))
+    }
+
+    pub fn of(scorer: &Scorer<'_>) -> Result<Self> {
+        let Some(time) = Self::time(scorer) else {
             return Ok(Self { time: Duration::MAX, scores: usize::MAX });
         };
-        let (time, mut each) = (SHORTEST.max(budget / STEPS_IN_BUDGET), Duration::MAX);
+        let mut each = Duration::MAX;
         // The first may have to start a server.
         for _ in 0..2 {
             let start = Instant::now();

@@ -3,18 +3,17 @@
 use std::collections::HashSet;
 
 use super::evidence::Evidence;
-use super::run::{Scorer, side_by_side};
-use crate::artifact::{Guard, Sharing};
+use super::rivals::rivals;
+use super::run::Scorer;
+use crate::artifact::Sharing;
 use crate::compile::Fingerprint;
 use crate::controls::Control;
 use crate::measure::in_place::{ChangedKernel, Checked, Shadowed};
-use crate::search::{Attempt, Invalid, if_valid};
+use crate::search::{Attempt, Invalid};
 use crate::stats::Comparison;
 use crate::text::count;
 use crate::worker::{Method, TimedLaunch};
 
-/// A rival for one launch has to be shown this much faster than the winner there.
-const RIVALS_GAIN: f64 = 1.01;
 /// Where the copy of a variable before each launch could not be timed, a launch has to gain this much for each.
 const COPY_MS: f64 = 0.01;
 
@@ -30,7 +29,7 @@ pub(super) struct Checks {
     pub unlaunched: Vec<String>,
 }
 
-/// `with_rivals`, each launch is also offered the candidate that did best at it alone.
+/// `with_rivals`, each launch is also offered the code that does best at it alone.
 pub(super) fn check(
     scorer: &Scorer<'_>,
     controls: &[Control],
@@ -49,13 +48,14 @@ pub(super) fn check(
         ))
         .into());
     }
-    for (list, kernel) in if with_rivals { rivals(scorer, controls, doubted)? } else { Vec::new() } {
+    for (list, kernel) in if with_rivals { rivals(scorer, controls, &doubted.0)? } else { Vec::new() } {
         lists.push(list);
         changes.kernels.push(kernel);
     }
 
     let mut shadowed = loop {
-        if *method == Method::Replay && run.command.is_none() {
+        let is_idle = changes.kernels.is_empty() && controls == scorer.opened.base.controls;
+        if *method == Method::Replay && run.command.is_none() || is_idle {
             break None;
         }
         run.log.note(format!(
@@ -104,40 +104,6 @@ pub(super) fn check(
     Ok(Checks { evidence, run: shadowed, unlaunched: changes.unlaunched })
 }
 
-/// For each timed launch at which another candidate is proved faster than the winner, its controls and its kernel.
-fn rivals(
-    scorer: &Scorer<'_>,
-    controls: &[Control],
-    doubted: &Doubted,
-) -> Attempt<Vec<(Vec<Control>, ChangedKernel)>> {
-    let (run, method) = (scorer.run, || scorer.method.clone());
-    let timed =
-        Vec::from_iter(scorer.opened.timed.iter().enumerate().filter(|(_, launch)| launch.weight > 0.0));
-    let find = |&(place, launch): &(usize, &TimedLaunch)| {
-        let others = || timed.iter().filter(|(other, it)| *other != place && it.mangled == launch.mangled);
-        // Nothing tells launches of one shape apart.
-        if timed.len() == 1 || others().any(|(_, it)| it.shape == launch.shape) {
-            return Ok(None);
-        }
-        let Some(rival) =
-            run.lead().rival_at(method(), place, controls.into(), doubted.0.clone(), run.cancel)?
-        else {
-            return Ok(None);
-        };
-        let against = run.lead().compare_at(method(), place, [controls.into(), rival.clone()], run.cancel)?;
-        if !against.proves_gain() || against.speedup() < RIVALS_GAIN {
-            return Ok(None);
-        }
-        let mut kernel = run.lead().changes(method(), rival.clone(), Some(place), run.cancel)?.kernels.pop();
-        if let Some(kernel) = kernel.as_mut().filter(|_| others().next().is_some()) {
-            kernel.winner.guard = Guard::OnlyShapes(vec![launch.shape]);
-        }
-        Ok(kernel.map(|kernel| (rival, kernel)))
-    };
-    let found: Vec<_> = side_by_side(&timed, find).into_iter().map(if_valid).collect::<Result<_, _>>()?;
-    Ok(found.into_iter().flatten().flatten().collect())
-}
-
 /// Has replay time the launches of a kernel that were not timed in the program.
 fn time_the_rest(
     scorer: &Scorer<'_>,
@@ -156,12 +122,9 @@ fn time_the_rest(
         if !kernel.winner.guard.admits(&shape) || row.is_none() && !is_unseen {
             continue;
         }
-        let comparison: Comparison = run.lead().compare_at(
-            scorer.method.clone(),
-            launch,
-            [scorer.opened.base.controls.clone(), controls.into()],
-            run.cancel,
-        )?;
+        let lists = [scorer.opened.base.controls.clone(), controls.into()];
+        let compare = || run.lead().compare_at(scorer.method.clone(), launch, lists, run.cancel);
+        let comparison: Comparison = kernel.comparison.clone().map_or_else(compare, Ok)?;
         let copies = kernel
             .winner
             .code

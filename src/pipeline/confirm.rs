@@ -65,6 +65,20 @@ impl Finding {
         Ok(Self { shortfall, ..Self::new(Verdict::NoGain, winner, timing, in_place) })
     }
 
+    fn without_gain(self, scorer: &Scorer<'_>, shortfall: Shortfall) -> Self {
+        let base = if scorer.method == Method::Replay {
+            &scorer.opened.base
+        } else {
+            &scorer.run.baseline.whole.base
+        };
+        Self {
+            verdict: Verdict::NoGain,
+            winner: Pruned::unweighed(base.clone()),
+            shortfall: Some(shortfall),
+            ..self
+        }
+    }
+
     /// The measurement that proved a gain, if one did.
     pub fn gain(&self) -> Option<&Comparison> {
         match (self.verdict, &self.timing) {
@@ -135,7 +149,14 @@ pub(super) fn race_prune_and_prove(
     let (base, mut waiting): (Vec<&Contender>, Vec<_>) =
         contenders.iter().partition(|contender| contender.is_base);
     let (baseline_ms, is_total) = (base[0].score(), scorer.opened.is_total);
-    let no_gain = |shortfall| Finding::as_written(scorer, Some((shortfall, &base[0].scores)));
+    let no_gain = |shortfall, doubted: &mut Doubted| {
+        with_variants(
+            scorer,
+            Finding::as_written(scorer, Some((shortfall, &base[0].scores)))?,
+            searches,
+            doubted,
+        )
+    };
     let closest_ms = waiting.first().map(|leader| leader.score());
     let mut shortfall =
         Shortfall { stage: Stage::Search, baseline_ms, closest_ms, comparison: None, is_total };
@@ -158,17 +179,47 @@ pub(super) fn race_prune_and_prove(
             match confirm(scorer, &pruned, pairs, searches, &mut doubted)? {
                 Confirmed::Gain(finding) => return Ok(*finding),
                 Confirmed::Dropped => {}
-                Confirmed::TooSlow(comparison) => return no_gain(Shortfall::of(comparison, is_total)),
+                Confirmed::TooSlow(comparison) => {
+                    return no_gain(Shortfall::of(comparison, is_total), &mut doubted);
+                }
                 Confirmed::Idle => {
                     let [closest_ms, baseline_ms] =
                         pruned.before_and_after.unwrap_or([median(&times_ms), baseline_ms]);
                     let (stage, closest_ms) = (Stage::Pruning, Some(closest_ms));
-                    return no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall });
+                    return no_gain(Shortfall { stage, baseline_ms, closest_ms, ..shortfall }, &mut doubted);
                 }
             }
         }
     }
-    no_gain(shortfall)
+    no_gain(shortfall, &mut doubted)
+}
+
+/// No controls gain, but a launch of the kernels as they are written may still be reshaped.
+fn with_variants(
+    scorer: &Scorer<'_>,
+    no_gain: Finding,
+    searches: &Searches,
+    doubted: &mut Doubted,
+) -> Result<Finding> {
+    let (run, base) = (scorer.run, &scorer.opened.base);
+    if !run.has_variants
+        || scorer.opened.timed.is_empty()
+        || !base.controls.is_empty()
+        || run.goals().len() > 1
+    {
+        return Ok(no_gain);
+    }
+    let proof = prove(scorer, base.clone(), 1.0, |it| scorer.compare(it, stats::FEWEST_PAIRS), doubted);
+    let proof = run.unless_dropped("no winner is saved for tune exec", proof)?;
+    match proof.filter(|proof| !proof.winners.is_empty() && proof.shortfall.is_none()) {
+        Some(proof) if run.command.is_some() => conclude(scorer, no_gain.winner, proof, searches),
+        Some(Proof { in_place, winners, .. }) => {
+            let is_total = no_gain.in_place.as_ref().is_some_and(|it| it.is_total);
+            let of_agent = |it| InPlaceSummary { comparison: None, unresolved: None, is_total, ..it };
+            Ok(Finding { in_place: in_place.map(of_agent), winners, ..no_gain })
+        }
+        None => Ok(no_gain),
+    }
 }
 
 /// What became of one finalist.
@@ -257,7 +308,12 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
     }
     let Some(shortfall) = proof.shortfall else { return Ok(Finding { winners: proof.winners, ..finding }) };
     let kernels = finding.in_place.as_ref().and_then(|summary| summary.comparison.as_ref());
-    if kernels.is_some_and(Comparison::proves_gain) {
+    let is_swapped_faster = finding.in_place.iter().flat_map(|it| &it.swapped).any(Comparison::proves_gain);
+    // The build's kernels have fallen short, which says nothing of variants.
+    if shortfall.is_total && is_swapped_faster && proof.winners.iter().any(|it| it.variant.is_some()) {
+        finding.in_place.iter_mut().for_each(|summary| summary.rows.retain(|row| row.needs_exec));
+        return Ok(Finding { winners: proof.winners, ..finding.without_gain(scorer, shortfall) });
+    } else if kernels.is_some_and(Comparison::proves_gain) {
         let path = searches.store.save_aside(
             FASTER_KERNELS,
             &finding.winner.blob(&run.input.origin).with_winners(proof.winners),
@@ -268,11 +324,5 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
         ));
     }
     finding.in_place.iter_mut().for_each(|summary| (summary.rows, summary.swapped) = Default::default());
-    let base = if scorer.method == Method::Replay { &scorer.opened.base } else { &run.baseline.whole.base };
-    Ok(Finding {
-        verdict: Verdict::NoGain,
-        winner: Pruned::unweighed(base.clone()),
-        shortfall: Some(shortfall),
-        ..finding
-    })
+    Ok(finding.without_gain(scorer, shortfall))
 }

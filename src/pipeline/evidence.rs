@@ -191,6 +191,7 @@ impl Evidence {
                 guard: guard.clone(),
                 facts: winner.controls.iter().filter_map(|control| Some(control.fact()?.1)).collect(),
                 needs_exec: self.is_rival(row.kernel),
+                variant: winner.variant.clone(),
                 changes: winner.controls.iter().map(Control::name).zip(winner.changes.clone()).collect(),
                 in_graphs: row.in_graphs,
                 blind: row.blind,

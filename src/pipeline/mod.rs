@@ -20,6 +20,7 @@ mod objective;
 mod outcome;
 mod prove;
 mod prune;
+mod rivals;
 mod run;
 mod run_store;
 mod save;
@@ -58,7 +59,7 @@ const MACROS_ALONE: &str = "the controls could not be tuned, so the macros' gain
 pub(crate) fn tune(context: Context<'_>, on_failure: fn(&Path, &Error)) -> Result<Outcome> {
     let input = context.describe()?;
     let mut searches = Searches::new(RunStore::plan(&context, &input)?);
-    let run = Run::from_baseline(context, input)?;
+    let run = Run::from_baseline(context, input, searches.store.is_of_first_release)?;
     let found = find(&run, &mut searches).and_then(|found| choices::against_baseline(&run, found));
     save::save(&run, found, &searches, on_failure)
 }

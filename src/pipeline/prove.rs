@@ -44,6 +44,8 @@ impl Proof {
 
 /// `compare` gives the build's comparison by the scorer's own method. Where that does not run the real program, the
 /// program is expected to differ from the baseline by `factor`. Code that is found wanting is added to the `doubted`.
+///
+/// The proof of the base is that of its rivals alone, and is empty if it has none.
 pub(super) fn prove(
     scorer: &Scorer<'_>,
     build: BuildInfo,
@@ -67,9 +69,10 @@ pub(super) fn prove(
     }
     // The members of a front are all judged by one timer, and winners for the agent are for the program as it is built.
     let has_own_build = base.iter().any(Control::is_macro);
-    let (is_front, is_as_written) = (run.goals().len() > 1, base.is_empty());
+    let (is_front, is_as_written, is_base) = (run.goals().len() > 1, base.is_empty(), controls == base);
     let (real, checks) = thread::scope(|scope| {
-        let real = scope.spawn(|| if has_build { run.whole().compile(controls) } else { Ok(build.clone()) });
+        let real = scope
+            .spawn(|| if has_build && !is_base { run.whole().compile(controls) } else { Ok(build.clone()) });
         let checks = check(scorer, controls, !has_own_build && !is_front, doubted);
         (real.join().unwrap_or_else(|cause| panic::resume_unwind(cause)), checks)
     });
@@ -91,8 +94,11 @@ pub(super) fn prove(
 
     let chosen =
         if has_own_build { Vec::new() } else { evidence.choose(run.has_verdict() || run.spec.no_check) };
-    // A command has no build, so its result is that of the agent.
-    let is_swapped = run.command.is_some() && !chosen.is_empty();
+    if is_base && chosen.is_empty() {
+        return Ok(Proof::default());
+    }
+    // A command has no build, and the base needs none, so their result is that of the agent.
+    let is_swapped = (run.command.is_some() || is_base) && !chosen.is_empty();
     let (rows, timing) =
         if is_swapped { (rows_of(&chosen), AS_SWAPPED) } else { (evidence.own_rows(), AS_BUILT) };
     let (changed, kernels) = (evidence.total(&rows, timing), evidence.total_of_all(&rows, timing));
@@ -104,7 +110,11 @@ pub(super) fn prove(
     };
     let mut proof = Proof { build: real, winners: evidence.winners(&chosen), ..Proof::default() };
     let Some(shadowed) = checks.run.as_ref().filter(|_| has_build || !is_front) else {
-        return Ok(Proof { comparison: Some(compare(&build)?), in_place: Some(summary), ..proof });
+        return Ok(Proof {
+            comparison: (!is_base).then(|| compare(&build)).transpose()?,
+            in_place: Some(summary),
+            ..proof
+        });
     };
 
     check_workloads(scorer, &kernels)?;
@@ -186,7 +196,8 @@ fn summarise(
     let Some(run) = run else { return before };
     // Nothing is known of what a whole graph launches, or of what would have come after a run that was cut short.
     let is_partial = run.is_cut_short || run.has_whole_graphs;
-    let doubtful = (0..evidence.own).filter(|kernel| is_partial || !evidence.is_vouched_for(*kernel));
+    let changed = (0..evidence.own).chain(rows.iter().map(|row| row.kernel));
+    let doubtful = changed.filter(|kernel| is_partial || !evidence.is_vouched_for(*kernel));
     let unverified =
         IndexSet::<String>::from_iter(doubtful.map(|kernel| evidence.kernels[kernel].winner.name().into()));
     let sum = |part: fn(&Checked) -> usize| rows.iter().map(|row| part(row)).sum::<usize>();
@@ -225,6 +236,7 @@ fn run_with_winner(
         && same.iter().all(is_free);
     let attempt = |spares_build| match run.command {
         Some(command) => command.run_few(winners, run.cancel),
+        None if controls.is_empty() => run.lead().run_few(Vec::new(), winners.into(), run.cancel),
         None if spares_build => run.lead().run_few(Vec::new(), same.clone(), run.cancel),
         None => run.lead().run_few(controls.into(), Vec::new(), run.cancel),
     };

@@ -100,6 +100,8 @@ pub(crate) struct Run<'a> {
     context: Context<'a>,
     pub input: Description,
     pub baseline: Baseline,
+    /// Whether kernels may be given code that only the agent can launch.
+    pub has_variants: bool,
     /// Lists of controls that have been seen to give a wrong result, to crash or to hang.
     pub refuted: Mutex<Vec<Vec<Control>>>,
 }
@@ -113,9 +115,14 @@ impl<'a> Deref for Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn from_baseline(context: Context<'a>, input: Description) -> Result<Self> {
+    pub fn from_baseline(
+        context: Context<'a>,
+        input: Description,
+        is_of_first_release: bool,
+    ) -> Result<Self> {
         Ok(Self {
             baseline: context.lead().baseline(context.cancel)?,
+            has_variants: context.spec.specializes(is_of_first_release),
             context,
             input,
             refuted: Mutex::default(),

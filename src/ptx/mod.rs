@@ -16,6 +16,7 @@ mod registers;
 mod reads;
 
 mod access;
+mod divide;
 mod entry;
 mod lines;
 mod occupancy;
@@ -25,6 +26,7 @@ mod variables;
 mod writes;
 
 mod pass;
+mod reshape;
 mod specialize;
 
 mod passes;
@@ -39,6 +41,7 @@ pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name, por
 pub(crate) use occupancy::largest_block;
 pub(crate) use pass::{Pass, Target};
 pub(crate) use passes::PASSES;
+pub(crate) use reshape::Layout;
 pub(crate) use rewrite::Choice;
 pub(crate) use specialize::Specialization;
 pub(crate) use syntax::Module;

@@ -88,7 +88,7 @@ impl Function<'_> {
 }
 
 /// The size that a special register is, or is an index below, and which of those.
-fn dimension(name: &str) -> Option<(Subject, bool)> {
+pub(super) fn dimension(name: &str) -> Option<(Subject, bool)> {
     let (register, axis) = name.split_once('.')?;
     let axis = AXES.iter().position(|it| *it == axis)?;
     match register {

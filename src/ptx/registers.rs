@@ -73,6 +73,11 @@ impl<'a> Registers<'a> {
         self.outer.contains_key(name) || self.outer.contains_key(stem(name))
     }
 
+    /// The same for any part of its body.
+    pub fn declares(&self, name: &str) -> bool {
+        self.has(name) || self.nested.contains(name) || self.nested.contains(stem(name))
+    }
+
     /// The width of an integer register, if its name means no other anywhere.
     pub fn bits(&self, name: &str) -> Option<u32> {
         let is_hidden = self.nested.contains(name) || self.nested.contains(stem(name));

@@ -71,13 +71,14 @@ pub(super) fn table(rows: &[KernelRow], slowdowns: &BTreeMap<String, f64>, is_bu
             Some(slowdown) => format!("{words}  [{:+.1}% time without it]", 100.0 * (slowdown - 1.0)),
             None => words.clone(),
         };
-        let is_repeat =
-            rows[..place].iter().any(|other| (&other.name, &other.changes) == (&row.name, &row.changes));
+        let is_repeat = !row.changes.is_empty()
+            && rows[..place].iter().any(|other| (&other.name, &other.changes) == (&row.name, &row.changes));
         let mut remarks = if is_repeat {
             vec!["with the same changes".into()]
         } else {
             Vec::from_iter(row.changes.iter().map(change))
         };
+        remarks.extend(row.variant.iter().flat_map(|variant| variant.changes.clone()));
         remarks.extend((row.needs_exec && is_build).then(|| "only tune exec gives this".into()));
         remarks.extend((row.in_graphs > 0).then(|| {
             format!(
@@ -102,7 +103,11 @@ pub(super) fn describe_winner(winner: &Winner) -> String {
     let Winner { gpu, date, guard, verification, .. } = winner;
     let checked = verification.as_ref().map_or("unverified".into(), |how| format!("verified {how}"));
     let mut rows = Vec::from_iter(winner.measured.iter().map(|it| (cells(winner.name(), it), Vec::new())));
-    rows.last_mut().into_iter().for_each(|(_, remarks)| remarks.clone_from(&winner.changes));
+    // Others may have taken each shape that it was measured at.
+    rows.extend(
+        rows.is_empty().then(|| (["at other launches", "", "", "", "", ""].map(String::from), Vec::new())),
+    );
+    rows.last_mut().into_iter().for_each(|(_, remarks)| remarks.extend(winner.all_changes().cloned()));
     format!(
         "{}\n{}",
         excerpt(&format!(
@@ -114,7 +119,7 @@ pub(super) fn describe_winner(winner: &Winner) -> String {
     )
 }
 
-/// The shapes that the agent looks for, and the facts that the code itself checks.
+/// The shapes that the agent looks for, and the facts that it or the code checks.
 fn guard_json(row: &KernelRow) -> Value {
     let mut guard = json!(row.guard);
     guard["facts"] = json!(row.facts);
@@ -127,6 +132,7 @@ pub(super) fn row_json(row: &KernelRow) -> Value {
         measured,
         needs_exec,
         changes,
+        variant,
         in_graphs,
         blind,
         skipped,
@@ -150,7 +156,8 @@ pub(super) fn row_json(row: &KernelRow) -> Value {
         "verified_in_graphs": in_graphs,
         "verified_with_no_change": blind,
         "unproved": skipped,
-        "changes": Vec::from_iter(changes.iter().map(|(_, words)| words)),
+        "launched_as": variant.as_ref().map(|variant| variant.launch),
+        "changes": Vec::from_iter(changes.iter().map(|(_, words)| words).chain(variant.iter().flat_map(|it| &it.changes))),
         "registers": resources.map(|all| both(json!(all.map(|it| it.registers)))),
         "occupancy": resources.map(|all| both(json!(all.map(|it| it.occupancy)))),
         "instructions": both(json!(instructions)),

@@ -159,6 +159,10 @@ fn headline(outcome: &Outcome) -> String {
                 comparison.speedup()
             )
         }
+        (Verdict::NoGain, _) if outcome.exec_speedup().is_some() => format!(
+            "No gain in a build, but under tune exec the kernels are {:.3}x faster",
+            outcome.exec_speedup().unwrap_or(1.0)
+        ),
         (Verdict::Improved | Verdict::NoGain, _) => {
             "No gain: no candidate was proved faster than the baseline".into()
         }

@@ -9,6 +9,7 @@ mod replaying;
 mod requests;
 mod session;
 mod space;
+mod variants;
 mod watched;
 mod wire;
 

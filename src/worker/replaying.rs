@@ -15,7 +15,7 @@ use crate::error::Error;
 use crate::input::TuningInput;
 use crate::measure::Effort;
 use crate::measure::in_place::{
-    Baseline, ChangedKernel, Changes, Coverage, InPlace, ReplayServer, confine, names,
+    Baseline, ChangedKernel, Changes, Coverage, InPlace, ReplayServer, ScoredLaunch, confine, names,
 };
 use crate::search::{Attempt, if_valid};
 use crate::stats::{self, Comparison, Side};
@@ -76,14 +76,47 @@ impl Replaying {
         only: Option<usize>,
         cancel: &CancelToken,
     ) -> Attempt<Changes> {
-        let scored = Vec::from_iter(
-            self.measurer
-                .launches
-                .lock()
-                .iter()
-                .map(|it| it.launched.kernel().filter(|_| it.weight > 0.0).cloned()),
-        );
-        let base = &self.build(&self.builds.base.info.controls, cancel)?;
+        self.with_baseline(input, user_files, cancel, |baseline| {
+            self.changes_from(baseline, controls, only, cancel)
+        })
+    }
+
+    pub fn with_baseline<T>(
+        &self,
+        input: &TuningInput<'_>,
+        user_files: &[PathBuf],
+        cancel: &CancelToken,
+        work: impl FnOnce(&Baseline<'_>) -> Attempt<T>,
+    ) -> Attempt<T> {
+        let kernel = |it: &ScoredLaunch| it.launched.kernel().filter(|_| it.weight > 0.0).cloned();
+        let scored = Vec::from_iter(self.measurer.launches.lock().iter().map(kernel));
+        work(&Baseline {
+            builder: &input.builder,
+            base: &*self.build(&self.builds.base.info.controls, cancel)?,
+            gpu: input.timed_on().ok_or_else(|| Error::failed("it has no GPU"))?,
+            coverage: &self.coverage,
+            scored: &scored,
+            user_files,
+            is_of_capture: input.capture().is_some(),
+        })
+    }
+
+    /// The hash by which a winner knows a kernel, if the program's own code for it was seen.
+    pub fn original(&self, kernel: &KernelId) -> Option<String> {
+        match &self.source {
+            Source::Program(watched) => watched.kernels.original(kernel),
+            Source::Capture(originals) => originals.get(kernel).cloned(),
+        }
+    }
+
+    fn changes_from(
+        &self,
+        baseline: &Baseline<'_>,
+        controls: &[Control],
+        only: Option<usize>,
+        cancel: &CancelToken,
+    ) -> Attempt<Changes> {
+        let Baseline { base, scored, .. } = baseline;
         let build =
             if only.is_some() { self.builds.get(controls, cancel) } else { self.build(controls, cancel) }?;
         let mut changed = build.kernels_changed_from(base)?;
@@ -96,21 +129,8 @@ impl Replaying {
                 (changed.into_iter().filter(|id| originals.contains_key(id)).collect(), Vec::new())
             }
         };
-        let gpu = input.timed_on().ok_or_else(|| Error::failed("it has no GPU"))?;
-        let baseline = Baseline {
-            builder: &input.builder,
-            base,
-            gpu,
-            coverage: &self.coverage,
-            scored: &scored,
-            user_files,
-            is_of_capture: input.capture().is_some(),
-        };
         let describe = |id: &KernelId| {
-            let original = match &self.source {
-                Source::Program(watched) => watched.kernels.original(id),
-                Source::Capture(originals) => originals.get(id).cloned(),
-            };
+            let original = self.original(id);
             let first = baseline.changed(&build, id, original.clone(), only.is_some(), cancel)?;
             let needs_twin = only.is_none() && first.shares(Sharing::CopyBack);
             let twin =
@@ -160,12 +180,16 @@ impl Replaying {
         input.gpu.alone(0, cancel, || stats::compare(stats::ROUNDS, 0.0, time))
     }
 
-    fn time_at(&self, launch: usize, build: &Build, effort: Effort) -> Attempt<f64> {
-        self.measurer
-            .launches
-            .lock()
-            .get_mut(launch)
-            .ok_or_else(|| Error::failed("it has other launches than the first worker"))?
-            .measure(build, effort)
+    pub fn time_at(&self, launch: usize, build: &Build, effort: Effort) -> Attempt<f64> {
+        self.with_launch(launch, |it| it.measure(build, effort))?
+    }
+
+    pub fn with_launch<T>(
+        &self,
+        launch: usize,
+        work: impl FnOnce(&mut ScoredLaunch) -> T,
+    ) -> Result<T, Error> {
+        let missing = || Error::failed("it has other launches than the first worker");
+        self.measurer.launches.lock().get_mut(launch).map(work).ok_or_else(missing)
     }
 }

@@ -10,7 +10,7 @@ use crate::artifact::{Origin, Shape, SourceFile, Winner};
 use crate::compile::{BuildInfo, Fingerprint, Offer, Project};
 use crate::controls::Control;
 use crate::error::{Error, Result};
-use crate::measure::in_place::{Changes, InPlaceSummary, Shadowed};
+use crate::measure::in_place::{ChangedKernel, Changes, InPlaceSummary, Shadowed};
 use crate::measure::workloads::Workload;
 use crate::measure::{FewRuns, Goal};
 use crate::ptx::Fact;
@@ -105,6 +105,8 @@ requests! {
     fn confine(method: Method, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Vec<Control>>;
     /// The candidate that is clearly faster than `controls` at one timed launch, if there has been one.
     fn rival_at(method: Method, launch: usize, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Option<Vec<Control>>>;
+    /// The kernel that `controls` give, as a variant that is proved faster than it at one timed launch, if one is found in `time`.
+    fn variant_at(method: Method, launch: usize, controls: Vec<Control>, time: Duration) -> Attempt<Option<ChangedKernel>>;
     /// Times the second of two builds against the first at one timed launch, in interleaved pairs.
     fn compare_at(method: Method, launch: usize, lists: [Vec<Control>; 2]) -> Attempt<Comparison>;
     /// The kernels that differ from the method's base, or `only` that of one timed launch.

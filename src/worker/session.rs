@@ -17,7 +17,7 @@ use crate::compile::{Build, BuildInfo, Fingerprint, Offer};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::measure::in_place::{Changes, Shadowed};
+use crate::measure::in_place::{ChangedKernel, Changes, Shadowed};
 use crate::measure::workloads::Workload;
 use crate::measure::{FewRuns, ProgramRunner, WholeProgram, lost_line, winners_of};
 use crate::search::{Attempt, Failure};
@@ -249,6 +249,20 @@ impl Worker for WorkerSession<'_> {
         cancel: &CancelToken,
     ) -> Attempt<Option<Vec<Control>>> {
         self.replaying(&method)?.rival_at(&self.input, launch, &controls, &doubted, cancel)
+    }
+
+    fn variant_at(
+        &self,
+        method: Method,
+        launch: usize,
+        controls: Vec<Control>,
+        time: Duration,
+        cancel: &CancelToken,
+    ) -> Attempt<Option<ChangedKernel>> {
+        let replaying = self.replaying(&method)?;
+        replaying.with_baseline(&self.input, self.user_files()?, cancel, |baseline| {
+            replaying.variant_at(&self.input, baseline, (launch, &controls), time, cancel)
+        })
     }
 
     fn compare_at(

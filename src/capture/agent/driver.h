@@ -30,7 +30,7 @@ struct Attribute {
     alignas(8) unsigned value[16];
 };
 enum NodeType { kKernel = 0, kCopy = 1, kFill = 2, kHost = 3, kChild = 4, kEmpty = 5, kWait = 6, kRecord = 7 };
-enum { kCooperative = 2, kDeviceUpdatable = 13, kDeviceLaunch = 4, kUntimed = 2 };
+enum { kCooperative = 2, kClusterSize = 4, kDeviceUpdatable = 13, kDeviceLaunch = 4, kUntimed = 2 };
 
 enum Status { kOutOfMemory = 2, kOk = 0, kNotFound = 500, kNotReady = 600 };
 enum { kOwner = 9, kRangeStart = 11, kRangeSize = 12, kAccessPolicy = 1, kPersistingL2 = 6, kRelaxedCapture = 2, kPerThreadFlag = 2 };

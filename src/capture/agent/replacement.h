@@ -9,6 +9,12 @@ struct Mirror {
     Mirror* next;
 };
 
+// Some bits of an argument that a variant assumes.
+struct Check {
+    u64 position, offset, size, mask, value;
+    Check* next;
+};
+
 // Threads read these with no lock, so none is ever freed.
 struct Replacement {
     Handle module, function;
@@ -21,7 +27,32 @@ struct Replacement {
     Handle mirrored, stream;
     pthread_t thread;
     bool is_mirroring;
+    // A variant has one or both. With a grid, it is launched with that and this block in place of the program's.
+    Check* checks;
+    unsigned grid[3], block[3];
 };
+
+// What a variant has to know of a launch.
+struct Call {
+    void **arguments, **extra;
+    // Whether more than its grid and block says how its threads are placed.
+    bool has_attributes;
+};
+
+static bool admits(const Replacement& it, const Call& call) {
+    if ((it.checks || it.grid[0]) && (call.extra || (it.checks && !call.arguments))) return false;
+    for (const Check* check = it.checks; check; check = check->next) {
+        u64 bits = 0;
+        memcpy(&bits, static_cast<const char*>(call.arguments[check->position]) + check->offset, check->size);
+        if ((bits & check->mask) != check->value) return false;
+    }
+    return !(it.grid[0] && call.has_attributes);
+}
+
+static int launch_reshaped(const Replacement& it, Handle stream, const Call& call) {
+    const Config config{{it.grid[0], it.grid[1], it.grid[2]}, {it.block[0], it.block[1], it.block[2]}, 0, stream, nullptr, 0};
+    return DRIVER(cuLaunchKernelEx, &config, it.function, call.arguments, Handle{});
+}
 
 // What serves the launches of one shape, or with a shape of zeros, any. With no replacement, that is the original.
 struct Choice {
@@ -99,7 +130,10 @@ static bool keep_attributes(Replacement& it) {
     return __atomic_store_n(&it.attributes_seen, changes, __ATOMIC_RELEASE), true;
 }
 
-static bool fits(Replacement& it, const unsigned* block) { return u64{block[0]} * block[1] * block[2] <= u64(it.most_threads) && keep_attributes(it); }
+static bool fits(Replacement& it, const unsigned* block) {
+    if (it.grid[0]) block = it.block;
+    return u64{block[0]} * block[1] * block[2] <= u64(it.most_threads) && keep_attributes(it);
+}
 
 // Queues a copy of each variable for the winner to read, or with `is_back`, of each that it may have written.
 static int mirror(const Replacement& it, Handle stream, bool is_back = false) {
@@ -131,15 +165,16 @@ struct Pending {
     Choice* choices;
     Replacement* replacement;
     bool is_made;
+    Call call;
 };
 
-// The original runs wherever the replacement cannot.
+// The original runs wherever the replacement cannot. That has to admit the call.
 template <class Launch>
-static int launch_instead(Replacement* it, Handle& handle, const Config& config, Handle stream, Launch& launch) {
+static int launch_instead(Replacement* it, Handle& handle, const Config& config, Handle stream, const Call& call, Launch& launch) {
     if (!it || !fits(*it, config.block) || (it->mirrors && !mirror_in_order(*it, stream))) return launch();
     const Handle own = handle;
     handle = it->function;
-    const int status = launch();
+    const int status = it->grid[0] ? launch_reshaped(*it, stream, call) : launch();
     handle = own;
     if (status != kOk) return launch();
     if (mode == kCounting) Turn().say(nullptr, "served %llu", u64(it));
@@ -147,7 +182,7 @@ static int launch_instead(Replacement* it, Handle& handle, const Config& config,
 }
 
 static int load(const Turn& tuner, const Pending& pending, const Order& order, Replacement*& made) {
-    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr, nullptr, nullptr, {}, false};
+    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr, nullptr, nullptr, {}, false, nullptr, {}, {}};
     char *const name = strdup(order.name), *const cubin = static_cast<char*>(malloc(order.n[0]));
     int status = name && cubin ? kOk : kOutOfMemory;
     // A load may wait for the device, where a kernel may be waiting for the very launch that is held here.
@@ -182,12 +217,21 @@ static bool obey_for_replacement(const Turn& tuner, Pending& pending, const Orde
         Mirror* const added = lasting(Mirror{n[1], n[2], n[3], n[4], it->mirrors});
         if (added) it->mirrors = added;
         tuner.reply(added ? kOk : kOutOfMemory);
+    } else if (order.is("check")) {
+        Check* const added = lasting(Check{n[1], n[2], n[3], n[4], n[5], it->checks});
+        if (added) it->checks = added;
+        tuner.reply(added ? kOk : kOutOfMemory);
+    } else if (order.is("reshape")) {
+        for (int i = 0; i < 3; ++i) it->grid[i] = n[1 + i], it->block[i] = n[4 + i];
+        tuner.reply(kOk);
+    } else if (order.is("admits")) {
+        tuner.reply(admits(*it, pending.call) ? kOk : kNotFound);
     } else if (order.is("choose")) {
         Choice choice{{}, it, pending.choices};
         for (int i = 0; i < 7; ++i) choice.shape[i] = n[1 + i];
         pending.choices = lasting(choice);
     } else if (order.is("instead")) {
-        pending.replacement = it;
+        if (!pending.replacement && admits(*it, pending.call)) pending.replacement = it;
     } else if (order.is("fail")) {
         _exit(1);
     } else {

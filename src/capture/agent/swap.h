@@ -5,7 +5,7 @@
 #include "watch.h"
 
 // `shape` is the grid, the block and the dynamic shared memory.
-static Replacement* choose(Handle handle, const unsigned* shape) {
+static Replacement* choose(Handle handle, const unsigned* shape, const Call& call) {
     const u64 context = context_id();
     const unsigned unloaded = __atomic_load_n(&unloads, __ATOMIC_ACQUIRE);
     if (!context || !handle) return nullptr;
@@ -13,12 +13,13 @@ static Replacement* choose(Handle handle, const unsigned* shape) {
     if (!entry || __atomic_load_n(&entry->unloads_seen, __ATOMIC_ACQUIRE) != unloaded) {
         const Turn tuner;
         if (!(entry = find_entry(handle, context, true))) return nullptr;
-        Pending pending{handle, function_of(handle), nullptr, nullptr, nullptr, nullptr, nullptr, false};
+        Pending pending{handle, function_of(handle), nullptr, nullptr, nullptr, nullptr, nullptr, false, {}};
         tuner.say(nullptr, "kernel %llu %llu", u64(handle), context), answer(tuner, pending);
         __atomic_store_n(&entry->choices, pending.choices, __ATOMIC_RELEASE), __atomic_store_n(&entry->unloads_seen, unloaded, __ATOMIC_RELEASE);
     }
     const Choice* choice = __atomic_load_n(&entry->choices, __ATOMIC_ACQUIRE);
-    while (choice && choice->shape[0] && memcmp(choice->shape, shape, sizeof choice->shape)) choice = choice->next;
+    const auto has_shape = [&] { return !choice->shape[0] || !memcmp(choice->shape, shape, sizeof choice->shape); };
+    while (choice && !(has_shape() && (!choice->replacement || admits(*choice->replacement, call)))) choice = choice->next;
     return choice ? choice->replacement : nullptr;
 }
 
@@ -28,8 +29,9 @@ static int on_launch(Handle& handle, const Config& config, bool is_per_thread, b
     const Handle stream = config.stream || !is_per_thread ? config.stream : kPerThreadStream;
     if (mode == kWatching) return watch_launch(handle, config, stream, is_cooperative ? kTogether : kPlain, arguments, extra, launch);
     // A graph that is being captured gets the program's own kernel.
-    Replacement* const it = choose(handle, reinterpret_cast<const unsigned*>(&config));
-    return launch_instead(it && !is_capturing(stream) ? it : nullptr, handle, config, stream, launch);
+    const Call call{arguments, extra, is_cooperative || config.attribute_count};
+    Replacement* const it = choose(handle, reinterpret_cast<const unsigned*>(&config), call);
+    return launch_instead(it && !is_capturing(stream) ? it : nullptr, handle, config, stream, call, launch);
 }
 
 // Only executable graphs get winners, and those cannot be asked for their kernels. So a program always finds its own.
@@ -38,10 +40,12 @@ static int on_launch(Handle& handle, const Config& config, bool is_per_thread, b
 static Replacement* swap_in(Handle node, KernelNode& kernel) {
     Handle context = nullptr;
     if (DRIVER(cuCtxGetCurrent, &context) != kOk || (kernel.context && kernel.context != context)) return nullptr;
-    Replacement* const it = choose(kernel.function ? kernel.function : kernel.kernel, reinterpret_cast<const unsigned*>(&kernel.grid));
+    const Call call{kernel.arguments, kernel.extra, has_attribute(node, kClusterSize)};
+    Replacement* const it = choose(kernel.function ? kernel.function : kernel.kernel, reinterpret_cast<const unsigned*>(&kernel.grid), call);
     if (!it || has_attribute(node, kDeviceUpdatable) || has_attribute(node, kCooperative)) return nullptr;
     if (it->mirrors) return Turn().say(nullptr, "unswapped %llu 0", u64(it)), nullptr;
     if (!fits(*it, kernel.block)) return nullptr;
+    if (it->grid[0]) memcpy(kernel.grid, it->grid, sizeof it->grid), memcpy(kernel.block, it->block, sizeof it->block);
     return kernel.function = it->function, kernel.kernel = kernel.context = nullptr, it;
 }
 

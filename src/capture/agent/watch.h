@@ -146,7 +146,7 @@ static int watch_launch(Handle& handle, const Config& config, Handle stream, Way
     Timed times{};
     struct How { Handle& handle; Launch& launch; } how{handle, launch};
     const auto make = [](void* how, Handle handle) { return static_cast<How*>(how)->handle = handle, static_cast<How*>(how)->launch(); };
-    Pending pending{handle, nullptr, stream, make, &how, nullptr, nullptr, false};
+    Pending pending{handle, nullptr, stream, make, &how, nullptr, nullptr, false, {arguments, extra, way == kTogether || config.attribute_count}};
     if (!is_capturing(stream)) {
         const Turn tuner;
         pending.function = function_of(handle);
@@ -161,7 +161,7 @@ static int watch_launch(Handle& handle, const Config& config, Handle stream, Way
         if (!has_asked) has_asked = atexit(report_last_times) == 0;
         if (times.number) times.start = record(stream);
     }
-    const int status = pending.is_made ? kOk : when_free([&] { return launch_instead(pending.replacement, handle, config, stream, launch); });
+    const int status = pending.is_made ? kOk : when_free([&] { return launch_instead(pending.replacement, handle, config, stream, pending.call, launch); });
     if (!times.start) return status;
     const Turn tuner;
     if (status == kOk) times.stop = record(stream);

@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Coverage, VerificationCoverage};
 use crate::artifact::{Guard, Sharing, Winner, from_base64, to_base64};
-use crate::compile::{Build, Builder, Fingerprint, KernelId, machine_code};
+use crate::compile::{Build, Builder, DeviceModule, Fingerprint, KernelId, machine_code};
+use crate::controls::Control;
 use crate::gpu::Gpu;
-use crate::ptx::{Float, instance_name, kernel_name};
+use crate::ptx::{Entry, Float, instance_name, kernel_name};
 use crate::search::{Attempt, Invalid};
+use crate::stats::Comparison;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
@@ -30,6 +32,8 @@ pub(crate) struct ChangedKernel {
     /// The places of its launches among those that are replayed, and what comparing them was worth.
     pub scored: Vec<usize>,
     pub replayed: Vec<VerificationCoverage>,
+    /// A variant's against the base, at its one replayed launch. No list of controls would give its code again.
+    pub comparison: Option<Comparison>,
     /// In the original, and in the winner.
     pub instructions: [usize; 2],
     pub(super) reach: Reach,
@@ -85,6 +89,13 @@ impl Baseline<'_> {
         self.is_of_capture || !self.builder.units()[kernel.unit].is_generated
     }
 
+    /// Those of a build's controls that can reach a kernel, and what each does.
+    pub fn changes(&self, build: &Build, kernel: &KernelId) -> Attempt<(Vec<Control>, Vec<String>)> {
+        let (module, mangled) = (build.kernel(kernel)?.0, &kernel.mangled);
+        let reached = (module, &**mangled, &entry_of(module, mangled)?);
+        Ok(self.builder.changes(&build.info.controls, reached, self.user_files).into_iter().unzip())
+    }
+
     /// `original` is the hash of the program's own code for it. If it `takes_addresses` of variables, its machine code is
     /// not what was replayed.
     pub fn changed(
@@ -97,9 +108,7 @@ impl Baseline<'_> {
     ) -> Attempt<ChangedKernel> {
         let ((module, code), own, mangled) =
             (build.kernel(kernel)?, self.base.kernel(kernel)?.0, &kernel.mangled);
-        let missing = || Invalid::Build(format!("its PTX has no kernel {}", kernel_name(mangled)));
-        let (entry, own_entry) =
-            (module.entry(mangled)?.ok_or_else(missing)?, own.entry(mangled)?.ok_or_else(missing)?);
+        let (entry, own_entry) = (entry_of(module, mangled)?, entry_of(own, mangled)?);
         let both = [&own_entry, &entry];
         let follows_pointers = both.iter().any(|it| it.follows_pointers);
         let is_reached = |name: &String| follows_pointers || both.iter().any(|it| it.names.contains(name));
@@ -117,11 +126,7 @@ impl Baseline<'_> {
         };
         let scored =
             (0..self.scored.len()).filter(|launch| self.scored[*launch].as_ref() == Some(kernel)).collect();
-        let (controls, changes) = self
-            .builder
-            .changes(&build.info.controls, (module, mangled, &entry), self.user_files)
-            .into_iter()
-            .unzip();
+        let (controls, changes) = self.changes(build, kernel)?;
         let is_fit = entry.argument_sizes == own_entry.argument_sizes && entry.obstacle.is_none();
         let original = original.filter(|_| is_fit);
         let winner = Winner {
@@ -134,6 +139,7 @@ impl Baseline<'_> {
             gpu: self.gpu.name.clone(),
             arch: self.gpu.arch,
             guard: Guard::AllShapesBut(Vec::new()),
+            variant: None,
             controls,
             changes,
             date: format!("{:.10}", humantime::format_rfc3339_seconds(SystemTime::now()).to_string()),
@@ -155,6 +161,7 @@ impl Baseline<'_> {
             is_usual: self.is_usual(kernel),
             scored,
             replayed,
+            comparison: None,
             instructions,
             reach,
         };
@@ -164,4 +171,9 @@ impl Baseline<'_> {
         }
         Ok(changed)
     }
+}
+
+fn entry_of(module: &DeviceModule, mangled: &str) -> Attempt<Entry> {
+    let missing = || Invalid::Build(format!("its PTX has no kernel {}", kernel_name(mangled)));
+    Ok(module.entry(mangled)?.ok_or_else(missing)?)
 }

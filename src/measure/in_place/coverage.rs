@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::VerificationCoverage;
 use super::tolerance::Tolerances;
-use crate::artifact::{Guard, Measured};
+use crate::artifact::{Guard, Measured, Variant};
 use crate::capture::KernelShare;
 use crate::compile::KernelId;
 use crate::ptx::{Fact, kernel_name};
@@ -48,6 +48,7 @@ pub(crate) struct KernelRow {
     pub facts: Vec<Fact>,
     /// Whether only the agent applies it, and a build does not.
     pub needs_exec: bool,
+    pub variant: Option<Variant>,
     /// The name of each control, and what it does.
     pub changes: Vec<(String, String)>,
     /// As [`Checked`](super::Checked) and [`ChangedKernel`](super::ChangedKernel) have them.

@@ -58,6 +58,13 @@ impl ScoredLaunch {
         Ok(time?)
     }
 
+    /// The same for a build of its kernel alone, which is launched with this `shape`.
+    pub fn measure_variant(&mut self, made: &Build, shape: Shape, effort: Effort) -> Attempt<f64> {
+        let kernel = self.launched.kernel().ok_or_else(|| Error::failed("a job has no variants"))?;
+        let code = Code { cubin: &made.kernel(kernel)?.0.cubin, mangled: &kernel.mangled, shape };
+        Ok(self.replayed.measure(code, effort)?)
+    }
+
     /// The controls of the candidates that were seen to take less than `ms` here, the fastest first.
     pub fn faster_than(&self, ms: f64, doubted: &[Fingerprint]) -> Vec<Vec<Control>> {
         let trusted = self.seen.iter().filter(|(code, _)| !doubted.contains(code));

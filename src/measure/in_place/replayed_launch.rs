@@ -120,6 +120,15 @@ impl ReplayedLaunch {
         self.entry.argument_sizes.len()
     }
 
+    pub fn shape(&self) -> Shape {
+        self.shape
+    }
+
+    /// Whether nothing but its grid and block says how its threads are placed, as clusters or dynamic shared memory would.
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.source, Source::Captured(it) if it.launch.launch_attributes.is_empty() && self.shape[6] == 0)
+    }
+
     pub(super) fn own(&self) -> Code<'_> {
         Code { cubin: &self.module.cubin, mangled: &self.mangled, shape: self.shape }
     }

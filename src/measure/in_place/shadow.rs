@@ -56,7 +56,7 @@ pub(crate) struct Checked {
     /// How many of those were nodes of graphs, and how many changed no memory.
     pub in_graphs: usize,
     pub blind: usize,
-    /// Whether the agent never had the winner at such a launch, though the profile has some.
+    /// Whether the agent never had the winner at such a launch, though the profile has some, or one missed a variant's guard.
     pub is_missed: bool,
     /// How many were not checked, for each reason.
     pub skipped: BTreeMap<String, usize>,
@@ -97,11 +97,12 @@ impl Shadowed {
         let (mut rows, mut left, is_endless) = (IndexMap::new(), 0, recording.was_stopped());
         let mut is_pooled = Vec::new();
         for (kernel, winner) in winners.iter().enumerate() {
-            let launches = recording.launches_of(winner);
+            let mut launches = recording.launches_of(winner);
+            launches.retain(|(shape, _)| winner.guard.admits(shape));
             is_pooled.push(
                 HashSet::<&Shape>::from_iter(launches.iter().map(|(shape, _)| shape)).len() > MOST_SHAPES,
             );
-            for (shape, ms) in launches.iter().filter(|(shape, _)| winner.guard.admits(shape)) {
+            for (shape, ms) in &launches {
                 let row: &mut Row =
                     rows.entry((kernel, Some(*shape).filter(|_| !is_pooled[kernel]))).or_default();
                 (row.expected, row.longest_ms) = (row.expected + 1, row.longest_ms.max(*ms));
@@ -151,7 +152,7 @@ impl Shadowed {
             checked
                 .skipped
                 .insert("they were not reached with the winner loaded".into(), *expected - checked.launches);
-            (checked.is_missed, checked.launches) = (checked.launches == 0, *expected);
+            (checked.is_missed, checked.launches) = (checked.is_missed || checked.launches == 0, *expected);
         }
         let workload = self.totals_ms.len();
         self.checked.extend(rows.into_iter().map(
@@ -235,6 +236,12 @@ impl Watcher for Shadow<'_> {
         // Processes take turns too, or they would disturb each other's times.
         let progress = &mut *self.progress.lock();
         progress.has_whole_graphs |= function.is_graph();
+        due.retain(|&(kernel, replacement)| {
+            let is_admitted = self.winners[kernel].variant.is_none()
+                || process.ask(&format!("admits {replacement}")).is_some();
+            progress.rows.entry(self.key(kernel, shape)).or_default().checked.is_missed |= !is_admitted;
+            is_admitted
+        });
         if due.is_empty() || progress.fault.is_some() {
             return None;
         }
@@ -383,8 +390,9 @@ impl Shadow<'_> {
             swapped.add(weight, own.ms, if has_copies && *is_in_graph { own.ms } else { ms + copies_ms });
         }
         if checked.resources.is_none() {
-            let mut of = |side| resources(held.process(), side, shape);
-            checked.resources = of(ORIGINAL).zip(of(replacement)).map(Into::into);
+            let mut of = |side, shape| resources(held.process(), side, shape);
+            let launched = winner.variant.as_ref().map_or(shape, |variant| &variant.launch);
+            checked.resources = of(ORIGINAL, shape).zip(of(replacement, launched)).map(Into::into);
         }
         checked.coverage = Some(checked.coverage.map_or(coverage, |earlier| earlier.with(coverage)));
         if coverage.has_gaps {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::divide;
+use crate::ptx::divide;
 use crate::ptx::edits::Edits;
 use crate::ptx::fact::{Claim, Fact};
 use crate::ptx::integer::{Integer, evaluate, literal};

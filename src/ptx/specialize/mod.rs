@@ -7,9 +7,9 @@
 //! The kernel is then right at any launch, and needs nothing of whatever launches it.
 
 mod copy;
-mod divide;
 mod fold;
 mod guard;
+mod unguard;
 
 use super::edits::Edits;
 use super::fact::Fact;

@@ -177,3 +177,17 @@ fn inline_assembly_keeps_its_meaning() {
     let nested = with("{ .shared .b8 more[20000]; }");
     assert_eq!(specialized(&nested, &FACTS, None), nested);
 }
+
+#[test]
+fn only_the_guard_of_the_very_facts_is_left_to_the_agent() {
+    let text = specialized(PTX, &FACTS[..2], None);
+    let unguarded = |facts: &[&str]| {
+        let facts = Vec::from_iter(facts.iter().rev().map(|it| Fact::try_from(it.to_string()).unwrap()));
+        Module::parse(text.as_bytes()).unguarded("k", &facts).map(|it| String::from_utf8(it).unwrap())
+    };
+    assert!([&FACTS[..0], &FACTS[..1], &FACTS[..3]].iter().all(|facts| unguarded(facts).is_none()));
+    let known = [("pair+0", 7), ("pair+4", 8), ("pair+8", 1), ("n+0", 2), ("scale+0", 1000)];
+    let alone = unguarded(&FACTS[..2]).unwrap();
+    assert_eq!(run(&alone, &known), (run(PTX, &known).0, true));
+    assert!(!alone.contains("%warptune_holds"));
+}

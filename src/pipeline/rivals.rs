@@ -1,0 +1,80 @@
+//! Code that beats the winner at one launch, and that only the agent can apply there.
+
+use std::time::Duration;
+
+use super::allowance::Allowance;
+use super::run::{Scorer, side_by_side};
+use crate::artifact::Guard;
+use crate::compile::Fingerprint;
+use crate::controls::Control;
+use crate::measure::in_place::ChangedKernel;
+use crate::search::{Attempt, if_valid};
+use crate::worker::TimedLaunch;
+
+/// Another candidate has to be shown this much faster than the winner.
+const RIVALS_GAIN: f64 = 1.01;
+
+/// A kernel, and the controls that it is built with.
+type Rival = (Vec<Control>, ChangedKernel);
+
+/// For each timed launch, the candidate that is proved faster there than the winner, whose `controls` these are, and then
+/// the variant that is proved faster than the better of those.
+pub(super) fn rivals(
+    scorer: &Scorer<'_>,
+    controls: &[Control],
+    doubted: &[Fingerprint],
+) -> Attempt<Vec<Rival>> {
+    let timed =
+        Vec::from_iter(scorer.opened.timed.iter().enumerate().filter(|(_, launch)| launch.weight > 0.0));
+    let find = |&(place, launch): &(usize, &TimedLaunch)| {
+        let others = || timed.iter().filter(|(other, it)| *other != place && it.mangled == launch.mangled);
+        // Nothing tells launches of one shape apart.
+        if others().any(|(_, it)| it.shape == launch.shape) {
+            return Ok(Vec::new());
+        }
+        let mut candidate = None;
+        if timed.len() > 1 {
+            candidate = if_valid(other_candidate(scorer, place, controls, doubted))?.flatten();
+        }
+        if let Some((_, kernel)) = candidate.as_mut().filter(|_| others().next().is_some()) {
+            kernel.winner.guard = Guard::OnlyShapes(vec![launch.shape]);
+        }
+        let best = candidate.as_ref().map_or(controls, |(list, _)| list);
+        let variant =
+            if_valid(variant(scorer, place, best))?.flatten().filter(|it| !doubted.contains(&it.1.code));
+        // One for all shapes still serves the launches that the variant does not.
+        candidate.take_if(|(_, kernel)| variant.is_some() && !kernel.winner.guard.is_general());
+        Attempt::Ok(candidate.into_iter().chain(variant).collect())
+    };
+    Ok(side_by_side(&timed, find).into_iter().collect::<Attempt<Vec<_>>>()?.concat())
+}
+
+fn other_candidate(
+    scorer: &Scorer<'_>,
+    launch: usize,
+    controls: &[Control],
+    doubted: &[Fingerprint],
+) -> Attempt<Option<Rival>> {
+    let (lead, cancel, method) = (scorer.run.lead(), scorer.run.cancel, || scorer.method.clone());
+    let Some(rival) = lead.rival_at(method(), launch, controls.into(), doubted.into(), cancel)? else {
+        return Ok(None);
+    };
+    let against = lead.compare_at(method(), launch, [controls.into(), rival.clone()], cancel)?;
+    if !against.proves_gain() || against.speedup() < RIVALS_GAIN {
+        return Ok(None);
+    }
+    Ok(lead
+        .changes(method(), rival.clone(), Some(launch), cancel)?
+        .kernels
+        .pop()
+        .map(|kernel| (rival, kernel)))
+}
+
+fn variant(scorer: &Scorer<'_>, launch: usize, controls: &[Control]) -> Attempt<Option<Rival>> {
+    let (run, time) = (scorer.run, Allowance::time(scorer).unwrap_or(Duration::MAX));
+    if !run.has_variants {
+        return Ok(None);
+    }
+    let kernel = run.lead().variant_at(scorer.method.clone(), launch, controls.into(), time, run.cancel)?;
+    Ok(kernel.map(|kernel| (controls.into(), kernel)))
+}
