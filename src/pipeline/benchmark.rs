@@ -23,7 +23,7 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
         ));
     }
     let tuned = context.lead().compile_blob(cancel)?;
-    let run = Run::from_baseline(context, input)?;
+    let run = Run::from_baseline(context, input, false)?;
     let (scorer, has_verdict) = (run.usual_scorer()?, run.baseline.has_verdict);
 
     let is_unchecked = run.is_timed() && !spec.no_check && !has_verdict && !run.input.is_replayed();

@@ -69,8 +69,12 @@ pub(crate) fn choose<'a>(
     cancel.check()?;
     Failures::group(result.trials()).iter().for_each(|failures| log.warn(failures.to_string()));
 
-    let mut scored =
-        Vec::from_iter(result.trials().iter().filter_map(|trial| Some((trial.score()?, trial.config()))));
+    let mut scored = Vec::from_iter(
+        result
+            .trials()
+            .iter()
+            .filter_map(|trial| Some((trial.invalid().is_none().then(|| trial.score())?, trial.config()))),
+    );
     scored.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut finalists = indexmap::IndexMap::from([(list(choices.baseline()), choices.baseline().to_vec())]);
     for (_, config) in scored.into_iter().take(MOST_FINALISTS) {

@@ -69,7 +69,8 @@ pub(super) fn prove(
     }
     // The members of a front are all judged by one timer, and winners for the agent are for the program as it is built.
     let has_own_build = base.iter().any(Control::is_macro);
-    let (is_front, is_as_written, is_base) = (run.goals().len() > 1, base.is_empty(), controls == base);
+    let (is_front, is_as_written) = (run.goals().len() > 1, base.is_empty());
+    let is_base = controls == base && !is_front;
     let (real, checks) = thread::scope(|scope| {
         let real = scope
             .spawn(|| if has_build && !is_base { run.whole().compile(controls) } else { Ok(build.clone()) });

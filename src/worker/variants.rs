@@ -106,6 +106,7 @@ impl Replaying {
             Some(Variant { facts: facts.collect(), launch: layout.launch(&shape), changes });
         changed.winner.guard = Guard::OnlyShapes(vec![shape]);
         changed.scored.retain(|scored| *scored == launch);
-        Ok(Some(ChangedKernel { comparison: Some(comparison), ..changed }))
+        changed.comparison = Some(comparison);
+        Ok(Some(changed))
     }
 }

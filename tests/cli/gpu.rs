@@ -204,3 +204,9 @@ fn a_graph_gets_its_winner_at_each_change() {
 fn results_are_the_same_whether_a_guard_is_hit_or_missed() {
     crate::specialize::results_are_the_same_whether_a_guard_is_hit_or_missed(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_reshaped_launch_gives_the_same_results() {
+    crate::variants::a_launch_is_reshaped(Sandbox::with_gpu());
+}

@@ -31,6 +31,7 @@ mod timed;
 mod tuner;
 mod typed;
 mod untimed;
+mod variants;
 mod watched;
 mod winners;
 mod workers;

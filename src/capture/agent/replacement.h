@@ -33,25 +33,25 @@ struct Replacement {
 };
 
 // What a variant has to know of a launch.
-struct Call {
+struct Passed {
     void **arguments, **extra;
     // Whether more than its grid and block says how its threads are placed.
     bool has_attributes;
 };
 
-static bool admits(const Replacement& it, const Call& call) {
-    if ((it.checks || it.grid[0]) && (call.extra || (it.checks && !call.arguments))) return false;
+static bool admits(const Replacement& it, const Passed& passed) {
+    if ((it.checks || it.grid[0]) && (passed.extra || (it.checks && !passed.arguments))) return false;
     for (const Check* check = it.checks; check; check = check->next) {
         u64 bits = 0;
-        memcpy(&bits, static_cast<const char*>(call.arguments[check->position]) + check->offset, check->size);
+        memcpy(&bits, static_cast<const char*>(passed.arguments[check->position]) + check->offset, check->size);
         if ((bits & check->mask) != check->value) return false;
     }
-    return !(it.grid[0] && call.has_attributes);
+    return !(it.grid[0] && passed.has_attributes);
 }
 
-static int launch_reshaped(const Replacement& it, Handle stream, const Call& call) {
+static int launch_reshaped(const Replacement& it, Handle stream, const Passed& passed) {
     const Config config{{it.grid[0], it.grid[1], it.grid[2]}, {it.block[0], it.block[1], it.block[2]}, 0, stream, nullptr, 0};
-    return DRIVER(cuLaunchKernelEx, &config, it.function, call.arguments, Handle{});
+    return DRIVER(cuLaunchKernelEx, &config, it.function, passed.arguments, Handle{});
 }
 
 // What serves the launches of one shape, or with a shape of zeros, any. With no replacement, that is the original.
@@ -165,16 +165,16 @@ struct Pending {
     Choice* choices;
     Replacement* replacement;
     bool is_made;
-    Call call;
+    Passed passed;
 };
 
-// The original runs wherever the replacement cannot. That has to admit the call.
+// The original runs wherever the replacement cannot. That has to admit what is passed.
 template <class Launch>
-static int launch_instead(Replacement* it, Handle& handle, const Config& config, Handle stream, const Call& call, Launch& launch) {
+static int launch_instead(Replacement* it, Handle& handle, const Config& config, Handle stream, const Passed& passed, Launch& launch) {
     if (!it || !fits(*it, config.block) || (it->mirrors && !mirror_in_order(*it, stream))) return launch();
     const Handle own = handle;
     handle = it->function;
-    const int status = it->grid[0] ? launch_reshaped(*it, stream, call) : launch();
+    const int status = it->grid[0] ? launch_reshaped(*it, stream, passed) : launch();
     handle = own;
     if (status != kOk) return launch();
     if (mode == kCounting) Turn().say(nullptr, "served %llu", u64(it));
@@ -225,13 +225,13 @@ static bool obey_for_replacement(const Turn& tuner, Pending& pending, const Orde
         for (int i = 0; i < 3; ++i) it->grid[i] = n[1 + i], it->block[i] = n[4 + i];
         tuner.reply(kOk);
     } else if (order.is("admits")) {
-        tuner.reply(admits(*it, pending.call) ? kOk : kNotFound);
+        tuner.reply(admits(*it, pending.passed) ? kOk : kNotFound);
     } else if (order.is("choose")) {
         Choice choice{{}, it, pending.choices};
         for (int i = 0; i < 7; ++i) choice.shape[i] = n[1 + i];
         pending.choices = lasting(choice);
     } else if (order.is("instead")) {
-        if (!pending.replacement && admits(*it, pending.call)) pending.replacement = it;
+        if (!pending.replacement && admits(*it, pending.passed)) pending.replacement = it;
     } else if (order.is("fail")) {
         _exit(1);
     } else {

@@ -90,7 +90,7 @@ private:
         marks[0] = record(pending.stream);
         if (it) status = status ?: mirror(*it, pending.stream);
         marks[1] = record(pending.stream);
-        status = status ?: it && it->grid[0] ? launch_reshaped(*it, pending.stream, pending.call) : pending.make(pending.how, it ? it->function : pending.handle);
+        status = status ?: it && it->grid[0] ? launch_reshaped(*it, pending.stream, pending.passed) : pending.make(pending.how, it ? it->function : pending.handle);
         marks[2] = record(pending.stream);
         return it ? status ?: mirror(*it, pending.stream, true) : status;
     }

@@ -5,7 +5,7 @@
 #include "watch.h"
 
 // `shape` is the grid, the block and the dynamic shared memory.
-static Replacement* choose(Handle handle, const unsigned* shape, const Call& call) {
+static Replacement* choose(Handle handle, const unsigned* shape, const Passed& passed) {
     const u64 context = context_id();
     const unsigned unloaded = __atomic_load_n(&unloads, __ATOMIC_ACQUIRE);
     if (!context || !handle) return nullptr;
@@ -19,7 +19,7 @@ static Replacement* choose(Handle handle, const unsigned* shape, const Call& cal
     }
     const Choice* choice = __atomic_load_n(&entry->choices, __ATOMIC_ACQUIRE);
     const auto has_shape = [&] { return !choice->shape[0] || !memcmp(choice->shape, shape, sizeof choice->shape); };
-    while (choice && !(has_shape() && (!choice->replacement || admits(*choice->replacement, call)))) choice = choice->next;
+    while (choice && !(has_shape() && (!choice->replacement || admits(*choice->replacement, passed)))) choice = choice->next;
     return choice ? choice->replacement : nullptr;
 }
 
@@ -29,9 +29,9 @@ static int on_launch(Handle& handle, const Config& config, bool is_per_thread, b
     const Handle stream = config.stream || !is_per_thread ? config.stream : kPerThreadStream;
     if (mode == kWatching) return watch_launch(handle, config, stream, is_cooperative ? kTogether : kPlain, arguments, extra, launch);
     // A graph that is being captured gets the program's own kernel.
-    const Call call{arguments, extra, is_cooperative || config.attribute_count};
-    Replacement* const it = choose(handle, reinterpret_cast<const unsigned*>(&config), call);
-    return launch_instead(it && !is_capturing(stream) ? it : nullptr, handle, config, stream, call, launch);
+    const Passed passed{arguments, extra, is_cooperative || config.attribute_count};
+    Replacement* const it = choose(handle, reinterpret_cast<const unsigned*>(&config), passed);
+    return launch_instead(it && !is_capturing(stream) ? it : nullptr, handle, config, stream, passed, launch);
 }
 
 // Only executable graphs get winners, and those cannot be asked for their kernels. So a program always finds its own.
@@ -40,8 +40,8 @@ static int on_launch(Handle& handle, const Config& config, bool is_per_thread, b
 static Replacement* swap_in(Handle node, KernelNode& kernel) {
     Handle context = nullptr;
     if (DRIVER(cuCtxGetCurrent, &context) != kOk || (kernel.context && kernel.context != context)) return nullptr;
-    const Call call{kernel.arguments, kernel.extra, has_attribute(node, kClusterSize)};
-    Replacement* const it = choose(kernel.function ? kernel.function : kernel.kernel, reinterpret_cast<const unsigned*>(&kernel.grid), call);
+    const Passed passed{kernel.arguments, kernel.extra, has_attribute(node, kClusterSize)};
+    Replacement* const it = choose(kernel.function ? kernel.function : kernel.kernel, reinterpret_cast<const unsigned*>(&kernel.grid), passed);
     if (!it || has_attribute(node, kDeviceUpdatable) || has_attribute(node, kCooperative)) return nullptr;
     if (it->mirrors) return Turn().say(nullptr, "unswapped %llu 0", u64(it)), nullptr;
     if (!fits(*it, kernel.block)) return nullptr;

@@ -161,7 +161,7 @@ static int watch_launch(Handle& handle, const Config& config, Handle stream, Way
         if (!has_asked) has_asked = atexit(report_last_times) == 0;
         if (times.number) times.start = record(stream);
     }
-    const int status = pending.is_made ? kOk : when_free([&] { return launch_instead(pending.replacement, handle, config, stream, pending.call, launch); });
+    const int status = pending.is_made ? kOk : when_free([&] { return launch_instead(pending.replacement, handle, config, stream, pending.passed, launch); });
     if (!times.start) return status;
     const Turn tuner;
     if (status == kOk) times.stop = record(stream);

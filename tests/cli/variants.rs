@@ -1,0 +1,114 @@
+//! Variants: code for one shape of launch, which the agent checks and reshapes. gpu.rs runs the public functions here on a real GPU.
+
+use serde_json::{Value, json};
+
+use crate::support::Sandbox;
+
+const EXEC: &str = "exec --strict --count --apply-controls app_best_config.bin -- ./app";
+const SEARCH: &str = "--controls none --specialize auto --generations 1 --pool-size 3 --json";
+const SHAPE: [u64; 7] = [168, 151, 1, 3, 2, 1, 0];
+
+/// Has `./app`. With `is_divided` false, its kernel has nothing to gain from facts in the simulator.
+fn with_app(sandbox: Sandbox, is_divided: bool) -> Sandbox {
+    let kernel = include_str!("../fixtures/portion.cuh");
+    sandbox.write("app.cu", include_str!("../fixtures/reshaped.cu"));
+    sandbox.write(
+        "portion.cuh",
+        if is_divided { kernel.into() } else { kernel.replace("/ divisor", "* divisor") },
+    );
+    sandbox.tune("nvcc -arch=sm_90 app.cu -o app").ok();
+    sandbox
+}
+
+fn variant_of(result: &Value) -> &Value {
+    result["kernels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| !row["launched_as"].is_null())
+        .unwrap_or(&Value::Null)
+}
+
+/// Gives the result.
+pub fn a_variant_serves_only_the_launches_that_hit_its_guard(sandbox: &Sandbox, input: &str) -> Value {
+    let run = sandbox.tune(&format!("{SEARCH} {input}")).ok();
+    println!("{}", run.stderr);
+    let result = run.json();
+    let variant = variant_of(&result);
+    assert_eq!(
+        [&variant["guard"]["only_shapes"], &variant["verified_launches"]],
+        [&json!([SHAPE]), &json!(3)]
+    );
+    assert!(result["verified"] == true && result["exec_speedup"].as_f64() > Some(1.5), "{result}");
+    assert!(result["program_starts"].as_u64() <= Some(6), "{result}");
+    let served = |launches| format!("<<<168x151, 3x2>>>, served {launches} launches");
+    sandbox.tune(EXEC).ok().prints("PASS").says(&served(3));
+    sandbox.tune(&format!("{EXEC} 7 400")).ok().prints("PASS").says(&served(0));
+    ["9", "7 502", "7 501 graph"]
+        .iter()
+        .for_each(|it| drop(sandbox.tune(&format!("{EXEC} {it}")).ok().prints("PASS")));
+    result
+}
+
+pub fn a_launch_is_reshaped(sandbox: Sandbox) {
+    a_variant_serves_only_the_launches_that_hit_its_guard(&with_app(sandbox, true), "app.cu");
+}
+
+#[test]
+fn the_agent_checks_the_facts_and_a_miss_gets_the_general_winner() {
+    let mut sandbox = with_app(Sandbox::with_simulator(), true);
+    let result = a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "app.cu");
+    assert!(result["exec_speedup"].as_f64() > result["speedup"].as_f64(), "{result}");
+    let variant = variant_of(&result);
+    assert_eq!(
+        [&variant["guard"]["facts"], &variant["needs_exec"]],
+        [&json!(["arg1: b32 == 7"]), &json!(true)]
+    );
+    sandbox
+        .tune("show app_best_config.bin")
+        .ok()
+        .prints("have tune exec check")
+        .prints("launch it in blocks of");
+
+    sandbox.set("SIMULATED_SHAPES", "1");
+    let shapes = |arguments: &str| {
+        let run = sandbox.tune(&format!("{EXEC} {arguments}")).ok();
+        let shape = |line: &str| Some(serde_json::from_str(line.strip_prefix("shape ")?).unwrap());
+        (Vec::<Value>::from_iter(run.stderr.lines().filter_map(shape)), run)
+    };
+    let (own, new) = (json!(SHAPE), &variant["launched_as"]);
+    assert_eq!(shapes("").0, vec![new.clone(); 3]);
+    assert_eq!(shapes("7 501 graph").0, [new.clone(), own.clone(), new.clone()]);
+    let (missed, run) = shapes("9");
+    run.says("at any shape, served 3 launches");
+    assert_eq!(missed, vec![own; 3]);
+
+    // A build gets the guard compiled in, and its launches as they are.
+    sandbox.tune("nvcc --apply-controls app_best_config.bin -arch=sm_90 -ptx app.cu").ok();
+    let ptx = sandbox.read("app.ptx");
+    assert!(ptx.contains("%warptune_holds") && !ptx.contains("%warptune_turn"));
+}
+
+#[test]
+fn a_launch_is_reshaped_where_no_control_gains() {
+    let sandbox = with_app(Sandbox::with_simulator(), false);
+    let result = a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "app.cu");
+    assert_eq!([&result["verdict"], &result["params"]], [&json!("no_gain"), &json!({})]);
+    let result =
+        a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "-o app_best_config.bin -- ./app");
+    assert_eq!([&result["verdict"], &result["speedup"]], [&json!("improved"), &result["exec_speedup"]]);
+
+    sandbox.tune("capture -o saved -- ./app").ok();
+    let search = SEARCH.replace("--json", "-o saved.bin");
+    sandbox.tune(&format!("saved {search}")).ok().prints("No gain in a build, but under tune exec");
+    let off =
+        sandbox.tune("app.cu --specialize off --generations 1 --pool-size 1 -o off.bin --json").ok().json();
+    assert!(variant_of(&off).is_null(), "{off}");
+}
+
+#[test]
+fn a_variant_that_one_launch_of_the_program_misses_is_not_claimed() {
+    let sandbox = with_app(Sandbox::with_simulator(), true);
+    let result = sandbox.tune(&format!("{SEARCH} app.cu --exec-args '7 501 late'")).ok().json();
+    assert!(result["verdict"] == "improved" && variant_of(&result).is_null(), "{result}");
+}
