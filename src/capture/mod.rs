@@ -17,6 +17,7 @@ mod recording;
 mod replacements;
 mod save;
 mod session;
+mod shapes;
 mod swap;
 
 use std::path::Path;
@@ -44,6 +45,7 @@ pub(crate) use recording::{FirstRun, Recording};
 pub(crate) use replacements::{Replacements, load};
 pub(crate) use save::{Saving, save};
 pub(crate) use session::{Session, WINNERS_VARIABLE, agent, can_be_preloaded, preload};
+pub(crate) use shapes::{CountedShapes, ShapePattern, describe_shape};
 pub(crate) use swap::{Swapper, Usage};
 
 /// A command that has been captured on this machine, and can be run again.
@@ -62,6 +64,7 @@ pub(crate) struct CaptureSpec<'a> {
     pub folder: Option<&'a Path>,
     /// With none, those that take enough of the time.
     pub kernels: &'a [String],
+    pub shapes: &'a CountedShapes,
     /// A command that still runs after this long is stopped.
     pub time_limit: Duration,
 }
@@ -80,7 +83,7 @@ pub(crate) fn capture(spec: &CaptureSpec<'_>, log: &Log<'_>, cancel: &CancelToke
     log.note("Running the command, to see where the GPU's time goes");
     let mut recording = access.alone(0, cancel, || Recording::take(&session, cancel))?;
     extension::add_ptx(&mut recording.seen, gpu.arch, log, cancel)?;
-    let mut profile = Profile::of(&recording, None).map_err(Error::without_fallback)?;
+    let mut profile = Profile::of(&recording, None, spec.shapes).map_err(Error::without_fallback)?;
     if profile.was_stopped {
         log.note(describe_stop(time_limit));
     }

@@ -8,6 +8,7 @@ use super::launch::Launch;
 use super::origin::{KernelCode, Origin, code_of};
 use super::process::Kernel;
 use super::recording::{Recording, Seen};
+use super::shapes::CountedShapes;
 use crate::compile::{DeviceModule, KernelId};
 use crate::error::{Error, Result};
 use crate::ptx::kernel_name;
@@ -50,13 +51,18 @@ pub(crate) struct Profile {
 
 impl Profile {
     /// With the `modules` of the program's build, only their kernels can be tuned.
-    pub fn of(recording: &Recording, modules: Option<&[DeviceModule]>) -> Result<Self> {
+    pub fn of(
+        recording: &Recording,
+        modules: Option<&[DeviceModule]>,
+        shapes: &CountedShapes,
+    ) -> Result<Self> {
         recording.check()?;
-        let (total_ms, was_stopped) = (recording.total_ms(), recording.was_stopped());
+        shapes.check(recording.seen.launches.iter().filter(|it| it.ms > 0.0).map(|it| &it.shape))?;
+        let (total_ms, was_stopped) = (recording.counted_ms(shapes), recording.was_stopped());
 
         let Seen { kernels, launches, constancies, .. } = &recording.seen;
         let mut by_kernel = vec![Vec::new(); kernels.len()];
-        let finished = launches.iter().filter(|launch| launch.ms > 0.0);
+        let finished = launches.iter().filter(|launch| launch.ms > 0.0 && shapes.has(&launch.shape));
         finished.for_each(|launch| by_kernel[launch.kernel].push(*launch));
         let (mut shares, mut tunable) = (IndexMap::<String, KernelShare>::new(), Vec::new());
         for (place, ((kernel, count), launches)) in kernels.iter().zip(by_kernel).enumerate() {

@@ -13,6 +13,7 @@ use super::nvrtc_source::NvrtcSource;
 use super::process::{Kernel, PendingLaunch, Process, Watcher};
 use super::replacements::{Replacements, may_be_for};
 use super::session::Session;
+use super::shapes::CountedShapes;
 use crate::artifact::{Shape, Winner};
 use crate::error::{Error, Result};
 use crate::sys::cancel::CancelToken;
@@ -113,7 +114,11 @@ impl Recording {
 
     /// The time of all its launches.
     pub fn total_ms(&self) -> f64 {
-        self.seen.launches.iter().map(|launch| launch.ms).sum()
+        self.counted_ms(&CountedShapes::default())
+    }
+
+    pub fn counted_ms(&self, shapes: &CountedShapes) -> f64 {
+        self.seen.launches.iter().filter(|launch| shapes.has(&launch.shape)).map(|launch| launch.ms).sum()
     }
 
     /// Whether it was still running at its time limit.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::progress::log;
 use super::this_process::{cancel_on_signals, print};
 use super::values::duration;
-use crate::capture::{CaptureSpec, capture};
+use crate::capture::{CaptureSpec, CountedShapes, ShapePattern, capture};
 use crate::error::Result;
 use crate::input::RunSpec;
 use crate::text::shell_line;
@@ -20,6 +20,9 @@ pub(super) struct Options {
     /// A kernel to save (repeatable) [default: each with 5% of the GPU's time]
     #[arg(long, value_name = "NAME")]
     kernel: Vec<String>,
+    /// Save only launches of this shape, such as '*,256' or 64x64,16x16 (repeatable) [default: all]
+    #[arg(long, value_name = "GRID,BLOCK")]
+    shape: Vec<ShapePattern>,
     /// Stop the command if it still runs after this long [default: 60]
     #[arg(long, value_name = "TIME", value_parser = duration)]
     run_timeout: Option<Duration>,
@@ -28,9 +31,15 @@ pub(super) struct Options {
     command: Vec<String>,
 }
 
-pub(super) fn run(Options { output, kernel, run_timeout, command }: &Options) -> Result<ExitCode> {
+pub(super) fn run(Options { output, kernel, shape, run_timeout, command }: &Options) -> Result<ExitCode> {
     let time_limit = RunSpec { run_timeout: *run_timeout, ..RunSpec::default() }.run_timeout();
-    let spec = CaptureSpec { command, folder: output.as_deref(), kernels: kernel, time_limit };
+    let spec = CaptureSpec {
+        command,
+        folder: output.as_deref(),
+        kernels: kernel,
+        shapes: &CountedShapes(shape.clone()),
+        time_limit,
+    };
     let folder = capture(&spec, &log(), &cancel_on_signals()?)?.capture.folder;
     print(&format!("To tune it:\n  {}", shell_line(["tune".as_ref(), folder.as_os_str()])))
 }

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 
 use super::values::not_negative;
+use crate::capture::{CountedShapes, ShapePattern};
 use crate::input::{RunSpec, TimingMode};
 use crate::measure::in_place::{Conditions, Tolerance};
 
@@ -16,6 +17,9 @@ pub(super) struct TimingOptions {
     /// A kernel to tune (repeatable) [default: each with 5% of the GPU's time]
     #[arg(long, value_name = "NAME", help_heading = HEADING)]
     kernel: Vec<String>,
+    /// Count only launches of this shape, such as '*,256' or 64x64,16x16 (repeatable) [default: all]
+    #[arg(long, value_name = "GRID,BLOCK", help_heading = HEADING)]
+    shape: Vec<ShapePattern>,
     /// Let a float differ from the baseline's by this share of it [default: bit for bit]
     #[arg(long, value_name = "X", value_parser = not_negative, allow_negative_numbers = true, help_heading = HEADING)]
     rtol: Option<f64>,
@@ -47,6 +51,6 @@ impl TimingOptions {
             ModeName::Whole => TimingMode::Whole,
             ModeName::InPlace => TimingMode::InPlace,
         });
-        RunSpec { kernels: self.kernel, conditions, timing, ..spec }
+        RunSpec { kernels: self.kernel, shapes: CountedShapes(self.shape), conditions, timing, ..spec }
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use indexmap::IndexSet;
 
 use super::RunSpec;
-use crate::capture::{Capture, NvrtcSource, SavedLaunch};
+use crate::capture::{Capture, CountedShapes, NvrtcSource, SavedLaunch};
 use crate::compile::{Arguments, Builder, KernelId, Unit};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
@@ -24,7 +24,11 @@ pub(crate) struct OpenCapture {
 
 impl OpenCapture {
     /// Gives a unit for each module of PTX. With no kernels `asked` for, all that were saved are tuned.
-    pub(super) fn new(mut capture: Capture, asked: &[String]) -> Result<(Self, Vec<Unit>)> {
+    pub(super) fn new(
+        mut capture: Capture,
+        asked: &[String],
+        shapes: &CountedShapes,
+    ) -> Result<(Self, Vec<Unit>)> {
         let (folder, contents) = (files::current_folder()?.join(&capture.folder), &mut capture.contents);
         let saved = || contents.kernels.iter().filter(|share| share.tuned);
         if let Some(unknown) = asked.iter().find(|name| !saved().any(|share| share.is_called(name))) {
@@ -36,6 +40,16 @@ impl OpenCapture {
         }
         let is_tuned = |name: String| contents.kernels.iter().any(|share| share.tuned && share.name == name);
         contents.launches.retain(|launch| is_tuned(kernel_name(&launch.kernel)));
+        shapes.check(contents.launches.iter().filter(|it| it.weight > 0.0).map(|it| &it.shape))?;
+        // A spare goes with the launch before it.
+        let mut counts = true;
+        contents.launches.retain(|launch| {
+            counts = if launch.weight > 0.0 { shapes.has(&launch.shape) } else { counts };
+            counts
+        });
+        for share in contents.kernels.iter_mut().filter(|_| !shapes.are_all()) {
+            share.tuned &= contents.launches.iter().any(|launch| kernel_name(&launch.kernel) == share.name);
+        }
 
         let mut modules = IndexSet::new();
         let id = |launch: &SavedLaunch| KernelId {

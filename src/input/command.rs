@@ -30,6 +30,7 @@ impl RunSpec {
             command: &self.command,
             folder: None,
             kernels: &self.kernels,
+            shapes: &self.shapes,
             time_limit: self.run_timeout(),
         };
         let Captured { capture, command, gpu, recording } = capture(&wanted, log, cancel)?;

@@ -85,7 +85,9 @@ impl OpenJob {
 
 /// Fails if `spec` has options that only a program can obey.
 pub(super) fn check_options(spec: &RunSpec) -> Result<()> {
-    let for_programs = spec.options_for_programs().chain([("--kernel", !spec.kernels.is_empty())]);
+    let for_programs = spec
+        .options_for_programs()
+        .chain([("--kernel", !spec.kernels.is_empty()), ("--shape", !spec.shapes.are_all())]);
     match list(for_programs.filter(|(_, is_given)| *is_given).map(|(option, _)| option)) {
         given if given.is_empty() => Ok(()),
         given => Err(Error::input(format!("a job has no program to run, so it cannot take {given}"))),

@@ -123,7 +123,7 @@ impl Setup<'_> {
         }
         toolkit.check_arch(arch)?;
         self.announce(&toolkit, arch);
-        let (open, units) = OpenCapture::new(capture, &self.spec.kernels)?;
+        let (open, units) = OpenCapture::new(capture, &self.spec.kernels, &self.spec.shapes)?;
         let mut builder = Builder::new(toolkit, units, None, self.spec.compile_timeout())?;
         open.use_sources(&mut builder, self.log, self.cancel)?;
         Ok((InputKind::Capture(open), builder, arch))

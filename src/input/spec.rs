@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::capture::Capture;
+use crate::capture::{Capture, CountedShapes};
 use crate::compile::{Arguments, ControlSet, Toolkit};
 use crate::controls::{Choices, Tool};
 use crate::error::{Cause, Error, Result};
@@ -64,6 +64,7 @@ pub(crate) struct RunSpec {
     pub strategy: Strategy,
     pub timing: Option<TimingMode>,
     pub kernels: Vec<String>,
+    pub shapes: CountedShapes,
     pub conditions: Conditions,
     pub seed: u64,
     pub time_budget: Option<Duration>,
@@ -134,8 +135,9 @@ impl RunSpec {
         self.run_timeout.unwrap_or(Duration::from_secs(60))
     }
 
-    pub fn proof(&self) -> ProofSpec {
+    pub fn proof(&self) -> ProofSpec<'_> {
         ProofSpec {
+            shapes: &self.shapes,
             tolerance: self.conditions.tolerance,
             budget: self.proof_budget.unwrap_or(Duration::from_secs(3)),
         }
@@ -164,7 +166,10 @@ impl RunSpec {
 
     /// Whether anything is set that only timing in place obeys.
     pub fn has_in_place_options(&self) -> bool {
-        !self.kernels.is_empty() || self.conditions.tolerance.is_some() || self.conditions.cold_cache
+        !self.kernels.is_empty()
+            || !self.shapes.are_all()
+            || self.conditions.tolerance.is_some()
+            || self.conditions.cold_cache
     }
 
     /// Those that only a program that is run can obey, each with whether it is given.

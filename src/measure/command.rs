@@ -74,7 +74,7 @@ impl<'a> LocalCommand<'a> {
         Session { command: self.command.clone(), gpu: &self.gpu }
     }
 
-    pub fn shadow(&self, changes: &Changes, spec: ProofSpec, cancel: &CancelToken) -> Result<Shadowed> {
+    pub fn shadow(&self, changes: &Changes, spec: ProofSpec<'_>, cancel: &CancelToken) -> Result<Shadowed> {
         let (mut shadowed, log) = (Shadowed::default(), &self.access.log);
         self.access
             .alone(0, cancel, || shadowed.add(&self.session(), &self.recording, changes, spec, log, cancel))

@@ -18,6 +18,11 @@ pub(crate) trait Measurer: Send + Sync {
     /// Checks a build, and gives a fresh score for each workload. The caller has the GPU to itself.
     fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>>;
 
+    /// What each replayed launch adds to the score of a build that has just been measured.
+    fn launches_ms(&self, _: &Build) -> Vec<f64> {
+        Vec::new()
+    }
+
     /// What it means that the base, which passed at first, has failed.
     fn base_failed(&self, invalid: Invalid) -> Error {
         failed_again(invalid)

@@ -27,6 +27,7 @@ mod save;
 mod search;
 mod search_spec;
 mod space;
+mod terms;
 #[cfg(test)]
 mod tests;
 

@@ -7,10 +7,11 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::run::Scorer;
+use super::terms::KernelTerms;
 use crate::compile::{ControlSpace, Figures};
 use crate::controls::Control;
 use crate::measure::Goal;
-use crate::search::{Attempt, Candidate, Evaluation, Trial};
+use crate::search::{Attempt, Candidate, Evaluation, TERMS, Trial};
 use crate::stats::median;
 use crate::worker::{Scores, Worker};
 
@@ -38,6 +39,8 @@ struct Program {
     figures: Figures,
     /// Filled by whichever of the candidates with this program comes first. The others wait.
     scores: Arc<Mutex<Option<Scores>>>,
+    /// The time of each kernel that is a term.
+    terms: Vec<f64>,
 }
 
 /// What a resumed search needs of a trial's details.
@@ -46,12 +49,15 @@ struct Recorded {
     program: String,
     times_ms: Vec<f64>,
     figures: Figures,
+    #[serde(default)]
+    terms: Vec<f64>,
 }
 
 /// Its scores are on the journal's scale: those of a machine on which the base has the score `reference`.
 pub(super) struct CudaObjective<'a> {
     scorer: &'a Scorer<'a>,
     space: &'a ControlSpace,
+    kernels: &'a KernelTerms,
     /// By their fingerprints, as the journal has them.
     programs: Mutex<IndexMap<String, Program>>,
     best: Mutex<f64>,
@@ -64,7 +70,7 @@ impl<'a> CudaObjective<'a> {
     /// `trials` are those from before the search was resumed.
     pub fn new(
         scorer: &'a Scorer<'a>,
-        space: &'a ControlSpace,
+        (space, kernels): (&'a ControlSpace, &'a KernelTerms),
         base_scores: &[f64],
         reference: f64,
         trials: &[Trial],
@@ -75,14 +81,17 @@ impl<'a> CudaObjective<'a> {
             trial,
             figures,
             scores: Arc::new(Some(Ok(scores)).into()),
+            terms: Vec::new(),
         };
         let own = known(&base.controls, None, base.figures, scaled(base_scores, reference, baseline));
+        let launches_ms = Vec::from_iter(scorer.opened.timed.iter().map(|launch| launch.weight * launch.ms));
+        let own = Program { terms: scaled(&kernels.costs(&launches_ms), reference, baseline), ..own };
         let (mut programs, mut best) = (IndexMap::from([(base.fingerprint.to_string(), own)]), reference);
         let mut valid: Vec<&Trial> = trials.iter().filter(|trial| trial.invalid().is_none()).collect();
         valid.sort_by_key(|trial| trial.details.get("repeat") == Some(&true.into()));
         for trial in valid {
             let recorded = serde_json::from_value(trial.details.clone().into());
-            let Ok(Recorded { program, times_ms, figures }) = recorded else { continue };
+            let Ok(Recorded { program, times_ms, figures, terms }) = recorded else { continue };
             let scores = match run.is_timed() {
                 true if times_ms.is_empty() => vec![trial.score()],
                 true => times_ms,
@@ -90,9 +99,11 @@ impl<'a> CudaObjective<'a> {
             };
             best = best.min(median(&scores));
             let blob = space.blob(trial.config());
-            programs.entry(program).or_insert(known(blob.controls(), Some(trial.index()), figures, scores));
+            programs
+                .entry(program)
+                .or_insert(Program { terms, ..known(blob.controls(), Some(trial.index()), figures, scores) });
         }
-        Self { scorer, space, programs: programs.into(), best: best.into(), reference, baseline }
+        Self { scorer, space, kernels, programs: programs.into(), best: best.into(), reference, baseline }
     }
 
     /// The base has the score `baseline` on this `worker`.
@@ -102,14 +113,15 @@ impl<'a> CudaObjective<'a> {
         let controls = self.space.blob(candidate.config()).controls().to_vec();
         let build = worker.compile(method.clone(), controls.clone(), index, cancel)?;
 
-        let mut programs = self.programs.lock();
+        let (key, mut programs) = (build.fingerprint.to_string(), self.programs.lock());
         let new = || Program {
             controls: controls.clone(),
             trial: Some(index),
             figures: build.figures,
             scores: Arc::default(),
+            terms: Vec::new(),
         };
-        let program = programs.entry(build.fingerprint.to_string()).or_insert_with(new);
+        let program = programs.entry(key.clone()).or_insert_with(new);
         if program.trial.is_some_and(|trial| (controls.len(), index) < (program.controls.len(), trial)) {
             (program.controls, program.trial) = (controls.clone(), Some(index));
         }
@@ -124,6 +136,8 @@ impl<'a> CudaObjective<'a> {
                 let best = scaled(&[*self.best.lock()], baseline, self.reference)[0];
                 let screening = worker.screen(method.clone(), controls, index, best, cancel)?;
                 gpu_seconds = if run.is_timed() { screening.on_gpu.as_secs_f64() } else { 0.0 };
+                let terms = scaled(&self.kernels.costs(&screening.launches_ms), self.reference, baseline);
+                self.programs.lock()[&key].terms = terms;
                 slot.insert(screening.scores.map(|scores| scaled(&scores, self.reference, baseline)))
             }
         };
@@ -136,8 +150,11 @@ impl<'a> CudaObjective<'a> {
         let for_goals =
             |score| if goals.len() == 1 { vec![score] } else { Goal::scores(&goals, score, build.figures) };
         let times_ms = scores.as_deref().ok().filter(|_| run.is_timed() && !is_repeat);
-        Ok(Evaluation::from(score.map(for_goals))
-            .with("program", build.fingerprint.to_string())
+        let terms = Some(self.programs.lock()[&key].terms.clone()).filter(|terms| !terms.is_empty());
+        Ok(terms
+            .into_iter()
+            .fold(Evaluation::from(score.map(for_goals)), |evaluation, terms| evaluation.with(TERMS, terms))
+            .with("program", key)
             .with("repeat", is_repeat)
             .with("times_ms", times_ms.unwrap_or_default())
             .with("gpu_seconds", gpu_seconds)
@@ -149,10 +166,11 @@ impl<'a> CudaObjective<'a> {
     pub fn contenders(self) -> Vec<Contender> {
         let mut programs = Vec::from_iter(self.programs.into_inner().into_values());
         programs.sort_by_key(|program| (program.controls.len(), program.trial));
-        let scored = programs.into_iter().filter_map(|Program { controls, trial, figures, scores }| {
-            let scores = scaled(&scores.lock().take()?.ok()?, self.baseline, self.reference);
-            Some(Contender { controls, figures, scores, is_base: trial.is_none() })
-        });
+        let scored =
+            programs.into_iter().filter_map(|Program { controls, trial, figures, scores, .. }| {
+                let scores = scaled(&scores.lock().take()?.ok()?, self.baseline, self.reference);
+                Some(Contender { controls, figures, scores, is_base: trial.is_none() })
+            });
         let mut contenders: Vec<_> = scored.collect();
         contenders.sort_by(|a, b| a.score().total_cmp(&b.score()));
         contenders

@@ -132,6 +132,8 @@ pub(super) fn prove(
         proof.shortfall = (!program.proves_gain()).then(|| Shortfall::of(program.clone(), summary.is_total));
         proof.comparison = Some(program);
     } else {
+        // Its own time is that of every shape.
+        program.take_if(|_| is_as_written && !run.spec.shapes.are_all());
         program.iter().try_for_each(|program| check_workloads(scorer, program))?;
         let best = rows.iter().filter_map(|row| Some(timing(row)?.interval()?[1])).fold(1.0, f64::max);
         let is_explained = |it: &Comparison| !is_as_written || it.speedup() <= best * MOST_BEYOND_KERNELS;

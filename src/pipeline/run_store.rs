@@ -54,6 +54,7 @@ impl RunStore {
             "--no-check": spec.no_check,
             "--compare-file": Vec::from_iter(spec.compared_files.iter().map(|path| path.to_string_lossy())),
             "--kernel": spec.kernels,
+            "--shape": (!spec.shapes.are_all()).then_some(&spec.shapes),
             "--rtol and --atol": spec.conditions.tolerance,
             "--cold-cache": spec.conditions.cold_cache,
             "the job": if let Described::Job { digest } = &input.input { Some(digest) } else { None },

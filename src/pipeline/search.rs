@@ -9,11 +9,14 @@ use super::objective::{Contender, CudaObjective};
 use super::run::{Run, Scorer, Scoring, base_scores};
 use super::run_store::RunStore;
 use super::search_spec::SearchSpec;
+use super::terms::KernelTerms;
 use super::{Event, commands};
 use crate::artifact::run_folder::{NO_RETRY, RESUME};
+use crate::capture::describe_shape;
 use crate::compile::{ControlSpace, LaunchFacts};
 use crate::controls::{Control, as_config};
 use crate::error::{Error, Result};
+use crate::ptx::kernel_name;
 use crate::search::{Candidate, Failures, Invalid, SearchResult, Strategy, Trial};
 use crate::space::Config;
 use crate::stats::median;
@@ -65,7 +68,10 @@ impl Searches {
         let resumed = if run.workers.are_remote() { SearchResult::from_stopped(&journal)? } else { None };
         let reference =
             resumed.and_then(|earlier| earlier.subject["baseline_score"].as_f64()).unwrap_or(baseline);
-        let SearchSpec { search, candidates, budget } = SearchSpec::new(run, level, space, self.duration);
+        let SearchSpec { search, candidates, budget } = SearchSpec::new(scorer, level, space, self.duration);
+        let kernels =
+            KernelTerms::new(if run.goals().len() == 1 { &scorer.opened.timed } else { &[] }, space);
+        note_bandwidth(scorer);
         // A control that is not offered this time is left out.
         let offered = |list: &Vec<Control>| {
             Vec::from_iter(list.iter().filter(|it| space.choices().flatten().any(|own| own == *it)).cloned())
@@ -83,7 +89,8 @@ impl Searches {
         if run.spec.strategy != Strategy::Random && !run.spec.is_resumed {
             starts.extend(starts_with_facts(space, run.spec.seed));
         }
-        let study = search.start_from(starts).journal(&journal).subject(subject).prepare()?;
+        let study =
+            search.terms(kernels.terms()).start_from(starts).journal(&journal).subject(subject).prepare()?;
         self.store.run_folder.hold(&journal);
         let (done, earlier, start) = (study.result().trials().len(), study.elapsed(), Instant::now());
         if done > 0 {
@@ -91,7 +98,8 @@ impl Searches {
             run.log.note(format!("Going on from {} in {folder}", count(done, "trial")));
         }
 
-        let objective = CudaObjective::new(scorer, space, &base_scores, reference, study.result().trials());
+        let objective =
+            CudaObjective::new(scorer, (space, &kernels), &base_scores, reference, study.result().trials());
         let candidates = candidates.map(|candidates| candidates.saturating_sub(done));
         let budget = budget.map(|budget| budget.saturating_sub(earlier));
         let goal = run.input.goal;
@@ -154,6 +162,18 @@ impl Searches {
         }
         let path = self.store.save_aside("failed_config.bin", &space.blob(first.config()))?;
         Ok(error.note(format!("to repeat trial {}: {}", first.index(), commands::replay(run, &path))))
+    }
+}
+
+fn note_bandwidth(scorer: &Scorer<'_>) {
+    for launch in scorer.opened.timed.iter().filter(|launch| launch.weight > 0.0) {
+        let Some(bandwidth) = launch.bandwidth.filter(|it| it.is_near_limit()) else { continue };
+        scorer.run.log.note(format!(
+            "{}{} seems to use {:.0}% of the bandwidth of the GPU's memory, so it has little to gain and gets less of the search",
+            kernel_name(&launch.mangled),
+            describe_shape(&launch.shape),
+            100.0 * bandwidth.share
+        ));
     }
 }
 

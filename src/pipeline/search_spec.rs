@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use super::level::Level;
-use super::run::Run;
+use super::run::Scorer;
+use super::terms::is_at_limit;
 use crate::compile::ControlSpace;
 use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Patience, Search, Strategy};
 
 /// For each level of a run that times in place, unless the user sets a budget.
 pub(super) const DEFAULT_BUDGET: Duration = Duration::from_secs(60);
 const PATIENCE: Patience = Patience { trials: 2000, smallest_gain: 0.005, grows: true };
+/// For kernels that all run near the bandwidth of the memory.
+const PATIENCE_AT_LIMIT: Patience = Patience { trials: 400, ..PATIENCE };
 
 pub(super) struct SearchSpec {
     pub search: Search,
@@ -20,8 +23,8 @@ pub(super) struct SearchSpec {
 
 impl SearchSpec {
     /// The run's earlier searches have `spent` so much of its time.
-    pub fn new(run: &Run<'_>, level: Level, space: &ControlSpace, spent: Duration) -> Self {
-        let spec = run.spec;
+    pub fn new(scorer: &Scorer<'_>, level: Level, space: &ControlSpace, spent: Duration) -> Self {
+        let (run, spec, timed) = (scorer.run, scorer.run.spec, &scorer.opened.timed);
         let (asked, pool_size) = (spec.time_budget, spec.pool_size.unwrap_or(DEFAULT_POOL_SIZE));
         let by_default = Some(DEFAULT_BUDGET).filter(|_| spec.generations.is_none());
         let counted = Some(spec.generations.unwrap_or(DEFAULT_GENERATIONS));
@@ -48,7 +51,11 @@ impl SearchSpec {
             search = search.eager().workers(usize::MAX);
         }
         if generations.is_none() && spec.strategy != Strategy::Random {
-            search = search.patience_of(PATIENCE);
+            search = search.patience_of(if !timed.is_empty() && is_at_limit(timed.iter()) {
+                PATIENCE_AT_LIMIT
+            } else {
+                PATIENCE
+            });
         }
         let candidates = generations.map(|generations| generations.saturating_mul(pool_size));
         Self { search: budget.into_iter().fold(search, Search::time_budget), candidates, budget }

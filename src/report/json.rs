@@ -105,6 +105,9 @@ fn in_place(summary: &InPlaceSummary) -> Value {
         "tolerance": summary.tolerances.overall(),
         "tolerances": Map::from_iter(summary.tolerances.each().map(|(float, it)| (float.name().into(), json!(it)))),
         "compared_with": summary.against,
+        "bandwidth": Vec::from_iter(summary.bandwidths.iter().map(|(name, shape, it)| {
+            json!({"name": name, "shape": shape, "share": it.share, "may_be_cached": it.may_be_cached})
+        })),
     })
 }
 

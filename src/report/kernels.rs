@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::artifact::{Guard, Measured, Winner};
-use crate::capture::KernelShare;
-use crate::measure::in_place::{KernelRow, describe_shape};
+use crate::capture::{KernelShare, describe_shape};
+use crate::measure::in_place::KernelRow;
 use crate::text::{count, excerpt, list, significant};
 
 const HEADINGS: [&str; 6] =

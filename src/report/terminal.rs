@@ -52,9 +52,12 @@ pub(crate) fn render(outcome: &Outcome) -> String {
                 speedup(program)
             )
         });
+        let is_partial =
+            outcome.in_place.as_ref().is_some_and(|it| it.is_of_some_shapes && !it.rows.is_empty());
+        let part = if is_partial { ", at the shapes that --shape names" } else { "" };
         table.rows(
             "timer",
-            ["the total of the kernels' times in one run".into()].into_iter().chain(unresolved),
+            [format!("the total of the kernels' times in one run{part}")].into_iter().chain(unresolved),
         );
     }
     outcome.in_place.iter().for_each(|summary| in_place(&mut table, summary));

@@ -21,5 +21,6 @@ pub(crate) use pareto::front;
 pub use results::{SearchResult, StopReason, Trial};
 pub(crate) use settings::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE};
 pub use settings::{Search, Strategy};
+pub(crate) use settings::{TERMS, Term};
 pub(crate) use stopping::Patience;
 pub use study::Study;

@@ -60,6 +60,7 @@ pub struct Search {
     pub(super) workers: usize,
     pub(super) is_eager: bool,
     pub(super) costly: Vec<String>,
+    pub(super) terms: Vec<Term>,
     pub(super) baseline: Option<Config>,
     pub(super) starts: Vec<Config>,
     pub(super) earlier: Option<SearchResult>,
@@ -88,6 +89,7 @@ impl Search {
             workers: 1,
             is_eager: false,
             costly: Vec::new(),
+            terms: Vec::new(),
             baseline: None,
             starts: Vec::new(),
             earlier: None,
@@ -291,6 +293,11 @@ impl Search {
         Self { costly: names.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// Searches these side by side. Each evaluation then gives their costs, as its detail [`TERMS`].
+    pub(crate) fn terms(self, terms: Vec<Term>) -> Self {
+        Self { terms, ..self }
+    }
+
     /// Whether a journal that exists is gone on with. Its trials then count against the budgets.
     pub(crate) fn resumed(self, is_resumed: bool) -> Self {
         Self { is_resumed, ..self }
@@ -337,4 +344,15 @@ impl Search {
             Ok(())
         }
     }
+}
+
+pub(crate) const TERMS: &str = "terms";
+
+/// One of the costs that add up to a score.
+#[derive(Clone, Debug)]
+pub(crate) struct Term {
+    /// The optional parameters that bear on it and on no other.
+    pub parameters: Vec<String>,
+    /// How much of it can be gained, beside the others.
+    pub headroom: f64,
 }

@@ -11,7 +11,7 @@ use super::earlier::Earlier;
 use super::engine::Engine;
 use super::journal::Journal;
 use super::stopping::Stopping;
-use super::{Candidate, Evaluation, Failure, Invalid, Search, SearchResult, StopReason, Trial};
+use super::{Candidate, Evaluation, Failure, Invalid, Search, SearchResult, StopReason, TERMS, Trial};
 use crate::error::{Error, ErrorKind, Result};
 use crate::space::{Config, Point};
 use crate::sys::cancel::CancelToken;
@@ -105,7 +105,7 @@ impl Study {
             let take_in = if is_resumed { Stopping::judge } else { Stopping::recall };
             study.end_for(|stopping| take_in(stopping, costs.as_deref()));
             if let Some(point) = point.filter(|point| study.engine.reserve(point)) {
-                study.engine.tell(trial.index, &point, costs);
+                study.engine.tell(trial.index, &point, costs, &costs_of_terms(&trial));
             }
             if is_resumed { study.result.insert(trial) } else { study.keep(trial)? }
         }
@@ -248,8 +248,8 @@ impl Study {
 
     fn learn(&mut self, index: usize) {
         if let Some(Proposal { point: Some(point), .. }) = self.window.remove(&index) {
-            let costs = self.costs(index);
-            self.engine.tell(index, &point, costs);
+            let of_terms = self.result.trial(index).map(costs_of_terms).unwrap_or_default();
+            self.engine.tell(index, &point, self.costs(index), &of_terms);
         }
     }
 
@@ -280,6 +280,10 @@ impl Study {
     pub(super) fn halt(&self) {
         self.stop.cancel();
     }
+}
+
+fn costs_of_terms(trial: &Trial) -> Vec<f64> {
+    trial.details.get(TERMS).and_then(|it| serde_json::from_value(it.clone()).ok()).unwrap_or_default()
 }
 
 fn start_point(search: &Search, config: &Config) -> Result<Point> {

@@ -112,12 +112,20 @@ impl<'a> Evaluator<'a> {
                     Ok(score) => scores.push(score),
                     Err(failure) => {
                         let invalid = failure.unless_disk_is_full().invalid()?;
-                        return Ok(Screening { scores: Err(invalid), on_gpu: start.elapsed() });
+                        return Ok(Screening {
+                            scores: Err(invalid),
+                            launches_ms: Vec::new(),
+                            on_gpu: start.elapsed(),
+                        });
                     }
                 }
             }
             *own_best = own_best.min(median(&scores));
-            Ok(Screening { scores: Ok(scores), on_gpu: start.elapsed() })
+            Ok(Screening {
+                scores: Ok(scores),
+                launches_ms: self.measurer.launches_ms(&build),
+                on_gpu: start.elapsed(),
+            })
         })
     }
 

@@ -96,9 +96,19 @@ pub(super) fn evaluator<'a>(
             unit: kernel.unit,
             argument_count: it.replayed.argument_count(),
             facts: it.facts.clone(),
+            ms: it.replayed.first.0,
+            bandwidth: it.replayed.first.1,
         })
     };
-    let timed = launches.iter().filter_map(timed).collect();
+    let timed: Vec<TimedLaunch> = launches.iter().filter_map(timed).collect();
+    let estimate = |it: &TimedLaunch| {
+        Some((kernel_name(&it.mangled), it.shape, it.bandwidth.filter(|_| it.weight > 0.0)?))
+    };
+    let summary = opened.summary.map(|summary| InPlaceSummary {
+        bandwidths: timed.iter().filter_map(estimate).collect(),
+        is_of_some_shapes: !input.spec.shapes.are_all(),
+        ..summary
+    });
     let measurer = InPlace { launches: Arc::new(launches.into()), has_program: input.has_program() };
     let new = |arguments| Workload { arguments, ..Workload::default() };
     let mut workloads = Vec::from_iter(input.spec.workloads().into_iter().map(new));
@@ -114,6 +124,7 @@ pub(super) fn evaluator<'a>(
         most_runs: input.spec.runs.unwrap_or(DEFAULT_RUNS).max(2),
         jobs: input.spec.jobs(),
         timed,
+        summary,
         ..opened
     };
     Ok((Evaluator::new(builds, Box::new(measurer.clone()), opened, Arc::clone(&input.gpu)), measurer))

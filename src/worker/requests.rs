@@ -10,7 +10,7 @@ use crate::artifact::{Origin, Shape, SourceFile, Winner};
 use crate::compile::{BuildInfo, Fingerprint, Offer, Project};
 use crate::controls::Control;
 use crate::error::{Error, Result};
-use crate::measure::in_place::{ChangedKernel, Changes, InPlaceSummary, Shadowed};
+use crate::measure::in_place::{Bandwidth, ChangedKernel, Changes, InPlaceSummary, Shadowed};
 use crate::measure::workloads::Workload;
 use crate::measure::{FewRuns, Goal};
 use crate::ptx::Fact;
@@ -213,6 +213,9 @@ pub(crate) struct TimedLaunch {
     pub argument_count: usize,
     /// What may be assumed there.
     pub facts: Vec<Fact>,
+    /// What the baseline took when it was first replayed, and how near that is to the limit of the memory.
+    pub ms: f64,
+    pub bandwidth: Option<Bandwidth>,
 }
 
 impl Opened {
@@ -230,5 +233,7 @@ pub(crate) type Scores = Result<Vec<f64>, Invalid>;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Screening {
     pub scores: Scores,
+    /// What each timed launch adds to the last of those.
+    pub launches_ms: Vec<f64>,
     pub on_gpu: Duration,
 }

@@ -61,7 +61,7 @@ pub(super) fn open_watched<'a>(
         Arc::clone(builder),
         replayer,
         (assembler, base),
-        &recordings,
+        (&recordings, &spec.shapes),
         as_written.reply.is_endless,
     )?;
     let wanted = kernels.choose(&spec.kernels);

@@ -150,3 +150,20 @@ pub fn results_are_the_same_whether_a_guard_is_hit_or_missed(sandbox: Sandbox) {
         assert_eq!(swapped.ok().stdout, expected, "{arguments}");
     }
 }
+
+#[test]
+fn each_kernel_is_scored_by_its_own_time() {
+    let sandbox = planted(Sandbox::with_simulator());
+    sandbox
+        .tune(
+            "app.cu --kernel scale --kernel tiny --controls ptx --generations 2 --pool-size 4 --run-dir run",
+        )
+        .ok();
+    let trials = sandbox.journal("run/in-place.jsonl");
+    for trial in trials.iter().filter(|trial| trial["trial"].is_number()) {
+        let terms: [f64; 2] =
+            serde_json::from_value(trial["terms"].clone()).unwrap_or_else(|_| panic!("{trial}"));
+        assert!((terms.iter().sum::<f64>() / trial["score"].as_f64().unwrap() - 1.0).abs() < 0.01, "{trial}");
+    }
+    assert!(trials.len() > 8);
+}

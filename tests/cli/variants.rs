@@ -112,3 +112,22 @@ fn a_variant_that_one_launch_of_the_program_misses_is_not_claimed() {
     let result = sandbox.tune(&format!("{SEARCH} app.cu --exec-args '7 501 late'")).ok().json();
     assert!(result["verdict"] == "improved" && variant_of(&result).is_null(), "{result}");
 }
+
+#[test]
+fn a_kernel_near_the_bandwidth_of_the_memory_is_pointed_out() {
+    let sandbox = with_app(Sandbox::with_simulator(), true);
+    let tune = |divisor_and_width| {
+        let run = sandbox.tune(&format!(
+            "--controls ptx --generations 1 --pool-size 1 --json -- ./app {divisor_and_width}"
+        ));
+        let result = run.ok();
+        (
+            result.stderr.contains("of the bandwidth of the GPU's memory"),
+            result.json()["in_place"]["bandwidth"][0].clone(),
+        )
+    };
+    // The simulated memory moves 4.2 MB in a millisecond. The kernel reads and writes 0.6 MB in about 0.3.
+    let [(is_told, large), (is_told_of_small, small)] = ["7 501", "7 20"].map(tune);
+    assert!(is_told && (0.8..1.0).contains(&large["share"].as_f64().unwrap()), "{large}");
+    assert!(!is_told_of_small && small["share"].as_f64() < Some(0.5), "{small}");
+}

@@ -327,3 +327,22 @@ fn a_command_keeps_its_input_its_signals_and_its_status() {
     sandbox.tune(&format!("{EXEC} --strict -- true")).exits(1);
     sandbox.tune(&format!("{EXEC} --print-env")).refuses("WARPTUNE_CACHE");
 }
+
+#[test]
+fn only_the_shapes_that_are_named_count_and_the_others_are_still_checked() {
+    let sandbox = with_app(Sandbox::with_simulator());
+    let line = "app.cu --exec-args 'raise small' --shape '<<<2, 64>>>'";
+    // The other variant is the faster on the whole, and slow when small.
+    let result = try_variants_of(&sandbox, line, "1,15").0.json();
+    assert_eq!([&result["params"]["VARIANT"], &result["timer"]], [&json!(1), &json!("kernels")]);
+    let rows = result["kernels"].as_array().unwrap().iter().filter(|row| row["needs_exec"] == false);
+    let rows =
+        Value::from_iter(rows.map(|row| json!([row["shape"][0], row["share"], row["verified_launches"]])));
+    assert_eq!(rows, json!([[2, 1.0, 4], [8, 0.0, 4]]));
+
+    let there = "there are <<<8, 64>>>, <<<2, 64>>>";
+    sandbox.tune("--shape '*,128' -- ./app raise small").refuses("no launch has a shape").says(there);
+    sandbox.tune("capture -o saved --shape '2,*' -- ./app raise small").ok().says("to save 1 launch");
+    sandbox.tune("saved --shape 8,64").refuses("there are <<<2, 64>>>");
+    sandbox.tune("app.cu --shape 64").refuses("write a grid and a block");
+}

@@ -8,7 +8,7 @@
 //! | it is told | and |
 //! | --- | --- |
 //! | `memory`, `variable SIDE NAME` | gives addresses and sizes, or nothing |
-//! | `argument INDEX SIZE`, `read ADDRESS SIZE`, `l2` | gives 8-byte words, or the size of the cache |
+//! | `argument INDEX SIZE`, `read ADDRESS SIZE`, `limits` | gives 8-byte words, or the bytes of L2 with the clock and the width of the memory |
 //! | `allocate SIZE`, `free ADDRESS` | gives an address, or nothing if there is no room |
 //! | `copy TO FROM SIZE`, `clear ADDRESS SIZE`, `helper ARGUMENTS NAME` | queues that on the launch's stream |
 //! | `load SIDE NAME PATH` | takes that kernel of that cubin. Side 1 is the candidate, and 0 the baseline |

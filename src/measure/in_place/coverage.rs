@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use indexmap::{IndexMap, IndexSet};
 use serde::{Deserialize, Serialize};
 
-use super::VerificationCoverage;
 use super::tolerance::Tolerances;
-use crate::artifact::{Guard, Measured, Variant};
+use super::{Bandwidth, VerificationCoverage};
+use crate::artifact::{Guard, Measured, Shape, Variant};
 use crate::capture::KernelShare;
 use crate::compile::KernelId;
 use crate::ptx::{Fact, kernel_name};
@@ -36,6 +36,10 @@ pub(crate) struct InPlaceSummary {
     /// That of the kernels with the winners that the agent swaps in, if there are any.
     pub swapped: Option<Comparison>,
     pub rows: Vec<KernelRow>,
+    /// For the baseline at each replayed launch that has an estimate, with its kernel's name and its shape.
+    pub bandwidths: Vec<(String, Shape, Bandwidth)>,
+    /// Whether the user has picked the shapes that the kernels' times are of.
+    pub is_of_some_shapes: bool,
 }
 
 /// What a winner came to for one kernel, at one shape or at many.

@@ -124,6 +124,13 @@ impl Measurer for InPlace {
         Ok(totals)
     }
 
+    fn launches_ms(&self, build: &Build) -> Vec<f64> {
+        let ms = |it: &ScoredLaunch| {
+            Some(it.weight * it.seen.get(&it.launched.code(build).ok()?.1)?.0.as_ref().ok()?)
+        };
+        self.launches.lock().iter().map_while(ms).collect()
+    }
+
     fn base_failed(&self, invalid: Invalid) -> Error {
         match self.has_program {
             true => Error::unfit(format!("the baseline passed at first, and then it {invalid}")),

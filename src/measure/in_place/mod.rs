@@ -3,6 +3,7 @@
 //!
 //! The server and the agent copy, compare, load and launch as they are told, and everything that is decided is decided here.
 
+mod bandwidth;
 mod captured;
 mod changed;
 mod channel;
@@ -25,6 +26,7 @@ mod watched;
 
 use captured::CapturedLaunch;
 
+pub(crate) use bandwidth::Bandwidth;
 pub(crate) use changed::{Baseline, ChangedKernel, Changes};
 pub(crate) use confine::confine;
 pub(crate) use coverage::{Coverage, InPlaceSummary, KernelRow, names};
@@ -35,6 +37,6 @@ pub(crate) use reference::VerificationCoverage;
 pub(crate) use replay::{Replayed, Replayer};
 pub(crate) use replayed_launch::{Conditions, ReplayedLaunch};
 pub(crate) use server::ReplayServer;
-pub(crate) use shadow::{Checked, ProofSpec, Shadowed, describe_shape};
+pub(crate) use shadow::{Checked, ProofSpec, Shadowed};
 pub(crate) use tolerance::{Tolerance, Tolerances};
 pub(crate) use watched::WatchedProgram;

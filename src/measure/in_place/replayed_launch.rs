@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use super::channel::Channel;
 use super::code::{Code, Side};
 use super::memory::{Memory, Restore};
-use super::{CapturedLaunch, JobLaunch, MeasureError, ReplayServer, Tolerance, VerificationCoverage};
+use super::{
+    Bandwidth, CapturedLaunch, JobLaunch, MeasureError, ReplayServer, Tolerance, VerificationCoverage,
+};
 use crate::capture::as_ms;
 use crate::compile::DeviceModule;
 use crate::job::Shape;
@@ -58,6 +60,8 @@ pub(crate) struct ReplayedLaunch {
     /// A server that was started early, since the driver takes longer over that than anything else does.
     waiting: Option<Channel>,
     ready: Option<Ready>,
+    /// The time of the baseline and its use of the memory, once it has been opened.
+    pub first: (f64, Option<Bandwidth>),
 }
 
 struct Ready {
@@ -112,8 +116,20 @@ impl ReplayedLaunch {
             || MeasureError::Unfit(format!("the kernel {} is not in the PTX", kernel_name(mangled)));
         let (entry, mangled, module) =
             (module.entry(mangled)?.ok_or_else(missing)?, mangled.into(), module.clone());
-        let (spoilers, waiting, ready) = Default::default();
-        Ok(Self { server, source, mangled, shape, module, entry, conditions, spoilers, waiting, ready })
+        let (spoilers, waiting, ready, first) = Default::default();
+        Ok(Self {
+            server,
+            source,
+            mangled,
+            shape,
+            module,
+            entry,
+            conditions,
+            spoilers,
+            waiting,
+            ready,
+            first,
+        })
     }
 
     pub fn argument_count(&self) -> usize {
@@ -229,7 +245,7 @@ impl ReplayedLaunch {
 
         let mut flusher = None;
         if self.conditions.cold_cache {
-            let size = 2 * memory.channel.ask("l2")?.first().unwrap_or(&0);
+            let size = 2 * memory.channel.ask("limits")?.first().unwrap_or(&0);
             let address = memory.allocate(size)?;
             memory.channel.queue(format!("clear {address} {size}"));
             flusher = Some((address, size));
@@ -241,6 +257,7 @@ impl ReplayedLaunch {
         let copy = ready.trial(self.own(), Effort::Thorough);
         ready.baseline_ms = copy
             .map_err(|failure| failure.during(&format!("an exact copy of {}", kernel_name(&self.mangled))))?;
+        self.first = (ready.baseline_ms, Bandwidth::of(&mut ready.memory, entry, ready.baseline_ms)?);
         Ok(Some(ready))
     }
 }

@@ -15,7 +15,8 @@ use super::tolerance::Tolerances;
 use super::{Tolerance, VerificationCoverage};
 use crate::artifact::{Shape, Sharing, Winner};
 use crate::capture::{
-    Function, PendingLaunch, Process, Recording, Replacements, Session, Watcher, load, number,
+    CountedShapes, Function, PendingLaunch, Process, Recording, Replacements, Session, Watcher,
+    describe_shape, load, number,
 };
 use crate::error::Result;
 use crate::log::Log;
@@ -36,10 +37,11 @@ const OVER_BUDGET: &str = "the time for checks had to be spread";
 
 /// What the user asks of a proof.
 #[derive(Clone, Copy)]
-pub(crate) struct ProofSpec {
+pub(crate) struct ProofSpec<'a> {
     pub tolerance: Option<Tolerance>,
     /// For the checks of one run.
     pub budget: Duration,
+    pub shapes: &'a CountedShapes,
 }
 
 /// How one winner did at the launches of one shape, or with none, of many.
@@ -89,7 +91,7 @@ impl Shadowed {
         session: &Session<'_>,
         recording: &Recording,
         changes: &Changes,
-        spec: ProofSpec,
+        spec: ProofSpec<'_>,
         log: &Log<'_>,
         cancel: &CancelToken,
     ) -> Result<()> {
@@ -106,7 +108,7 @@ impl Shadowed {
                 let row: &mut Row =
                     rows.entry((kernel, Some(*shape).filter(|_| !is_pooled[kernel]))).or_default();
                 (row.expected, row.longest_ms) = (row.expected + 1, row.longest_ms.max(*ms));
-                row.checked.total_ms += ms;
+                row.checked.total_ms += if spec.shapes.has(shape) { *ms } else { 0.0 };
                 left += 1;
             }
         }
@@ -165,7 +167,7 @@ impl Shadowed {
                 ..checked
             },
         ));
-        self.totals_ms.push(recording.total_ms());
+        self.totals_ms.push(recording.counted_ms(spec.shapes));
         self.printed.push([printed, recording.output.stdout.clone()]);
         (self.fault, self.has_whole_graphs) = (fault, self.has_whole_graphs || has_whole_graphs);
         Ok(())
@@ -203,7 +205,7 @@ struct Shadow<'a> {
     winners: Vec<Winner>,
     /// For each, whether it has one row for all its shapes.
     is_pooled: Vec<bool>,
-    spec: ProofSpec,
+    spec: ProofSpec<'a>,
     longest_ms: f64,
     is_endless: bool,
     log: &'a Log<'a>,
@@ -376,8 +378,8 @@ impl Shadow<'_> {
         let Row { checked, alone, swapped, .. } = progress.rows.entry(self.key(kernel, shape)).or_default();
         let (stands_for, _) = progress.shapes.insert((kernel, *shape), (0, true)).unwrap_or_default();
         // The first launch fills every round, and so does one that stands for much of the time, unless that takes long.
-        let wanted =
-            if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * ms / checked.total_ms).ceil() as usize };
+        let share = if self.spec.shapes.has(shape) { ms / checked.total_ms } else { 0.0 };
+        let wanted = if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * share).ceil() as usize };
         let pairs = wanted.min((self.spec.budget.as_secs_f64() * 1e3 / 4.0 / ms) as usize).clamp(1, ROUNDS);
         let has_copies = winner.code.as_ref().is_some_and(|code| code.has(Sharing::Copy));
         for [own, Run { ms, copies_ms }] in held.time(replacement, alone.pairs()..alone.pairs() + pairs)? {
@@ -442,14 +444,4 @@ fn resources(process: &mut Process<'_>, replacement: u64, shape: &Shape) -> Opti
         registers,
         occupancy: (blocks * threads.next_multiple_of(32)) as f64 / most.max(1) as f64,
     })
-}
-
-/// As a launch is written in CUDA C++.
-pub(crate) fn describe_shape(shape: &Shape) -> String {
-    let extents = |all: &[u64]| {
-        let used = all.iter().rposition(|extent| *extent != 1).unwrap_or(0);
-        Vec::from_iter(all[..=used].iter().map(u64::to_string)).join("x")
-    };
-    let shared = if shape[6] > 0 { format!(", {}", shape[6]) } else { String::new() };
-    format!("<<<{}, {}{shared}>>>", extents(&shape[..3]), extents(&shape[3..6]))
 }

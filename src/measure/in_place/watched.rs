@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use super::coverage::names;
 use super::replay::{Replayed, Replayer};
 use super::{Coverage, InPlaceSummary};
-use crate::capture::{Draft, KernelShare, Profile, Recording, Saving, Wanted};
+use crate::capture::{CountedShapes, Draft, KernelShare, Profile, Recording, Saving, Wanted};
 use crate::compile::{Assembler, Build, Builder, KernelId};
 use crate::error::{Error, Result};
 use crate::gpu::GpuAccess;
@@ -41,7 +41,7 @@ impl WatchedProgram {
         builder: Arc<Builder>,
         replayer: Replayer,
         (assembler, base): (Assembler, Build),
-        recordings: &[Arc<Recording>],
+        (recordings, shapes): (&[Arc<Recording>], &CountedShapes),
         is_endless: bool,
     ) -> Result<Self> {
         if !base.has_whole_modules() {
@@ -49,7 +49,7 @@ impl WatchedProgram {
                 "its device code is compiled for debugging, or with link-time optimisation",
             ));
         }
-        let profile = |recording: &Arc<Recording>| Profile::of(recording, Some(base.modules()?));
+        let profile = |recording: &Arc<Recording>| Profile::of(recording, Some(base.modules()?), shapes);
         let profiles = recordings.iter().map(profile).collect::<Result<_>>()?;
         let (shares, coverage, saved) = Default::default();
         Ok(Self {

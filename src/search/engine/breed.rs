@@ -31,13 +31,20 @@ pub(super) struct Breeder {
 
 impl Breeder {
     pub fn new(space: &Space, mutation_rate: f64) -> Self {
+        let options = (0..space.parameters().len()).filter(|&place| space.parameters()[place].is_optional());
+        Self::of_options(space, mutation_rate, options.collect(), 1.0)
+    }
+
+    /// It adds only these `options` to a child, and so many `times` as many as a random config has of them.
+    pub fn of_options(space: &Space, mutation_rate: f64, options: Vec<usize>, times: f64) -> Self {
         let parameters = space.parameters();
-        let options: Vec<usize> =
-            (0..parameters.len()).filter(|&place| parameters[place].is_optional()).collect();
         Self {
             space: space.clone(),
             mutation_rate,
-            draw_option: WeightedIndex::new(options.iter().map(|&place| 1.0 - parameters[place].omit)).ok(),
+            draw_option: WeightedIndex::new(
+                options.iter().map(|&place| times * (1.0 - parameters[place].omit)),
+            )
+            .ok(),
             options,
             powers: parameters.iter().map(powers_of_size).collect(),
         }

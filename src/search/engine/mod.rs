@@ -7,6 +7,8 @@ mod features;
 mod merit;
 mod model;
 mod reuse;
+mod selection;
+mod terms;
 
 use std::collections::HashSet;
 
@@ -18,20 +20,15 @@ use crate::space::{Gene, Point, Sampler, Space};
 use breed::Breeder;
 use model::{Model, Outcome};
 use reuse::Reuse;
+use selection::{BROOD, COST_OF_AN_OPTION, key, optimism, tournament};
+use terms::Terms;
 
-const BROOD: usize = 60;
 const TRIES_PER_CHILD: usize = 5;
 /// Judging a child costs in proportion to the genes in which it differs from its parent. A brood is
 /// cut short at this many in all.
 const MOST_CHANGES: usize = 1000;
-const TOURNAMENT_SIZE: usize = 4;
 /// The share of a brood that is drawn at random, or where draws are slow, of the broods that get one.
 const STRANGERS: f64 = 0.2;
-/// How many standard deviations of hope are added to a child's expected merit. Each brood gets its own,
-/// within a factor of two, so that some refine the best and others look further.
-const OPTIMISM: f32 = 3.0;
-/// Taken from that for each optional parameter that is set, or idle ones would pile up.
-const COST_OF_AN_OPTION: f32 = 0.02;
 const RANDOM_TRIES: usize = 100;
 
 #[derive(Debug)]
@@ -43,6 +40,7 @@ pub(super) struct Engine {
     reuse: Reuse,
     /// None in a random search.
     model: Option<Model>,
+    terms: Terms,
     pool_size: usize,
     /// The [`key`] of each point that has been given out.
     proposed: HashSet<u64>,
@@ -58,6 +56,7 @@ impl Engine {
             breeder: Breeder::new(space, search.mutation_rate),
             reuse: Reuse::new(space, &search.costly, search.workers),
             model: (search.strategy == Strategy::Genetic).then(|| Model::new(space)),
+            terms: if search.strategy == Strategy::Genetic { Terms::new(search) } else { Terms::default() },
             pool_size: search.pool_size,
             proposed: HashSet::new(),
         }
@@ -74,7 +73,7 @@ impl Engine {
 
     /// A point that was not proposed before, or `None` if there is none left.
     pub fn ask(&mut self) -> Option<Point> {
-        let point = self.best_child().or_else(|| self.random_point())?;
+        let point = self.best_child().map(|child| self.refined(child)).or_else(|| self.random_point())?;
         self.reserve(&point);
         Some(point)
     }
@@ -82,14 +81,25 @@ impl Engine {
     /// Says that a point is being scored, so that others like it can wait.
     pub fn expect(&mut self, id: usize, point: &[Gene]) {
         self.model.iter_mut().for_each(|model| model.record(id, point, Outcome::Pending));
+        self.terms.expect(id, point);
     }
 
-    /// Lower costs are better, and a failure has none.
-    pub fn tell(&mut self, id: usize, point: &[Gene], costs: Option<Vec<f64>>) {
+    /// Lower costs are better, and a failure has none. `of_terms` are those of the search's terms, if it has any.
+    pub fn tell(&mut self, id: usize, point: &[Gene], costs: Option<Vec<f64>>, of_terms: &[f64]) {
+        if costs.is_none() || !of_terms.is_empty() {
+            self.terms.tell(id, point, of_terms);
+        }
         self.reuse.record_end(point);
         if let Some(model) = &mut self.model {
             model.record(id, point, costs.map_or(Outcome::Failed, Outcome::Scored));
         }
+    }
+
+    fn refined(&mut self, child: Point) -> Point {
+        let mut point = child.clone();
+        self.terms.refine(&mut point, &self.reuse, self.pool_size, &mut self.rng);
+        let is_better = point != child && !self.proposed.contains(&key(&point)) && self.space.allows(&point);
+        if is_better { point } else { child }
     }
 
     fn random_point(&mut self) -> Option<Point> {
@@ -117,16 +127,12 @@ impl Engine {
         let Self { space, rng, sampler, breeder, reuse, proposed, .. } = self;
         let forecast = self.model.as_mut()?.forecast(rng)?;
         let parents = forecast.leaders(self.pool_size);
-        let optimism = OPTIMISM * rng.random_range(-1.0_f32..1.0).exp2();
+        let optimism = optimism(rng);
         let strangers = if sampler.is_quick() { STRANGERS } else { STRANGERS / BROOD as f64 };
         let (mut brood, mut changes) = (HashSet::new(), 0);
         let mut best: Option<(f32, Point)> = None;
         for attempt in 0..BROOD * TRIES_PER_CHILD {
-            let mut select = || {
-                let entrants = (0..TOURNAMENT_SIZE).map(|_| rng.random_range(0..parents.len()));
-                parents[entrants.min().unwrap_or(0)]
-            };
-            let (first, second) = (select(), select());
+            let (first, second) = (tournament(&parents, rng), tournament(&parents, rng));
             let parent = forecast.point(first);
             let mut child = if rng.random_bool(strangers) {
                 let mut stranger = sampler.draw(rng);
@@ -156,13 +162,4 @@ impl Engine {
         }
         best.map(|(_, child)| child)
     }
-}
-
-/// A hash that is quick for hundreds of genes. Among a million points, the odds that two share one,
-/// and so the second is never tried, are 1 in 40 million.
-fn key(point: &[Gene]) -> u64 {
-    point.iter().fold(0, |hash: u64, gene| {
-        let mixed = (hash ^ gene.map_or(1, |gene| u64::from(gene) + 2)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        mixed ^ (mixed >> 32)
-    })
 }

@@ -39,6 +39,14 @@ impl Reuse {
         if self.paid.is_empty() { &self.settings } else { &self.paid }
     }
 
+    pub fn is_costly(&self, place: usize) -> bool {
+        self.places.binary_search(&place).is_ok()
+    }
+
+    pub fn is_at_hand(&self, point: &[Gene]) -> bool {
+        self.at_hand().contains(&self.setting(point))
+    }
+
     /// Whether the point's setting is at hand, or it is new and the time for that has come.
     pub fn admits(&self, point: &[Gene]) -> bool {
         let setting = self.setting(point);

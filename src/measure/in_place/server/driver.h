@@ -31,7 +31,7 @@ struct Access {
 enum { kPinned = 1, kOnDevice = 1, kOnHost = 3, kReadAndWrite = 3 };
 
 enum Code { kInvalidValue = 1, kNoFile = 301, kNotFound = 500 };
-enum Attribute { kPersistingL2 = 6, kMostDynamicShared = 8, kL2Size = 38 };
+enum Attribute { kPersistingL2 = 6, kMostDynamicShared = 8, kMemoryClock = 36, kBusWidth = 37, kL2Size = 38 };
 
 // These only give the types. None is linked.
 namespace api {

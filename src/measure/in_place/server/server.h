@@ -70,10 +70,12 @@ public:
             u64 address;
             size_t size;
             if (!ATTEMPT(cuModuleGetGlobal_v2, &address, &size, modules[n[0]], name.c_str())) reply = {address, size};
-        } else if (verb == "l2") {
-            int size = 0;
-            DRIVER(cuDeviceGetAttribute, &size, kL2Size, 0);
-            reply = {static_cast<u64>(size)};
+        } else if (verb == "limits") {
+            for (const int attribute : {kL2Size, kMemoryClock, kBusWidth}) {
+                int value = 0;
+                ATTEMPT(cuDeviceGetAttribute, &value, attribute, 0);
+                reply.push_back(value);
+            }
         } else if (verb == "allocate") {
             u64 address;
             if (!ATTEMPT(cuMemAlloc_v2, &address, n[0])) reply = {address};
