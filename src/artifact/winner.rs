@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use indexmap::IndexSet;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::controls::Control;
@@ -13,7 +14,9 @@ use crate::text::regex;
 /// The grid, the block, and the bytes of dynamic shared memory.
 pub(crate) type Shape = [u64; 7];
 
+/// A field that is not known here could be a condition for running its code.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Winner {
     /// The name of its instance.
     pub kernel: String,
@@ -46,6 +49,7 @@ pub(crate) enum Guard {
 
 /// What the agent has to do for code that is right only at some launches of one shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub(crate) struct Variant {
     /// It checks these of the arguments.
     pub facts: Vec<Fact>,
@@ -175,7 +179,9 @@ impl Winner {
             return Some(self);
         }
         self.measured.retain(|own| own.shape.is_some());
-        let guard = Guard::OnlyShapes(self.measured.iter().filter_map(|own| own.shape).collect());
+        // Several workloads may have had one shape.
+        let shapes = IndexSet::<Shape>::from_iter(self.measured.iter().filter_map(|own| own.shape));
+        let guard = Guard::OnlyShapes(shapes.into_iter().collect());
         (!self.measured.is_empty()).then_some(Self { guard, ..self })
     }
 }

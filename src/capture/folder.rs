@@ -73,6 +73,9 @@ pub(crate) struct SavedLaunch {
     /// What held at the launches that it stands for, and may be assumed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<Fact>,
+    /// Whether it stands only for launches of its own shape, has no attributes, and was given its arguments one by one.
+    #[serde(default)]
+    pub is_plain: bool,
     /// In the order of their addresses.
     pub buffers: Vec<Buffer>,
     pub variables: Vec<Variable>,

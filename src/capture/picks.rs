@@ -17,6 +17,7 @@ pub(super) struct Pick {
     pub last: Launch,
     /// The time of the whole group.
     pub total_ms: f64,
+    pub has_one_shape: bool,
 }
 
 /// `launches` are those of one kernel.
@@ -52,6 +53,7 @@ fn pick(by_time: &[Launch]) -> Option<Pick> {
         first: *by_time.iter().min_by_key(|launch| launch.nth)?,
         last: *by_time.iter().max_by_key(|launch| launch.nth)?,
         total_ms: by_time.iter().map(|launch| launch.ms).sum(),
+        has_one_shape: by_time.iter().all(|launch| launch.shape == median.shape),
     })
 }
 

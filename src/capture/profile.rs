@@ -29,6 +29,8 @@ pub(crate) struct Wanted {
     pub(super) kernel: usize,
     pub(super) launch: Launch,
     pub role: Role,
+    /// Whether all that it stands for have its shape.
+    pub(super) has_one_shape: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -112,9 +114,9 @@ impl Profile {
         let mut wanted = Vec::new();
         for (kernel, pick) in scored(all, self.total_ms) {
             let role = Role::Scored(pick.total_ms / pick.typical.ms);
-            wanted.push(Wanted { kernel, launch: pick.typical, role });
+            wanted.push(Wanted { kernel, launch: pick.typical, role, has_one_shape: pick.has_one_shape });
             let spares = [Some(pick.first), (!self.was_stopped).then_some(pick.last)].into_iter().flatten();
-            let spare = |launch| Wanted { kernel, launch, role: Role::Spare };
+            let spare = |launch| Wanted { kernel, launch, role: Role::Spare, has_one_shape: false };
             wanted.extend(spares.filter(|launch| launch.nth != pick.typical.nth).map(spare));
         }
         match self.shares.iter().find_map(blocked).filter(|_| wanted.is_empty()) {

@@ -241,6 +241,10 @@ impl Saver<'_> {
             launch_attributes: launch_attributes(process, launch).ok_or_else(ended)?,
             arguments,
             facts: constancy.facts(&entry.subjects),
+            is_plain: wanted.has_one_shape
+                && launch.extra == 0
+                && launch.attribute_count == 0
+                && !launch.is_cooperative,
             buffers,
             variables,
         })

@@ -1,5 +1,6 @@
 //! Which shapes of launch count towards a gain.
 
+use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
@@ -40,6 +41,13 @@ impl FromStr for ShapePattern {
         sizes
             .map(Self)
             .ok_or_else(|| "write a grid and a block, as in 4096,256 or 64x64,16x16, with * for any".into())
+    }
+}
+
+impl fmt::Display for ShapePattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sizes = self.0.map(|size| size.map_or("*".into(), |it| it.to_string()));
+        write!(f, "{},{},{}", sizes[..3].join("x"), sizes[3..6].join("x"), sizes[6])
     }
 }
 
@@ -89,6 +97,10 @@ mod tests {
         let matches = |text: &str| text.parse::<ShapePattern>().map(|it| it.matches(&shape)).ok();
         for text in [&*describe_shape(&shape), "*,256", " 64 x *, 256x1x1", "64X32,*,48"] {
             assert_eq!(matches(text), Some(true), "{text}");
+            assert_eq!(
+                text.parse::<ShapePattern>().unwrap().to_string().parse(),
+                text.parse::<ShapePattern>()
+            );
         }
         assert_eq!(["64,256", "*,128", "*,256,0"].map(matches), [Some(false); 3]);
         assert_eq!(["256", "", "1x1x1x1,2", "0,32", "8,-1", "1,2,3,4"].map(matches), [None; 6]);

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::capture::{Capture, CountedShapes};
 use crate::compile::{Arguments, ControlSet, Toolkit};
-use crate::controls::{Choices, Tool};
+use crate::controls::{Choices, Control, Tool};
 use crate::error::{Cause, Error, Result};
 use crate::job::{Job, JobSpec};
 use crate::log::Log;
 use crate::measure::in_place::{Conditions, ProofSpec};
 use crate::measure::{Goal, Rules};
 use crate::search::Strategy;
-use crate::space::Portable;
+use crate::space::{Parameter, Portable};
 use crate::sys::cancel::CancelToken;
 use crate::target::{Arch, ToolkitVersion};
 
@@ -97,9 +97,17 @@ pub(crate) struct RunSpec {
 impl RunSpec {
     /// Fails if options contradict each other, on any machine.
     pub fn check(&self) -> Result<()> {
+        let choices = self.choices();
+        self.macros
+            .0
+            .parameters()
+            .iter()
+            .flat_map(|it| choices.controls(it))
+            .filter(Control::is_choice)
+            .try_for_each(|it| it.check())?;
         let is_usable = |bound: f64| bound.is_finite() && bound >= 0.0;
         let fault = if self.timing == Some(TimingMode::Whole) && self.has_in_place_options() {
-            "--kernel, --rtol, --atol and --cold-cache do not go with --timing whole"
+            "--kernel, --shape, --rtol, --atol and --cold-cache do not go with --timing whole"
         } else if self.has_commands() && !(self.sources.is_empty() && self.workloads.is_empty()) {
             "a project's own commands name its sources and its arguments, so those cannot be given too"
         } else if self.conditions.tolerance.is_some_and(|it| !is_usable(it.rtol) || !is_usable(it.atol)) {
@@ -156,8 +164,14 @@ impl RunSpec {
 
     /// The parameters that stand in the program's command line.
     pub fn choices(&self) -> Choices {
-        let words = self.workloads.iter().flatten().chain(&self.run_command).chain(&self.command);
-        Choices::among(self.macros.0.parameters(), words)
+        self.choices_among(self.macros.0.parameters())
+    }
+
+    pub fn choices_among(&self, parameters: &[Parameter]) -> Choices {
+        Choices::among(
+            parameters,
+            self.workloads.iter().flatten().chain(&self.run_command).chain(&self.command),
+        )
     }
 
     pub fn has_commands(&self) -> bool {

@@ -19,7 +19,7 @@ pub(crate) fn benchmark(context: Context<'_>) -> Result<Outcome> {
     let (spec, cancel, input) = (context.spec, context.cancel, context.describe()?);
     if spec.has_in_place_options() && !input.is_replayed() {
         return Err(Error::input(
-            "--benchmark-only runs a program whole, so it cannot take --rtol, --atol or --cold-cache",
+            "--benchmark-only runs a program whole, so it cannot take --shape, --rtol, --atol or --cold-cache",
         ));
     }
     let tuned = context.lead().compile_blob(cancel)?;

@@ -72,7 +72,9 @@ pub(super) fn check(
         };
         let Some((kernel, fault)) = shadowed.fault else { break Some(shadowed) };
         doubted.0.push(changes.kernels[kernel].code);
-        run.refuted.lock().push(changes.kernels[kernel].winner.controls.clone());
+        // A variant's fault need not be that of its controls.
+        let winner = &changes.kernels[kernel].winner;
+        run.refuted.lock().extend(winner.variant.is_none().then(|| winner.controls.clone()));
         if kernel < own {
             return Err(fault.into());
         }
@@ -116,7 +118,7 @@ fn time_the_rest(
     for &launch in &kernel.scored {
         let TimedLaunch { shape, weight, workload, .. } = scorer.opened.timed[launch];
         let is_it = |row: &Checked| {
-            (row.kernel, row.workload) == (place, workload) && row.shape.is_none_or(|it| it == shape)
+            (row.kernel, row.workload) == (place, workload) && row.may_have(|it| *it == shape)
         };
         let row = checked.iter().zip(&untimed).position(|(row, is_untimed)| is_it(row) && *is_untimed);
         if !kernel.winner.guard.admits(&shape) || row.is_none() && !is_unseen {

@@ -86,9 +86,10 @@ pub(crate) fn choose<'a>(
     })?;
     let controls = finalists[order.first().map_or(0, |best| best.index)].clone();
     log.note(format!("Going on with {}", list(&controls)));
-    spec.command = choices.fill_all(&spec.command, &controls);
+    let filled = choices.fill_all(&spec.command, &controls);
+    let with_braces = std::mem::replace(&mut spec.command, filled);
     spec.time_budget = spec.time_budget.map(|budget| budget / 2);
-    Ok(Some(Chosen { controls, baseline }))
+    Ok(Some(Chosen { controls, baseline, with_braces }))
 }
 
 /// `found` is for the command with the chosen values. Any claim is then of those and its winners together, against the baseline.
@@ -96,7 +97,8 @@ pub(super) fn against_baseline(run: &Run<'_>, found: Finding) -> Result<Finding>
     let is_new = |chosen: &&Chosen<'_>| {
         run.command.is_some_and(|it| it.command.words != chosen.baseline.command.words)
     };
-    let Some((Chosen { controls, baseline }, command)) = run.chosen.filter(is_new).zip(run.command) else {
+    let Some((Chosen { controls, baseline, .. }, command)) = run.chosen.filter(is_new).zip(run.command)
+    else {
         return Ok(found);
     };
     run.log.note(format!(
@@ -122,6 +124,7 @@ pub(super) fn against_baseline(run: &Run<'_>, found: Finding) -> Result<Finding>
         unresolved: None,
         comparison: None,
         is_of_capture: false,
+        is_of_some_shapes: false,
         is_total,
         ..it
     };

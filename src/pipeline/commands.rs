@@ -15,7 +15,9 @@ pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
         return String::new();
     }
     let spec = run.spec;
-    let conditions = if run.input.is_replayed() { spec.conditions } else { Default::default() };
+    // A capture has the launches of only one value of each choice.
+    let is_replayed = run.input.is_replayed() && run.chosen.is_none();
+    let conditions = if is_replayed { spec.conditions } else { Default::default() };
     let timeout = |set: Option<_>| set.map(|time| humantime::format_duration(time).to_string());
     let options = [
         ("--build", spec.build_command.clone()),
@@ -30,7 +32,15 @@ pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
         ("--compile-timeout", timeout(spec.compile_timeout)),
         ("--run-timeout", timeout(spec.run_timeout)),
     ];
-    let mut words = [vec!["tune".into()], program_words(run), given(options)].concat();
+    let mut words = [
+        vec!["tune".into()],
+        if run.chosen.is_some() { Vec::new() } else { program_words(run) },
+        given(options),
+    ]
+    .concat();
+    words.extend(
+        spec.shapes.0.iter().filter(|_| is_replayed).flat_map(|it| ["--shape".into(), it.to_string()]),
+    );
     words.extend(spec.workloads.iter().flat_map(|arguments| ["--exec-args".into(), shell_line(arguments)]));
     let compared = spec.compared_files.iter().map(|path| path.display().to_string());
     words.extend(compared.flat_map(|path| ["--compare-file".into(), path]));
@@ -39,11 +49,14 @@ pub(super) fn replay(run: &Run<'_>, blob: &Path) -> String {
     words.extend(spec.no_check.then(|| "--no-check".into()));
     words.extend_from_slice(&spec.placement_options);
     words.extend(["--benchmark-only".into(), "--apply-controls".into(), blob.display().to_string()]);
+    words.extend(
+        run.chosen.into_iter().flat_map(|chosen| ["--".into()].into_iter().chain(chosen.with_braces.clone())),
+    );
     shell_line(words)
 }
 
 /// The command that builds the program with `blob`. A job has no program, and a capture does not know its build.
-pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
+pub(super) fn build(run: &Run<'_>, blob: &Path, controls: &[Control]) -> String {
     match &run.input.input {
         Described::Sources(project) => {
             let start = ["tune", "nvcc", "--apply-controls", &blob.display().to_string()].map(String::from);
@@ -60,7 +73,9 @@ pub(super) fn build(run: &Run<'_>, blob: &Path) -> String {
             let text = |path: &Path| std::path::absolute(path).unwrap_or(path.into()).display().to_string();
             // That of a worker is of no use here.
             let tune = run.spec.placement_options.is_empty().then(tune_program::find).flatten();
-            let command = run.spec.build_command.as_ref().or(run.spec.run_command.as_ref());
+            let filled =
+                run.spec.run_command.as_ref().map(|line| run.spec.choices().fill(line, controls).into());
+            let command = run.spec.build_command.as_ref().or(filled.as_ref());
             let tune = tune.as_deref().map_or("tune".into(), text);
             let start = [tune, "build".into(), "--apply-controls".into(), text(blob)];
             let end = ["--", "sh", "-c", command.map_or("", String::as_str)].map(String::from);

@@ -108,7 +108,8 @@ impl Evidence {
         for (kernel, changed @ ChangedKernel { winner, .. }) in self.kernels.iter().enumerate() {
             let can_be_swapped =
                 winner.code.is_some() && !changed.shares(Sharing::CopyBack) && changed.is_usual;
-            if self.rows_of(kernel).iter().all(|row| row.is_missed) {
+            let missed = Vec::from_iter(self.rows_of(kernel).iter().map(|row| row.is_missed));
+            if !missed.contains(&false) || winner.variant.is_some() && missed.contains(&true) {
                 continue;
             }
             let is_slower = |row: &&Checked| {
@@ -134,7 +135,7 @@ impl Evidence {
                 it.guard.is_general() && self.kernels[it.kernel].winner.is_for_same_kernel(winner)
             };
             if let Some(general) = chosen.iter_mut().find(is_general) {
-                let is_contested = |row: &&Checked| row.shape.is_none_or(|shape| new.guard.admits(&shape));
+                let is_contested = |row: &&Checked| row.may_have(|shape| new.guard.admits(shape));
                 let (contested, rest): (Vec<_>, Vec<_>) =
                     general.rows.iter().copied().partition(is_contested);
                 if new.guard.is_general()
@@ -164,7 +165,11 @@ impl Evidence {
         Winner {
             guard: guard.clone(),
             verification: coverage.map(|coverage| coverage.tolerances.describe()),
-            measured: rows.iter().map(|row| self.measured(row, AS_SWAPPED)).collect(),
+            measured: rows
+                .iter()
+                .filter(|row| row.may_have(|_| true))
+                .map(|row| self.measured(row, AS_SWAPPED))
+                .collect(),
             ..self.kernels[*kernel].winner.clone()
         }
     }

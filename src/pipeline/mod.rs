@@ -71,6 +71,16 @@ fn find(run: &Run<'_>, searches: &mut Searches) -> Result<Finding> {
         run.log
             .note(format!("The baseline has the first value of each choice: {}", list(choices.baseline())));
     }
+    for name in run
+        .spec
+        .choices_among(macros.parameters())
+        .baseline()
+        .iter()
+        .map(Control::name)
+        .filter(|it| !choices.has(it))
+    {
+        run.log.warn(format!("{{{name}}} reaches the program as it is, since only --param or --space declares a run-time choice"));
+    }
     if run.input.may_time_in_place && searches.store.goes_on_whole {
         run.fall_back(Error::unfit("the run that is resumed was timed by whole runs"))?;
     } else if run.input.may_time_in_place {

@@ -107,7 +107,7 @@ pub(super) fn prove(
         comparison: Some(kernels.clone()).filter(|_| checks.run.is_some() && is_as_written),
         swapped: evidence.total_swapped(&chosen),
         rows: evidence.rows(&chosen, !is_swapped),
-        ..summarise(scorer, &checks, &rows)
+        ..summarise(scorer, &checks, &rows, &rows_of(&chosen))
     };
     let mut proof = Proof { build: real, winners: evidence.winners(&chosen), ..Proof::default() };
     let Some(shadowed) = checks.run.as_ref().filter(|_| has_build || !is_front) else {
@@ -119,6 +119,8 @@ pub(super) fn prove(
     };
 
     check_workloads(scorer, &kernels)?;
+    // Otherwise whole runs decide.
+    summary.is_of_some_shapes &= is_as_written && !is_front;
     let ends = !run.is_endless();
     let is_worth_running = ends && (changed.proves_gain() || is_front || !is_as_written);
     let FewRuns { comparison: mut program, printed } = if is_worth_running {
@@ -133,7 +135,9 @@ pub(super) fn prove(
         proof.comparison = Some(program);
     } else {
         // Its own time is that of every shape.
-        program.take_if(|_| is_as_written && !run.spec.shapes.are_all());
+        if program.take_if(|_| summary.is_of_some_shapes).is_some_and(|it| it.proves_loss()) {
+            run.log.warn("with its other shapes, the program as a whole is slower with the winner");
+        }
         program.iter().try_for_each(|program| check_workloads(scorer, program))?;
         let best = rows.iter().filter_map(|row| Some(timing(row)?.interval()?[1])).fold(1.0, f64::max);
         let is_explained = |it: &Comparison| !is_as_written || it.speedup() <= best * MOST_BEYOND_KERNELS;
@@ -189,17 +193,18 @@ fn check_workloads(scorer: &Scorer<'_>, comparison: &Comparison) -> Result<(), I
     if comparison.proves_loss() { Ok(()) } else { workloads::check(&scorer.opened.workloads, comparison) }
 }
 
-/// How far the winning build is verified. The result is that of these `rows`.
+/// How far the winning build is verified, and the winners with the `chosen` rows. The result is that of these `rows`.
 fn summarise(
     scorer: &Scorer<'_>,
     Checks { evidence, run, unlaunched }: &Checks,
     rows: &[&Checked],
+    chosen: &[&Checked],
 ) -> InPlaceSummary {
     let before = scorer.opened.summary.clone().unwrap_or_default();
     let Some(run) = run else { return before };
     // Nothing is known of what a whole graph launches, or of what would have come after a run that was cut short.
     let is_partial = run.is_cut_short || run.has_whole_graphs;
-    let changed = (0..evidence.own).chain(rows.iter().map(|row| row.kernel));
+    let changed = (0..evidence.own).chain(chosen.iter().map(|row| row.kernel));
     let doubtful = changed.filter(|kernel| is_partial || !evidence.is_vouched_for(*kernel));
     let unverified =
         IndexSet::<String>::from_iter(doubtful.map(|kernel| evidence.kernels[kernel].winner.name().into()));

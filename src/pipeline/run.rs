@@ -71,6 +71,7 @@ pub(crate) struct Chosen<'a> {
     pub controls: Vec<Control>,
     /// The command with the first value of each.
     pub baseline: LocalCommand<'a>,
+    pub with_braces: Vec<String>,
 }
 
 pub(crate) struct Context<'a> {

@@ -82,9 +82,11 @@ impl RunStore {
                 Ok(then) => then.differences(now),
                 Err(_) => vec!["it is not the run of a CUDA program".into()],
             };
-            let options = earlier.subject["method"].as_object().into_iter().flatten();
+            let mut options = earlier.subject["method"].as_object().cloned().unwrap_or_default();
+            // The first release had no such option.
+            options.entry("--shape").or_insert(Value::Null);
             let changed =
-                options.filter(|(option, then)| method[option] != **then && as_sent[option] != **then);
+                options.iter().filter(|(option, then)| method[option] != **then && as_sent[option] != **then);
             let describe =
                 |(option, then)| excerpt(&format!("{option}: {then} then, {} now", method[option]));
             differences.extend(changed.map(describe));

@@ -13,6 +13,7 @@ use super::search::{Leader, Searches};
 use super::{Outcome, Timing, TradeOff, Verdict, commands, front};
 use crate::artifact::Blob;
 use crate::artifact::run_folder::Saved;
+use crate::controls::{Choices, Control};
 use crate::error::{Error, ErrorKind, Result};
 use crate::measure::Goal;
 use crate::search::Failures;
@@ -70,7 +71,7 @@ pub(super) fn save(
         seed: run.spec.seed,
         run_dir: store.run_dir().into(),
         replay_command: commands::replay(run, &path),
-        build_command: commands::build(run, &path),
+        build_command: commands::build(run, &path, outcome.blob.controls()),
         export_command: commands::export(run, &path),
         exec_command: if outcome.blob.winners().is_empty() {
             String::new()
@@ -101,19 +102,32 @@ fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome
         in_place: in_place.clone(),
         ..Proof::default()
     };
+    // Only winners let a command run with its controls.
+    let controls = &winner.build.controls;
+    let has_run_as_chosen = run.chosen.is_some()
+        && controls.iter().any(Control::changes_command)
+        && (!winners.is_empty() || controls.iter().all(Control::is_choice));
     Ok(Outcome {
-        blob: winner.blob(origin).with_winners(winners),
+        blob: with_every_choice(run, &winner).blob(origin).with_winners(winners),
         times_kernels: outcome.times_kernels && run.command.is_none()
             || in_place.as_ref().is_some_and(|it| it.is_total),
         best_figures: Some(winner.build.figures),
         is_checked: outcome.is_checked
             || own.is_verified() && !run.spec.no_check
-            || run.chosen.is_some() && run.has_verdict(),
+            || has_run_as_chosen && run.has_verdict(),
         front: save_front(run, &outcome, [own].into_iter().chain(rivals), store)?,
         in_place,
         shortfall,
         ..outcome
     })
+}
+
+/// Those that keep the baseline's value too, or a replay could not fill their braces.
+fn with_every_choice(run: &Run<'_>, winner: &Pruned) -> Pruned {
+    let all = run.chosen.map_or_else(|| run.spec.choices(), |chosen| Choices::before(&chosen.controls));
+    let (mut winner, set) = (winner.clone(), Choices::before(&winner.build.controls));
+    winner.build.controls.extend(all.baseline().iter().filter(|it| !set.has(&it.name())).cloned());
+    winner
 }
 
 fn save_front(
@@ -127,7 +141,10 @@ fn save_front(
     let save = |(proof, number): (Proof, usize)| {
         let is_verified = proof.is_verified() || proof.build.controls == base.controls;
         let time = proof.comparison.as_ref().map(Comparison::challenger).or(outcome.baseline_ms());
-        let (figures, blob) = (proof.build.figures, Pruned::unweighed(proof.build).blob(&run.input.origin));
+        let (figures, blob) = (
+            proof.build.figures,
+            with_every_choice(run, &Pruned::unweighed(proof.build)).blob(&run.input.origin),
+        );
         Ok(TradeOff {
             path: store.save_aside(&format!("front_{number}_config.bin"), &blob)?,
             scores: Goal::scores(&goals, time.unwrap_or(f64::NAN), figures),

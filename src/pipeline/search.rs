@@ -169,7 +169,7 @@ fn note_bandwidth(scorer: &Scorer<'_>) {
     for launch in scorer.opened.timed.iter().filter(|launch| launch.weight > 0.0) {
         let Some(bandwidth) = launch.bandwidth.filter(|it| it.is_near_limit()) else { continue };
         scorer.run.log.note(format!(
-            "{}{} seems to use {:.0}% of the bandwidth of the GPU's memory, so it has little to gain and gets less of the search",
+            "{}{} seems to use {:.0}% of the bandwidth of the GPU's memory, so it has little to gain",
             kernel_name(&launch.mangled),
             describe_shape(&launch.shape),
             100.0 * bandwidth.share

@@ -11,7 +11,7 @@ use crate::controls::Control;
 use crate::error::Error;
 use crate::input::TuningInput;
 use crate::measure::Effort;
-use crate::measure::in_place::{Baseline, ChangedKernel};
+use crate::measure::in_place::{Baseline, ChangedKernel, VerificationCoverage};
 use crate::ptx::{Layout, Subject};
 use crate::search::{Attempt, if_valid};
 use crate::stats::{self, Comparison, Side};
@@ -37,10 +37,15 @@ impl Replaying {
         time: Duration,
         cancel: &CancelToken,
     ) -> Attempt<Option<ChangedKernel>> {
-        let (kernel, shape, known, is_plain) = self.with_launch(launch, |it| {
-            (it.launched.kernel().cloned(), it.replayed.shape(), it.facts.clone(), it.replayed.is_plain())
+        let (kernel, shape, known, can_have_variant) = self.with_launch(launch, |it| {
+            (
+                it.launched.kernel().cloned(),
+                it.replayed.shape(),
+                it.facts.clone(),
+                it.replayed.can_have_variant(),
+            )
         })?;
-        let kernel = &kernel.ok_or_else(|| Error::failed("a job has no variants"))?;
+        let Some(kernel) = &kernel.filter(|_| can_have_variant) else { return Ok(None) };
         let (build, own) = (self.builds.get(controls, cancel)?, Layout::of(&shape));
         let (Some(source), Some(original)) =
             (VariantSource::new(&build, kernel, &known)?, self.original(kernel))
@@ -54,7 +59,8 @@ impl Replaying {
             None => self.time_at(launch, &build, effort),
         };
         let improve = |best: &mut Timed, mut layouts: Vec<Layout>| {
-            layouts.retain(|layout| is_plain || layout.is_original());
+            // Dynamic shared memory goes by the block.
+            layouts.retain(|layout| shape[6] == 0 || layout.is_original());
             let assembled = layouts.par_iter().map(|layout| source.assemble(&input.builder, layout, cancel));
             let (assembled, start) = (assembled.collect::<Result<Vec<_>, _>>()?, Instant::now());
             for (layout, made) in layouts.into_iter().zip(assembled).filter(|(_, made)| made.is_some()) {
@@ -106,6 +112,12 @@ impl Replaying {
             Some(Variant { facts: facts.collect(), launch: layout.launch(&shape), changes });
         changed.winner.guard = Guard::OnlyShapes(vec![shape]);
         changed.scored.retain(|scored| *scored == launch);
+        // It has run at no other launch.
+        let own = input
+            .gpu
+            .alone(0, cancel, || Attempt::Ok(self.with_launch(launch, |it| it.replayed.open())??))?;
+        changed.replayed =
+            vec![VerificationCoverage { is_blind: own.is_blind || changed.scored.is_empty(), ..own }];
         changed.comparison = Some(comparison);
         Ok(Some(changed))
     }

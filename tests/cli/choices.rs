@@ -25,6 +25,13 @@ fn a_choice_in_the_arguments_is_checked_saved_and_replayed() {
 
     sandbox.tune("app.cu --param K=2,4 --exec-args {K}").refuses("only by timing the program");
     sandbox.tune("app.cu --objective time --param 'K=2,>x' --exec-args {K}").refuses("a shell's command");
+    sandbox.tune("--run 'echo {K}' --objective time --param 'K=>made,2'").refuses("a shell's command");
+    assert!(!sandbox.path("made").exists());
+
+    // The baseline's value wins, and a replay still fills the braces.
+    let result = sandbox.tune(&line.replace("2,1,4,8", "4,1")).ok().json();
+    let replay = result["commands"]["replay"].as_str().unwrap().replacen("tune", "--runs 2 --json", 1);
+    assert_eq!(sandbox.tune(&replay).ok().json()["baseline"], result["baseline"]);
 }
 
 #[test]
@@ -74,10 +81,10 @@ fn a_commands_choices_are_settled_before_it_is_captured() {
     let result = tune("--param HOW=many,few").ok().says("Going on with {HOW} = few").json();
     assert_eq!([&result["params"]["HOW"], &result["verified"]], [&json!("few"), &json!(true)]);
     assert_eq!(result["commands"]["run"], "./app few");
-    let again = "--benchmark-only --apply-controls app_best_config.bin --runs 2 --json -- ./app {HOW}";
+    let again = &result["commands"]["replay"].as_str().unwrap().replacen("tune", "--runs 2 --json", 1);
     let speedups = [&result, &sandbox.tune(again).ok().json()].map(|it| it["speedup"].as_f64().unwrap());
     assert!(speedups[0] > 14.0 && (speedups[0] / speedups[1] - 1.0).abs() < 0.01, "{speedups:?}");
 
-    assert!(tune("--param HOW=few,many").ok().json()["params"]["HOW"].is_null());
+    assert_eq!(tune("--param HOW=few,many").ok().json()["params"]["HOW"], "few");
     tune("--param HOW=few,many --param N=1,2").refuses("has no {N}");
 }

@@ -338,7 +338,7 @@ fn only_the_shapes_that_are_named_count_and_the_others_are_still_checked() {
     let rows = result["kernels"].as_array().unwrap().iter().filter(|row| row["needs_exec"] == false);
     let rows =
         Value::from_iter(rows.map(|row| json!([row["shape"][0], row["share"], row["verified_launches"]])));
-    assert_eq!(rows, json!([[2, 1.0, 4], [8, 0.0, 4]]));
+    assert_eq!(rows, json!([[2, 1.0, 4], [null, 0.0, 4]]));
 
     let there = "there are <<<8, 64>>>, <<<2, 64>>>";
     sandbox.tune("--shape '*,128' -- ./app raise small").refuses("no launch has a shape").says(there);

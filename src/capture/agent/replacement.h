@@ -40,13 +40,13 @@ struct Passed {
 };
 
 static bool admits(const Replacement& it, const Passed& passed) {
-    if ((it.checks || it.grid[0]) && (passed.extra || (it.checks && !passed.arguments))) return false;
+    if ((it.checks || it.grid[0]) && (passed.extra || passed.has_attributes || (it.checks && !passed.arguments))) return false;
     for (const Check* check = it.checks; check; check = check->next) {
         u64 bits = 0;
         memcpy(&bits, static_cast<const char*>(passed.arguments[check->position]) + check->offset, check->size);
         if ((bits & check->mask) != check->value) return false;
     }
-    return !(it.grid[0] && passed.has_attributes);
+    return true;
 }
 
 static int launch_reshaped(const Replacement& it, Handle stream, const Passed& passed) {

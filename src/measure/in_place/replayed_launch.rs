@@ -140,9 +140,8 @@ impl ReplayedLaunch {
         self.shape
     }
 
-    /// Whether nothing but its grid and block says how its threads are placed, as clusters or dynamic shared memory would.
-    pub fn is_plain(&self) -> bool {
-        matches!(&self.source, Source::Captured(it) if it.launch.launch_attributes.is_empty() && self.shape[6] == 0)
+    pub fn can_have_variant(&self) -> bool {
+        matches!(&self.source, Source::Captured(it) if it.launch.is_plain)
     }
 
     pub(super) fn own(&self) -> Code<'_> {

@@ -71,6 +71,13 @@ pub(crate) struct Checked {
     pub resources: Option<[Resources; 2]>,
 }
 
+impl Checked {
+    /// Whether a launch with a wanted shape may count here. Those that `--shape` leaves out have a row with no time.
+    pub fn may_have(&self, is_wanted: impl Fn(&Shape) -> bool) -> bool {
+        self.shape.as_ref().map_or(self.total_ms > 0.0, is_wanted)
+    }
+}
+
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Shadowed {
     pub checked: Vec<Checked>,
@@ -101,12 +108,12 @@ impl Shadowed {
         for (kernel, winner) in winners.iter().enumerate() {
             let mut launches = recording.launches_of(winner);
             launches.retain(|(shape, _)| winner.guard.admits(shape));
-            is_pooled.push(
-                HashSet::<&Shape>::from_iter(launches.iter().map(|(shape, _)| shape)).len() > MOST_SHAPES,
-            );
+            let counted = launches.iter().map(|(shape, _)| shape).filter(|shape| spec.shapes.has(shape));
+            is_pooled.push(HashSet::<&Shape>::from_iter(counted).len() > MOST_SHAPES);
             for (shape, ms) in &launches {
-                let row: &mut Row =
-                    rows.entry((kernel, Some(*shape).filter(|_| !is_pooled[kernel]))).or_default();
+                let row: &mut Row = rows
+                    .entry((kernel, Some(*shape).filter(|it| !is_pooled[kernel] && spec.shapes.has(it))))
+                    .or_default();
                 (row.expected, row.longest_ms) = (row.expected + 1, row.longest_ms.max(*ms));
                 row.checked.total_ms += if spec.shapes.has(shape) { *ms } else { 0.0 };
                 left += 1;
@@ -340,7 +347,7 @@ impl Shadow<'_> {
     }
 
     fn key(&self, kernel: usize, shape: &Shape) -> (usize, Option<Shape>) {
-        (kernel, Some(*shape).filter(|_| !self.is_pooled[kernel]))
+        (kernel, Some(*shape).filter(|it| !self.is_pooled[kernel] && self.spec.shapes.has(it)))
     }
 
     /// Counts a launch, and says whether to check it. Half of the budget goes to every launch from the first, and the
@@ -378,9 +385,10 @@ impl Shadow<'_> {
         let Row { checked, alone, swapped, .. } = progress.rows.entry(self.key(kernel, shape)).or_default();
         let (stands_for, _) = progress.shapes.insert((kernel, *shape), (0, true)).unwrap_or_default();
         // The first launch fills every round, and so does one that stands for much of the time, unless that takes long.
-        let share = if self.spec.shapes.has(shape) { ms / checked.total_ms } else { 0.0 };
-        let wanted = if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * share).ceil() as usize };
+        let wanted =
+            if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * ms / checked.total_ms).ceil() as usize };
         let pairs = wanted.min((self.spec.budget.as_secs_f64() * 1e3 / 4.0 / ms) as usize).clamp(1, ROUNDS);
+        let pairs = if self.spec.shapes.has(shape) { pairs } else { 0 };
         let has_copies = winner.code.as_ref().is_some_and(|code| code.has(Sharing::Copy));
         for [own, Run { ms, copies_ms }] in held.time(replacement, alone.pairs()..alone.pairs() + pairs)? {
             let (weight, copies_ms) = (

@@ -13,7 +13,7 @@ const OPERATIONS: &str = "abs add addc and bfe bfi bfind bmsk bra brev brx clz c
     vadd vadd2 vadd4 vavrg2 vavrg4 vmad vmax vmax2 vmax4 vmin vmin2 vmin4 vset vset2 vset4 vshl vshr vsub vsub2 vsub4 xor";
 const DECLARATIONS: [&str; 5] = ["reg", "local", "param", "pragma", "branchtargets"];
 /// With one of these, threads could use memory to wait for each other.
-const ORDERINGS: [&str; 7] = ["volatile", "relaxed", "acquire", "release", "mmio", "async", "bulk"];
+const ORDERINGS: [&str; 8] = ["volatile", "cv", "relaxed", "acquire", "release", "mmio", "async", "bulk"];
 /// Any other, such as a size of clusters, ties blocks together.
 const DIRECTIVES: [&str; 4] = [".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"];
 
