@@ -160,10 +160,10 @@ fn each_kernel_is_scored_by_its_own_time() {
         )
         .ok();
     let trials = sandbox.journal("run/in-place.jsonl");
-    for trial in trials.iter().filter(|trial| trial["trial"].is_number()) {
+    for trial in &trials {
         let terms: [f64; 2] =
             serde_json::from_value(trial["details"]["terms"].clone()).unwrap_or_else(|_| panic!("{trial}"));
         assert!((terms.iter().sum::<f64>() / trial["score"].as_f64().unwrap() - 1.0).abs() < 0.01, "{trial}");
     }
-    assert!(trials.len() > 8);
+    assert_eq!(trials.len(), 8);
 }
