@@ -179,7 +179,7 @@ fn a_command_is_tuned_in_six_starts_and_its_gain_can_be_held_to_a_figure() {
     let sandbox = with_app(Sandbox::with_simulator());
     // A guided search goes by the order in which candidates end, and may find too little for the timer to show.
     let run =
-        sandbox.tune("--strategy random --specialize off --generations 2 --run-dir run -- ./app raise").ok();
+        sandbox.tune("--strategy random --specialize off --generations 6 --run-dir run -- ./app raise").ok();
     run.prints("raise_to<<<8, 64>>>  100.0%")
         .prints(" 4 of 4\n")
         .prints(&format!("To use it:\n  tune {EXEC} -- ./app raise\n"));
