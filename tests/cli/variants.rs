@@ -131,3 +131,20 @@ fn a_kernel_near_the_bandwidth_of_the_memory_is_pointed_out() {
     assert!(is_told && (0.8..1.0).contains(&large["share"].as_f64().unwrap()), "{large}");
     assert!(!is_told_of_small && small["share"].as_f64() < Some(0.5), "{small}");
 }
+
+#[test]
+fn a_stored_variant_opens_and_survives_a_merge() {
+    let (sandbox, text) = (Sandbox::new(), include_str!("../fixtures/blob-2/variant.json"));
+    sandbox
+        .write("variant.bin", include_bytes!("../fixtures/blob-2/variant.bin"))
+        .write("variant.json", text);
+    sandbox.write("other.bin", include_bytes!("../fixtures/blob-2/app_best_config.bin"));
+    assert_eq!(sandbox.tune("show --text variant.bin").ok().stdout, text);
+    sandbox.tune("show variant.json").ok().prints("launch it in blocks of 4x256 threads");
+    sandbox.tune("merge variant.bin other.bin -o all.bin").ok();
+    let line = text.lines().find(|line| line.contains("\"variant\"")).unwrap();
+    sandbox.tune("show --text all.bin").ok().prints(line);
+
+    sandbox.write("later.json", text.replace("\"variant\": {", "\"variant\": {\"condition\": 1, "));
+    sandbox.tune("show later.json").refuses("cannot read");
+}
