@@ -57,6 +57,12 @@ pub(crate) fn shell_line<T: AsRef<OsStr>>(words: impl IntoIterator<Item = T>) ->
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+/// The sizes of a grid or a block, such as `16x8`, less any at the end that are 1.
+pub(crate) fn extents(all: &[u64]) -> String {
+    let used = all.iter().rposition(|extent| *extent != 1).unwrap_or(0);
+    Vec::from_iter(all[..=used].iter().map(u64::to_string)).join("x")
+}
+
 /// `{NAME}` in a command. The first group is a dollar sign, which makes it the shell's.
 pub(crate) fn placeholders() -> &'static regex::Regex {
     regex!(r"(\$?)\{([^{}\s]+)\}")

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::artifact::Shape;
 use crate::error::{Error, Result};
-use crate::text::{excerpt, list};
+use crate::text::{excerpt, extents, list};
 
 /// A shape, with nothing for each size that may be any.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,10 +79,6 @@ impl CountedShapes {
 
 /// As a launch is written in CUDA C++.
 pub(crate) fn describe_shape(shape: &Shape) -> String {
-    let extents = |all: &[u64]| {
-        let used = all.iter().rposition(|extent| *extent != 1).unwrap_or(0);
-        Vec::from_iter(all[..=used].iter().map(u64::to_string)).join("x")
-    };
     let shared = if shape[6] > 0 { format!(", {}", shape[6]) } else { String::new() };
     format!("<<<{}, {}{shared}>>>", extents(&shape[..3]), extents(&shape[3..6]))
 }

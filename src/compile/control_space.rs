@@ -154,8 +154,9 @@ impl ControlSpace {
         let mut totals: HashMap<Option<Setting>, f64> = HashMap::new();
         optional.iter().for_each(|(kind, weight, _)| *totals.entry(*kind).or_default() += weight);
         let chance = |(kind, weight, controls)| (usual_count(kind) * weight / totals[&kind], controls);
-        let subjects = offer.facts.choices().count() as f64;
-        let facts = offer.facts.choices().map(|controls| (USUAL_FACTS / subjects, controls));
+        let subjects = offer.facts.choices();
+        let each = USUAL_FACTS / subjects.len() as f64;
+        let facts = subjects.map(|controls| (each, controls));
         let chances =
             optional.into_iter().map(chance).chain([(MOST_OFTEN, offer.control_files)]).chain(facts);
         for (chance, controls) in chances.filter(|(_, controls)| !controls.is_empty()) {

@@ -29,7 +29,7 @@ fn strongest<'c>(controls: impl Iterator<Item = &'c Control>) -> Vec<Control> {
 
 impl LaunchFacts {
     /// For each subject, the controls that can be chosen between.
-    pub(super) fn choices(&self) -> impl Iterator<Item = Vec<Control>> + use<> {
+    pub(super) fn choices(&self) -> impl ExactSizeIterator<Item = Vec<Control>> + use<> {
         let mut by_name = IndexMap::<String, Vec<Control>>::new();
         for control in self.0.iter().flatten() {
             let alike = by_name.entry(control.name()).or_default();

@@ -1,7 +1,7 @@
 //! Facts about a launch, written into a kernel's source so that the front end can unroll and simplify by them.
 
 use super::arguments::{Definition, definitions, without_comments};
-use crate::ptx::{AXES, Claim, Fact, Specialization, Subject};
+use crate::ptx::{AXES, Claim, Edits, Fact, Specialization, Subject};
 use crate::text::regex;
 
 /// `source` with the facts at the start of each kernel that has the name of one of `kernels`, and as many parameters.
@@ -11,7 +11,7 @@ pub(crate) fn with_assumptions(source: &[u8], kernels: &[Specialization]) -> Vec
     if !names.iter().any(|name| memchr::memmem::find(source, name.as_bytes()).is_some()) {
         return source.into();
     }
-    let (code, mut insertions) = (without_comments(source), Vec::new());
+    let (code, mut edits) = (without_comments(source), Edits::default());
     for (kernel, name) in kernels.iter().zip(&names) {
         // With a pack or a directive in the list, a parameter's place there may not be its place in the PTX.
         let is_it = |it: &Definition<'_>| {
@@ -21,16 +21,10 @@ pub(crate) fn with_assumptions(source: &[u8], kernels: &[Specialization]) -> Vec
         };
         for Definition { names, body, .. } in definitions(&code, name).filter(is_it) {
             let statements = kernel.facts.iter().filter_map(|fact| statement(fact, &names));
-            insertions.push((body, statements.collect::<String>()));
+            edits.after(body, statements.collect());
         }
     }
-    insertions.sort();
-    let (mut edited, mut copied) = (Vec::new(), 0);
-    for (offset, statements) in insertions {
-        edited.extend([&source[copied..offset], statements.as_bytes()].concat());
-        copied = offset;
-    }
-    [&edited, &source[copied..]].concat()
+    edits.print(source)
 }
 
 /// It compiles whatever the parameter's type is, as it has to in a template.

@@ -97,11 +97,7 @@ impl<'a> LocalCommand<'a> {
                     .rules
                     .judge(&run_swapped(&command, winners, &self.access.log, cancel)?, None)?);
             }
-            let recording = Recording::with_winners(
-                &Session { command: command.clone(), gpu: &self.gpu },
-                winners,
-                cancel,
-            )?;
+            let recording = Recording::with_winners(&Session { command, gpu: &self.gpu }, winners, cancel)?;
             Ok(self.rules.judge(&recording.output, Some(recording.total_ms()))?)
         })
     }

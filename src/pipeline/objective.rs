@@ -150,10 +150,12 @@ impl<'a> CudaObjective<'a> {
         let for_goals =
             |score| if goals.len() == 1 { vec![score] } else { Goal::scores(&goals, score, build.figures) };
         let times_ms = scores.as_deref().ok().filter(|_| run.is_timed() && !is_repeat);
-        let terms = Some(self.programs.lock()[&key].terms.clone()).filter(|terms| !terms.is_empty());
-        Ok(terms
-            .into_iter()
-            .fold(Evaluation::from(score.map(for_goals)), |evaluation, terms| evaluation.with(TERMS, terms))
+        let mut evaluation = Evaluation::from(score.map(for_goals));
+        let terms = self.programs.lock()[&key].terms.clone();
+        if !terms.is_empty() {
+            evaluation = evaluation.with(TERMS, terms);
+        }
+        Ok(evaluation
             .with("program", key)
             .with("repeat", is_repeat)
             .with("times_ms", times_ms.unwrap_or_default())

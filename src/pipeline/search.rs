@@ -16,7 +16,6 @@ use crate::capture::describe_shape;
 use crate::compile::{ControlSpace, LaunchFacts};
 use crate::controls::{Control, as_config};
 use crate::error::{Error, Result};
-use crate::ptx::kernel_name;
 use crate::search::{Candidate, Failures, Invalid, SearchResult, Strategy, Trial};
 use crate::space::Config;
 use crate::stats::median;
@@ -166,12 +165,11 @@ impl Searches {
 }
 
 fn note_bandwidth(scorer: &Scorer<'_>) {
-    for launch in scorer.opened.timed.iter().filter(|launch| launch.weight > 0.0) {
-        let Some(bandwidth) = launch.bandwidth.filter(|it| it.is_near_limit()) else { continue };
+    let estimates = scorer.opened.summary.iter().flat_map(|summary| &summary.bandwidths);
+    for (name, shape, bandwidth) in estimates.filter(|(.., it)| it.is_near_limit()) {
         scorer.run.log.note(format!(
-            "{}{} seems to use {:.0}% of the bandwidth of the GPU's memory, so it has little to gain",
-            kernel_name(&launch.mangled),
-            describe_shape(&launch.shape),
+            "{name}{} seems to use {:.0}% of the bandwidth of the GPU's memory, so it has little to gain",
+            describe_shape(shape),
             100.0 * bandwidth.share
         ));
     }

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use crate::compile::ControlSpace;
 use crate::controls::{Control, Setting};
 use crate::measure::in_place::Bandwidth;
-use crate::ptx::kernel_name;
+use crate::ptx::{is_site_of, kernel_name};
 use crate::search::Term;
 use crate::worker::TimedLaunch;
 
@@ -19,8 +19,7 @@ fn is_for(control: &Control, kernel: &str) -> bool {
     let Some((setting, site, _)) = control.site() else { return false };
     // A loop's name starts with its file.
     let site = if setting == Setting::Unroll { site.split_once(':').map_or(site, |it| it.1) } else { site };
-    site.strip_prefix(kernel)
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '@']) && !rest.starts_with("::"))
+    is_site_of(site, kernel)
 }
 
 pub(super) fn is_at_limit<'l>(mut launches: impl Iterator<Item = &'l TimedLaunch>) -> bool {

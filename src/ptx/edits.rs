@@ -1,4 +1,4 @@
-//! Changes to the text of PTX, which are all made at once.
+//! Changes to the text of PTX or of a source, which are all made at once.
 
 use std::ops::Range;
 
@@ -7,8 +7,8 @@ use std::ops::Range;
 pub(crate) struct Edits(Vec<(Range<usize>, bool, String)>);
 
 impl Edits {
-    /// Belongs to the text that ends at `offset`, and so precedes anything that is put [`before`](Self::before) that.
-    pub(super) fn after(&mut self, offset: usize, text: String) {
+    /// Belongs to the text that ends at `offset`, and so precedes anything that is put `before` that.
+    pub fn after(&mut self, offset: usize, text: String) {
         self.0.push((offset..offset, false, text));
     }
 
@@ -21,7 +21,7 @@ impl Edits {
         self.0.push((span, true, text));
     }
 
-    pub(super) fn print(mut self, text: &[u8]) -> Vec<u8> {
+    pub fn print(mut self, text: &[u8]) -> Vec<u8> {
         self.0.sort_by_key(|(span, is_late, _)| (span.start, span.end, *is_late));
         let (mut printed, mut copied) = (Vec::with_capacity(text.len()), 0);
         for (span, _, inserted) in self.0 {

@@ -41,6 +41,12 @@ pub(crate) fn split_site(site: &str) -> (&str, Option<Subject>) {
     parts.and_then(|(function, part)| Some((function, Some(Subject::parse(part)?)))).unwrap_or((site, None))
 }
 
+/// Whether a site is the kernel of this name, an instance of it, or a part of either.
+pub(crate) fn is_site_of(site: &str, kernel: &str) -> bool {
+    site.strip_prefix(kernel)
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with([':', '@']) && !rest.starts_with("::"))
+}
+
 impl Subject {
     fn parse(text: &str) -> Option<Self> {
         let axis = |name: &str| AXES.iter().position(|axis| *axis == name);

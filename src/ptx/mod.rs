@@ -33,8 +33,9 @@ mod passes;
 
 mod rewrite;
 
+pub(crate) use edits::Edits;
 pub(crate) use entry::Entry;
-pub(crate) use fact::{AXES, Claim, Fact, Subject, split_site};
+pub(crate) use fact::{AXES, Claim, Fact, Subject, is_site_of, split_site};
 pub(crate) use float::Float;
 pub(crate) use lines::LineUse;
 pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name, portable_name};

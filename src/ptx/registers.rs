@@ -75,12 +75,16 @@ impl<'a> Registers<'a> {
 
     /// The same for any part of its body.
     pub fn declares(&self, name: &str) -> bool {
-        self.has(name) || self.nested.contains(name) || self.nested.contains(stem(name))
+        self.has(name) || self.is_nested(name)
+    }
+
+    fn is_nested(&self, name: &str) -> bool {
+        self.nested.contains(name) || self.nested.contains(stem(name))
     }
 
     /// The width of an integer register, if its name means no other anywhere.
     pub fn bits(&self, name: &str) -> Option<u32> {
-        let is_hidden = self.nested.contains(name) || self.nested.contains(stem(name));
+        let is_hidden = self.is_nested(name);
         self.outer.get(name).or(self.outer.get(stem(name)))?.filter(|_| !is_hidden).map(|kind| kind.bits)
     }
 

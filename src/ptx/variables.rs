@@ -1,5 +1,6 @@
 //! Having a module's code use the `__device__` variables of another module.
 
+use super::edits::Edits;
 use super::lexer::tokens;
 use super::syntax::Module;
 
@@ -11,17 +12,12 @@ pub(crate) fn address_of(variable: &str) -> String {
 impl Module<'_> {
     /// Its text, with each of these variables reached through [its address](address_of).
     pub fn with_variables_elsewhere(&self, variables: &[&str]) -> Vec<u8> {
-        let (mut text, mut copied) = (Vec::new(), 0);
-        let mut put = |offset: usize, replaced: usize, new: String| {
-            text.extend([&self.text[copied..offset], new.as_bytes()].concat());
-            copied = offset + replaced;
-        };
-        let all = tokens(self.text);
+        let (all, mut edits) = (tokens(self.text), Edits::default());
         let Some(header) = all.windows(2).find(|pair| pair[0].text == ".address_size") else {
             return self.text.into();
         };
         let declare = |name: &&str| format!(" .visible .const .align 8 .u64 {};", address_of(name));
-        put(header[1].end(), 0, variables.iter().map(declare).collect());
+        edits.after(header[1].end(), variables.iter().map(declare).collect());
         for function in self.functions.iter().filter(|function| function.brace > header[1].offset) {
             let start = all.partition_point(|token| token.offset < function.brace);
             let body = all[start..].iter().take_while(|token| token.offset < function.end);
@@ -31,10 +27,11 @@ impl Module<'_> {
                 format!(" .reg .b64 %{at}; ld.const.u64 %{at}, [{at}]; cvta.to.global.u64 %{at}, %{at};")
             };
             let used = variables.iter().filter(|name| uses.iter().any(|token| token.text == **name));
-            put(function.brace + 1, 0, used.map(load).collect());
-            uses.iter().for_each(|it| put(it.offset, it.text.len(), format!("%{}", address_of(it.text))));
+            edits.after(function.brace + 1, used.map(load).collect());
+            uses.iter()
+                .for_each(|it| edits.replace(it.offset..it.end(), format!("%{}", address_of(it.text))));
         }
-        [&text, &self.text[copied..]].concat()
+        edits.print(self.text)
     }
 }
 

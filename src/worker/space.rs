@@ -10,7 +10,7 @@ use crate::compile::{ControlSet, LaunchFacts, Offer, Product, Unit, check_macros
 use crate::controls::{Catalog, Control, FileOption, Setting, Site, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
-use crate::ptx::{Fact, Subject, find_kernel, instance_name, is_template, kernel_name};
+use crate::ptx::{Fact, Subject, find_kernel, instance_name, is_site_of, is_template, kernel_name};
 use crate::search::{Failure, Invalid};
 use crate::space::SpaceBuilder;
 use crate::sys::files;
@@ -98,9 +98,7 @@ pub(super) fn offer(
     }
     if input.capture().is_some() {
         // A site in a function that they call would reach every kernel of the user's build that calls it too.
-        let is_inside =
-            |rest: &str| rest.is_empty() || rest.starts_with([':', '@']) && !rest.starts_with("::");
-        let is_own = |site: &Site| tuned().filter_map(|name| site.name.strip_prefix(name)).any(is_inside);
+        let is_own = |site: &Site| tuned().any(|name| is_site_of(&site.name, name));
         offer.sites.retain(|site| shares.is_empty() || site.setting == Setting::Unroll || is_own(site));
     }
     Ok(offer)

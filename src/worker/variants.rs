@@ -52,25 +52,22 @@ impl Replaying {
         else {
             return Ok(None);
         };
-        let measure = |made: Option<&Build>, layout: &Layout, effort| match made {
-            Some(made) => {
-                self.with_launch(launch, |it| it.measure_variant(made, layout.launch(&shape), effort))?
-            }
-            None => self.time_at(launch, &build, effort),
+        let measure = |made: &Build, layout: &Layout, effort| {
+            self.with_launch(launch, |it| it.measure_variant(made, layout.launch(&shape), effort))?
         };
         let improve = |best: &mut Timed, mut layouts: Vec<Layout>| {
             // Dynamic shared memory goes by the block.
             layouts.retain(|layout| shape[6] == 0 || layout.is_original());
             let assembled = layouts.par_iter().map(|layout| source.assemble(&input.builder, layout, cancel));
             let (assembled, start) = (assembled.collect::<Result<Vec<_>, _>>()?, Instant::now());
-            for (layout, made) in layouts.into_iter().zip(assembled).filter(|(_, made)| made.is_some()) {
-                let ms =
-                    |effort| if_valid(input.gpu.alone(0, cancel, || measure(made.as_ref(), &layout, effort)));
+            for (layout, made) in layouts.into_iter().zip(assembled) {
+                let Some(made) = made else { continue };
+                let ms = |effort| if_valid(input.gpu.alone(0, cancel, || measure(&made, &layout, effort)));
                 let wins = |ms: &f64| *ms < best.ms;
                 if ms(Effort::Quick)?.is_some_and(|ms| wins(&ms))
                     && let Some(ms) = ms(Effort::Thorough)?.filter(wins)
                 {
-                    *best = Timed { layout, made, ms };
+                    *best = Timed { layout, made: Some(made), ms };
                 }
                 if start.elapsed() > time / 2 {
                     break;
@@ -78,7 +75,7 @@ impl Replaying {
             }
             Ok::<_, Error>(())
         };
-        let ms = input.gpu.alone(0, cancel, || measure(None, &own, Effort::Quick))?;
+        let ms = input.gpu.alone(0, cancel, || self.time_at(launch, &build, Effort::Quick))?;
         let best = &mut Timed { layout: own, made: None, ms: ms / LEAST_GAIN };
         improve(best, [vec![own], own.with_other_blocks()].concat())?;
         improve(best, best.layout.coarsened())?;
@@ -87,7 +84,7 @@ impl Replaying {
         let against = |other: &Build| -> Attempt<Comparison> {
             let time = |side| match side {
                 Side::Baseline => self.time_at(launch, other, Effort::Thorough),
-                Side::Challenger => measure(Some(made), layout, Effort::Thorough),
+                Side::Challenger => measure(made, layout, Effort::Thorough),
             };
             input.gpu.alone(0, cancel, || stats::compare(stats::ROUNDS, 0.0, time))
         };

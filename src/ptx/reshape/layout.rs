@@ -4,6 +4,7 @@ use std::array;
 use std::fmt;
 
 use crate::ptx::fact::AXES;
+use crate::text::extents;
 
 /// The largest that a driver takes along each axis. Along x, an index also has to fit a signed 32-bit number.
 const LARGEST_GRID: [u64; 3] = [(1 << 31) - 1, 65535, 65535];
@@ -103,9 +104,7 @@ impl Layout {
 
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let used = self.block.iter().rposition(|size| *size != 1).unwrap_or(0);
-        let sizes = Vec::from_iter(self.block[..=used].iter().map(u64::to_string));
-        write!(f, "launch it in blocks of {} threads", sizes.join("x"))?;
+        write!(f, "launch it in blocks of {} threads", extents(&self.block))?;
         match self.turns {
             1 => Ok(()),
             turns => write!(f, ", each doing the work of {turns} along {}", AXES[self.axis]),

@@ -56,11 +56,12 @@ impl<'m> Kernel<'m> {
         };
         let shared =
             |it: Self| HashSet::<Vec<&str>>::from_iter(it.shared().map(|own| it.words(own.span.clone())));
+        let declared = declarations(general.module);
         let fits = self.function.parameters == general.function.parameters
-            && !general.has_static_variable()
+            && !general.has_static_variable(&declared)
             && shared(self).is_subset(&shared(general))
             && self.module.reached_from([self.function.mangled]).iter().skip(1).all(has_callee)
-            && declarations(self.module).is_subset(&declarations(general.module));
+            && declarations(self.module).is_subset(&declared);
         // Only the first compile has the strings that name inlined functions.
         let line = regex!(r"(?m)^(\s*\.loc\s+\d+\s+\d+\s+\d+).*$");
         let kept = if self.module.files == general.module.files { "$1" } else { "" };
@@ -69,9 +70,10 @@ impl<'m> Kernel<'m> {
 
     /// Whether it or a function that it calls has a `static` variable. Where the facts rule out each write to one, the front
     /// end takes it for a constant, although a launch that missed the guard may have written it.
-    fn has_static_variable(self) -> bool {
-        let global = declarations(self.module).into_iter().filter(|words| words.contains(&".global"));
-        let statics = HashSet::<&str>::from_iter(global.flatten().filter(|word| word.starts_with("_ZZ")));
+    fn has_static_variable(self, declared: &HashSet<Vec<&str>>) -> bool {
+        let global = declared.iter().filter(|words| words.contains(&".global"));
+        let statics =
+            HashSet::<&str>::from_iter(global.flatten().copied().filter(|word| word.starts_with("_ZZ")));
         let reached = self.module.reached_from([self.function.mangled]).into_iter();
         let mut functions = reached.filter_map(|name| Self::named(self.module, name));
         functions.any(|it| it.function.words().any(|word| statics.contains(word)))

@@ -96,6 +96,9 @@ impl Engine {
     }
 
     fn refined(&mut self, child: Point) -> Point {
+        if self.terms.is_empty() {
+            return child;
+        }
         let mut point = child.clone();
         self.terms.refine(&mut point, &self.reuse, self.pool_size, &mut self.rng);
         let is_better = point != child && !self.proposed.contains(&key(&point)) && self.space.allows(&point);

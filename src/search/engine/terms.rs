@@ -60,6 +60,10 @@ impl Terms {
         Self(search.terms.iter().enumerate().map(new).collect())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn expect(&mut self, id: usize, point: &[Gene]) {
         for term in &mut self.0 {
             let seen = term.seen(point);
