@@ -20,6 +20,7 @@ mod objective;
 mod outcome;
 mod prove;
 mod prune;
+mod reserve;
 mod rivals;
 mod run;
 mod run_store;

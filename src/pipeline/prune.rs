@@ -3,7 +3,7 @@
 //! A genetic search carries along whatever did no harm. Macros are left alone: without one, the
 //! rest may break the user's constraints.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::allowance::Allowance;
@@ -23,6 +23,8 @@ const IDLE_WITHIN: f64 = 2.0;
 const AS_GOOD_WITHIN: f64 = 3.5;
 const FEWEST_ROUNDS: usize = 3;
 const MOST_ROUNDS: usize = 7;
+/// The idle edits are tried all together, and then fewer by a quarter of them each time.
+const QUARTERS: usize = 4;
 
 #[derive(Clone)]
 pub(super) struct Pruned {
@@ -53,6 +55,8 @@ impl Pruned {
 }
 
 /// `run_noise` is the relative noise of one run, as far as it is known.
+///
+/// Each pass waits for the compiler twice: for the build with each single edit, and for a few with many of the idle ones.
 pub(super) fn prune(
     scorer: &Scorer<'_>,
     winner: BuildInfo,
@@ -61,43 +65,103 @@ pub(super) fn prune(
     allowance: Allowance,
 ) -> Result<Pruned> {
     let (pruner, start) = (Pruner { scorer, run_noise, most_scores: allowance.scores }, Instant::now());
-    let (unpruned, variants) = pruner.without_inert(winner)?;
-    if variants.is_empty() || variants.len() * FEWEST_ROUNDS / 2 > allowance.scores {
-        return Ok(Pruned::unweighed(unpruned));
-    }
-    scorer.run.log.note("Removing the controls that do nothing");
-    let mut kept = pruner.weigh(&unpruned, unpruned.clone(), variants)?;
-    // Two controls may each do nothing only because the other is there. So all that are idle go
-    // together if the result holds up against the unpruned winner, and otherwise half as many.
-    let (mut at_once, mut needed) = (usize::MAX, Vec::new());
-    for attempt in 0.. {
-        let idle = kept.idle.iter().filter(|name| !needed.contains(*name)).cloned();
-        let idle: Vec<String> = idle.take(at_once).collect();
-        if idle.is_empty() || attempt > 0 && allowance.is_spent(start) {
+    // Where a run costs more than a build, none is spent on a list that builds alone can shorten.
+    let is_replayed = !scorer.opened.timed.is_empty();
+    let unpruned = if is_replayed { winner } else { without_inert(scorer, winner)? };
+    let (mut kept, mut needed) = (Pruned::unweighed(unpruned.clone()), Vec::new());
+    for pass in 0.. {
+        let edits = Edit::all(&kept.build, facts);
+        let builds = compile_edited(scorer, &kept.build, edits.chunks(1))?;
+        if pass == 0 && builds.iter().any(|it| !is_same(it, &kept.build)) {
+            scorer.run.log.note("Removing the controls that do nothing");
+        }
+        let Weighed { slowdowns, mut idle } = pruner.weigh(&kept.build, edits, &builds)?;
+        idle.retain(|edit| !needed.contains(edit));
+        kept.slowdowns = slowdowns;
+        // Two controls may each do nothing only because the other is there, and small effects add up.
+        match pruner.shorten(&unpruned, &kept, &idle, if is_replayed { usize::MAX } else { 1 })? {
+            Some(shorter) => kept = shorter,
+            None if idle.is_empty() => break,
+            None => needed.push(idle.swap_remove(0)),
+        }
+        if allowance.is_spent(start) {
             break;
         }
-        match pruner.attempt(&unpruned, &kept.pruned.build, &idle)? {
-            Some(shorter) => kept = shorter,
-            None if idle.len() > 1 => at_once = idle.len() / 2,
-            None => needed.extend(idle),
-        }
     }
-    pruner.weaken(&unpruned, kept.pruned, facts)
+    Ok(kept)
 }
 
 /// Drops only the controls that change no code, which takes no run.
-pub(super) fn without_inert(scorer: &Scorer<'_>, build: BuildInfo) -> Result<BuildInfo> {
-    Ok(Pruner { scorer, run_noise: 0.0, most_scores: 0 }.without_inert(build)?.0)
+pub(super) fn without_inert(scorer: &Scorer<'_>, mut build: BuildInfo) -> Result<BuildInfo> {
+    loop {
+        let edits = Edit::all(&build, &LaunchFacts::default());
+        let builds = compile_edited(scorer, &build, edits.chunks(1))?;
+        let (inert, builds): (Vec<Edit>, Vec<_>) =
+            edits.into_iter().zip(builds).filter(|(_, other)| is_same(other, &build)).unzip();
+        let all_at_once = compile_edited(scorer, &build, (inert.len() > 1).then_some(&inert[..]))?;
+        match all_at_once.into_iter().chain(builds).find(|other| is_same(other, &build)).flatten() {
+            Some(shorter) => build = shorter,
+            None => return Ok(build),
+        }
+    }
 }
 
-/// A control's name, and the build without it, unless that fails.
-type Variant = (String, Option<BuildInfo>);
+/// One step toward a shorter list of controls, or a wider guard.
+#[derive(Clone, PartialEq)]
+struct Edit {
+    control: Control,
+    /// The fact that takes its place. With none, it is dropped.
+    weaker: Option<Control>,
+}
+
+impl Edit {
+    fn all(build: &BuildInfo, facts: &LaunchFacts) -> Vec<Self> {
+        let edits = |control: &Control| {
+            let replacements = [None].into_iter().chain(facts.weaker(control).cloned().map(Some));
+            Vec::from_iter(replacements.map(|weaker| Self { control: control.clone(), weaker }))
+        };
+        build.controls.iter().filter(|control| !control.is_parameter()).flat_map(edits).collect()
+    }
+}
+
+/// The build with each list of edits, unless that fails. Of two edits of a control, the first counts.
+fn compile_edited<'e>(
+    scorer: &Scorer<'_>,
+    build: &BuildInfo,
+    lists: impl IntoIterator<Item = &'e [Edit]>,
+) -> Result<Vec<Option<BuildInfo>>> {
+    let edited = |edits: &[Edit]| {
+        let after = |control: &Control| match edits.iter().find(|edit| edit.control == *control) {
+            Some(edit) => edit.weaker.clone(),
+            None => Some(control.clone()),
+        };
+        Vec::from_iter(build.controls.iter().filter_map(after))
+    };
+    scorer.compile_all(&Vec::from_iter(lists.into_iter().map(edited))).into_iter().map(if_valid).collect()
+}
+
+fn is_same(other: &Option<BuildInfo>, build: &BuildInfo) -> bool {
+    other.as_ref().is_some_and(|other| other.fingerprint == build.fingerprint)
+}
 
 struct Weighed {
-    pruned: Pruned,
-    /// The controls that do nothing, the most useless first.
-    idle: Vec<String>,
-    is_as_good: bool,
+    slowdowns: BTreeMap<String, f64>,
+    /// The edits that cost nothing: first those that change no code, then those that widen a guard, then the rest, the cheapest first.
+    idle: Vec<Edit>,
+}
+
+/// The scores of builds from the same rounds. One that is absent or fails has none.
+struct Scores {
+    medians: Vec<Option<f64>>,
+    /// The relative standard error of one of them. Figures have none.
+    error: Option<f64>,
+}
+
+impl Scores {
+    /// The largest ratio of two scores that so many standard `errors` could explain, or that is too small to matter.
+    fn within(&self, errors: f64) -> f64 {
+        self.error.map_or(1.0, |error| 1.0 + SMALLEST_EFFECT.max(errors * error))
+    }
 }
 
 struct Pruner<'a> {
@@ -108,72 +172,64 @@ struct Pruner<'a> {
 }
 
 impl Pruner<'_> {
-    fn build_without(&self, build: &BuildInfo, removals: &[&[String]]) -> Result<Vec<Option<BuildInfo>>> {
-        let without = |names: &&[String]| {
-            build.controls.iter().filter(|control| !names.contains(&control.name())).cloned().collect()
-        };
-        let lists: Vec<Vec<Control>> = removals.iter().map(without).collect();
-        self.scorer.compile_all(&lists).into_iter().map(if_valid).collect()
+    /// `builds` has `build` with each of the `edits`. Nothing is measured if that would take too long.
+    fn weigh(&self, build: &BuildInfo, edits: Vec<Edit>, builds: &[Option<BuildInfo>]) -> Result<Weighed> {
+        let (inert, mut changing): (Vec<_>, Vec<_>) =
+            edits.into_iter().zip(builds).partition(|(_, other)| is_same(other, build));
+        let mut idle = Vec::from_iter(inert.into_iter().map(|(edit, _)| edit));
+        changing.retain(|(edit, _)| !idle.contains(&Edit { weaker: None, ..edit.clone() }));
+        if changing.is_empty() || changing.len() * FEWEST_ROUNDS / 2 > self.most_scores {
+            return Ok(Weighed { slowdowns: BTreeMap::new(), idle });
+        }
+        let scores = self.measure(build, changing.iter().map(|(_, other)| other.as_ref()))?;
+        let ratio =
+            |((edit, _), with): ((Edit, _), &Option<f64>)| Some((edit, (*with)? / scores.medians[0]?));
+        let mut ratios = Vec::from_iter(changing.into_iter().zip(&scores.medians[1..]).filter_map(ratio));
+        let rank = |edit: &Edit| (!edit.control.is_fact(), edit.weaker.is_some());
+        ratios.sort_by(|a, b| rank(&a.0).cmp(&rank(&b.0)).then(a.1.total_cmp(&b.1)));
+        let drops = ratios.iter().filter(|(edit, _)| edit.weaker.is_none() && scores.error.is_some());
+        let slowdowns = drops.map(|(edit, ratio)| (edit.control.name(), *ratio)).collect();
+        idle.extend(ratios.into_iter().filter(|it| it.1 <= scores.within(IDLE_WITHIN)).map(|it| it.0));
+        Ok(Weighed { slowdowns, idle })
     }
 
-    /// Drops the controls that change no code, which takes no run. Returns what is left, and the
-    /// build without each of its controls.
-    fn without_inert(&self, mut build: BuildInfo) -> Result<(BuildInfo, Vec<Variant>)> {
-        loop {
-            let names: Vec<String> =
-                build.controls.iter().filter(|control| !control.is_parameter()).map(Control::name).collect();
-            let builds = self.build_without(&build, &names.chunks(1).collect::<Vec<_>>())?;
-            let is_same = |other: &BuildInfo| other.fingerprint == build.fingerprint;
-            let (inert, variants): (Vec<Variant>, Vec<Variant>) =
-                names.into_iter().zip(builds).partition(|(_, other)| other.as_ref().is_some_and(is_same));
-            let (names, builds): (Vec<String>, Vec<Option<BuildInfo>>) = inert.into_iter().unzip();
-            let all_at_once =
-                if names.len() > 1 { self.build_without(&build, &[&names])? } else { Vec::new() };
-            match all_at_once.into_iter().chain(builds).flatten().find(is_same) {
-                Some(shorter) => build = shorter,
-                None => return Ok((build, variants)),
+    /// `kept` with the most of the first `idle` edits that leave it as good as `unpruned`. So many lists are tried `at_once`.
+    fn shorten(
+        &self,
+        unpruned: &BuildInfo,
+        kept: &Pruned,
+        idle: &[Edit],
+        at_once: usize,
+    ) -> Result<Option<Pruned>> {
+        let mut lengths = Vec::from_iter((1..=QUARTERS).map(|quarters| idle.len() * quarters / QUARTERS));
+        lengths.extend(idle.iter().rposition(|edit| edit.control.is_fact()).map(|last| last + 1));
+        lengths.extend((!idle.is_empty()).then_some(1));
+        let lengths = Vec::from_iter(BTreeSet::from_iter(lengths).into_iter().rev().filter(|it| *it > 0));
+        for lengths in lengths.chunks(at_once) {
+            let builds = compile_edited(self.scorer, &kept.build, lengths.iter().map(|it| &idle[..*it]))?;
+            for shorter in builds.into_iter().flatten() {
+                if shorter.fingerprint == kept.build.fingerprint {
+                    return Ok(Some(kept.clone().with_build(shorter)));
+                }
+                let scores = self.measure(unpruned, [Some(&shorter)])?;
+                if let [before, Some(after)] = scores.medians[..]
+                    && before.is_none_or(|before| after <= before * scores.within(AS_GOOD_WITHIN))
+                {
+                    let before_and_after = before.map(|before| [before, after]);
+                    return Ok(Some(Pruned { before_and_after, ..kept.clone().with_build(shorter) }));
+                }
             }
         }
+        Ok(None)
     }
 
-    /// `build` without the `idle` controls, if that is as good as `unpruned`.
-    fn attempt(&self, unpruned: &BuildInfo, build: &BuildInfo, idle: &[String]) -> Result<Option<Weighed>> {
-        let Some(shorter) = self.build_without(build, &[idle])?.pop().flatten() else { return Ok(None) };
-        let (shorter, variants) = self.without_inert(shorter)?;
-        Ok(Some(self.weigh(unpruned, shorter, variants)?).filter(|weighed| weighed.is_as_good))
-    }
-
-    /// Puts a weaker fact in the place of each where that gains as much, so that more launches hit the guard.
-    fn weaken(&self, unpruned: &BuildInfo, kept: Pruned, facts: &LaunchFacts) -> Result<Pruned> {
-        let controls = &kept.build.controls;
-        let weakening = |names: &[String]| {
-            let weaker = |it| facts.weaker(it).filter(|_| names.contains(&it.name())).unwrap_or(it);
-            Vec::from_iter(controls.iter().map(weaker).cloned())
-        };
-        let names =
-            Vec::from_iter(controls.iter().filter(|it| facts.weaker(it).is_some()).map(Control::name));
-        if names.is_empty() {
-            return Ok(kept);
-        }
-        let builds = self.scorer.compile_all(&Vec::from_iter(names.chunks(1).map(weakening)));
-        let variants = names.into_iter().zip(builds).map(|(name, build)| Ok((name, if_valid(build)?)));
-        let mut idle = self.weigh(unpruned, kept.build.clone(), variants.collect::<Result<_>>()?)?.idle;
-        while !idle.is_empty() {
-            if let Some(build) = if_valid(self.scorer.compile(&weakening(&idle)))?
-                && self.weigh(unpruned, build.clone(), Vec::new())?.is_as_good
-            {
-                return Ok(kept.with_build(build));
-            }
-            idle.truncate(idle.len() / 2);
-        }
-        Ok(kept)
-    }
-
-    /// Measures `build`, each of its variants and the unpruned winner, in turns.
-    fn weigh(&self, unpruned: &BuildInfo, build: BuildInfo, variants: Vec<Variant>) -> Result<Weighed> {
-        let reference = (unpruned.fingerprint != build.fingerprint).then_some(unpruned);
-        let mut builds = vec![Some(&build), reference];
-        builds.extend(variants.iter().map(|(_, build)| build.as_ref()));
+    /// Measures `first` and the `others`, in turns.
+    fn measure<'b>(
+        &self,
+        first: &'b BuildInfo,
+        others: impl IntoIterator<Item = Option<&'b BuildInfo>>,
+    ) -> Result<Scores> {
+        let builds = Vec::from_iter([Some(first)].into_iter().chain(others));
         let is_timed = self.scorer.run.is_timed();
         let needed = (self.run_noise / SMALLEST_EFFECT).powi(2).ceil() as usize;
         let rounds = if is_timed {
@@ -183,23 +239,11 @@ impl Pruner<'_> {
         };
         let present = Vec::from_iter(builds.iter().flatten().copied());
         let mut measured = self.scorer.measure_in_turns(&present, rounds)?.into_iter();
-        // One that is absent or fails has none.
         let samples = Vec::from_iter(builds.iter().map(|build| build.and_then(|_| measured.next()?.ok())));
         let noise = noise(samples.iter().flatten().map(Vec::as_slice));
-        let within = |errors: f64| {
-            if is_timed { 1.0 + SMALLEST_EFFECT.max(errors * noise / (rounds as f64).sqrt()) } else { 1.0 }
-        };
-
-        let scores: Vec<Option<f64>> = samples.iter().map(|samples| samples.as_deref().map(median)).collect();
-        let ratio = |((name, _), without): (Variant, &Option<f64>)| Some((name, (*without)? / scores[0]?));
-        let mut ratios = Vec::from_iter(variants.into_iter().zip(&scores[2..]).filter_map(ratio));
-        ratios.sort_by(|a, b| a.1.total_cmp(&b.1));
-        let idle = ratios.iter().filter(|(_, ratio)| *ratio <= within(IDLE_WITHIN));
-        let idle = idle.map(|(name, _)| name.clone()).collect();
-        let is_as_good = scores[0]
-            .is_some_and(|score| scores[1].is_none_or(|unpruned| score <= unpruned * within(AS_GOOD_WITHIN)));
-        let slowdowns = ratios.into_iter().filter(|_| is_timed).collect();
-        let before_and_after = scores[1].zip(scores[0]).map(Into::into);
-        Ok(Weighed { pruned: Pruned { build, slowdowns, before_and_after }, idle, is_as_good })
+        Ok(Scores {
+            medians: samples.iter().map(|samples| samples.as_deref().map(median)).collect(),
+            error: is_timed.then(|| noise / (rounds as f64).sqrt()),
+        })
     }
 }

@@ -1,7 +1,7 @@
 //! What every step has at hand: the spec, the workers, and a way to score builds on them.
 
 use std::ops::Deref;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use parking_lot::Mutex;
@@ -152,11 +152,20 @@ impl<'a> Run<'a> {
     }
 
     pub fn scorer(&self, method: Method) -> Result<Scorer<'_>> {
-        Ok(Scorer { run: self, opened: self.lead().open(method.clone(), self.cancel)?, method })
+        let in_program = || self.lead().program_starts(self.cancel).map(|(_, time)| time);
+        let (before, start) = (in_program()?, Instant::now());
+        let opened = self.lead().open(method.clone(), self.cancel)?;
+        let setup = start.elapsed().saturating_sub(in_program()?.saturating_sub(before));
+        Ok(Scorer { run: self, opened, method, setup })
     }
 
     pub fn whole(&self) -> Scorer<'_> {
-        Scorer { run: self, opened: self.baseline.whole.clone(), method: Method::Whole }
+        Scorer {
+            run: self,
+            opened: self.baseline.whole.clone(),
+            method: Method::Whole,
+            setup: Duration::ZERO,
+        }
     }
 
     /// Times of the program as written. It is run only if none is known.
@@ -209,6 +218,8 @@ pub(crate) struct Scorer<'a> {
     pub run: &'a Run<'a>,
     pub method: Method,
     pub opened: Opened,
+    /// How long it took to open, the program's own runs aside.
+    pub setup: Duration,
 }
 
 impl Scorer<'_> {

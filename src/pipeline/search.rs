@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::level::Level;
 use super::objective::{Contender, CudaObjective};
+use super::reserve::Reserve;
 use super::run::{Run, Scorer, Scoring, base_scores};
 use super::run_store::RunStore;
 use super::search_spec::SearchSpec;
@@ -54,7 +55,9 @@ impl Searches {
     /// Every program that got a score, the base among them, best first.
     pub fn run(&mut self, level: Level, scorer: &Scorer<'_>, space: &ControlSpace) -> Result<Vec<Contender>> {
         let (run, is_total) = (scorer.run, scorer.opened.is_total);
+        let start = Instant::now();
         let base_scores = base_scores(run.lead(), &scorer.method, &scorer.opened, run.cancel)?;
+        let score_time = start.elapsed().div_f64(base_scores.len() as f64);
         let (mut subject, baseline) = (json!(run.input.origin), median(&base_scores));
         subject["method"] = self.store.method.clone();
         subject["baseline_score"] = baseline.into();
@@ -88,8 +91,9 @@ impl Searches {
         if run.spec.strategy != Strategy::Random && !run.spec.is_resumed {
             starts.extend(starts_with_facts(space, run.spec.seed));
         }
-        let study =
-            search.terms(kernels.terms()).start_from(starts).journal(&journal).subject(subject).prepare()?;
+        let reserve = Reserve::new(scorer, budget, score_time);
+        let search = search.terms(kernels.terms()).reserving(&reserve.time);
+        let study = search.start_from(starts).journal(&journal).subject(subject).prepare()?;
         self.store.run_folder.hold(&journal);
         let (done, earlier, start) = (study.result().trials().len(), study.elapsed(), Instant::now());
         if done > 0 {
@@ -105,7 +109,10 @@ impl Searches {
         (run.observe)(Event::SearchStarted { goal, baseline: reference, is_total, candidates, budget });
         let evaluate = &|it: &Candidate, worker: &dyn Worker, base| objective.evaluate(it, worker, base);
         let scoring = Scoring { level, scorer, baseline, evaluate };
-        let result = run.workers.search(study, scoring, &|trial| (run.observe)(Event::Trial(trial)));
+        let result = run.workers.search(study, scoring, &|trial| {
+            reserve.note(trial);
+            (run.observe)(Event::Trial(trial));
+        });
         self.duration += earlier + start.elapsed();
         self.earlier += earlier;
         (run.observe)(Event::SearchEnded);

@@ -14,7 +14,7 @@ use crate::worker::{Described, Method};
 /// every kernel that could be tuned has to keep its code.
 pub(super) fn assemble(
     level: Level,
-    Scorer { run, method, opened }: &Scorer<'_>,
+    Scorer { run, method, opened, .. }: &Scorer<'_>,
     macros: SpaceBuilder,
     by_instance: bool,
 ) -> Result<Option<ControlSpace>> {

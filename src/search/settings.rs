@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -67,6 +68,8 @@ pub struct Search {
     pub(super) target: Option<f64>,
     pub(super) patience: Option<Patience>,
     pub(super) time_budget: Option<Duration>,
+    /// What is taken off that for the work that follows. It may change while the search runs.
+    pub(super) reserved: Arc<Mutex<Duration>>,
     pub(crate) cancel: CancelToken,
     pub(super) encoder: Encoder,
     pub(super) journal: Option<PathBuf>,
@@ -96,6 +99,7 @@ impl Search {
             target: None,
             patience: None,
             time_budget: None,
+            reserved: Arc::default(),
             cancel: CancelToken::new(),
             encoder: Encoder(Arc::new(|config| json!(config).to_string().into_bytes())),
             journal: None,
@@ -282,6 +286,10 @@ impl Search {
     /// Writes each trial to this new file as it finishes, as a line of JSON.
     pub fn journal(self, path: impl Into<PathBuf>) -> Self {
         Self { journal: Some(path.into()), ..self }
+    }
+
+    pub(crate) fn reserving(self, reserved: &Arc<Mutex<Duration>>) -> Self {
+        Self { reserved: Arc::clone(reserved), ..self }
     }
 
     pub(crate) fn patience_of(self, patience: Patience) -> Self {

@@ -255,8 +255,8 @@ impl Study {
 
     /// How long until the search has to be looked at again. This is also what notices its end.
     pub(super) fn time_left(&mut self) -> Duration {
-        let left =
-            self.search.time_budget.map_or(Duration::MAX, |budget| budget.saturating_sub(self.elapsed()));
+        let taken = self.elapsed().saturating_add(*self.search.reserved.lock());
+        let left = self.search.time_budget.map_or(Duration::MAX, |budget| budget.saturating_sub(taken));
         let is_over =
             self.result.stop_reason != StopReason::Unfinished && self.window.values().all(|out| out.is_told);
         if self.search.cancel.is_cancelled() {

@@ -97,17 +97,24 @@ pub struct Sandbox {
     _root: tempfile::TempDir,
     folder: PathBuf,
     environment: Vec<(String, PathBuf)>,
+    _gpu: Option<parking_lot::MutexGuard<'static, ()>>,
 }
 
 impl Sandbox {
     /// Sees no GPU, even on a machine that has one. Its path has a space in it.
     pub fn new() -> Self {
-        let mut sandbox = Self::with_gpu();
+        let mut sandbox = Self::empty();
         sandbox.set("CUDA_VISIBLE_DEVICES", "");
         sandbox
     }
 
+    /// It has the GPU to itself. Tuners that share one take turns, which is many times slower and disturbs their times.
     pub fn with_gpu() -> Self {
+        static GPU: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+        Self { _gpu: Some(GPU.lock()), ..Self::empty() }
+    }
+
+    fn empty() -> Self {
         let root = tempfile::tempdir().unwrap();
         let folder = root.path().join("my work");
         fs::create_dir_all(folder.join("tmp")).unwrap();
@@ -118,6 +125,7 @@ impl Sandbox {
         ];
         Self {
             _root: root,
+            _gpu: None,
             folder,
             environment: environment.map(|(name, value)| (name.into(), value)).into(),
         }

@@ -1,0 +1,74 @@
+//! Ending a search early where the work around it is slow, so that the whole run still ends in good time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::allowance::Allowance;
+use super::run::Scorer;
+use crate::search::Trial;
+
+/// The work around a search may take half its budget, or else so long, before the search pays for it.
+const LEAST_FREE: Duration = Duration::from_secs(10);
+/// After a search, the compiler is waited for about so often: twice in pruning, and then for variants.
+const BUILDS: u32 = 3;
+/// Racing, pruning, confirming and variants each have an allowance, and take about so many scores in all.
+const STEPS: u32 = 4;
+const SCORES: u32 = 150;
+
+#[derive(Default)]
+pub(super) struct Reserve {
+    /// What is taken off the search's budget.
+    pub time: Arc<Mutex<Duration>>,
+    budget: Duration,
+    /// For the set-up, and for the measurements after the search.
+    fixed: Duration,
+    /// The best score so far, and the longest build of any that has led.
+    leader: Mutex<Option<(f64, Duration)>>,
+}
+
+impl Reserve {
+    /// Only a search of replayed launches that goes by time has one. A `score` takes so long.
+    pub fn new(scorer: &Scorer<'_>, budget: Option<Duration>, score: Duration) -> Self {
+        let Some((step, budget)) = Allowance::time(scorer).zip(budget) else { return Self::default() };
+        let fixed = scorer.setup + step.saturating_mul(STEPS).min(score * SCORES);
+        Self { budget, fixed, ..Self::default() }
+    }
+
+    pub fn note(&self, trial: &Trial) {
+        let seconds = trial.details.get("build").and_then(|build| build["seconds"].as_f64());
+        if let (Some(seconds), None) = (seconds, trial.invalid()) {
+            self.note_build(trial.score(), Duration::from_secs_f64(seconds));
+        }
+    }
+
+    fn note_build(&self, score: f64, build: Duration) {
+        let mut leader = self.leader.lock();
+        if leader.is_none_or(|(best, _)| score < best) {
+            let longest = leader.map_or(build, |(_, longest)| longest.max(build));
+            *leader = Some((score, longest));
+            let (needed, half) = (self.fixed + longest * BUILDS, self.budget / 2);
+            *self.time.lock() = needed.saturating_sub(half.max(LEAST_FREE)).min(half);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_slow_leader_costs_the_search_time_and_never_more_than_half() {
+        let seconds = Duration::from_secs;
+        let reserve = Reserve { budget: seconds(20), fixed: seconds(2), ..Reserve::default() };
+        let after = |score, build| {
+            reserve.note_build(score, seconds(build));
+            reserve.time.lock().as_secs()
+        };
+        assert_eq!(
+            [after(5.0, 1), after(6.0, 9), after(4.0, 4), after(3.0, 1), after(2.0, 60)],
+            [0, 0, 4, 4, 10]
+        );
+    }
+}
