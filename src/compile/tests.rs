@@ -12,8 +12,12 @@ use tempfile::TempDir;
 use super::assembler::Assembler;
 use super::build::files_ending;
 use super::cubin::Fingerprinter;
-use super::{Arguments, Build, Builder, ControlSet, ControlSpace, Offer, Product, Toolkit, Unit};
+use super::{
+    Arguments, Build, Builder, ControlSet, ControlSpace, KernelId, Offer, Product, Toolkit, Unit,
+    VariantSource,
+};
 use crate::controls::{Catalog, Control, Setting, Tool};
+use crate::ptx::{Layout, instance_name};
 use crate::space::{Space, Value};
 use crate::sys::cancel::CancelToken;
 use crate::sys::process::{self, Limits};
@@ -90,6 +94,26 @@ fn every_catalog_value_compiles_for_the_oldest_and_the_newest_architecture() {
                 assert_eq!(build.missing_sites(), [] as [&Control; 0]);
             });
         }
+    }
+}
+
+#[test]
+fn each_layout_of_a_kernel_assembles() {
+    for toolkit in Toolkit::for_tests() {
+        let source = [("k.cu", include_str!("../../tests/fixtures/streamed.cu"))];
+        let program = Program::new(&toolkit, &source, "-gencode=arch=compute_90,code=sm_90 -lineinfo");
+        let kernel = &KernelId { unit: 0, mangled: "_Z5blendPfPKhPK6float2ii".into() };
+        let fact = "arg4: b32 == 64".to_owned().try_into().unwrap();
+        let build = program
+            .build(&[Control::assuming(&instance_name(&kernel.mangled), None, fact)], Product::DeviceCode);
+        let source = VariantSource::new(&build, kernel, &[fact]).unwrap().unwrap();
+        assert_eq!(source.facts, [fact]);
+        Layout::of(&[1001, 1, 1, 96, 1, 1, 0]).coarsened().par_iter().for_each(|layout| {
+            assert!(
+                source.assemble(&program.builder, layout, &CancelToken::new()).unwrap().is_some(),
+                "{layout}"
+            );
+        });
     }
 }
 

@@ -13,8 +13,8 @@ use crate::search::Trial;
 const LEAST_FREE: Duration = Duration::from_secs(10);
 /// After a search, the compiler is waited for about so often: twice in pruning, and then for variants.
 const BUILDS: u32 = 3;
-/// Racing, pruning, confirming and variants each have an allowance, and take about so many scores in all.
-const STEPS: u32 = 4;
+/// Racing, pruning, confirming and both steps of variants each have an allowance, and take about so many scores in all.
+const STEPS: u32 = 5;
 const SCORES: u32 = 150;
 
 #[derive(Default)]

@@ -98,10 +98,11 @@ impl<'a, 't> Parser<'a, 't> {
     fn body(&mut self, start: usize) -> Option<(Vec<Block<'a>>, Vec<Line>, usize)> {
         let (mut blocks, mut lines, mut line, mut depth) = (Vec::new(), Vec::new(), None, 1);
         let empty = |label, start, is_nested| Block { label, is_nested, start, instructions: Vec::new() };
-        let (mut block, mut end, mut has_predicate) = (empty(None, start, false), start, false);
+        let (mut block, mut end, mut predicate) = (empty(None, start, false), start, None);
         while depth > 0 {
             let (first, is_nested) = (self.next()?, depth > 1);
-            let is_predicated = std::mem::replace(&mut has_predicate, first.text == "@");
+            let start = predicate.take().unwrap_or(first.offset);
+            predicate = (first.text == "@").then_some(first.offset);
             let mut begin = |block: &mut Block<'a>, label, start| {
                 blocks.push(std::mem::replace(block, empty(label, start, is_nested)));
             };
@@ -121,7 +122,7 @@ impl<'a, 't> Parser<'a, 't> {
                     let (operands, end) = self.until(";")?;
                     let span = first.offset..end.end();
                     let operands = words(operands);
-                    let instruction = Instruction { opcode, operands, span, line, is_predicated, is_nested };
+                    let instruction = Instruction { opcode, operands, span, start, line, is_nested };
                     let is_last = matches!(instruction.operation(), "bra" | "brx" | "ret" | "exit");
                     block.instructions.push(instruction);
                     if is_last {

@@ -55,8 +55,9 @@ pub(super) struct Instruction<'a> {
     pub operands: Vec<&'a str>,
     /// From the opcode to after the semicolon.
     pub span: Range<usize>,
+    /// Where its predicate starts, or else its opcode.
+    pub start: usize,
     pub line: Option<Line>,
-    pub is_predicated: bool,
     /// Whether it is inside further braces, as inline assembly and calls are.
     pub is_nested: bool,
 }
@@ -123,6 +124,10 @@ impl<'a> Function<'a> {
 }
 
 impl<'a> Instruction<'a> {
+    pub fn is_predicated(&self) -> bool {
+        self.start < self.span.start
+    }
+
     /// The first part of the opcode, such as `ld`.
     pub fn operation(&self) -> &'a str {
         self.opcode.split('.').next().unwrap_or_default()

@@ -28,7 +28,7 @@ struct Timed {
 }
 
 impl Replaying {
-    /// It tries other blocks, and then several threads in one with the best of those. Each of the two has half of `time`.
+    /// It tries other blocks, and then several threads in one with the best of those. Each of the two has so much `time`.
     pub fn variant_at(
         &self,
         input: &TuningInput<'_>,
@@ -69,7 +69,7 @@ impl Replaying {
                 {
                     *best = Timed { layout, made: Some(made), ms };
                 }
-                if start.elapsed() > time / 2 {
+                if start.elapsed() > time {
                     break;
                 }
             }

@@ -210,3 +210,9 @@ fn results_are_the_same_whether_a_guard_is_hit_or_missed() {
 fn a_reshaped_launch_gives_the_same_results() {
     crate::variants::a_launch_is_reshaped(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn early_loads_give_the_same_results() {
+    crate::variants::early_loads_give_the_same_results(Sandbox::with_gpu());
+}

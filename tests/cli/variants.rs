@@ -54,6 +54,19 @@ pub fn a_launch_is_reshaped(sandbox: Sandbox) {
     a_variant_serves_only_the_launches_that_hit_its_guard(&with_app(sandbox, true), "app.cu");
 }
 
+pub fn early_loads_give_the_same_results(sandbox: Sandbox) {
+    sandbox.write("app.cu", include_str!("../fixtures/streamed.cu"));
+    sandbox.tune("nvcc -O3 -std=c++17 -arch=sm_90 app.cu -o app").ok();
+    let result = sandbox.tune(&format!("{SEARCH} app.cu")).ok().json();
+    println!("{}", result["kernels"]);
+    assert!(variant_of(&result)["changes"].to_string().contains("first loads together"), "{result}");
+    for (arguments, launches) in [("", 5), ("1000", 0)] {
+        let swapped = sandbox.tune(&format!("{EXEC} {arguments}").replace("--strict", "")).ok();
+        assert_eq!(swapped.stdout, sandbox.run("./app", arguments).ok().prints("hash").stdout);
+        swapped.says(&format!("<<<156251, 256>>>, served {launches} launches"));
+    }
+}
+
 #[test]
 fn the_agent_checks_the_facts_and_a_miss_gets_the_general_winner() {
     let mut sandbox = with_app(Sandbox::with_simulator(), true);

@@ -24,13 +24,15 @@ pub(crate) struct Layout {
     /// Each new thread runs so many original ones in turn, which lie a block apart along this axis.
     pub(super) turns: u64,
     pub(super) axis: usize,
+    /// Whether the first loads of all its turns are made before the first turn, so that they wait for memory together.
+    pub(super) loads_early: bool,
 }
 
 impl Layout {
     /// That of the original launch, whose shape starts with its grid and its block.
     pub fn of(shape: &[u64; 7]) -> Self {
         let [old_grid, old_block] = [0, 3].map(|start| array::from_fn(|axis| shape[start + axis]));
-        Self { old_grid, old_block, block: old_block, turns: 1, axis: 0 }
+        Self { old_grid, old_block, block: old_block, turns: 1, axis: 0, loads_early: false }
     }
 
     pub fn is_original(&self) -> bool {
@@ -96,8 +98,9 @@ impl Layout {
 
     /// Those with the same block, and several original threads in each new one.
     pub fn coarsened(self) -> Vec<Self> {
-        let all =
-            COARSENINGS.into_iter().flat_map(|turns| (0..3).map(move |axis| Self { turns, axis, ..self }));
+        let along = |turns| (0..3).map(move |axis| Self { turns, axis, ..self });
+        let all = COARSENINGS.into_iter().flat_map(along);
+        let all = all.flat_map(|it| [true, false].map(|loads_early| Self { loads_early, ..it }));
         all.filter(|it| it.span(it.axis) <= it.extent(it.axis) && it.can_launch()).collect()
     }
 }
@@ -105,9 +108,9 @@ impl Layout {
 impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "launch it in blocks of {} threads", extents(&self.block))?;
-        match self.turns {
-            1 => Ok(()),
-            turns => write!(f, ", each doing the work of {turns} along {}", AXES[self.axis]),
+        if self.turns > 1 {
+            write!(f, ", each doing the work of {} along {}", self.turns, AXES[self.axis])?;
         }
+        f.write_str(if self.loads_early { " and making their first loads together" } else { "" })
     }
 }

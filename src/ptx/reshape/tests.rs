@@ -4,6 +4,7 @@ use proptest::prelude::*;
 
 use super::Layout;
 use crate::ptx::integer::{evaluate, literal};
+use crate::ptx::syntax::Instruction;
 use crate::ptx::{AXES, Module};
 
 /// Each thread stores its indices and the launch's sizes. Some then end early, and the rest store once more.
@@ -35,45 +36,132 @@ fn each(sizes: &[u64]) -> impl Iterator<Item = [u64; 3]> {
         .map(|it: u64| [it % sizes[0], it / sizes[0] % sizes[1], it / sizes[0] / sizes[1]])
 }
 
-/// What each original thread of a launch stores, in order of the values.
-fn launch(ptx: &[u8], shape: [u64; 7]) -> Vec<Vec<i128>> {
-    let (module, mut stored) = (Module::parse(ptx), Vec::<Vec<i128>>::new());
-    let blocks = &module.functions[1].blocks;
+/// Runs a launch, and has `access` make each load and store, with the thread's registers.
+fn run(
+    ptx: &[u8],
+    shape: [u64; 7],
+    mut access: impl for<'a> FnMut(&Instruction<'a>, &mut HashMap<String, i128>),
+) {
+    let module = Module::parse(ptx);
+    let blocks = &module.functions.last().unwrap().blocks;
     let names = ["%ctaid", "%tid", "%nctaid", "%ntid"].map(|name| AXES.map(|axis| format!("{name}.{axis}")));
     for (block, thread) in each(&shape[..3]).flat_map(|block| each(&shape[3..6]).map(move |it| (block, it))) {
         let special = block.iter().chain(&thread).chain(&shape).map(|it| i128::from(*it));
-        let mut values: HashMap<&str, i128> = names.iter().flatten().map(|it| &**it).zip(special).collect();
+        let mut values: HashMap<String, i128> = names.iter().flatten().cloned().zip(special).collect();
         let mut next = 0;
         'thread: while let Some(block) = blocks.get(next) {
             next += 1;
             for it in block.instructions.iter().filter(|it| !matches!(it.operation(), "" | "call")) {
-                let predicate = || ptx[..it.span.start].rsplit(|it| *it == b'@').next().unwrap().trim_ascii();
-                let value = |word: &&str| literal(&[word]).or(values.get(word).copied());
-                let sources = Vec::from_iter(it.operands.iter().skip(1).filter_map(value));
+                let predicate = || str::from_utf8(ptx[it.start + 1..it.span.start].trim_ascii()).unwrap();
+                let sources = sources(it, &values);
                 let result = match it.opcode {
-                    _ if it.is_predicated && values[str::from_utf8(predicate()).unwrap()] == 0 => continue,
+                    _ if it.is_predicated() && values[predicate()] == 0 => continue,
                     "ret" | "exit" => break 'thread,
                     "bra" | "bra.uni" => {
                         next = blocks.iter().position(|block| block.label == Some(it.operands[0])).unwrap();
                         continue;
                     }
-                    _ if it.operation() == "st" => {
-                        let is_first =
-                            it.operands.iter().any(|it| it.ends_with("%tid.y") || it.ends_with("_tid_y"));
-                        stored.extend(is_first.then(Vec::new));
-                        stored.last_mut().unwrap().extend(sources);
+                    _ if matches!(it.operation(), "ld" | "st") => {
+                        access(it, &mut values);
                         continue;
                     }
                     "setp.lt.u32" => i128::from(sources[0] < sources[1]),
                     "setp.ge.u32" => i128::from(sources[0] >= sources[1]),
                     opcode => evaluate(opcode, &sources).unwrap(),
                 };
-                values.insert(it.operands[0], result);
+                values.insert(it.operands[0].into(), result);
             }
         }
     }
+}
+
+fn sources(instruction: &Instruction<'_>, values: &HashMap<String, i128>) -> Vec<i128> {
+    let value = |word: &&str| literal(&[word]).or(values.get(*word).copied());
+    instruction.operands.iter().skip(1).filter_map(value).collect()
+}
+
+/// What each original thread of a launch of `PTX` stores, in order of the values.
+fn launch(ptx: &[u8], shape: [u64; 7]) -> Vec<Vec<i128>> {
+    let mut stored = Vec::<Vec<i128>>::new();
+    run(ptx, shape, |it, values| {
+        let is_first = it.operands.iter().any(|it| it.ends_with("%tid.y") || it.ends_with("_tid_y"));
+        stored.extend(is_first.then(Vec::new));
+        stored.last_mut().unwrap().extend(sources(it, values));
+    });
     stored.sort();
     stored
+}
+
+/// A kernel of such statements, with a label before each. A thread has three words to write, and others only to read.
+fn kernel_of(statements: &[(usize, usize, usize, bool)]) -> String {
+    let statement = |(place, &(kind, a, b, is_predicated)): (usize, &(usize, usize, usize, bool))| {
+        let code = match kind {
+            0 | 1 => format!("ld.global.u32 %r{a}, [%own+{b}];"),
+            2 => format!("ld.global.nc.v2.u32 {{%r{a}, %r{b}}}, [%own+4];"),
+            3 | 4 => format!("st.global.u32 [%own+{a}], %r{b};"),
+            5 => format!("mad.lo.u32 %r{a}, %r{b}, 3, %r{a};"),
+            6 => format!("setp.lt.u32 %p, %r{a}, %r{b};"),
+            7 => format!("bra L{};", statements.len().min(place + 2 + a)),
+            8 => "ret;".into(),
+            _ => format!("add.u32 %n, %n, 1; setp.lt.u32 %q, %n, 3; @%q bra L{};", place.saturating_sub(a)),
+        };
+        format!("L{place}: {}{code}\n", if is_predicated && kind < 9 { "@%p " } else { "" })
+    };
+    format!(
+        ".entry k() {{ .reg .pred %p, %q; .reg .b32 %r<3>, %own, %n;
+        mad.lo.u32 %own, %ctaid.x, %ntid.x, %tid.x; and.b32 %r0, %own, 1; setp.lt.u32 %p, %r0, 1;
+        shl.b32 %own, %own, 3; mov.u32 %r1, 1; mov.u32 %r2, 2; mov.u32 %n, 0;
+        {} L{}: st.global.u32 [%own+6], %r0; st.global.u32 [%own+7], %r1; }}",
+        String::from_iter(statements.iter().enumerate().map(statement)),
+        statements.len()
+    )
+}
+
+/// What a launch leaves in memory, and whether each of its accesses in turn is a load.
+fn memory_after(ptx: &[u8], shape: [u64; 7]) -> (HashMap<i128, i128>, Vec<bool>) {
+    let (mut memory, mut order) = (HashMap::new(), Vec::new());
+    run(ptx, shape, |it, values| {
+        let (base, offset) = it.address().unwrap();
+        let address = values[base] + i128::from(offset);
+        order.push(it.operation() == "ld");
+        if it.operation() == "st" {
+            memory.insert(address, values[*it.operands.last().unwrap()]);
+        }
+        let filled = it.operands.iter().take_while(|word| **word != "[").filter(|word| word.starts_with('%'));
+        for (address, register) in (address..).zip(filled) {
+            values
+                .insert(register.to_string(), memory.get(&address).copied().unwrap_or(address * 7919 % 101));
+        }
+    });
+    (memory, order)
+}
+
+#[test]
+fn the_loads_of_all_turns_come_first_unless_a_store_may_change_them() {
+    let shape = [2, 1, 1, 1, 1, 1, 0];
+    let layout = Layout { turns: 2, loads_early: true, ..Layout::of(&shape) };
+    let order = |kinds: &[usize]| {
+        let ptx = kernel_of(&Vec::from_iter(kinds.iter().map(|kind| (*kind, 0, 1, false))));
+        let order = memory_after(&reshaped(&ptx, layout)?, layout.launch(&shape)).1;
+        Some(String::from_iter(order.into_iter().map(|is_load| if is_load { 'L' } else { 's' })))
+    };
+    assert_eq!(order(&[0, 3, 2, 0]).unwrap(), "LLLLsLsssLss");
+    assert_eq!([order(&[3, 0]), order(&[9, 0])], [None, None]);
+}
+
+proptest! {
+    #[test]
+    fn early_loads_leave_the_same_memory(
+        statements in prop::collection::vec((0..10_usize, 0..3_usize, 0..3_usize, any::<bool>()), 1..14),
+        sizes in prop::array::uniform3(1..5_u64),
+        turns in 1..5_u64,
+    ) {
+        let (ptx, shape) = (kernel_of(&statements), [sizes[0], 1, 1, sizes[1], 1, 1, 0]);
+        let layout = Layout { block: [sizes[2], 1, 1], turns, loads_early: true, ..Layout::of(&shape) };
+        if let Some(early) = reshaped(&ptx, layout) {
+            prop_assert_eq!(memory_after(&early, layout.launch(&shape)).0, memory_after(ptx.as_bytes(), shape).0);
+        }
+    }
 }
 
 fn reshaped(ptx: &str, layout: Layout) -> Option<Vec<u8>> {
@@ -110,7 +198,7 @@ proptest! {
         let own = Layout::of(&[a, b % 70000, c % 70000, d % 2000, e % 9, f % 5, 0]);
         for layout in own.with_other_blocks().into_iter().chain([own]).flat_map(|it| [vec![it], it.coarsened()].concat()) {
             prop_assert!(layout == own || layout.can_launch());
-            prop_assert_eq!(reshaped(PTX, layout).is_some(), layout.can_launch());
+            prop_assert_eq!(reshaped(PTX, layout).is_some(), layout.can_launch() && !layout.loads_early);
         }
     }
 
@@ -118,6 +206,9 @@ proptest! {
     fn damaged_ptx_causes_no_panic(cut in 0..PTX.len(), length in 0..40_usize) {
         let text = [&PTX[..cut], &PTX[(cut + length).min(PTX.len())..]].concat();
         prop_assert!(reshaped(&text, halved()).is_none_or(|it| it.len() > text.len()));
+        let text = text.replace("mov.u32 %r1, %tid.x;", "ld.global.nc.u32 %r1, [%rd1];");
+        let layout = Layout { turns: 2, loads_early: true, ..halved() };
+        prop_assert!(reshaped(&text, layout).is_none_or(|it| it.len() > text.len()));
     }
 }
 
@@ -171,5 +262,5 @@ fn the_blocks_that_are_tried_follow_the_launch() {
     assert_eq!(blocks([1000, 1, 1, 128, 1, 1, 0]), [256, 512, 64, 1024, 32].map(|size| [size, 1, 1]));
     let planar = blocks([64, 64, 1, 16, 16, 1, 0]);
     assert!(planar.contains(&[32, 8, 1]) && planar.contains(&[16, 8, 1]) && planar.contains(&[256, 1, 1]));
-    assert_eq!(Layout::of(&[2, 1, 1, 32, 1, 1, 0]).coarsened().len(), 1);
+    assert_eq!(Layout::of(&[2, 1, 1, 32, 1, 1, 0]).coarsened().len(), 2);
 }

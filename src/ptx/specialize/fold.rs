@@ -18,7 +18,7 @@ pub(super) fn fold(kernel: &Function<'_>, registers: &Registers<'_>, facts: &[Fa
     let mut constants = Constants::new();
     for Read { instruction, register, subject, kind, is_index } in kernel.reads(registers) {
         let fact = facts.iter().find(|fact| fact.subject == subject && fact.claim.bits() >= kind.bits);
-        let Some((fact, bits)) = fact.zip(registers.bits(register)).filter(|_| !instruction.is_predicated)
+        let Some((fact, bits)) = fact.zip(registers.bits(register)).filter(|_| !instruction.is_predicated())
         else {
             continue;
         };
@@ -37,7 +37,7 @@ pub(super) fn fold(kernel: &Function<'_>, registers: &Registers<'_>, facts: &[Fa
         constants.extend(registers.is_written_once(register).then_some((register, value)));
     }
 
-    for instruction in kernel.instructions().filter(|it| !it.is_predicated) {
+    for instruction in kernel.instructions().filter(|it| !it.is_predicated()) {
         let [result, ",", sources @ ..] = &instruction.operands[..] else { continue };
         let known = |words: &[&str]| match words {
             [register] if constants.contains_key(register) => Some(constants[register]),

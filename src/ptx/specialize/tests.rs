@@ -72,7 +72,7 @@ fn run(ptx: &str, known: &[(&str, i128)]) -> (Vec<i128>, bool) {
                 Vec::from_iter(it.operands.split(|word| *word == ",").filter(|it| !it.is_empty()).map(value));
             let kind = || Integer::named(it.modifiers().last().unwrap()).unwrap();
             let result = match it.operation() {
-                _ if it.is_predicated && values[predicate] == 0 => continue,
+                _ if it.is_predicated() && values[predicate] == 0 => continue,
                 "call" => continue,
                 "ret" => return (stored, is_second),
                 "bra" => {
