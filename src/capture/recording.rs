@@ -8,7 +8,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::constancy::Constancies;
 use super::image::Image;
-use super::launch::{Launch, as_ms, discount_first_launches};
+use super::launch::{Launch, as_ms};
 use super::nvrtc_source::NvrtcSource;
 use super::process::{Kernel, PendingLaunch, Process, Watcher};
 use super::replacements::{Replacements, may_be_for};
@@ -80,9 +80,7 @@ impl Recording {
         cancel: &CancelToken,
     ) -> Result<Self> {
         let recorder = Recorder { arch: session.gpu.arch, winners, reads_arguments, seen: Mutex::default() };
-        let (output, mut seen) = (session.run(&recorder, cancel)?, recorder.seen.into_inner());
-        discount_first_launches(&mut seen.launches);
-        Ok(Self { output, seen })
+        Ok(Self { output: session.run(&recorder, cancel)?, seen: recorder.seen.into_inner() })
     }
 
     /// The shape and the time of each launch of the kernel that a winner is for.

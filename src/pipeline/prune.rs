@@ -75,11 +75,18 @@ pub(super) fn prune(
         if pass == 0 && builds.iter().any(|it| !is_same(it, &kept.build)) {
             scorer.run.log.note("Removing the controls that do nothing");
         }
-        let Weighed { slowdowns, mut idle } = pruner.weigh(&kept.build, edits, &builds)?;
-        idle.retain(|edit| !needed.contains(edit));
+        let Weighed { slowdowns, mut inert, mut idle } = pruner.weigh(&kept.build, edits, &builds)?;
+        [&mut inert, &mut idle].into_iter().for_each(|edits| edits.retain(|edit| !needed.contains(edit)));
         kept.slowdowns = slowdowns;
+        let lengths = lengths_to_try(inert.len(), &idle);
+        let mut idle = [inert, idle].concat();
         // Two controls may each do nothing only because the other is there, and small effects add up.
-        match pruner.shorten(&unpruned, &kept, &idle, if is_replayed { usize::MAX } else { 1 })? {
+        match pruner.shorten(
+            &unpruned,
+            &kept,
+            &idle,
+            lengths.chunks(if is_replayed { usize::MAX } else { 1 }),
+        )? {
             Some(shorter) => kept = shorter,
             None if idle.is_empty() => break,
             None => needed.push(idle.swap_remove(0)),
@@ -144,9 +151,19 @@ fn is_same(other: &Option<BuildInfo>, build: &BuildInfo) -> bool {
     other.as_ref().is_some_and(|other| other.fingerprint == build.fingerprint)
 }
 
+/// How many edits to try, the most first, where so many `inert` ones come before the `idle`.
+fn lengths_to_try(inert: usize, idle: &[Edit]) -> Vec<usize> {
+    let facts = idle.iter().filter(|edit| edit.control.is_fact()).count();
+    let of_idle = (0..=QUARTERS).map(|quarters| idle.len() * quarters / QUARTERS).chain([facts]);
+    let lengths = of_idle.map(|length| inert + length).chain([(inert + idle.len()).min(1)]);
+    BTreeSet::from_iter(lengths).into_iter().rev().filter(|length| *length > 0).collect()
+}
+
 struct Weighed {
     slowdowns: BTreeMap<String, f64>,
-    /// The edits that cost nothing: first those that change no code, then those that widen a guard, then the rest, the cheapest first.
+    /// The controls that can be dropped with no change to the code.
+    inert: Vec<Edit>,
+    /// The other edits that cost nothing: those that widen a guard and then the rest, the cheapest first.
     idle: Vec<Edit>,
 }
 
@@ -174,12 +191,13 @@ struct Pruner<'a> {
 impl Pruner<'_> {
     /// `builds` has `build` with each of the `edits`. Nothing is measured if that would take too long.
     fn weigh(&self, build: &BuildInfo, edits: Vec<Edit>, builds: &[Option<BuildInfo>]) -> Result<Weighed> {
-        let (inert, mut changing): (Vec<_>, Vec<_>) =
-            edits.into_iter().zip(builds).partition(|(_, other)| is_same(other, build));
-        let mut idle = Vec::from_iter(inert.into_iter().map(|(edit, _)| edit));
-        changing.retain(|(edit, _)| !idle.contains(&Edit { weaker: None, ..edit.clone() }));
-        if changing.is_empty() || changing.len() * FEWEST_ROUNDS / 2 > self.most_scores {
-            return Ok(Weighed { slowdowns: BTreeMap::new(), idle });
+        let is_inert = |(edit, other): &(Edit, _)| edit.weaker.is_none() && is_same(*other, build);
+        let (inert, mut changing): (Vec<_>, Vec<_>) = edits.into_iter().zip(builds).partition(is_inert);
+        let inert = Vec::from_iter(inert.into_iter().map(|(edit, _)| edit));
+        changing.retain(|(edit, _)| inert.iter().all(|it| it.control != edit.control));
+        let drops = changing.iter().filter(|(edit, _)| edit.weaker.is_none()).count();
+        if drops == 0 || drops * FEWEST_ROUNDS / 2 > self.most_scores {
+            return Ok(Weighed { slowdowns: BTreeMap::new(), inert, idle: Vec::new() });
         }
         let scores = self.measure(build, changing.iter().map(|(_, other)| other.as_ref()))?;
         let ratio =
@@ -189,23 +207,21 @@ impl Pruner<'_> {
         ratios.sort_by(|a, b| rank(&a.0).cmp(&rank(&b.0)).then(a.1.total_cmp(&b.1)));
         let drops = ratios.iter().filter(|(edit, _)| edit.weaker.is_none() && scores.error.is_some());
         let slowdowns = drops.map(|(edit, ratio)| (edit.control.name(), *ratio)).collect();
-        idle.extend(ratios.into_iter().filter(|it| it.1 <= scores.within(IDLE_WITHIN)).map(|it| it.0));
-        Ok(Weighed { slowdowns, idle })
+        let idle =
+            ratios.into_iter().filter(|it| it.1 <= scores.within(IDLE_WITHIN)).map(|it| it.0).collect();
+        Ok(Weighed { slowdowns, inert, idle })
     }
 
-    /// `kept` with the most of the first `idle` edits that leave it as good as `unpruned`. So many lists are tried `at_once`.
-    fn shorten(
+    /// `kept` with so many of the first `idle` edits, for the first length that leaves it as good as `unpruned`. Those of a batch
+    /// are built together.
+    fn shorten<'l>(
         &self,
         unpruned: &BuildInfo,
         kept: &Pruned,
         idle: &[Edit],
-        at_once: usize,
+        batches: impl Iterator<Item = &'l [usize]>,
     ) -> Result<Option<Pruned>> {
-        let mut lengths = Vec::from_iter((1..=QUARTERS).map(|quarters| idle.len() * quarters / QUARTERS));
-        lengths.extend(idle.iter().rposition(|edit| edit.control.is_fact()).map(|last| last + 1));
-        lengths.extend((!idle.is_empty()).then_some(1));
-        let lengths = Vec::from_iter(BTreeSet::from_iter(lengths).into_iter().rev().filter(|it| *it > 0));
-        for lengths in lengths.chunks(at_once) {
+        for lengths in batches {
             let builds = compile_edited(self.scorer, &kept.build, lengths.iter().map(|it| &idle[..*it]))?;
             for shorter in builds.into_iter().flatten() {
                 if shorter.fingerprint == kept.build.fingerprint {
@@ -215,8 +231,12 @@ impl Pruner<'_> {
                 if let [before, Some(after)] = scores.medians[..]
                     && before.is_none_or(|before| after <= before * scores.within(AS_GOOD_WITHIN))
                 {
-                    let before_and_after = before.map(|before| [before, after]);
-                    return Ok(Some(Pruned { before_and_after, ..kept.clone().with_build(shorter) }));
+                    let mut shorter = kept.clone().with_build(shorter);
+                    shorter.before_and_after = before.map(|before| [before, after]);
+                    // One that was idle may now do the work of another that is gone.
+                    let drops = idle.iter().filter(|edit| edit.weaker.is_none());
+                    drops.for_each(|edit| _ = shorter.slowdowns.remove(&edit.control.name()));
+                    return Ok(Some(shorter));
                 }
             }
         }

@@ -24,33 +24,32 @@ pub(super) struct Reserve {
     budget: Duration,
     /// For the set-up, and for the measurements after the search.
     fixed: Duration,
-    /// The best score so far, and the longest build of any that has led.
-    leader: Mutex<Option<(f64, Duration)>>,
+    /// The best score so far, and the longest build of any that has led. A later leader often finds its front end's work cached.
+    leader: Mutex<(f64, Duration)>,
 }
 
 impl Reserve {
-    /// Only a search of replayed launches that goes by time has one. A `score` takes so long.
-    pub fn new(scorer: &Scorer<'_>, budget: Option<Duration>, score: Duration) -> Self {
+    /// Only a search of replayed launches that goes by time has one. The base has the score `base`, and a `score` takes so long.
+    pub fn new(scorer: &Scorer<'_>, budget: Option<Duration>, base: f64, score: Duration) -> Self {
         let Some((step, budget)) = Allowance::time(scorer).zip(budget) else { return Self::default() };
         let fixed = scorer.setup + step.saturating_mul(STEPS).min(score * SCORES);
-        Self { budget, fixed, ..Self::default() }
+        Self { time: Arc::default(), budget, fixed, leader: (base, Duration::ZERO).into() }
     }
 
     pub fn note(&self, trial: &Trial) {
         let seconds = trial.details.get("build").and_then(|build| build["seconds"].as_f64());
-        if let (Some(seconds), None) = (seconds, trial.invalid()) {
-            self.note_build(trial.score(), Duration::from_secs_f64(seconds));
+        if let (Some(Ok(build)), None) = (seconds.map(Duration::try_from_secs_f64), trial.invalid()) {
+            self.note_build(trial.score(), build);
         }
     }
 
     fn note_build(&self, score: f64, build: Duration) {
         let mut leader = self.leader.lock();
-        if leader.is_none_or(|(best, _)| score < best) {
-            let longest = leader.map_or(build, |(_, longest)| longest.max(build));
-            *leader = Some((score, longest));
-            let (needed, half) = (self.fixed + longest * BUILDS, self.budget / 2);
-            *self.time.lock() = needed.saturating_sub(half.max(LEAST_FREE)).min(half);
+        if score < leader.0 {
+            *leader = (score, leader.1.max(build));
         }
+        let (needed, half) = (self.fixed.saturating_add(leader.1.saturating_mul(BUILDS)), self.budget / 2);
+        *self.time.lock() = needed.saturating_sub(half.max(LEAST_FREE)).min(half);
     }
 }
 
@@ -61,13 +60,18 @@ mod tests {
     #[test]
     fn only_a_slow_leader_costs_the_search_time_and_never_more_than_half() {
         let seconds = Duration::from_secs;
-        let reserve = Reserve { budget: seconds(20), fixed: seconds(2), ..Reserve::default() };
+        let reserve = Reserve {
+            budget: seconds(20),
+            fixed: seconds(2),
+            leader: (5.5, seconds(0)).into(),
+            ..Reserve::default()
+        };
         let after = |score, build| {
             reserve.note_build(score, seconds(build));
             reserve.time.lock().as_secs()
         };
         assert_eq!(
-            [after(5.0, 1), after(6.0, 9), after(4.0, 4), after(3.0, 1), after(2.0, 60)],
+            [after(6.0, 9), after(5.0, 1), after(4.0, 4), after(3.0, 1), after(2.0, 60)],
             [0, 0, 4, 4, 10]
         );
     }

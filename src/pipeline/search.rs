@@ -91,10 +91,11 @@ impl Searches {
         if run.spec.strategy != Strategy::Random && !run.spec.is_resumed {
             starts.extend(starts_with_facts(space, run.spec.seed));
         }
-        let reserve = Reserve::new(scorer, budget, score_time);
+        let reserve = Reserve::new(scorer, budget, reference, score_time);
         let search = search.terms(kernels.terms()).reserving(&reserve.time);
         let study = search.start_from(starts).journal(&journal).subject(subject).prepare()?;
         self.store.run_folder.hold(&journal);
+        study.result().trials().iter().for_each(|trial| reserve.note(trial));
         let (done, earlier, start) = (study.result().trials().len(), study.elapsed(), Instant::now());
         if done > 0 {
             let folder = self.store.run_dir().display();

@@ -70,6 +70,11 @@ impl Module<'_> {
         let early =
             EarlyLoads::of(self.text, kernel).filter(|it| it.words() * layout.turns <= MOST_EARLY_WORDS)?;
         let labels = HashSet::<&str>::from_iter(kernel.blocks.iter().filter_map(|it| it.label).chain([NEXT]));
+        // The turns share one stack frame, as they do in a loop. Any nested name but nvcc's own could hide another.
+        let locals = || kernel.instructions().filter(|it| it.declared_space() == Some("local"));
+        if locals().any(|it| it.is_nested && !it.operands.iter().any(|word| word.contains("__local_depot"))) {
+            return None;
+        }
         let copy = |turn: u64, is_first: bool| {
             let mut edits = Edits::default();
             let rest = if is_first {
@@ -78,6 +83,7 @@ impl Module<'_> {
                 early.take_values(turn, &mut edits)
             };
             self.edit_for_turn(rest.into_iter(), &mut edits);
+            locals().for_each(|it| edits.replace(it.span.clone(), String::new()));
             edits.replace(0..kernel.brace + 1, format!(" mov.u32 {TURN}, {turn};{}", start_of_turn(layout)));
             let body = [edits.print(&self.text[..kernel.end - 1]), format!(" {NEXT}: ").into()].concat();
             if turn == 0 && !is_first {
@@ -91,6 +97,7 @@ impl Module<'_> {
         };
         let mut text = self.text[..=kernel.brace].to_vec();
         text.extend(declarations().bytes());
+        locals().for_each(|it| text.extend(&self.text[it.span.clone()]));
         (0..layout.turns).for_each(|turn| text.extend(early.declarations(turn).bytes()));
         for is_first in [true, false] {
             (0..layout.turns).for_each(|turn| text.extend(copy(turn, is_first)));

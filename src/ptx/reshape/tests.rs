@@ -145,6 +145,8 @@ fn the_loads_of_all_turns_come_first_unless_a_store_may_change_them() {
         let order = memory_after(&reshaped(&ptx, layout)?, layout.launch(&shape)).1;
         Some(String::from_iter(order.into_iter().map(|is_load| if is_load { 'L' } else { 's' })))
     };
+    let framed = kernel_of(&[(0, 0, 0, false)]).replace(".reg .pred", ".local .b8 frame[64]; .reg .pred");
+    assert_eq!(str::from_utf8(&reshaped(&framed, layout).unwrap()).unwrap().matches(".local").count(), 1);
     assert_eq!(order(&[0, 3, 2, 0]).unwrap(), "LLLLsLsssLss");
     assert_eq!([order(&[3, 0]), order(&[9, 0])], [None, None]);
 }
