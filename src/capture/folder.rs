@@ -76,6 +76,9 @@ pub(crate) struct SavedLaunch {
     /// Whether it stands only for launches of its own shape, has no attributes, and was given its arguments one by one.
     #[serde(default)]
     pub is_plain: bool,
+    /// If it is plain but for standing for several shapes, the largest of those that differ from it in their grids alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub plain_shapes: Vec<Shape>,
     /// In the order of their addresses.
     pub buffers: Vec<Buffer>,
     pub variables: Vec<Variable>,

@@ -11,6 +11,7 @@ use super::recording::{Recording, Seen};
 use super::shapes::CountedShapes;
 use crate::compile::{DeviceModule, KernelId};
 use crate::error::{Error, Result};
+use crate::job::Shape;
 use crate::ptx::kernel_name;
 
 /// A kernel that can be replayed.
@@ -31,6 +32,8 @@ pub(crate) struct Wanted {
     pub role: Role,
     /// Whether all that it stands for have its shape.
     pub(super) has_one_shape: bool,
+    /// If not, those that can have a variant.
+    pub(super) large_shapes: Vec<Shape>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -114,9 +117,21 @@ impl Profile {
         let mut wanted = Vec::new();
         for (kernel, pick) in scored(all, self.total_ms) {
             let role = Role::Scored(pick.total_ms / pick.typical.ms);
-            wanted.push(Wanted { kernel, launch: pick.typical, role, has_one_shape: pick.has_one_shape });
+            wanted.push(Wanted {
+                kernel,
+                launch: pick.typical,
+                role,
+                has_one_shape: pick.has_one_shape,
+                large_shapes: pick.large_shapes,
+            });
             let spares = [Some(pick.first), (!self.was_stopped).then_some(pick.last)].into_iter().flatten();
-            let spare = |launch| Wanted { kernel, launch, role: Role::Spare, has_one_shape: false };
+            let spare = |launch| Wanted {
+                kernel,
+                launch,
+                role: Role::Spare,
+                has_one_shape: false,
+                large_shapes: Vec::new(),
+            };
             wanted.extend(spares.filter(|launch| launch.nth != pick.typical.nth).map(spare));
         }
         match self.shares.iter().find_map(blocked).filter(|_| wanted.is_empty()) {

@@ -224,6 +224,7 @@ impl Saver<'_> {
         let cache = process.ask("cache").ok_or_else(ended)?;
         let cache_config = process.cache_configs.get(&kernel.mangled).copied().filter(|config| *config != 0);
         let attribute = |id| Some((id, number(&process.ask(&format!("attribute {id}"))?, 0, 4) as i32));
+        let is_plain = launch.extra == 0 && launch.attribute_count == 0 && !launch.is_cooperative;
         Ok(SavedLaunch {
             kernel: kernel.mangled.clone(),
             ptx,
@@ -241,10 +242,8 @@ impl Saver<'_> {
             launch_attributes: launch_attributes(process, launch).ok_or_else(ended)?,
             arguments,
             facts: constancy.facts(&entry.subjects),
-            is_plain: wanted.has_one_shape
-                && launch.extra == 0
-                && launch.attribute_count == 0
-                && !launch.is_cooperative,
+            is_plain: is_plain && wanted.has_one_shape,
+            plain_shapes: if is_plain { wanted.large_shapes.clone() } else { Vec::new() },
             buffers,
             variables,
         })

@@ -5,14 +5,14 @@ use std::collections::HashSet;
 use super::evidence::Evidence;
 use super::rivals::rivals;
 use super::run::Scorer;
-use crate::artifact::Sharing;
+use crate::artifact::{Sharing, Winner};
 use crate::compile::Fingerprint;
 use crate::controls::Control;
 use crate::measure::in_place::{ChangedKernel, Checked, Shadowed};
 use crate::search::{Attempt, Invalid};
 use crate::stats::Comparison;
 use crate::text::count;
-use crate::worker::{Method, TimedLaunch};
+use crate::worker::TimedLaunch;
 
 /// Where the copy of a variable before each launch could not be timed, a launch has to gain this much for each.
 const COPY_MS: f64 = 0.01;
@@ -55,7 +55,7 @@ pub(super) fn check(
 
     let mut shadowed = loop {
         let is_idle = changes.kernels.is_empty() && controls == scorer.opened.base.controls;
-        if *method == Method::Replay && run.command.is_none() || is_idle {
+        if !scorer.has_program() || is_idle {
             break None;
         }
         run.log.note(format!(
@@ -79,8 +79,18 @@ pub(super) fn check(
             return Err(fault.into());
         }
         run.unless_dropped::<()>("a winner that only tune exec would apply is dropped", Err(fault.into()))?;
-        lists.remove(kernel);
-        changes.kernels.remove(kernel);
+        // Variants that come from one layout would each fail in a run of their own.
+        let failed = winner.clone();
+        let is_alike = |other: &Winner| {
+            let layouts = other.variant.as_ref().zip(failed.variant.as_ref());
+            other.is_for_same_kernel(&failed) && layouts.is_some_and(|(a, b)| a.changes == b.changes)
+        };
+        for place in (own..changes.kernels.len()).rev() {
+            if place == kernel || is_alike(&changes.kernels[place].winner) {
+                lists.remove(place);
+                doubted.0.push(changes.kernels.remove(place).code);
+            }
+        }
     };
 
     let (mut checked, mut totals_ms) = shadowed

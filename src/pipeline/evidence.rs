@@ -135,13 +135,10 @@ impl Evidence {
                 it.guard.is_general() && self.kernels[it.kernel].winner.is_for_same_kernel(winner)
             };
             if let Some(general) = chosen.iter_mut().find(is_general) {
-                let is_contested = |row: &&Checked| row.may_have(|shape| new.guard.admits(shape));
+                let is_contested = |row: &&Checked| row.shape.is_some_and(|shape| new.guard.admits(&shape));
                 let (contested, rest): (Vec<_>, Vec<_>) =
                     general.rows.iter().copied().partition(is_contested);
-                if new.guard.is_general()
-                    || contested.iter().any(|row| row.shape.is_none())
-                    || speedup(&contested) >= Some(gain)
-                {
+                if new.guard.is_general() || speedup(&contested) >= Some(gain) {
                     continue;
                 }
                 general.rows = rest;

@@ -11,11 +11,11 @@ use crate::search::Trial;
 
 /// The work around a search may take half its budget, or else so long, before the search pays for it.
 const LEAST_FREE: Duration = Duration::from_secs(10);
-/// After a search, the compiler is waited for about so often: twice in pruning, and then for variants.
-const BUILDS: u32 = 3;
-/// Racing, pruning, confirming and both steps of variants each have an allowance, and take about so many scores in all.
-const STEPS: u32 = 5;
-const SCORES: u32 = 150;
+/// After a search, the compiler is waited for about so often: twice in pruning, and twice for variants.
+const BUILDS: u32 = 4;
+/// Racing, pruning, confirming and the three steps of variants each have an allowance, and take about so many scores in all.
+const STEPS: u32 = 6;
+const SCORES: u32 = 250;
 
 #[derive(Default)]
 pub(super) struct Reserve {
@@ -72,7 +72,7 @@ mod tests {
         };
         assert_eq!(
             [after(6.0, 9), after(5.0, 1), after(4.0, 4), after(3.0, 1), after(2.0, 60)],
-            [0, 0, 4, 4, 10]
+            [0, 0, 8, 8, 10]
         );
     }
 }

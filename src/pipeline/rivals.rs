@@ -9,7 +9,7 @@ use crate::compile::Fingerprint;
 use crate::controls::Control;
 use crate::measure::in_place::ChangedKernel;
 use crate::search::{Attempt, if_valid};
-use crate::worker::TimedLaunch;
+use crate::worker::{TimedLaunch, VariantSearch};
 
 /// Another candidate has to be shown this much faster than the winner.
 const RIVALS_GAIN: f64 = 1.01;
@@ -18,7 +18,7 @@ const RIVALS_GAIN: f64 = 1.01;
 type Rival = (Vec<Control>, ChangedKernel);
 
 /// For each timed launch, the candidate that is proved faster there than the winner, whose `controls` these are, and then
-/// the variant that is proved faster than the better of those.
+/// the variants whose layout is proved faster than the better of those.
 pub(super) fn rivals(
     scorer: &Scorer<'_>,
     controls: &[Control],
@@ -40,13 +40,23 @@ pub(super) fn rivals(
             kernel.winner.guard = Guard::OnlyShapes(vec![launch.shape]);
         }
         let best = candidate.as_ref().map_or(controls, |(list, _)| list);
-        let variant =
-            if_valid(variant(scorer, place, best))?.flatten().filter(|it| !doubted.contains(&it.1.code));
-        // One for all shapes still serves the launches that the variant does not.
-        candidate.take_if(|(_, kernel)| variant.is_some() && !kernel.winner.guard.is_general());
-        Attempt::Ok(candidate.into_iter().chain(variant).collect())
+        let mut variants = if_valid(variants(scorer, place, best))?.unwrap_or_default();
+        variants.retain(|(_, kernel)| !doubted.contains(&kernel.code));
+        // One for all shapes still serves the launches that no variant does.
+        candidate.take_if(|(_, kernel)| variants.iter().any(|it| it.1.winner.guard == kernel.winner.guard));
+        Attempt::Ok(candidate.into_iter().chain(variants).collect())
     };
-    Ok(side_by_side(&timed, find).into_iter().collect::<Attempt<Vec<_>>>()?.concat())
+    let mut rivals = Vec::<Rival>::new();
+    for rival in side_by_side(&timed, find).into_iter().collect::<Attempt<Vec<_>>>()?.concat() {
+        // Launches of several workloads may stand for one shape, whose gain must count once.
+        let winner = &rival.1.winner;
+        let is_for_it =
+            |(_, it): &Rival| it.winner.is_for_same_kernel(winner) && it.winner.guard == winner.guard;
+        if winner.guard.is_general() || !rivals.iter().any(is_for_it) {
+            rivals.push(rival);
+        }
+    }
+    Ok(rivals)
 }
 
 fn other_candidate(
@@ -70,11 +80,13 @@ fn other_candidate(
         .map(|kernel| (rival, kernel)))
 }
 
-fn variant(scorer: &Scorer<'_>, launch: usize, controls: &[Control]) -> Attempt<Option<Rival>> {
+fn variants(scorer: &Scorer<'_>, launch: usize, controls: &[Control]) -> Attempt<Vec<Rival>> {
     let (run, time) = (scorer.run, Allowance::time(scorer).unwrap_or(Duration::MAX));
     if !run.has_variants {
-        return Ok(None);
+        return Ok(Vec::new());
     }
-    let kernel = run.lead().variant_at(scorer.method.clone(), launch, controls.into(), time, run.cancel)?;
-    Ok(kernel.map(|kernel| (controls.into(), kernel)))
+    let search = VariantSearch { time, has_program: scorer.has_program() };
+    let kernels =
+        run.lead().variants_at(scorer.method.clone(), launch, controls.into(), search, run.cancel)?;
+    Ok(kernels.into_iter().map(|kernel| (controls.into(), kernel)).collect())
 }

@@ -223,6 +223,11 @@ pub(crate) struct Scorer<'a> {
 }
 
 impl Scorer<'_> {
+    /// Whether there is one to run. A job has none, and nor has a capture that was saved earlier.
+    pub fn has_program(&self) -> bool {
+        self.method != Method::Replay || self.run.command.is_some()
+    }
+
     pub fn compile(&self, controls: &[Control]) -> Attempt<BuildInfo> {
         self.run.lead().compile(self.method.clone(), controls.into(), 0, self.run.cancel)
     }

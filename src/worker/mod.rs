@@ -17,7 +17,8 @@ mod wire;
 pub(crate) use evaluator::{Builds, Evaluator};
 
 pub(crate) use requests::{
-    Baseline, Described, Description, Method, Opened, Request, Scores, TimedLaunch, Wire, Worker,
+    Baseline, Described, Description, Method, Opened, Request, Scores, TimedLaunch, VariantSearch, Wire,
+    Worker,
 };
 pub(crate) use session::WorkerSession;
 pub(crate) use wire::{

@@ -105,8 +105,8 @@ requests! {
     fn confine(method: Method, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Vec<Control>>;
     /// The candidate that is clearly faster than `controls` at one timed launch, if there has been one.
     fn rival_at(method: Method, launch: usize, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Option<Vec<Control>>>;
-    /// The kernel that `controls` give, as a variant that is proved faster than it at one timed launch, if one is found in `time`.
-    fn variant_at(method: Method, launch: usize, controls: Vec<Control>, time: Duration) -> Attempt<Option<ChangedKernel>>;
+    /// The kernel that `controls` give, in a layout that is proved faster than it at one timed launch: a variant for each shape that this stands for.
+    fn variants_at(method: Method, launch: usize, controls: Vec<Control>, search: VariantSearch) -> Attempt<Vec<ChangedKernel>>;
     /// Times the second of two builds against the first at one timed launch, in interleaved pairs.
     fn compare_at(method: Method, launch: usize, lists: [Vec<Control>; 2]) -> Attempt<Comparison>;
     /// The kernels that differ from the method's base, or `only` that of one timed launch.
@@ -236,4 +236,12 @@ pub(crate) struct Screening {
     /// What each timed launch adds to the last of those.
     pub launches_ms: Vec<f64>,
     pub on_gpu: Duration,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct VariantSearch {
+    /// For each of its steps.
+    pub time: Duration,
+    /// Whether the variants will be checked in a run of the program.
+    pub has_program: bool,
 }

@@ -9,7 +9,9 @@ use parking_lot::Mutex;
 use super::baseline::AsWritten;
 use super::evaluator::Evaluator;
 use super::replaying::{Replaying, Source};
-use super::requests::{Baseline, Described, Description, Method, Opened, Scores, Screening, Worker};
+use super::requests::{
+    Baseline, Described, Description, Method, Opened, Scores, Screening, VariantSearch, Worker,
+};
 use super::watched::open_watched;
 use super::{captured, in_place, space};
 use crate::artifact::{Blob, SourceFile, Winner};
@@ -251,17 +253,17 @@ impl Worker for WorkerSession<'_> {
         self.replaying(&method)?.rival_at(&self.input, launch, &controls, &doubted, cancel)
     }
 
-    fn variant_at(
+    fn variants_at(
         &self,
         method: Method,
         launch: usize,
         controls: Vec<Control>,
-        time: Duration,
+        search: VariantSearch,
         cancel: &CancelToken,
-    ) -> Attempt<Option<ChangedKernel>> {
+    ) -> Attempt<Vec<ChangedKernel>> {
         let replaying = self.replaying(&method)?;
         replaying.with_baseline(&self.input, self.user_files()?, cancel, |baseline| {
-            replaying.variant_at(&self.input, baseline, (launch, &controls), time, cancel)
+            replaying.variants_at(&self.input, baseline, (launch, &controls), search, cancel)
         })
     }
 

@@ -1,18 +1,20 @@
-//! Finding the fastest variant of a kernel for one replayed launch.
+//! Finding the fastest layout of a kernel at one replayed launch, and making variants of it.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
 
 use super::replaying::Replaying;
+use super::requests::VariantSearch;
 use crate::artifact::{Guard, Variant};
 use crate::compile::{Build, VariantSource};
 use crate::controls::Control;
-use crate::error::Error;
 use crate::input::TuningInput;
+use crate::job::Shape;
 use crate::measure::Effort;
 use crate::measure::in_place::{Baseline, ChangedKernel, VerificationCoverage};
-use crate::ptx::{Layout, Subject};
+use crate::ptx::{Fact, Layout, Subject};
 use crate::search::{Attempt, if_valid};
 use crate::stats::{self, Comparison, Side};
 use crate::sys::cancel::CancelToken;
@@ -27,95 +29,148 @@ struct Timed {
     ms: f64,
 }
 
-impl Replaying {
-    /// It tries other blocks, and then several threads in one with the best of those. Each of the two has so much `time`.
-    pub fn variant_at(
-        &self,
-        input: &TuningInput<'_>,
-        baseline: &Baseline<'_>,
-        (launch, controls): (usize, &[Control]),
-        time: Duration,
-        cancel: &CancelToken,
-    ) -> Attempt<Option<ChangedKernel>> {
-        let (kernel, shape, known, can_have_variant) = self.with_launch(launch, |it| {
-            (
-                it.launched.kernel().cloned(),
-                it.replayed.shape(),
-                it.facts.clone(),
-                it.replayed.can_have_variant(),
-            )
-        })?;
-        let Some(kernel) = &kernel.filter(|_| can_have_variant) else { return Ok(None) };
-        let (build, own) = (self.builds.get(controls, cancel)?, Layout::of(&shape));
-        let (Some(source), Some(original)) =
-            (VariantSource::new(&build, kernel, &known)?, self.original(kernel))
-        else {
-            return Ok(None);
-        };
-        let measure = |made: &Build, layout: &Layout, effort| {
-            self.with_launch(launch, |it| it.measure_variant(made, layout.launch(&shape), effort))?
-        };
-        let improve = |best: &mut Timed, mut layouts: Vec<Layout>| {
+/// One launch, and the code that its variants are made from.
+struct Trials<'a> {
+    replaying: &'a Replaying,
+    input: &'a TuningInput<'a>,
+    launch: usize,
+    shape: Shape,
+    source: &'a VariantSource<'a>,
+    cancel: &'a CancelToken,
+}
+
+impl Trials<'_> {
+    fn measure(&self, made: &Build, layout: &Layout, effort: Effort) -> Attempt<f64> {
+        self.replaying
+            .with_launch(self.launch, |it| it.measure_variant(made, layout.launch(&self.shape), effort))?
+    }
+
+    /// It tries other blocks, then several threads in one, and then other blocks for the best of those. Each step has so much `time`.
+    fn fastest(&self, build: &Build, time: Duration) -> Attempt<Timed> {
+        let (gpu, cancel, own) = (&self.input.gpu, self.cancel, Layout::of(&self.shape));
+        let ms = gpu.alone(0, cancel, || self.replaying.time_at(self.launch, build, Effort::Quick))?;
+        let (mut best, mut tried) = (Timed { layout: own, made: None, ms: ms / LEAST_GAIN }, HashSet::new());
+        let steps: [&dyn Fn(Layout) -> Vec<Layout>; 3] = [
+            &|_| [vec![own], own.with_other_blocks()].concat(),
+            &|best| [own.coarsened(), best.coarsened()].concat(),
+            &Layout::with_other_blocks,
+        ];
+        for step in steps {
+            let mut layouts = step(best.layout);
             // Dynamic shared memory goes by the block.
-            layouts.retain(|layout| shape[6] == 0 || layout.is_original());
-            let assembled = layouts.par_iter().map(|layout| source.assemble(&input.builder, layout, cancel));
+            layouts.retain(|layout| (self.shape[6] == 0 || layout.is_original()) && tried.insert(*layout));
+            layouts.sort_by_key(Layout::rank);
+            let assembled =
+                layouts.par_iter().map(|it| self.source.assemble(&self.input.builder, it, cancel));
             let (assembled, start) = (assembled.collect::<Result<Vec<_>, _>>()?, Instant::now());
             for (layout, made) in layouts.into_iter().zip(assembled) {
                 let Some(made) = made else { continue };
-                let ms = |effort| if_valid(input.gpu.alone(0, cancel, || measure(&made, &layout, effort)));
+                let ms = |effort| if_valid(gpu.alone(0, cancel, || self.measure(&made, &layout, effort)));
                 let wins = |ms: &f64| *ms < best.ms;
                 if ms(Effort::Quick)?.is_some_and(|ms| wins(&ms))
                     && let Some(ms) = ms(Effort::Thorough)?.filter(wins)
                 {
-                    *best = Timed { layout, made: Some(made), ms };
+                    best = Timed { layout, made: Some(made), ms };
                 }
                 if start.elapsed() > time {
                     break;
                 }
             }
-            Ok::<_, Error>(())
-        };
-        let ms = input.gpu.alone(0, cancel, || self.time_at(launch, &build, Effort::Quick))?;
-        let best = &mut Timed { layout: own, made: None, ms: ms / LEAST_GAIN };
-        improve(best, [vec![own], own.with_other_blocks()].concat())?;
-        improve(best, best.layout.coarsened())?;
-        let Timed { layout, made: Some(made), .. } = best else { return Ok(None) };
-
-        let against = |other: &Build| -> Attempt<Comparison> {
-            let time = |side| match side {
-                Side::Baseline => self.time_at(launch, other, Effort::Thorough),
-                Side::Challenger => measure(made, layout, Effort::Thorough),
-            };
-            input.gpu.alone(0, cancel, || stats::compare(stats::ROUNDS, 0.0, time))
-        };
-        let further = against(&build)?;
-        if !further.proves_gain() || further.speedup() < LEAST_GAIN {
-            return Ok(None);
         }
-        let is_of_base = controls == self.builds.base.info.controls;
-        let comparison = if is_of_base { further } else { against(&self.builds.base)? };
+        Ok(best)
+    }
 
-        let mut changed = baseline.changed(made, kernel, Some(original), true, cancel)?;
-        (changed.winner.controls, changed.winner.changes) = baseline.changes(&build, kernel)?;
-        let notes = [
-            (!source.facts.is_empty())
-                .then(|| "have tune exec check those facts, and drop the general code".into()),
-            (!layout.is_original()).then(|| layout.to_string()),
-        ];
-        // The shape settles the others.
-        let facts = source.facts.iter().filter(|fact| matches!(fact.subject, Subject::Argument(..))).copied();
-        let changes = notes.into_iter().flatten().collect();
-        changed.winner.variant =
-            Some(Variant { facts: facts.collect(), launch: layout.launch(&shape), changes });
-        changed.winner.guard = Guard::OnlyShapes(vec![shape]);
-        changed.scored.retain(|scored| *scored == launch);
-        // It has run at no other launch.
-        let own = input
+    fn compare(&self, other: &Build, made: &Build, layout: &Layout) -> Attempt<Comparison> {
+        let time = |side| match side {
+            Side::Baseline => self.replaying.time_at(self.launch, other, Effort::Thorough),
+            Side::Challenger => self.measure(made, layout, Effort::Thorough),
+        };
+        self.input.gpu.alone(0, self.cancel, || stats::compare(stats::ROUNDS, 0.0, time))
+    }
+}
+
+impl Replaying {
+    pub fn variants_at(
+        &self,
+        input: &TuningInput<'_>,
+        baseline: &Baseline<'_>,
+        (launch, controls): (usize, &[Control]),
+        search: VariantSearch,
+        cancel: &CancelToken,
+    ) -> Attempt<Vec<ChangedKernel>> {
+        let (kernel, shape, mut known, shapes) = self.with_launch(launch, |it| {
+            let shapes = it.replayed.variant_shapes(search.has_program);
+            (it.launched.kernel().cloned(), it.replayed.shape(), it.facts.clone(), shapes)
+        })?;
+        let Some(kernel) = &kernel.filter(|_| !shapes.is_empty()) else { return Ok(Vec::new()) };
+        // The agent checks a dimension only as part of a variant's shape, so such a fact has to hold at each of them.
+        known.retain(|fact| shapes.iter().all(|other| is_settled_alike(fact, &shape, other)));
+        let build = self.builds.get(controls, cancel)?;
+        let (Some(source), Some(original)) =
+            (VariantSource::new(&build, kernel, &known)?, self.original(kernel))
+        else {
+            return Ok(Vec::new());
+        };
+        let trials = Trials { replaying: self, input, launch, shape, source: &source, cancel };
+        let Timed { layout, made: Some(made), .. } = trials.fastest(&build, search.time)? else {
+            return Ok(Vec::new());
+        };
+        let further = trials.compare(&build, &made, &layout)?;
+        if !further.proves_gain() || further.speedup() < LEAST_GAIN {
+            return Ok(Vec::new());
+        }
+
+        let describe = |made: &Build, layout: &Layout, shape: &Shape| {
+            let mut changed = baseline.changed(made, kernel, Some(original.clone()), true, cancel)?;
+            (changed.winner.controls, changed.winner.changes) = baseline.changes(&build, kernel)?;
+            let notes = [
+                (!source.facts.is_empty())
+                    .then(|| "have tune exec check those facts, and drop the general code".into()),
+                (!layout.is_original()).then(|| layout.to_string()),
+            ];
+            let facts =
+                source.facts.iter().filter(|fact| matches!(fact.subject, Subject::Argument(..))).copied();
+            let changes = notes.into_iter().flatten().collect();
+            changed.winner.variant =
+                Some(Variant { facts: facts.collect(), launch: layout.launch(shape), changes });
+            changed.winner.guard = Guard::OnlyShapes(vec![*shape]);
+            Attempt::Ok(changed)
+        };
+        let replayed = input
             .gpu
             .alone(0, cancel, || Attempt::Ok(self.with_launch(launch, |it| it.replayed.open())??))?;
-        changed.replayed =
-            vec![VerificationCoverage { is_blind: own.is_blind || changed.scored.is_empty(), ..own }];
-        changed.comparison = Some(comparison);
-        Ok(Some(changed))
+        if !self.with_launch(launch, |it| it.replayed.variant_shapes(false))?.is_empty() {
+            let is_of_base = controls == self.builds.base.info.controls;
+            let comparison =
+                if is_of_base { further } else { trials.compare(&self.builds.base, &made, &layout)? };
+            let mut changed = describe(&made, &layout, &shape)?;
+            // It has run at no other launch.
+            changed.scored.retain(|scored| *scored == launch);
+            changed.replayed = vec![VerificationCoverage {
+                is_blind: replayed.is_blind || changed.scored.is_empty(),
+                ..replayed
+            }];
+            changed.comparison = Some(comparison);
+            return Ok(vec![changed]);
+        }
+        // The replayed launch's weight and outputs are not theirs, so they are left to the run of the program.
+        let for_shape = |shape: &Shape| {
+            let layout = layout.at(shape);
+            let Some(made) = source.assemble(&input.builder, &layout, cancel)? else { return Ok(None) };
+            let mut changed = describe(&made, &layout, shape)?;
+            (changed.scored, changed.replayed) =
+                (Vec::new(), vec![VerificationCoverage { is_blind: true, ..replayed }]);
+            Ok(Some(changed))
+        };
+        Ok(shapes.par_iter().map(for_shape).collect::<Attempt<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+}
+
+/// Whether what `fact` says of the dimensions of one shape is as true of another.
+fn is_settled_alike(fact: &Fact, shape: &Shape, other: &Shape) -> bool {
+    match fact.subject {
+        Subject::Grid(axis) => shape[axis] == other[axis],
+        Subject::Block(axis) => shape[3 + axis] == other[3 + axis],
+        Subject::Argument(..) => true,
     }
 }

@@ -68,6 +68,25 @@ pub fn early_loads_give_the_same_results(sandbox: Sandbox) {
 }
 
 #[test]
+fn a_layout_serves_each_large_shape_that_its_launch_stands_for() {
+    let sandbox = with_app(Sandbox::with_simulator(), true);
+    let result = sandbox.tune(&format!("{SEARCH} app.cu --exec-args '7 501 sizes'")).ok().json();
+    let rows = result["kernels"].as_array().unwrap();
+    let variants = Vec::from_iter(rows.iter().filter(|row| !row["launched_as"].is_null()));
+    // At most four launches are replayed, and each shape is verified in the program.
+    assert!(variants.len() > 4 && variants.iter().all(|row| row["verified_launches"] == 1), "{result}");
+    assert!(variants.iter().map(|row| row["share"].as_f64().unwrap()).sum::<f64>() < 1.001, "{result}");
+    assert!(result["verified"] == true && result["exec_speedup"].as_f64() > Some(1.2), "{result}");
+    let run = sandbox.tune(&format!("{EXEC} 7 501 sizes")).ok().prints("PASS");
+    assert_eq!(run.stderr.matches("3x2>>>, served 1 launch").count(), variants.len(), "{}", run.stderr);
+
+    // With no program, nothing could check the shapes that were not saved.
+    sandbox.tune("capture -o saved -- ./app 7 501 sizes").ok();
+    let result = sandbox.tune(&format!("saved {SEARCH} -o saved.bin")).ok().json();
+    assert!(variant_of(&result).is_null(), "{result}");
+}
+
+#[test]
 fn the_agent_checks_the_facts_and_a_miss_gets_the_general_winner() {
     let mut sandbox = with_app(Sandbox::with_simulator(), true);
     let result = a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "app.cu");

@@ -26,7 +26,7 @@ use crate::sys::cancel::CancelToken;
 use crate::sys::process::{End, UserCommand};
 use crate::text::{count, tail};
 
-/// A kernel with more shapes than this has one result for them all.
+/// A kernel with more shapes than this has one result for all that have no winner of their own.
 const MOST_SHAPES: usize = 4;
 /// How long the device has to become idle.
 const IDLE_WITHIN: Duration = Duration::from_secs(5);
@@ -104,16 +104,21 @@ impl Shadowed {
     ) -> Result<()> {
         let winners = Vec::from_iter(changes.kernels.iter().map(|kernel| kernel.winner.clone()));
         let (mut rows, mut left, is_endless) = (IndexMap::new(), 0, recording.was_stopped());
-        let mut is_pooled = Vec::new();
+        let mut apart = Vec::new();
         for (kernel, winner) in winners.iter().enumerate() {
             let mut launches = recording.launches_of(winner);
             launches.retain(|(shape, _)| winner.guard.admits(shape));
             let counted = launches.iter().map(|(shape, _)| shape).filter(|shape| spec.shapes.has(shape));
-            is_pooled.push(HashSet::<&Shape>::from_iter(counted).len() > MOST_SHAPES);
+            let mut shapes = HashSet::<Shape>::from_iter(counted.copied());
+            let is_pooled = shapes.len() > MOST_SHAPES;
+            let special = Vec::from_iter(
+                winners.iter().filter(|it| it.is_for_same_kernel(winner) && !it.guard.is_general()),
+            );
+            shapes.retain(|shape| special.iter().any(|it| it.guard.admits(shape)));
+            apart.push(is_pooled.then_some(shapes));
             for (shape, ms) in &launches {
-                let row: &mut Row = rows
-                    .entry((kernel, Some(*shape).filter(|it| !is_pooled[kernel] && spec.shapes.has(it))))
-                    .or_default();
+                let row: &mut Row =
+                    rows.entry((kernel, row_shape(apart[kernel].as_ref(), spec.shapes, shape))).or_default();
                 (row.expected, row.longest_ms) = (row.expected + 1, row.longest_ms.max(*ms));
                 row.checked.total_ms += if spec.shapes.has(shape) { *ms } else { 0.0 };
                 left += 1;
@@ -124,7 +129,7 @@ impl Shadowed {
         let shadow = Shadow {
             changes,
             winners,
-            is_pooled,
+            apart,
             spec,
             longest_ms,
             is_endless,
@@ -210,8 +215,8 @@ struct Progress {
 struct Shadow<'a> {
     changes: &'a Changes,
     winners: Vec<Winner>,
-    /// For each, whether it has one row for all its shapes.
-    is_pooled: Vec<bool>,
+    /// For each that has too many shapes for a row each, those that have one.
+    apart: Vec<Option<HashSet<Shape>>>,
     spec: ProofSpec<'a>,
     longest_ms: f64,
     is_endless: bool,
@@ -285,6 +290,11 @@ impl Watcher for Shadow<'_> {
     }
 }
 
+/// That of the row in which a launch counts.
+fn row_shape(apart: Option<&HashSet<Shape>>, counted: &CountedShapes, shape: &Shape) -> Option<Shape> {
+    Some(*shape).filter(|it| apart.is_none_or(|shapes| shapes.contains(it)) && counted.has(it))
+}
+
 /// Has the agent hold the program's other threads, and wait for the device.
 fn hold(process: &mut Process<'_>) -> Result<(), Stop> {
     match process.ask(&format!("hold {}", IDLE_WITHIN.as_millis())).map(|answer| number(&answer, 0, 4)) {
@@ -347,7 +357,7 @@ impl Shadow<'_> {
     }
 
     fn key(&self, kernel: usize, shape: &Shape) -> (usize, Option<Shape>) {
-        (kernel, Some(*shape).filter(|it| !self.is_pooled[kernel] && self.spec.shapes.has(it)))
+        (kernel, row_shape(self.apart[kernel].as_ref(), self.spec.shapes, shape))
     }
 
     /// Counts a launch, and says whether to check it. Half of the budget goes to every launch from the first, and the

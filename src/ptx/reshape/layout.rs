@@ -35,6 +35,17 @@ impl Layout {
         Self { old_grid, old_block, block: old_block, turns: 1, axis: 0, loads_early: false }
     }
 
+    /// The same for an original launch of another shape.
+    pub fn at(self, shape: &[u64; 7]) -> Self {
+        let Self { old_grid, old_block, .. } = Self::of(shape);
+        Self { old_grid, old_block, ..self }
+    }
+
+    /// The likeliest has the least.
+    pub fn rank(&self) -> Option<usize> {
+        COARSENINGS.iter().position(|turns| *turns == self.turns)
+    }
+
     pub fn is_original(&self) -> bool {
         self.block == self.old_block && self.turns == 1
     }
