@@ -15,7 +15,7 @@ const LEAST_FREE: Duration = Duration::from_secs(10);
 const BUILDS: u32 = 4;
 /// Racing, pruning, confirming and the three steps of variants each have an allowance, and take about so many scores in all.
 const STEPS: u32 = 6;
-const SCORES: u32 = 250;
+const SCORES: u32 = 300;
 
 #[derive(Default)]
 pub(super) struct Reserve {

@@ -1,6 +1,7 @@
 //! Finding the fastest layout of a kernel at one replayed launch, and making variants of it.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rayon::prelude::*;
@@ -24,18 +25,16 @@ const LEAST_GAIN: f64 = 1.01;
 
 struct Timed {
     layout: Layout,
-    /// With none, it is the kernel as the controls give it.
-    made: Option<Build>,
+    made: Build,
     ms: f64,
 }
 
-/// One launch, and the code that its variants are made from.
+/// The launch at which layouts are tried.
 struct Trials<'a> {
     replaying: &'a Replaying,
     input: &'a TuningInput<'a>,
     launch: usize,
     shape: Shape,
-    source: &'a VariantSource<'a>,
     cancel: &'a CancelToken,
 }
 
@@ -45,32 +44,31 @@ impl Trials<'_> {
             .with_launch(self.launch, |it| it.measure_variant(made, layout.launch(&self.shape), effort))?
     }
 
-    /// It tries other blocks, then several threads in one, and then other blocks for the best of those. Each step has so much `time`.
-    fn fastest(&self, build: &Build, time: Duration) -> Attempt<Timed> {
+    /// The fastest layout, if it takes less than `to_beat`. It tries other blocks, then several threads in one, and then other blocks for
+    /// the best of those. Each step has so much `time`.
+    fn fastest(&self, source: &VariantSource<'_>, to_beat: f64, time: Duration) -> Attempt<Option<Timed>> {
         let (gpu, cancel, own) = (&self.input.gpu, self.cancel, Layout::of(&self.shape));
-        let ms = gpu.alone(0, cancel, || self.replaying.time_at(self.launch, build, Effort::Quick))?;
-        let (mut best, mut tried) = (Timed { layout: own, made: None, ms: ms / LEAST_GAIN }, HashSet::new());
+        let (mut best, mut tried) = (None::<Timed>, HashSet::new());
         let steps: [&dyn Fn(Layout) -> Vec<Layout>; 3] = [
             &|_| [vec![own], own.with_other_blocks()].concat(),
             &|best| [own.coarsened(), best.coarsened()].concat(),
             &Layout::with_other_blocks,
         ];
         for step in steps {
-            let mut layouts = step(best.layout);
+            let mut layouts = step(best.as_ref().map_or(own, |it| it.layout));
             // Dynamic shared memory goes by the block.
             layouts.retain(|layout| (self.shape[6] == 0 || layout.is_original()) && tried.insert(*layout));
             layouts.sort_by_key(Layout::rank);
-            let assembled =
-                layouts.par_iter().map(|it| self.source.assemble(&self.input.builder, it, cancel));
+            let assembled = layouts.par_iter().map(|it| source.assemble(&self.input.builder, it, cancel));
             let (assembled, start) = (assembled.collect::<Result<Vec<_>, _>>()?, Instant::now());
             for (layout, made) in layouts.into_iter().zip(assembled) {
                 let Some(made) = made else { continue };
                 let ms = |effort| if_valid(gpu.alone(0, cancel, || self.measure(&made, &layout, effort)));
-                let wins = |ms: &f64| *ms < best.ms;
+                let wins = |ms: &f64| *ms < best.as_ref().map_or(to_beat, |it| it.ms);
                 if ms(Effort::Quick)?.is_some_and(|ms| wins(&ms))
                     && let Some(ms) = ms(Effort::Thorough)?.filter(wins)
                 {
-                    best = Timed { layout, made: Some(made), ms };
+                    best = Some(Timed { layout, made, ms });
                 }
                 if start.elapsed() > time {
                     break;
@@ -105,24 +103,34 @@ impl Replaying {
         let Some(kernel) = &kernel.filter(|_| !shapes.is_empty()) else { return Ok(Vec::new()) };
         // The agent checks a dimension only as part of a variant's shape, so such a fact has to hold at each of them.
         known.retain(|fact| shapes.iter().all(|other| is_settled_alike(fact, &shape, other)));
-        let build = self.builds.get(controls, cancel)?;
-        let (Some(source), Some(original)) =
-            (VariantSource::new(&build, kernel, &known)?, self.original(kernel))
-        else {
-            return Ok(Vec::new());
-        };
-        let trials = Trials { replaying: self, input, launch, shape, source: &source, cancel };
-        let Timed { layout, made: Some(made), .. } = trials.fastest(&build, search.time)? else {
-            return Ok(Vec::new());
-        };
-        let further = trials.compare(&build, &made, &layout)?;
+        let Some(original) = self.original(kernel) else { return Ok(Vec::new()) };
+        let winner = self.builds.get(controls, cancel)?;
+        // A cap on registers or an option of ptxas may suit only the layout at which it was chosen.
+        let plain = Vec::from_iter(controls.iter().filter(|it| !it.follows_front_end()).cloned());
+        let mut builds = vec![Arc::clone(&winner)];
+        builds.extend(if_valid(self.builds.get(&plain, cancel))?);
+        builds.dedup_by_key(|build| build.kernel(kernel).ok().map(|(_, code)| code));
+
+        let trials = Trials { replaying: self, input, launch, shape, cancel };
+        let mut ms =
+            input.gpu.alone(0, cancel, || self.time_at(launch, &winner, Effort::Quick))? / LEAST_GAIN;
+        let mut found = None;
+        for build in &builds {
+            let Some(source) = VariantSource::new(build, kernel, &known)? else { continue };
+            if let Some(best) = trials.fastest(&source, ms, search.time / builds.len() as u32)? {
+                ms = best.ms;
+                found = Some((build, source, best));
+            }
+        }
+        let Some((build, source, Timed { layout, made, .. })) = found else { return Ok(Vec::new()) };
+        let further = trials.compare(&winner, &made, &layout)?;
         if !further.proves_gain() || further.speedup() < LEAST_GAIN {
             return Ok(Vec::new());
         }
 
         let describe = |made: &Build, layout: &Layout, shape: &Shape| {
             let mut changed = baseline.changed(made, kernel, Some(original.clone()), true, cancel)?;
-            (changed.winner.controls, changed.winner.changes) = baseline.changes(&build, kernel)?;
+            (changed.winner.controls, changed.winner.changes) = baseline.changes(build, kernel)?;
             let notes = [
                 (!source.facts.is_empty())
                     .then(|| "have tune exec check those facts, and drop the general code".into()),
