@@ -51,10 +51,21 @@ impl Finding {
 
     /// No gain. If there was a search, it fell short like this, and the base had these scores in it.
     pub fn as_written(scorer: &Scorer<'_>, searched: Option<(Shortfall, &[f64])>) -> Result<Self> {
+        Self::as_written_with(scorer, searched, None)
+    }
+
+    /// The `known` times of the program spare a run of it.
+    fn as_written_with(
+        scorer: &Scorer<'_>,
+        searched: Option<(Shortfall, &[f64])>,
+        known: Option<Vec<f64>>,
+    ) -> Result<Self> {
         // Times in place are not the program's, so they are not reported as that.
         let (run, is_in_place) = (scorer.run, matches!(scorer.method, Method::InPlace(_)));
         let timing = match &searched {
-            _ if is_in_place && !run.baseline.is_endless => Timing::Baseline(run.whole_times()?),
+            _ if is_in_place && !run.baseline.is_endless => {
+                Timing::Baseline(known.map_or_else(|| run.whole_times(), Ok)?)
+            }
             Some((Shortfall { comparison: Some(comparison), .. }, _)) => Timing::Compared(comparison.clone()),
             Some((_, scores)) => Timing::Baseline(scores.to_vec()),
             None => Timing::Baseline(scorer.measure_base(1)?),
@@ -150,12 +161,7 @@ pub(super) fn race_prune_and_prove(
         contenders.iter().partition(|contender| contender.is_base);
     let (baseline_ms, is_total) = (base[0].score(), scorer.opened.is_total);
     let no_gain = |shortfall, doubted: &mut Doubted| {
-        with_variants(
-            scorer,
-            Finding::as_written(scorer, Some((shortfall, &base[0].scores)))?,
-            searches,
-            doubted,
-        )
+        with_variants(scorer, (shortfall, &base[0].scores), searches, doubted)
     };
     let closest_ms = waiting.first().map(|leader| leader.score());
     let mut shortfall =
@@ -197,7 +203,7 @@ pub(super) fn race_prune_and_prove(
 /// No controls gain, but a launch of the kernels as they are written may still be reshaped.
 fn with_variants(
     scorer: &Scorer<'_>,
-    no_gain: Finding,
+    searched: (Shortfall, &[f64]),
     searches: &Searches,
     doubted: &mut Doubted,
 ) -> Result<Finding> {
@@ -207,10 +213,12 @@ fn with_variants(
         || !base.controls.is_empty()
         || run.goals().len() > 1
     {
-        return Ok(no_gain);
+        return Finding::as_written(scorer, Some(searched));
     }
     let proof = prove(scorer, base.clone(), 1.0, |it| scorer.compare(it, stats::FEWEST_PAIRS), doubted);
     let proof = run.unless_dropped("no winner is saved for tune exec", proof)?;
+    let no_gain =
+        Finding::as_written_with(scorer, Some(searched), proof.as_ref().and_then(Proof::baseline_times))?;
     match proof.filter(|proof| !proof.winners.is_empty() && proof.shortfall.is_none()) {
         Some(proof) if run.command.is_some() => conclude(scorer, no_gain.winner, proof, searches),
         Some(Proof { in_place, winners, .. }) => {

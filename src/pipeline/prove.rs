@@ -21,6 +21,8 @@ use crate::worker::{Described, Method};
 
 /// A program's timer that shows more than so many times its best kernel's speedup is timing something else.
 const MOST_BEYOND_KERNELS: f64 = 1.05;
+/// A smaller gain of the kernels is given up at the first sign that the program is slower.
+const WORTH_REPEATING: f64 = 1.02;
 
 /// A real program, and what has been shown of it.
 #[derive(Default)]
@@ -37,6 +39,13 @@ pub(super) struct Proof {
 }
 
 impl Proof {
+    /// Those of the program as written, by its own timer, if it was run beside the winner.
+    pub fn baseline_times(&self) -> Option<Vec<f64>> {
+        let summary = self.in_place.as_ref()?;
+        let program = if summary.is_total { &summary.unresolved } else { &self.comparison };
+        Some(program.as_ref()?.baseline_ms.clone())
+    }
+
     pub fn is_verified(&self) -> bool {
         self.in_place.as_ref().is_some_and(InPlaceSummary::is_verified)
     }
@@ -124,7 +133,7 @@ pub(super) fn prove(
     let ends = !run.is_endless();
     let is_worth_running = ends && (changed.proves_gain() || is_front || !is_as_written);
     let FewRuns { comparison: mut program, printed } = if is_worth_running {
-        run_with_winner(scorer, controls, &checks, &proof.winners)?
+        run_with_winner(scorer, controls, &checks, &proof.winners, kernels.speedup())?
     } else {
         FewRuns::default()
     };
@@ -222,12 +231,13 @@ fn summarise(
     }
 }
 
-/// Runs the program as the user will have it.
+/// Runs the program as the user will have it. All its kernels together have this `speedup`.
 fn run_with_winner(
     scorer: &Scorer<'_>,
     controls: &[Control],
     checks: &Checks,
     winners: &[Winner],
+    speedup: f64,
 ) -> Attempt<FewRuns> {
     let (run, Evidence { kernels, own, .. }) = (scorer.run, &checks.evidence);
     if run.command.is_some() && winners.is_empty() {
@@ -250,5 +260,6 @@ fn run_with_winner(
     };
     let first = attempt(spares_build)?;
     // A loss may be that of one disturbed run, or of loading a winner that a build would hold.
-    if first.comparison.as_ref().is_some_and(Comparison::proves_loss) { attempt(false) } else { Ok(first) }
+    let is_loss = first.comparison.as_ref().is_some_and(Comparison::proves_loss);
+    if is_loss && (spares_build || speedup >= WORTH_REPEATING) { attempt(false) } else { Ok(first) }
 }

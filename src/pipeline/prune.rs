@@ -191,7 +191,8 @@ struct Pruner<'a> {
 impl Pruner<'_> {
     /// `builds` has `build` with each of the `edits`. Nothing is measured if that would take too long.
     fn weigh(&self, build: &BuildInfo, edits: Vec<Edit>, builds: &[Option<BuildInfo>]) -> Result<Weighed> {
-        let is_inert = |(edit, other): &(Edit, _)| edit.weaker.is_none() && is_same(*other, build);
+        let is_inert =
+            |(edit, other): &(Edit, &Option<BuildInfo>)| edit.weaker.is_none() && is_same(other, build);
         let (inert, mut changing): (Vec<_>, Vec<_>) = edits.into_iter().zip(builds).partition(is_inert);
         let inert = Vec::from_iter(inert.into_iter().map(|(edit, _)| edit));
         changing.retain(|(edit, _)| inert.iter().all(|it| it.control != edit.control));

@@ -11,11 +11,13 @@ use crate::search::Trial;
 
 /// The work around a search may take half its budget, or else so long, before the search pays for it.
 const LEAST_FREE: Duration = Duration::from_secs(10);
-/// After a search, the compiler is waited for about so often: twice in pruning, and twice for variants.
-const BUILDS: u32 = 4;
+/// After a search, the compiler is waited for about so often: three times in pruning, and twice for variants.
+const BUILDS: u32 = 5;
 /// Racing, pruning, confirming and the three steps of variants each have an allowance, and take about so many scores in all.
 const STEPS: u32 = 6;
 const SCORES: u32 = 300;
+/// They take so many even if that is longer.
+const FEWEST_SCORES: u32 = 60;
 
 #[derive(Default)]
 pub(super) struct Reserve {
@@ -32,7 +34,7 @@ impl Reserve {
     /// Only a search of replayed launches that goes by time has one. The base has the score `base`, and a `score` takes so long.
     pub fn new(scorer: &Scorer<'_>, budget: Option<Duration>, base: f64, score: Duration) -> Self {
         let Some((step, budget)) = Allowance::time(scorer).zip(budget) else { return Self::default() };
-        let fixed = scorer.setup + step.saturating_mul(STEPS).min(score * SCORES);
+        let fixed = scorer.setup + step.saturating_mul(STEPS).clamp(score * FEWEST_SCORES, score * SCORES);
         Self { time: Arc::default(), budget, fixed, leader: (base, Duration::ZERO).into() }
     }
 
@@ -71,8 +73,8 @@ mod tests {
             reserve.time.lock().as_secs()
         };
         assert_eq!(
-            [after(6.0, 9), after(5.0, 1), after(4.0, 4), after(3.0, 1), after(2.0, 60)],
-            [0, 0, 8, 8, 10]
+            [after(6.0, 9), after(5.0, 1), after(4.0, 3), after(3.0, 1), after(2.0, 60)],
+            [0, 0, 7, 7, 10]
         );
     }
 }

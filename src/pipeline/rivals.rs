@@ -5,14 +5,19 @@ use std::time::Duration;
 use super::allowance::Allowance;
 use super::run::{Scorer, side_by_side};
 use crate::artifact::Guard;
+use crate::capture::describe_shape;
 use crate::compile::Fingerprint;
 use crate::controls::Control;
 use crate::measure::in_place::ChangedKernel;
+use crate::ptx::kernel_name;
 use crate::search::{Attempt, if_valid};
+use crate::stats::ROUNDS;
 use crate::worker::{TimedLaunch, VariantSearch};
 
 /// Another candidate has to be shown this much faster than the winner.
 const RIVALS_GAIN: f64 = 1.01;
+/// It takes at least so many launches to show that, and those have to fit the time of one step.
+const LAUNCHES_TO_COMPARE: f64 = 2.0 * ROUNDS as f64;
 
 /// A kernel, and the controls that it is built with.
 type Rival = (Vec<Control>, ChangedKernel);
@@ -24,10 +29,20 @@ pub(super) fn rivals(
     controls: &[Control],
     doubted: &[Fingerprint],
 ) -> Attempt<Vec<Rival>> {
+    let run = scorer.run;
     let timed =
         Vec::from_iter(scorer.opened.timed.iter().enumerate().filter(|(_, launch)| launch.weight > 0.0));
     let find = |&(place, launch): &(usize, &TimedLaunch)| {
         let others = || timed.iter().filter(|(other, it)| *other != place && it.mangled == launch.mangled);
+        if Allowance::time(scorer)
+            .is_some_and(|time| launch.ms * LAUNCHES_TO_COMPARE > 1e3 * time.as_secs_f64())
+        {
+            let (name, shape) = (kernel_name(&launch.mangled), describe_shape(&launch.shape));
+            let note =
+                format!("{name}{shape} takes too long to be tuned by itself within this --time-budget");
+            run.has_variants.then(|| run.log.note(note));
+            return Ok(Vec::new());
+        }
         // Nothing tells launches of one shape apart.
         if others().any(|(_, it)| it.shape == launch.shape) {
             return Ok(Vec::new());

@@ -126,6 +126,14 @@ fn a_launch_is_reshaped_where_no_control_gains() {
     let sandbox = with_app(Sandbox::with_simulator(), false);
     let result = a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "app.cu");
     assert_eq!([&result["verdict"], &result["params"]], [&json!("no_gain"), &json!({})]);
+    let timed = sandbox
+        .read("app.cu")
+        .replace("    return !passed;", "    puts(\"Time = 1.000 ms\");\n    return !passed;");
+    let result = sandbox.write("timed.cu", timed).tune(&format!("{SEARCH} timed.cu")).ok().json();
+    assert!(
+        !variant_of(&result).is_null() && result["program_starts"] == 6 && result["baseline"] == 1.0,
+        "{result}"
+    );
     let result =
         a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "-o app_best_config.bin -- ./app");
     assert_eq!([&result["verdict"], &result["speedup"]], [&json!("improved"), &result["exec_speedup"]]);

@@ -23,6 +23,8 @@ const HANG_FACTOR: u32 = 10;
 /// A first launch this much slower than the baseline is the only one. The margin covers a host that was held up.
 const CLEAR_LOSER: f64 = 5.0;
 const FIRST_LAUNCH_MS: f64 = 10.0;
+/// So is that of any code, the baseline's too, where the baseline takes this long. What a first launch adds does not show there.
+const LONG_LAUNCH_MS: f64 = 100.0;
 /// A batch has as many launches as fit this time, up to this number. A thorough trial has several.
 const BATCH_MS: f64 = 2.0;
 const BATCH_LAUNCHES: usize = 5;
@@ -275,7 +277,8 @@ impl Ready {
         self.memory.check(Side::Candidate, false)?;
 
         let mut ms = first_ms;
-        if first_ms < CLEAR_LOSER * self.baseline_ms + FIRST_LAUNCH_MS {
+        let is_long = (LONG_LAUNCH_MS..f64::INFINITY).contains(&self.baseline_ms) && self.flusher.is_none();
+        if !is_long && first_ms < CLEAR_LOSER * self.baseline_ms + FIRST_LAUNCH_MS {
             let fitting = |budget_ms: f64, most| ((budget_ms / first_ms) as usize).clamp(1, most);
             let launches = fitting(BATCH_MS, BATCH_LAUNCHES);
             let batches = match effort {

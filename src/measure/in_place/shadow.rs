@@ -392,12 +392,18 @@ impl Shadow<'_> {
         let ChangedKernel { reach, replayed, winner, .. } = &self.changes.kernels[kernel];
         let known = Tolerances::loosest(replayed.iter().flat_map(|one| one.tolerances.each()));
         let coverage = held.check(replacement, reach, self.spec.tolerance, known)?;
-        let Row { checked, alone, swapped, .. } = progress.rows.entry(self.key(kernel, shape)).or_default();
+        let Row { checked, alone, swapped, expected, .. } =
+            progress.rows.entry(self.key(kernel, shape)).or_default();
         let (stands_for, _) = progress.shapes.insert((kernel, *shape), (0, true)).unwrap_or_default();
         // The first launch fills every round, and so does one that stands for much of the time, unless that takes long.
         let wanted =
             if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * ms / checked.total_ms).ceil() as usize };
         let pairs = wanted.min((self.spec.budget.as_secs_f64() * 1e3 / 4.0 / ms) as usize).clamp(1, ROUNDS);
+        // The last launch fills those that are left, or else replay would have to make them all.
+        let missing = if checked.launches == *expected { ROUNDS.saturating_sub(alone.pairs()) } else { 0 };
+        let left = self.spec.budget.saturating_mul(BUDGETS_FOR_SHAPES).saturating_sub(progress.spent);
+        let pairs =
+            if 2.0 * ms * missing as f64 <= 1e3 * left.as_secs_f64() { pairs.max(missing) } else { pairs };
         let pairs = if self.spec.shapes.has(shape) { pairs } else { 0 };
         let has_copies = winner.code.as_ref().is_some_and(|code| code.has(Sharing::Copy));
         for [own, Run { ms, copies_ms }] in held.time(replacement, alone.pairs()..alone.pairs() + pairs)? {
