@@ -65,7 +65,17 @@ impl Constancy {
         subjects.iter().flat_map(of).collect()
     }
 
-    fn claims(&self, subject: Subject, bits: u32) -> Option<[Option<Claim>; 2]> {
+    /// The value of each of these floats that has just one.
+    pub fn float_facts(&self, subjects: &[(Subject, u32)]) -> Vec<Fact> {
+        let of = |&(subject, bits): &(Subject, u32)| {
+            let (any, _) = self.bits_of(subject, bits).filter(|(any, all)| any == all)?;
+            Some(Fact { subject, claim: Claim::Equals { bits, value: signed(any, bits) } })
+        };
+        subjects.iter().filter_map(of).collect()
+    }
+
+    /// Those that were set in any launch, and in all.
+    fn bits_of(&self, subject: Subject, bits: u32) -> Option<(u64, u64)> {
         let (part, offset) = match subject {
             Subject::Grid(axis) => (0, 8 * axis),
             Subject::Block(axis) => (0, 8 * (3 + axis)),
@@ -73,16 +83,24 @@ impl Constancy {
         };
         let bytes = bits as usize / 8;
         let read = |parts: &[Vec<u8>]| Some(number(parts.get(part)?.get(offset..offset + bytes)?, 0, bytes));
-        let (any, all) = (read(&self.any)?, read(&self.all)?);
-        let value = any.cast_signed() << (64 - bits) >> (64 - bits);
+        read(&self.any).zip(read(&self.all))
+    }
+
+    fn claims(&self, subject: Subject, bits: u32) -> Option<[Option<Claim>; 2]> {
+        let (any, all) = self.bits_of(subject, bits)?;
+        let value = signed(any, bits);
         let is_size = value.unsigned_abs() < LARGEST_SIZE || any <= u32::MAX.into() && any % ROUND == 0;
         let factor = LARGEST_FACTOR.min(any & any.wrapping_neg());
-        let has_factor = part > 0 && bits >= 32 && factor >= SMALLEST_FACTOR;
+        let has_factor = matches!(subject, Subject::Argument(..)) && bits >= 32 && factor >= SMALLEST_FACTOR;
         Some([
             (any == all && is_size).then_some(Claim::Equals { bits, value }),
             has_factor.then_some(Claim::MultipleOf { bits, factor }),
         ])
     }
+}
+
+fn signed(number: u64, bits: u32) -> i64 {
+    number.cast_signed() << (64 - bits) >> (64 - bits)
 }
 
 impl Constancies {

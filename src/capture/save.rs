@@ -241,7 +241,7 @@ impl Saver<'_> {
                 .collect::<BTreeMap<_, _>>(),
             launch_attributes: launch_attributes(process, launch).ok_or_else(ended)?,
             arguments,
-            facts: constancy.facts(&entry.subjects),
+            facts: [constancy.facts(&entry.subjects), constancy.float_facts(&entry.float_subjects)].concat(),
             is_plain: is_plain && wanted.has_one_shape,
             plain_shapes: if is_plain { wanted.large_shapes.clone() } else { Vec::new() },
             buffers,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::unit::file_name;
 use super::{Builder, DeviceModule};
 use crate::controls::{Control, Setting, argument_names, find_loops};
-use crate::ptx::{Entry, Subject, instance_name, kernel_name, split_site};
+use crate::ptx::{Entry, Fact, Subject, instance_name, kernel_name, split_site};
 use crate::sys::files;
 use crate::text::regex;
 
@@ -73,7 +73,12 @@ impl Builder {
                     }
                 }
             };
-            control.site().map(|(setting, _, value)| setting.describe(&place, value))
+            let is_float =
+                |(_, fact): &(&str, Fact)| entry.float_subjects.contains(&(fact.subject, fact.claim.bits()));
+            match control.fact().filter(is_float).and_then(|(_, fact)| fact.claim.as_float()) {
+                Some(number) => control.site().map(|(setting, ..)| setting.describe(&place, &number.into())),
+                None => control.site().map(|(setting, _, value)| setting.describe(&place, value)),
+            }
         };
         controls.iter().filter_map(|control| Some((control.clone(), in_words(control)?))).collect()
     }

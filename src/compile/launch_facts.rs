@@ -1,16 +1,20 @@
 //! The facts that a search may assume, launch by launch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use crate::controls::Control;
 
-/// For each launch that is verified, the controls whose facts hold there. A kernel's launch that takes the most time
-/// comes first, and a subject's strongest fact.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct LaunchFacts(pub Vec<Vec<Control>>);
+pub(crate) struct LaunchFacts {
+    /// For each launch that is verified, the controls whose facts hold there. A kernel's launch that takes the most time
+    /// comes first, and a subject's strongest fact.
+    pub launches: Vec<Vec<Control>>,
+    /// The names of those that are about floats.
+    pub floats: HashSet<String>,
+}
 
 fn kernel_of(launch: &[Control]) -> Option<&str> {
     Some(launch.first()?.fact()?.0)
@@ -31,7 +35,7 @@ impl LaunchFacts {
     /// For each subject, the controls that can be chosen between.
     pub(super) fn choices(&self) -> impl ExactSizeIterator<Item = Vec<Control>> + use<> {
         let mut by_name = IndexMap::<String, Vec<Control>>::new();
-        for control in self.0.iter().flatten() {
+        for control in self.launches.iter().flatten() {
             let alike = by_name.entry(control.name()).or_default();
             alike.extend((!alike.contains(control)).then(|| control.clone()));
         }
@@ -39,7 +43,7 @@ impl LaunchFacts {
     }
 
     fn launches_of(&self, kernel: &str) -> impl DoubleEndedIterator<Item = &Vec<Control>> {
-        self.0.iter().filter(move |launch| kernel_of(launch) == Some(kernel))
+        self.launches.iter().filter(move |launch| kernel_of(launch) == Some(kernel))
     }
 
     /// Leaves each kernel the most facts that hold at one launch. Code whose guard no launch hits would not be verified.
@@ -56,8 +60,9 @@ impl LaunchFacts {
 
     /// Lists to try first, since facts often gain only together: for all kernels at once, all that is known of the largest
     /// launch, what holds at every launch, and the factors alone; and then all that is known of each launch by itself.
+    /// A float that is known can change how a result is rounded, so each list comes without those too.
     pub fn starts(&self) -> Vec<Vec<Control>> {
-        let all = || self.0.iter().flatten();
+        let all = || self.launches.iter().flatten();
         let launches =
             |control: &Control| Vec::from_iter(self.launches_of(control.fact().map_or("", |it| it.0)));
         let of_largest = || all().filter(|it| launches(it).first().is_some_and(|first| first.contains(it)));
@@ -66,12 +71,23 @@ impl LaunchFacts {
             strongest(all().filter(|it| launches(it).iter().all(|launch| holds_at(launch, it)))),
             strongest(of_largest().filter(|it| it.fact().is_some_and(|(_, fact)| !fact.claim.is_exact()))),
         ];
-        for_all.into_iter().chain(self.0.iter().map(|launch| strongest(launch.iter()))).collect()
+        let both = |list: Vec<Control>| {
+            let integers =
+                Vec::from_iter(list.iter().filter(|it| !self.floats.contains(&it.name())).cloned());
+            let has_floats = integers.len() < list.len();
+            [integers].into_iter().chain(has_floats.then_some(list))
+        };
+        for_all
+            .into_iter()
+            .chain(self.launches.iter().map(|launch| strongest(launch.iter())))
+            .flat_map(both)
+            .collect()
     }
 
     /// The weakest control that is offered in place of this one, if there is a weaker.
     pub fn weaker(&self, control: &Control) -> Option<&Control> {
-        let implied = self.0.iter().flatten().filter(|other| control.implies(other) && *other != control);
+        let implied =
+            self.launches.iter().flatten().filter(|other| control.implies(other) && *other != control);
         implied.reduce(|weakest, other| if weakest.implies(other) { other } else { weakest })
     }
 }
@@ -88,10 +104,11 @@ mod tests {
     }
 
     fn two_launches() -> LaunchFacts {
-        LaunchFacts(vec![
+        let launches = vec![
             controls("k", &["arg0: b32 == 32", "arg0: b32 % 16", "arg1: b32 == 1", "arg2: b32 == 5"]),
             controls("k", &["arg0: b32 == 20", "arg0: b32 % 4", "arg1: b32 == 2", "arg2: b32 == 5"]),
-        ])
+        ];
+        LaunchFacts { launches, floats: HashSet::new() }
     }
 
     #[test]
@@ -116,5 +133,8 @@ mod tests {
         assert_eq!(starts[1], controls("k", &["arg0: b32 % 4", "arg2: b32 == 5"]));
         assert_eq!(starts[2], controls("k", &["arg0: b32 % 16"]));
         assert_eq!(facts.weaker(exact), controls("k", &["arg0: b32 % 4"]).first());
+
+        let floats = HashSet::from([starts[0][2].name()]);
+        assert_eq!(LaunchFacts { floats, ..facts }.starts()[..2], [&starts[0][..2], &starts[0]]);
     }
 }

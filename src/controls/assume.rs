@@ -20,7 +20,10 @@ pub(crate) fn with_assumptions(source: &[u8], kernels: &[Specialization]) -> Vec
                 && !regex!(r"\.\.\.|#").is_match(it.list)
         };
         for Definition { names, body, .. } in definitions(&code, name).filter(is_it) {
-            let statements = kernel.facts.iter().filter_map(|fact| statement(fact, &names));
+            let statements = kernel
+                .facts
+                .iter()
+                .filter_map(|fact| statement(fact, &names, kernel.floats.contains(&fact.subject)));
             edits.after(body, statements.collect());
         }
     }
@@ -28,7 +31,7 @@ pub(crate) fn with_assumptions(source: &[u8], kernels: &[Specialization]) -> Vec
 }
 
 /// It compiles whatever the parameter's type is, as it has to in a template.
-fn statement(&Fact { subject, claim }: &Fact, names: &[String]) -> Option<String> {
+fn statement(&Fact { subject, claim }: &Fact, names: &[String], is_float: bool) -> Option<String> {
     let (position, offset) = match (subject, claim) {
         (Subject::Argument(position, offset), _) => (position, offset),
         (Subject::Block(axis), Claim::Equals { value, .. }) => {
@@ -42,10 +45,20 @@ fn statement(&Fact { subject, claim }: &Fact, names: &[String]) -> Option<String
     let name = names.get(position).filter(|name| !name.is_empty())?;
     let (bytes, (mask, value)) = (claim.bits() / 8, claim.mask_and_value());
     let kind = ["char", "short", "int", "long long"][bytes.ilog2() as usize];
+    // The front end makes no constant of a float whose bits it assumes, so that is given the value which it has already.
+    let effect = if is_float && claim.is_exact() {
+        format!(
+            "warptune_value = {value:#x}u; memcpy((char*)warptune_at + {offset}, &warptune_value, {bytes});"
+        )
+    } else {
+        format!(
+            "memcpy(&warptune_value, (const char*)warptune_at + {offset}, {bytes}); \
+             __builtin_assume((warptune_value & {mask:#x}u) == {value:#x}u);"
+        )
+    };
     Some(format!(
         " {{ decltype({name})* warptune_at = &{name}; if (sizeof *warptune_at >= {offset} + {bytes}) {{ \
-         unsigned {kind} warptune_value; memcpy(&warptune_value, (const char*)warptune_at + {offset}, {bytes}); \
-         __builtin_assume((warptune_value & {mask:#x}u) == {value:#x}u); }} }}"
+         unsigned {kind} warptune_value; {effect} }} }}"
     ))
 }
 
@@ -60,7 +73,8 @@ mod tests {
     #[test]
     fn only_a_kernel_whose_parameters_are_certain_gets_the_facts() {
         let facts = vec![Fact::try_from("arg1: b32 == 7".to_owned()).unwrap()];
-        let kernels = [Specialization { mangled: "_ZN3img1kEPfi".into(), parameters: 2, facts }];
+        let kernels =
+            [Specialization { mangled: "_ZN3img1kEPfi".into(), parameters: 2, facts, floats: Vec::new() }];
         let assumed = |source: &str| {
             let edited = String::from_utf8(with_assumptions(source.as_bytes(), &kernels)).unwrap();
             assert_eq!(edited.lines().count(), source.lines().count());

@@ -217,8 +217,11 @@ fn with_variants(
     }
     let proof = prove(scorer, base.clone(), 1.0, |it| scorer.compare(it, stats::FEWEST_PAIRS), doubted);
     let proof = run.unless_dropped("no winner is saved for tune exec", proof)?;
-    let no_gain =
-        Finding::as_written_with(scorer, Some(searched), proof.as_ref().and_then(Proof::baseline_times))?;
+    let no_gain = Finding::as_written_with(
+        scorer,
+        Some(searched),
+        proof.as_ref().and_then(|it| it.baseline_times.clone()),
+    )?;
     match proof.filter(|proof| !proof.winners.is_empty() && proof.shortfall.is_none()) {
         Some(proof) if run.command.is_some() => conclude(scorer, no_gain.winner, proof, searches),
         Some(Proof { in_place, winners, .. }) => {

@@ -7,6 +7,8 @@ use crate::stats::{Comparison, ROUNDS};
 
 /// In ms, for a workload with no launch to count. A geometric mean cannot take 0.
 const NO_TIME: f64 = 1e-9;
+/// A winner for one shape has to be this much faster there than the general one, or noise would choose between them.
+const LEAST_LEAD: f64 = 1.01;
 
 pub(super) struct Evidence {
     /// Those of the winning build, and then those that only the agent can apply: their twins, and rivals from other builds.
@@ -138,7 +140,8 @@ impl Evidence {
                 let is_contested = |row: &&Checked| row.shape.is_some_and(|shape| new.guard.admits(&shape));
                 let (contested, rest): (Vec<_>, Vec<_>) =
                     general.rows.iter().copied().partition(is_contested);
-                if new.guard.is_general() || speedup(&contested) >= Some(gain) {
+                if new.guard.is_general() || gain < LEAST_LEAD * self.total(&contested, AS_SWAPPED).speedup()
+                {
                     continue;
                 }
                 general.rows = rest;

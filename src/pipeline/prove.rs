@@ -36,16 +36,11 @@ pub(super) struct Proof {
     /// One that the baseline prints and it does not, which leaves it unverified.
     pub lost_line: Option<String>,
     pub winners: Vec<Winner>,
+    /// Those of the program as written, by its own timer, if it was run beside the winner.
+    pub baseline_times: Option<Vec<f64>>,
 }
 
 impl Proof {
-    /// Those of the program as written, by its own timer, if it was run beside the winner.
-    pub fn baseline_times(&self) -> Option<Vec<f64>> {
-        let summary = self.in_place.as_ref()?;
-        let program = if summary.is_total { &summary.unresolved } else { &self.comparison };
-        Some(program.as_ref()?.baseline_ms.clone())
-    }
-
     pub fn is_verified(&self) -> bool {
         self.in_place.as_ref().is_some_and(InPlaceSummary::is_verified)
     }
@@ -137,6 +132,7 @@ pub(super) fn prove(
     } else {
         FewRuns::default()
     };
+    proof.baseline_times = program.as_ref().map(|it| it.baseline_ms.clone());
     if ends && (is_front || !is_as_written && !program.as_ref().is_some_and(Comparison::proves_gain)) {
         let program = in_many_runs(scorer, &proof.build, factor)?;
         summary.is_total = run.baseline.whole.is_total;

@@ -25,7 +25,7 @@ pub(super) fn assemble(
     let catalog = Catalog::for_release(run.input.release)?;
     let offer = run.lead().offer(method.clone(), by_instance, run.cancel)?;
     let space = ControlSpace::for_offer(catalog, run.spec.controls, macros, offer)?;
-    if run.spec.specialize == Some(true) && space.facts().0.iter().all(Vec::is_empty) {
+    if run.spec.specialize == Some(true) && space.facts().launches.iter().all(Vec::is_empty) {
         run.log.warn(
             "no kernel is specialised: that takes a launch of a program that can be replayed and verified",
         );

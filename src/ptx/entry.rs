@@ -26,6 +26,8 @@ pub(crate) struct Entry {
     pub follows_pointers: bool,
     /// What it can be specialised for, each with its width in bits.
     pub subjects: Vec<(Subject, u32)>,
+    /// The same for its arguments that are floats.
+    pub float_subjects: Vec<(Subject, u32)>,
     /// Those that it computes with.
     pub floats: Vec<Float>,
     /// Its atomic additions of floats, which make its result depend on the order of its threads. Each has the argument
@@ -79,6 +81,7 @@ impl<'a> Module<'a> {
             stores_elsewhere: stores.is_empty() || stores.iter().any(|access| access.origin.is_none()),
             follows_pointers: functions().any(Function::writes_through_found_pointers),
             subjects: if kernel.is_specialized() { Vec::new() } else { kernel.subjects() },
+            float_subjects: kernel.float_subjects(),
             floats: Vec::from_iter(
                 Float::ALL.into_iter().filter(|float| types().any(|it| Float::named(it) == Some(*float))),
             ),

@@ -110,6 +110,15 @@ impl Claim {
         own_mask & mask == mask && own & mask == value
     }
 
+    /// The float that has its bits, in the fewest digits that tell it.
+    pub fn as_float(self) -> Option<String> {
+        match self {
+            Self::Equals { bits: 32, value } => Some(format!("{:?}", f32::from_bits(value as u32))),
+            Self::Equals { bits: 64, value } => Some(format!("{:?}", f64::from_bits(value.cast_unsigned()))),
+            _ => None,
+        }
+    }
+
     /// What follows "is".
     pub fn in_words(self) -> String {
         match self {

@@ -1,6 +1,6 @@
-//! Where a kernel reads its integer arguments and the shape of its launch.
+//! Where a kernel reads its arguments and the shape of its launch.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::fact::{AXES, Subject};
 use super::integer::{Integer, literal};
@@ -25,10 +25,34 @@ impl Function<'_> {
         self.blocks.iter().any(|block| block.label == Some(SPECIALIZED))
     }
 
-    /// What a fact about it can be of, each with the most bits that it reads there.
+    /// One could not name memory that the first declares inside further braces, and a copy would double it.
+    fn can_have_second_body(&self) -> bool {
+        !self.instructions().any(|it| it.is_nested && it.declares_shared_memory())
+    }
+
+    /// Its arguments that are floats, each with its bits, if it has slow arithmetic that the front end could do with them. ptxas does none.
+    pub(super) fn float_subjects(&self) -> Vec<(Subject, u32)> {
+        let is_slow = |it: &Instruction<'_>| {
+            it.operation() == "call"
+                || matches!(it.operation(), "div" | "rcp" | "sqrt") && it.modifiers().any(|part| part == "rn")
+        };
+        if !self.can_have_second_body() || !self.instructions().any(is_slow) {
+            return Vec::new();
+        }
+        let used = HashSet::<&str>::from_iter(self.words());
+        let subject = |(position, (words, name)): (usize, (&Vec<&str>, &str))| {
+            let bits = words.iter().find_map(|word| word.strip_prefix(".f")?.parse().ok());
+            Some((
+                Subject::Argument(position, 0),
+                bits.filter(|it| [32, 64].contains(it) && used.contains(name))?,
+            ))
+        };
+        self.parameters.iter().zip(self.parameter_names()).enumerate().filter_map(subject).collect()
+    }
+
+    /// What else a fact about it can be of, each with the most bits that it reads there.
     pub(super) fn subjects(&self) -> Vec<(Subject, u32)> {
-        // A second body could not name memory that the first declares inside further braces, and a copy would double it.
-        if self.instructions().any(|it| it.is_nested && it.declares_shared_memory()) {
+        if !self.can_have_second_body() {
             return Vec::new();
         }
         let mut widest = BTreeMap::new();

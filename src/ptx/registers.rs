@@ -15,7 +15,17 @@ pub(super) struct Registers<'a> {
     writes: HashMap<&'a str, usize>,
 }
 
-impl Instruction<'_> {
+impl<'a> Instruction<'a> {
+    /// The names in its first operand, which has whatever it writes. One that it only reads there is among them too.
+    pub(super) fn written(&self) -> impl Iterator<Item = &'a str> {
+        let mut depth = 0;
+        let first = self.operands.iter().copied().take_while(move |word| {
+            depth += i32::from(matches!(*word, "{" | "(")) - i32::from(matches!(*word, "}" | ")"));
+            *word != "[" && (*word != "," || depth > 0)
+        });
+        first.filter(is_name).filter_map(|word| word.split('.').next())
+    }
+
     /// The state space of what it declares, such as `reg`.
     pub(super) fn declared_space(&self) -> Option<&str> {
         let spaces = ["reg", "local", "shared", "global", "const"];
@@ -28,6 +38,10 @@ impl Instruction<'_> {
     }
 }
 
+fn is_name(word: &&str) -> bool {
+    word.starts_with(|it: char| it.is_ascii_alphabetic() || "_$%".contains(it))
+}
+
 fn stem(name: &str) -> &str {
     name.trim_end_matches(|character: char| character.is_ascii_digit())
 }
@@ -37,8 +51,6 @@ impl<'a> Registers<'a> {
         let mut all = Self::default();
         let labels = function.blocks.iter().filter(|block| !block.is_nested).filter_map(|block| block.label);
         all.outer.extend(labels.map(|label| (label, None)));
-        let is_name =
-            |word: &&str| word.starts_with(|it: char| it.is_ascii_alphabetic() || "_$%".contains(it));
         for instruction in function.instructions() {
             let operands = || instruction.operands.iter().copied();
             match instruction.declared_space() {
@@ -52,17 +64,7 @@ impl<'a> Registers<'a> {
                     all.outer.extend(operands().filter(is_name).map(|name| (name, kind)));
                 }
                 Some(_) => {}
-                // Whatever an instruction writes is in its first operand. One that it only reads there is counted too.
-                None => {
-                    let mut depth = 0;
-                    let first = operands().take_while(|word| {
-                        depth +=
-                            i32::from(matches!(*word, "{" | "(")) - i32::from(matches!(*word, "}" | ")"));
-                        *word != "[" && (*word != "," || depth > 0)
-                    });
-                    let names = first.filter(is_name).filter_map(|word| word.split('.').next());
-                    names.for_each(|name| *all.writes.entry(name).or_default() += 1);
-                }
+                None => instruction.written().for_each(|name| *all.writes.entry(name).or_default() += 1),
             }
         }
         all

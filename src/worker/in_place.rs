@@ -96,6 +96,7 @@ pub(super) fn evaluator<'a>(
             unit: kernel.unit,
             argument_count: it.replayed.argument_count(),
             facts: it.facts.clone(),
+            floats: it.replayed.float_arguments(),
             ms: it.replayed.first.0,
             bandwidth: it.replayed.first.1,
         })

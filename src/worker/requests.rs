@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::measure::in_place::{Bandwidth, ChangedKernel, Changes, InPlaceSummary, Shadowed};
 use crate::measure::workloads::Workload;
 use crate::measure::{FewRuns, Goal};
-use crate::ptx::Fact;
+use crate::ptx::{Fact, Subject};
 use crate::remote::{decode, encode};
 use crate::search::{Attempt, Failure, Invalid};
 use crate::space::Portable;
@@ -213,6 +213,8 @@ pub(crate) struct TimedLaunch {
     pub argument_count: usize,
     /// What may be assumed there.
     pub facts: Vec<Fact>,
+    /// The positions of the arguments among their subjects that are floats.
+    pub floats: Vec<usize>,
     /// What the baseline took when it was first replayed, and how near that is to the limit of the memory.
     pub ms: f64,
     pub bandwidth: Option<Bandwidth>,
@@ -244,4 +246,10 @@ pub(crate) struct VariantSearch {
     pub time: Duration,
     /// Whether the variants will be checked in a run of the program.
     pub has_program: bool,
+}
+
+impl TimedLaunch {
+    pub fn is_of_float(&self, fact: &Fact) -> bool {
+        matches!(fact.subject, Subject::Argument(position, _) if self.floats.contains(&position))
+    }
 }

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::requests::{Opened, TimedLaunch};
 use crate::artifact::read_control_files;
-use crate::compile::{ControlSet, LaunchFacts, Offer, Product, Unit, check_macros};
+use crate::compile::{ControlSet, Offer, Product, Unit, check_macros};
 use crate::controls::{Catalog, Control, FileOption, Setting, Site, Tool, read_annotations};
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
@@ -85,7 +85,12 @@ pub(super) fn offer(
                 .any(|other| other.unit != launch.unit && instance_name(&other.mangled) == name)
         };
         let launches = opened.timed.iter().filter(|launch| is_wanted(&launch.mangled) && !has_copy(launch));
-        offer.facts = LaunchFacts(launches.map(|launch| facts(input, user_files, launch)).collect());
+        for launch in launches {
+            let controls = facts(input, user_files, launch);
+            let is_float = |it: &&Control| it.fact().is_some_and(|(_, fact)| launch.is_of_float(&fact));
+            offer.facts.floats.extend(controls.iter().filter(is_float).map(Control::name));
+            offer.facts.launches.push(controls);
+        }
     }
     if input.spec.controls != ControlSet::None {
         match input.builder.sites(user_files, settled, is_wanted, may_have_others, &input.cancel) {
@@ -116,10 +121,11 @@ fn facts(input: &TuningInput<'_>, user_files: &[PathBuf], launch: &TimedLaunch) 
     let units = input.builder.units();
     let is_only =
         |name: &String| units.iter().filter(|other| other.name().as_ref() == Some(name)).count() == 1;
+    let has_front_end = !units[*unit].is_ptx();
     let (instance, unit) = (instance_name(mangled), units[*unit].name().filter(is_only));
     facts
         .iter()
-        .filter(|fact| !is_seed(fact))
+        .filter(|fact| !is_seed(fact) && (has_front_end || !launch.is_of_float(fact)))
         .map(|fact| Control::assuming(&instance, unit.clone(), *fact))
         .collect()
 }

@@ -22,6 +22,10 @@ use crate::sys::cancel::CancelToken;
 
 /// A variant serves fewer launches than the code that it is made from, so it has to be shown this much faster.
 const LEAST_GAIN: f64 = 1.01;
+/// The run of the program times a variant and the general winner at each shape, in so many launches. Those for the shapes of one
+/// replayed launch may take so long.
+const LAUNCHES_FOR_SHAPE: f64 = 4.0 * stats::ROUNDS as f64;
+const MOST_TIMING_MS: f64 = 500.0;
 
 struct Timed {
     layout: Layout,
@@ -96,7 +100,7 @@ impl Replaying {
         search: VariantSearch,
         cancel: &CancelToken,
     ) -> Attempt<Vec<ChangedKernel>> {
-        let (kernel, shape, mut known, shapes) = self.with_launch(launch, |it| {
+        let (kernel, shape, mut known, mut shapes) = self.with_launch(launch, |it| {
             let shapes = it.replayed.variant_shapes(search.has_program);
             (it.launched.kernel().cloned(), it.replayed.shape(), it.facts.clone(), shapes)
         })?;
@@ -162,6 +166,7 @@ impl Replaying {
             return Ok(vec![changed]);
         }
         // The replayed launch's weight and outputs are not theirs, so they are left to the run of the program.
+        shapes.truncate(((MOST_TIMING_MS / (LAUNCHES_FOR_SHAPE * ms)) as usize).max(1));
         let for_shape = |shape: &Shape| {
             let layout = layout.at(shape);
             let Some(made) = source.assemble(&input.builder, &layout, cancel)? else { return Ok(None) };

@@ -216,3 +216,9 @@ fn a_reshaped_launch_gives_the_same_results() {
 fn early_loads_give_the_same_results() {
     crate::variants::early_loads_give_the_same_results(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn results_are_the_same_whether_a_float_is_known_or_not() {
+    crate::specialize::results_are_the_same_whether_a_float_is_known_or_not(Sandbox::with_gpu());
+}

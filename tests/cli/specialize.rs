@@ -90,6 +90,70 @@ fn facts_apply_to_ptx_alone_and_to_debug_and_relocatable_code() {
 }
 
 #[test]
+fn arithmetic_on_floats_that_are_known_is_done_by_the_compiler() {
+    let mut sandbox = Sandbox::new();
+    let source = "template <class T> __global__ void step(T* u, const T dt, T dx) { u[threadIdx.x] *= dt / (dx * dx); }
+        template __global__ void step(double*, double, double);
+        template __global__ void step(float*, float, float);";
+    let [wide, narrow] = ["_Z4stepIdEvPT_S0_S0_", "_Z4stepIfEvPT_S0_S0_"];
+    let [wide_facts, narrow_facts] = [
+        [1, 2].map(|position| format!("arg{position}: b64 == {}", (-0.125_f64).to_bits().cast_signed())),
+        [1, 2].map(|position| format!("arg{position}: b32 == {}", 0.25_f32.to_bits())),
+    ];
+    let controls =
+        [(wide, wide_facts), (narrow, narrow_facts)].map(|(name, [a, b])| facts("step", name, &[&a, &b]));
+    sandbox.write("app.cu", source).write("facts.bin", blob(&controls.concat()));
+    for toolkit in toolkits() {
+        sandbox.set("CUDACXX", toolkit.path());
+        sandbox.tune("nvcc --apply-controls facts.bin -arch=sm_90 -cubin app.cu").ok();
+        sandbox.tune("nvcc --apply-controls facts.bin -arch=sm_90 -ptx app.cu").ok();
+        let ptx = sandbox.read("app.ptx");
+        // The quotients are -8 and 4.
+        for (mangled, quotient) in [(wide, "0dC020000000000000"), (narrow, "0f40800000")] {
+            let [first, second] = bodies(&ptx, mangled);
+            assert!(divisions(first) == 1 && divisions(second) == 0 && second.contains(quotient), "{second}");
+        }
+    }
+}
+
+fn with_proportion(sandbox: Sandbox) -> Sandbox {
+    sandbox.write("app.cu", include_str!("../fixtures/proportion.cu"));
+    sandbox.write("proportion.cuh", include_str!("../fixtures/proportion.cuh"));
+    sandbox
+}
+
+#[test]
+fn a_float_that_stays_the_same_is_assumed_and_shown_as_a_float() {
+    let sandbox = with_proportion(Sandbox::with_simulator());
+    let search = "--controls none --specialize auto --generations 1 --pool-size 4 --json";
+    let result = sandbox.tune(&format!("{search} app.cu --run-dir run")).ok().json();
+    assert!(result["kernels"][0]["changes"].to_string().contains("where whole is 0.5\""), "{result}");
+    assert!(!sandbox.read("run/in-place.jsonl").contains(":arg3"), "the step changes");
+
+    sandbox.tune("nvcc -arch=sm_90 app.cu -o app").ok();
+    sandbox.tune(&format!("{search} --run-dir alone -- ./app")).ok();
+    assert!(!sandbox.read("alone/in-place.jsonl").contains(":arg2"), "PTX alone has no use for a float");
+}
+
+pub fn results_are_the_same_whether_a_float_is_known_or_not(sandbox: Sandbox) {
+    let sandbox = with_proportion(sandbox);
+    let known = ["arg1: b32 == 605178149", "arg2: b32 == 1056964608"];
+    sandbox.write("facts.bin", blob(&facts("proportion", "_Z10proportionPffffi", &known)));
+    sandbox.tune("nvcc -arch=sm_90 app.cu -o plain").ok();
+    sandbox.tune("nvcc --apply-controls facts.bin -arch=sm_90 app.cu -o guarded").ok();
+    for arguments in ["", "0.3", "-0.5"] {
+        let [plain, guarded] =
+            ["./plain", "./guarded"].map(|it| sandbox.run(it, arguments).ok().prints("result").stdout);
+        assert_eq!(plain, guarded, "{arguments}");
+    }
+}
+
+#[test]
+fn a_build_with_a_known_float_runs() {
+    results_are_the_same_whether_a_float_is_known_or_not(Sandbox::with_simulator());
+}
+
+#[test]
 fn a_fact_that_is_malformed_or_about_nothing_is_refused() {
     let sandbox = guarded(Sandbox::new());
     let build = |fact| {

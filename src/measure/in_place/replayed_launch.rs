@@ -13,7 +13,7 @@ use crate::capture::as_ms;
 use crate::compile::DeviceModule;
 use crate::job::Shape;
 use crate::measure::Effort;
-use crate::ptx::{Entry, kernel_name};
+use crate::ptx::{Entry, Subject, kernel_name};
 use crate::search::Invalid;
 use crate::stats::median;
 
@@ -136,6 +136,13 @@ impl ReplayedLaunch {
 
     pub fn argument_count(&self) -> usize {
         self.entry.argument_sizes.len()
+    }
+
+    pub fn float_arguments(&self) -> Vec<usize> {
+        let is_float = |position: &usize| {
+            self.entry.float_subjects.iter().any(|it| it.0 == Subject::Argument(*position, 0))
+        };
+        (0..self.argument_count()).filter(is_float).collect()
     }
 
     pub fn shape(&self) -> Shape {

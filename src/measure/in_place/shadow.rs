@@ -27,7 +27,7 @@ use crate::sys::process::{End, UserCommand};
 use crate::text::{count, tail};
 
 /// A kernel with more shapes than this has one result for all that have no winner of their own.
-const MOST_SHAPES: usize = 4;
+pub(crate) const MOST_SHAPES: usize = 4;
 /// How long the device has to become idle.
 const IDLE_WITHIN: Duration = Duration::from_secs(5);
 /// New shapes are checked until so many times the budget is spent.
@@ -392,18 +392,17 @@ impl Shadow<'_> {
         let ChangedKernel { reach, replayed, winner, .. } = &self.changes.kernels[kernel];
         let known = Tolerances::loosest(replayed.iter().flat_map(|one| one.tolerances.each()));
         let coverage = held.check(replacement, reach, self.spec.tolerance, known)?;
-        let Row { checked, alone, swapped, expected, .. } =
-            progress.rows.entry(self.key(kernel, shape)).or_default();
+        let Row { checked, alone, swapped, .. } = progress.rows.entry(self.key(kernel, shape)).or_default();
         let (stands_for, _) = progress.shapes.insert((kernel, *shape), (0, true)).unwrap_or_default();
-        // The first launch fills every round, and so does one that stands for much of the time, unless that takes long.
+        // The first launch fills every round if there is time left, and so does one that stands for much of the time, if it is short.
+        let left = self.spec.budget.saturating_mul(BUDGETS_FOR_SHAPES).saturating_sub(progress.spent);
+        let fitting = |time: Duration| (time.as_secs_f64() * 1e3 / 2.0 / ms) as usize;
         let wanted =
             if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * ms / checked.total_ms).ceil() as usize };
-        let pairs = wanted.min((self.spec.budget.as_secs_f64() * 1e3 / 4.0 / ms) as usize).clamp(1, ROUNDS);
-        // The last launch fills those that are left, or else replay would have to make them all.
-        let missing = if checked.launches == *expected { ROUNDS.saturating_sub(alone.pairs()) } else { 0 };
-        let left = self.spec.budget.saturating_mul(BUDGETS_FOR_SHAPES).saturating_sub(progress.spent);
-        let pairs =
-            if 2.0 * ms * missing as f64 <= 1e3 * left.as_secs_f64() { pairs.max(missing) } else { pairs };
+        let pairs = match alone.pairs() == 0 && fitting(left) >= ROUNDS {
+            true => ROUNDS,
+            false => wanted.min(fitting(left.min(self.spec.budget / 2))).clamp(1, ROUNDS),
+        };
         let pairs = if self.spec.shapes.has(shape) { pairs } else { 0 };
         let has_copies = winner.code.as_ref().is_some_and(|code| code.has(Sharing::Copy));
         for [own, Run { ms, copies_ms }] in held.time(replacement, alone.pairs()..alone.pairs() + pairs)? {

@@ -1,9 +1,9 @@
 //! The loads that a thread makes before it writes anything, which can be made for several original threads at once.
 //!
 //! A first copy of the body runs only as far as those, stores nothing, and keeps what they give. The whole body later
-//! takes those values in their place, and so goes the same way. ptxas drops what the first copy does not need.
+//! takes those values in their place, and so goes the same way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use crate::ptx::edits::Edits;
@@ -105,14 +105,23 @@ impl<'f> EarlyLoads<'f> {
     /// Makes the first copy, which leaves for the label `end`. Gives the instructions that it has left as they are.
     pub fn make_loads(&self, turn: u64, end: &str, edits: &mut Edits) -> Vec<&'f Instruction<'f>> {
         let last = self.steps.iter().rposition(|(.., filled)| !filled.is_empty());
-        let mut untouched = Vec::new();
-        for (place, (it, progress, filled)) in self.steps.iter().enumerate() {
+        // No loop is in it, so what an instruction needs comes before that. ptxas would keep a division that nothing needs.
+        let (mut untouched, mut needed) = (Vec::new(), HashSet::new());
+        for (place, (it, progress, filled)) in self.steps.iter().enumerate().rev() {
             let whole = it.start..it.span.end;
+            let is_needed = matches!(it.operation(), "bra" | "ret" | "exit")
+                || it.modifiers().any(|part| part == "cc")
+                || !filled.is_empty()
+                || it.written().any(|name| needed.contains(name));
             if *progress == Progress::Late || Some(place) > last {
                 edits.replace(whole, format!("bra {end};"));
-            } else if *progress == Progress::Unreachable || matches!(it.operation(), "st" | "prefetch") {
+                continue;
+            } else if *progress == Progress::Unreachable || !is_needed {
                 edits.replace(whole, String::new());
-            } else if filled.is_empty() {
+                continue;
+            }
+            needed.extend(tokens(&self.text[whole]).iter().filter_map(|word| word.text.split('.').next()));
+            if filled.is_empty() {
                 untouched.push(*it);
             } else {
                 filled.iter().for_each(|it| edits.replace(it.place.clone(), it.kept(turn)));

@@ -12,7 +12,7 @@ mod guard;
 mod unguard;
 
 use super::edits::Edits;
-use super::fact::Fact;
+use super::fact::{Fact, Subject};
 use super::names::{instance_name, kernel_name};
 use super::reads::SPECIALIZED;
 use super::syntax::Module;
@@ -24,6 +24,8 @@ pub(crate) struct Specialization {
     /// How many it has.
     pub parameters: usize,
     pub facts: Vec<Fact>,
+    /// The subjects that are floats.
+    pub floats: Vec<Subject>,
 }
 
 impl Specialization {
@@ -46,7 +48,8 @@ impl Module<'_> {
             if !facts.iter().any(|(instance, _)| instance.starts_with(&kernel.name)) {
                 continue;
             }
-            let (name, subjects) = (instance_name(kernel.mangled), kernel.subjects());
+            let (name, floats) = (instance_name(kernel.mangled), kernel.float_subjects());
+            let subjects = [kernel.subjects(), floats.clone()].concat();
             let is_here = |(_, (instance, fact)): &(usize, &(&str, Fact))| {
                 *instance == name && subjects.contains(&(fact.subject, fact.claim.bits()))
             };
@@ -58,6 +61,7 @@ impl Module<'_> {
                     mangled: kernel.mangled.into(),
                     parameters: kernel.parameters.len(),
                     facts,
+                    floats: floats.into_iter().map(|(subject, _)| subject).collect(),
                 });
             }
         }

@@ -140,8 +140,10 @@ fn only_a_division_by_what_the_facts_settle_is_replaced() {
 #[test]
 fn a_fact_needs_a_kernel_that_reads_that_integer_and_has_one_body() {
     let unread =
-        ["arg2: b32 == 0", "arg1: b64 == 1", "arg0+12: b32 == 1", "arg9: b32 == 1", "gridDim.x: b32 == 1"];
+        ["arg2: b64 == 0", "arg1: b64 == 1", "arg0+12: b32 == 1", "arg9: b32 == 1", "gridDim.x: b32 == 1"];
     assert_eq!(specialized(PTX, &unread, None), PTX);
+    let no_slow_arithmetic = &PTX.replace("call helper;", "");
+    assert_eq!(&specialized(no_slow_arithmetic, &["arg2: b32 == 0"], None), no_slow_arithmetic);
     let once = specialized(PTX, &FACTS[..1], None);
     assert_eq!(specialized(&once, &FACTS, None), once);
 }
