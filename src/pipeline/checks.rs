@@ -8,7 +8,7 @@ use super::run::Scorer;
 use crate::artifact::{Sharing, Winner};
 use crate::compile::Fingerprint;
 use crate::controls::Control;
-use crate::measure::in_place::{ChangedKernel, Checked, MOST_SHAPES, Shadowed};
+use crate::measure::in_place::{ChangedKernel, Checked, Shadowed};
 use crate::search::{Attempt, Invalid};
 use crate::stats::Comparison;
 use crate::text::count;
@@ -127,14 +127,11 @@ fn time_the_rest(
     let untimed = Vec::from_iter(checked.iter().map(|row| row.comparison.is_none()));
     for &launch in &kernel.scored {
         let TimedLaunch { shape, weight, workload, .. } = scorer.opened.timed[launch];
-        let is_own =
-            |row: &Checked| (row.kernel, row.workload) == (place, workload) && row.may_have(|_| true);
-        let own = || checked.iter().filter(|row| is_own(row));
-        let has_many = own().count() > MOST_SHAPES || own().any(|row| row.shape.is_none());
-        let is_it = |row: &Checked| is_own(row) && (has_many || row.shape == Some(shape));
-        let mut rows =
-            Vec::from_iter((0..untimed.len()).filter(|row| untimed[*row] && is_it(&checked[*row])));
-        if !kernel.winner.guard.admits(&shape) || rows.is_empty() && !is_unseen {
+        let is_it = |row: &Checked| {
+            (row.kernel, row.workload) == (place, workload) && row.may_have(|it| *it == shape)
+        };
+        let row = checked.iter().zip(&untimed).position(|(row, is_untimed)| is_it(row) && *is_untimed);
+        if !kernel.winner.guard.admits(&shape) || row.is_none() && !is_unseen {
             continue;
         }
         let lists = [scorer.opened.base.controls.clone(), controls.into()];
@@ -156,15 +153,11 @@ fn time_the_rest(
             total_ms: weight * comparison.baseline(),
             ..Checked::default()
         };
-        if rows.is_empty() {
-            rows.push(checked.len());
-            checked.push(new);
-        }
-        // Each of many shapes gets the least gain among those that are replayed.
-        for row in rows {
-            if checked[row].comparison.as_ref().is_none_or(|other| comparison.speedup() < other.speedup()) {
-                (checked[row].comparison, checked[row].swapped) = (Some(comparison.clone()), swapped.clone());
-            }
+        checked.extend(row.is_none().then_some(new));
+        let row = row.unwrap_or(checked.len() - 1);
+        // A row of many shapes gets the least gain among them.
+        if checked[row].comparison.as_ref().is_none_or(|other| comparison.speedup() < other.speedup()) {
+            (checked[row].comparison, checked[row].swapped) = (Some(comparison), swapped);
         }
     }
     Ok(())

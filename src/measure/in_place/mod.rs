@@ -37,6 +37,6 @@ pub(crate) use reference::VerificationCoverage;
 pub(crate) use replay::{Replayed, Replayer};
 pub(crate) use replayed_launch::{Conditions, ReplayedLaunch};
 pub(crate) use server::ReplayServer;
-pub(crate) use shadow::{Checked, MOST_SHAPES, ProofSpec, Shadowed};
+pub(crate) use shadow::{Checked, ProofSpec, Shadowed};
 pub(crate) use tolerance::{Tolerance, Tolerances};
 pub(crate) use watched::WatchedProgram;

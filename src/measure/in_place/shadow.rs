@@ -27,7 +27,7 @@ use crate::sys::process::{End, UserCommand};
 use crate::text::{count, tail};
 
 /// A kernel with more shapes than this has one result for all that have no winner of their own.
-pub(crate) const MOST_SHAPES: usize = 4;
+const MOST_SHAPES: usize = 4;
 /// How long the device has to become idle.
 const IDLE_WITHIN: Duration = Duration::from_secs(5);
 /// New shapes are checked until so many times the budget is spent.
@@ -394,12 +394,17 @@ impl Shadow<'_> {
         let coverage = held.check(replacement, reach, self.spec.tolerance, known)?;
         let Row { checked, alone, swapped, .. } = progress.rows.entry(self.key(kernel, shape)).or_default();
         let (stands_for, _) = progress.shapes.insert((kernel, *shape), (0, true)).unwrap_or_default();
-        // The first launch fills every round if there is time left, and so does one that stands for much of the time, if it is short.
-        let left = self.spec.budget.saturating_mul(BUDGETS_FOR_SHAPES).saturating_sub(progress.spent);
+        // The first launch fills every round, and so does one that stands for much of the time, unless that takes long. A row of one
+        // shape may take longer, since its first launch speaks for the rest. The winners at a launch share the time that is left.
+        let due =
+            self.winners.iter().filter(|it| it.is_for_same_kernel(winner) && it.guard.admits(shape)).count();
+        let left = self.spec.budget.saturating_mul(BUDGETS_FOR_SHAPES).saturating_sub(progress.spent)
+            / due.max(1) as u32;
         let fitting = |time: Duration| (time.as_secs_f64() * 1e3 / 2.0 / ms) as usize;
         let wanted =
             if alone.pairs() == 0 { ROUNDS } else { (ROUNDS as f64 * ms / checked.total_ms).ceil() as usize };
-        let pairs = match alone.pairs() == 0 && fitting(left) >= ROUNDS {
+        let pairs = match alone.pairs() == 0 && self.key(kernel, shape).1.is_some() && fitting(left) >= ROUNDS
+        {
             true => ROUNDS,
             false => wanted.min(fitting(left.min(self.spec.budget / 2))).clamp(1, ROUNDS),
         };
