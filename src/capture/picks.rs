@@ -34,7 +34,8 @@ pub(super) fn picks(launches: &[Launch]) -> Vec<Pick> {
     by_time.iter().for_each(|launch| by_shape.entry(launch.shape).or_default().push(*launch));
     let mut groups: Vec<Vec<Launch>> = by_shape.into_values().collect();
     if groups.len() > MOST_GROUPS {
-        groups.sort_by(|a, b| (total_ms(a) / a.len() as f64).total_cmp(&(total_ms(b) / b.len() as f64)));
+        // Floats that are not negative sort as their bits do.
+        groups.sort_by_cached_key(|group| (total_ms(group) / group.len() as f64).to_bits());
         let (mut spent, total) = (0.0, total_ms(launches));
         for of_shape in std::mem::replace(&mut groups, vec![Vec::new(); MOST_GROUPS]) {
             let middle = (spent + total_ms(&of_shape) / 2.0) / total;

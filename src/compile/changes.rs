@@ -75,10 +75,11 @@ impl Builder {
             };
             let is_float =
                 |(_, fact): &(&str, Fact)| entry.float_subjects.contains(&(fact.subject, fact.claim.bits()));
-            match control.fact().filter(is_float).and_then(|(_, fact)| fact.claim.as_float()) {
-                Some(number) => control.site().map(|(setting, ..)| setting.describe(&place, &number.into())),
-                None => control.site().map(|(setting, _, value)| setting.describe(&place, value)),
-            }
+            let float =
+                control.fact().filter(is_float).and_then(|(_, fact)| fact.claim.as_float()).map(Into::into);
+            control
+                .site()
+                .map(|(setting, _, value)| setting.describe(&place, float.as_ref().unwrap_or(value)))
         };
         controls.iter().filter_map(|control| Some((control.clone(), in_words(control)?))).collect()
     }

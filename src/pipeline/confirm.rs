@@ -50,12 +50,8 @@ impl Finding {
     }
 
     /// No gain. If there was a search, it fell short like this, and the base had these scores in it.
-    pub fn as_written(scorer: &Scorer<'_>, searched: Option<(Shortfall, &[f64])>) -> Result<Self> {
-        Self::as_written_with(scorer, searched, None)
-    }
-
     /// The `known` times of the program spare a run of it.
-    fn as_written_with(
+    pub fn as_written(
         scorer: &Scorer<'_>,
         searched: Option<(Shortfall, &[f64])>,
         known: Option<Vec<f64>>,
@@ -213,15 +209,12 @@ fn with_variants(
         || !base.controls.is_empty()
         || run.goals().len() > 1
     {
-        return Finding::as_written(scorer, Some(searched));
+        return Finding::as_written(scorer, Some(searched), None);
     }
     let proof = prove(scorer, base.clone(), 1.0, |it| scorer.compare(it, stats::FEWEST_PAIRS), doubted);
     let proof = run.unless_dropped("no winner is saved for tune exec", proof)?;
-    let no_gain = Finding::as_written_with(
-        scorer,
-        Some(searched),
-        proof.as_ref().and_then(|it| it.baseline_times.clone()),
-    )?;
+    let no_gain =
+        Finding::as_written(scorer, Some(searched), proof.as_ref().and_then(|it| it.baseline_times.clone()))?;
     match proof.filter(|proof| !proof.winners.is_empty() && proof.shortfall.is_none()) {
         Some(proof) if run.command.is_some() => conclude(scorer, no_gain.winner, proof, searches),
         Some(Proof { in_place, winners, .. }) => {

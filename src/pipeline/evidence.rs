@@ -3,12 +3,10 @@
 use crate::artifact::{Guard, Measured, Sharing, Winner};
 use crate::controls::Control;
 use crate::measure::in_place::{ChangedKernel, Checked, KernelRow, Tolerances, VerificationCoverage};
-use crate::stats::{Comparison, ROUNDS};
+use crate::stats::{Comparison, LEAST_LEAD, ROUNDS};
 
 /// In ms, for a workload with no launch to count. A geometric mean cannot take 0.
 const NO_TIME: f64 = 1e-9;
-/// A winner for one shape has to be this much faster there than the general one, or noise would choose between them.
-const LEAST_LEAD: f64 = 1.01;
 
 pub(super) struct Evidence {
     /// Those of the winning build, and then those that only the agent can apply: their twins, and rivals from other builds.

@@ -103,7 +103,7 @@ fn search_and_prove(
     searches: &mut Searches,
 ) -> Result<Finding> {
     let Some(space) = space::assemble(level, scorer, macros, !searches.store.is_of_first_release)? else {
-        return searches.store.open(level).and_then(|_| Finding::as_written(scorer, None));
+        return searches.store.open(level).and_then(|_| Finding::as_written(scorer, None, None));
     };
     let contenders = searches.run(level, scorer, &space)?;
     let finding = confirm::race_prune_and_prove(scorer, &contenders, searches)?;

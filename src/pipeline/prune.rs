@@ -67,11 +67,15 @@ pub(super) fn prune(
     let (pruner, start) = (Pruner { scorer, run_noise, most_scores: allowance.scores }, Instant::now());
     // Where a run costs more than a build, none is spent on a list that builds alone can shorten.
     let is_replayed = !scorer.opened.timed.is_empty();
-    let unpruned = if is_replayed { winner } else { without_inert(scorer, winner)? };
+    let (unpruned, mut singles) = if is_replayed {
+        let singles = SingleEdits::of(scorer, &winner, facts)?;
+        (winner, singles)
+    } else {
+        drop_inert(scorer, winner)?
+    };
     let (mut kept, mut needed) = (Pruned::unweighed(unpruned.clone()), Vec::new());
     for pass in 0.. {
-        let edits = Edit::all(&kept.build, facts);
-        let builds = compile_edited(scorer, &kept.build, edits.chunks(1))?;
+        let SingleEdits { edits, builds } = singles;
         if pass == 0 && builds.iter().any(|it| !is_same(it, &kept.build)) {
             scorer.run.log.note("Removing the controls that do nothing");
         }
@@ -94,21 +98,26 @@ pub(super) fn prune(
         if allowance.is_spent(start) {
             break;
         }
+        singles = SingleEdits::of(scorer, &kept.build, facts)?;
     }
     Ok(kept)
 }
 
 /// Drops only the controls that change no code, which takes no run.
-pub(super) fn without_inert(scorer: &Scorer<'_>, mut build: BuildInfo) -> Result<BuildInfo> {
+pub(super) fn without_inert(scorer: &Scorer<'_>, build: BuildInfo) -> Result<BuildInfo> {
+    Ok(drop_inert(scorer, build)?.0)
+}
+
+/// Gives what is left, and that without each of its controls.
+fn drop_inert(scorer: &Scorer<'_>, mut build: BuildInfo) -> Result<(BuildInfo, SingleEdits)> {
     loop {
-        let edits = Edit::all(&build, &LaunchFacts::default());
-        let builds = compile_edited(scorer, &build, edits.chunks(1))?;
-        let (inert, builds): (Vec<Edit>, Vec<_>) =
-            edits.into_iter().zip(builds).filter(|(_, other)| is_same(other, &build)).unzip();
+        let singles = SingleEdits::of(scorer, &build, &LaunchFacts::default())?;
+        let all = singles.edits.iter().cloned().zip(singles.builds.iter().cloned());
+        let (inert, builds): (Vec<Edit>, Vec<_>) = all.filter(|(_, other)| is_same(other, &build)).unzip();
         let all_at_once = compile_edited(scorer, &build, (inert.len() > 1).then_some(&inert[..]))?;
         match all_at_once.into_iter().chain(builds).find(|other| is_same(other, &build)).flatten() {
             Some(shorter) => build = shorter,
-            None => return Ok(build),
+            None => return Ok((build, singles)),
         }
     }
 }
@@ -121,13 +130,20 @@ struct Edit {
     weaker: Option<Control>,
 }
 
-impl Edit {
-    fn all(build: &BuildInfo, facts: &LaunchFacts) -> Vec<Self> {
+/// Each edit of a build, and the build with that alone.
+struct SingleEdits {
+    edits: Vec<Edit>,
+    builds: Vec<Option<BuildInfo>>,
+}
+
+impl SingleEdits {
+    fn of(scorer: &Scorer<'_>, build: &BuildInfo, facts: &LaunchFacts) -> Result<Self> {
         let edits = |control: &Control| {
             let replacements = [None].into_iter().chain(facts.weaker(control).cloned().map(Some));
-            Vec::from_iter(replacements.map(|weaker| Self { control: control.clone(), weaker }))
+            Vec::from_iter(replacements.map(|weaker| Edit { control: control.clone(), weaker }))
         };
-        build.controls.iter().filter(|control| !control.is_parameter()).flat_map(edits).collect()
+        let edits = Vec::from_iter(build.controls.iter().filter(|it| !it.is_parameter()).flat_map(edits));
+        Ok(Self { builds: compile_edited(scorer, build, edits.chunks(1))?, edits })
     }
 }
 

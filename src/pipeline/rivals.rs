@@ -14,9 +14,7 @@ use crate::search::{Attempt, if_valid};
 use crate::stats::ROUNDS;
 use crate::worker::{TimedLaunch, VariantSearch};
 
-/// Another candidate has to be shown this much faster than the winner.
-const RIVALS_GAIN: f64 = 1.01;
-/// It takes at least so many launches to show that, and those have to fit the time of one step.
+/// It takes at least so many launches to show that other code leads the winner, and those have to fit the time of one step.
 const LAUNCHES_TO_COMPARE: f64 = 2.0 * ROUNDS as f64;
 
 /// A kernel, and the controls that it is built with.
@@ -85,7 +83,7 @@ fn other_candidate(
         return Ok(None);
     };
     let against = lead.compare_at(method(), launch, [controls.into(), rival.clone()], cancel)?;
-    if !against.proves_gain() || against.speedup() < RIVALS_GAIN {
+    if !against.proves_lead() {
         return Ok(None);
     }
     Ok(lead

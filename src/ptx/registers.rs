@@ -32,6 +32,13 @@ impl<'a> Instruction<'a> {
         self.modifiers().next().filter(|space| self.operation().is_empty() && spaces.contains(space))
     }
 
+    /// The type of what it declares, such as `f32`, unless that takes several words, as a vector's does.
+    pub(super) fn declared_type(&self) -> Option<&'a str> {
+        let types = self.operands.iter().filter_map(|word| word.strip_prefix('.'));
+        let mut words = self.modifiers().skip(1).chain(types);
+        words.next().filter(|_| words.next().is_none())
+    }
+
     /// Whether it declares memory that more than one thread sees.
     pub(super) fn declares_shared_memory(&self) -> bool {
         matches!(self.declared_space(), Some("shared" | "global" | "const"))
@@ -42,7 +49,8 @@ fn is_name(word: &&str) -> bool {
     word.starts_with(|it: char| it.is_ascii_alphabetic() || "_$%".contains(it))
 }
 
-fn stem(name: &str) -> &str {
+/// The name by which `%r3` is declared in `%r<9>`.
+pub(super) fn stem(name: &str) -> &str {
     name.trim_end_matches(|character: char| character.is_ascii_digit())
 }
 
@@ -56,11 +64,8 @@ impl<'a> Registers<'a> {
             match instruction.declared_space() {
                 Some(_) if instruction.is_nested => all.nested.extend(operands().filter(is_name)),
                 Some(space @ ("reg" | "local")) => {
-                    let types = operands().filter_map(|word| word.strip_prefix('.'));
-                    let kind = match Vec::from_iter(instruction.modifiers().skip(1).chain(types))[..] {
-                        [kind] if space == "reg" => Integer::named(kind),
-                        _ => None,
-                    };
+                    let kind =
+                        instruction.declared_type().filter(|_| space == "reg").and_then(Integer::named);
                     all.outer.extend(operands().filter(is_name).map(|name| (name, kind)));
                 }
                 Some(_) => {}

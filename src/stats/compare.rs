@@ -7,6 +7,8 @@ use super::{geometric_mean, sorted, trimmed, typical};
 /// A speedup under this is not claimed, however sure: two builds of one program differ by as much.
 const SMALLEST_GAIN: f64 = 1.005;
 pub(crate) const FEWEST_PAIRS: usize = 10;
+/// Code for fewer launches has to be this much faster than the code that would serve them, or noise would choose between the two.
+pub(crate) const LEAST_LEAD: f64 = 1.01;
 /// The most pairs, for steady runs and for noisy ones. A gain too small for the first matters little.
 const MOST_PAIRS: [usize; 2] = [40, 60];
 const NOISY: f64 = 0.02;
@@ -132,6 +134,11 @@ impl Comparison {
         let squares: f64 = sides.map(|times| squares(times.iter().map(|it| it.ln()).collect())).iter().sum();
         let error = (squares / (m + n - 2.0) * (m.recip() + n.recip())).sqrt();
         Some((quantile(m + n - 2.0)? * error).max(LEAST_MARGIN_OF_FEW))
+    }
+
+    /// Whether it proves a gain, and one of the [`LEAST_LEAD`].
+    pub(crate) fn proves_lead(&self) -> bool {
+        self.proves_gain() && self.speedup() >= LEAST_LEAD
     }
 
     pub fn proves_loss(&self) -> bool {

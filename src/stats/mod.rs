@@ -5,7 +5,7 @@ mod finalists;
 mod race;
 mod rounds;
 
-pub(crate) use compare::{Comparison, FEWEST_PAIRS, Side, compare, compare_each, pairs_needed};
+pub(crate) use compare::{Comparison, FEWEST_PAIRS, LEAST_LEAD, Side, compare, compare_each, pairs_needed};
 pub(crate) use finalists::{earns_another_run, finalists};
 pub(crate) use race::{Finalist, race};
 pub(crate) use rounds::{ROUNDS, Rounds};

@@ -20,8 +20,6 @@ use crate::search::{Attempt, if_valid};
 use crate::stats::{self, Comparison, Side};
 use crate::sys::cancel::CancelToken;
 
-/// A variant serves fewer launches than the code that it is made from, so it has to be shown this much faster.
-const LEAST_GAIN: f64 = 1.01;
 /// The run of the program times a variant and the general winner at each shape, in so many launches. Those for the shapes of one
 /// replayed launch may take so long.
 const LAUNCHES_FOR_SHAPE: f64 = 4.0 * stats::ROUNDS as f64;
@@ -117,7 +115,7 @@ impl Replaying {
 
         let trials = Trials { replaying: self, input, launch, shape, cancel };
         let mut ms =
-            input.gpu.alone(0, cancel, || self.time_at(launch, &winner, Effort::Quick))? / LEAST_GAIN;
+            input.gpu.alone(0, cancel, || self.time_at(launch, &winner, Effort::Quick))? / stats::LEAST_LEAD;
         let mut found = None;
         for build in &builds {
             let Some(source) = VariantSource::new(build, kernel, &known)? else { continue };
@@ -128,7 +126,7 @@ impl Replaying {
         }
         let Some((build, source, Timed { layout, made, .. })) = found else { return Ok(Vec::new()) };
         let further = trials.compare(&winner, &made, &layout)?;
-        if !further.proves_gain() || further.speedup() < LEAST_GAIN {
+        if !further.proves_lead() {
             return Ok(Vec::new());
         }
 
@@ -151,7 +149,7 @@ impl Replaying {
         let replayed = input
             .gpu
             .alone(0, cancel, || Attempt::Ok(self.with_launch(launch, |it| it.replayed.open())??))?;
-        if !self.with_launch(launch, |it| it.replayed.variant_shapes(false))?.is_empty() {
+        if self.with_launch(launch, |it| it.replayed.is_plain())? {
             let is_of_base = controls == self.builds.base.info.controls;
             let comparison =
                 if is_of_base { further } else { trials.compare(&self.builds.base, &made, &layout)? };

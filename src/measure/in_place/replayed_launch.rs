@@ -149,10 +149,15 @@ impl ReplayedLaunch {
         self.shape
     }
 
+    /// Whether it stands for its own shape alone, and that can have a variant.
+    pub fn is_plain(&self) -> bool {
+        matches!(&self.source, Source::Captured(it) if it.launch.is_plain)
+    }
+
     /// The shapes that it stands for which can have a variant. With several, only a run of the program can check and time those.
     pub fn variant_shapes(&self, has_program: bool) -> Vec<Shape> {
         match &self.source {
-            Source::Captured(it) if it.launch.is_plain => vec![self.shape],
+            _ if self.is_plain() => vec![self.shape],
             Source::Captured(it) if has_program => it.launch.plain_shapes.clone(),
             _ => Vec::new(),
         }

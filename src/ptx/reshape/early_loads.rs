@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use crate::ptx::edits::Edits;
 use crate::ptx::lexer::tokens;
+use crate::ptx::registers::stem;
 use crate::ptx::syntax::{Function, Instruction};
 
 /// Each copy of a longer body costs more to assemble, and its loads are a small part of its time.
@@ -157,13 +158,9 @@ impl<'f> EarlyLoads<'f> {
 fn widths<'f>(kernel: &Function<'f>) -> HashMap<&'f str, Option<u32>> {
     let mut widths = HashMap::new();
     for declaration in kernel.instructions().filter(|it| it.declared_space() == Some("reg")) {
-        let words = || declaration.operands.iter().copied();
-        let types = declaration.modifiers().skip(1).chain(words().filter_map(|word| word.strip_prefix('.')));
-        let bits = match Vec::from_iter(types)[..] {
-            [kind] => kind.get(1..).and_then(|bits| bits.parse().ok()).filter(|it| [16, 32, 64].contains(it)),
-            _ => None,
-        };
-        for name in words() {
+        let bits = declaration.declared_type().and_then(|kind| kind.get(1..)?.parse().ok());
+        let bits = bits.filter(|it| [16, 32, 64].contains(it));
+        for &name in &declaration.operands {
             widths.entry(name).or_insert(bits).take_if(|other| Some(*other) != bits);
         }
     }
@@ -178,8 +175,7 @@ fn filled_by<'f>(
 ) -> Option<Vec<Filled<'f>>> {
     let words = tokens(&text[load.span.clone()]).into_iter().skip(1).take_while(|it| it.text != "[");
     let registers = words.filter(|it| !matches!(it.text, "{" | "}" | "," | "_")).map(|it| {
-        let stem = it.text.trim_end_matches(|character: char| character.is_ascii_digit());
-        let mut declared = [it.text, stem].into_iter().filter_map(|name| widths.get(name).copied());
+        let mut declared = [it.text, stem(it.text)].into_iter().filter_map(|name| widths.get(name).copied());
         let bits = declared.next()?.filter(|bits| declared.all(|other| other == Some(*bits)))?;
         Some(Filled {
             register: it.text,
