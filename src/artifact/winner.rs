@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::controls::Control;
 use crate::error::{Error, Result};
-use crate::ptx::{Fact, Subject};
+use crate::ptx::{DistinctPointers, Fact, Subject};
 use crate::target::Arch;
 use crate::text::regex;
 
@@ -53,6 +53,8 @@ pub(crate) enum Guard {
 pub(crate) struct Variant {
     /// It checks these of the arguments.
     pub facts: Vec<Fact>,
+    #[serde(default, skip_serializing_if = "DistinctPointers::is_empty")]
+    pub distinct: DistinctPointers,
     /// It launches the code with this shape.
     pub launch: Shape,
     /// What was done beyond the controls, in words.
@@ -154,6 +156,7 @@ impl Winner {
         let fits_guard = |variant: &Variant| {
             matches!(&self.guard, Guard::OnlyShapes(shapes) if shapes.len() == 1)
                 && variant.facts.iter().all(|fact| matches!(fact.subject, Subject::Argument(..)))
+                && variant.distinct.are_few()
         };
         if is_sound
             && self.variant.iter().all(fits_guard)

@@ -1,10 +1,12 @@
 //! Reading the arguments of a launch that is about to be made, and finding the memory that they point to.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::image::number;
 use super::memory::Kind;
 use super::process::{PendingLaunch, Process};
+use crate::ptx::{Argument, Entry};
 
 /// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
 const BUFFER_POINTER: u64 = 1;
@@ -29,6 +31,16 @@ impl Process<'_> {
     pub(super) fn argument_sizes(&mut self) -> Vec<usize> {
         let size = |index| Some(number(&self.ask(&format!("parameter {index}"))?, 8, 8) as usize);
         (0..MOST_ARGUMENTS).map_while(size).collect()
+    }
+
+    /// Those of a launch's `arguments` that its kernel loads through, and that are apart from all that it stores through.
+    pub(super) fn distinct_pointers(&mut self, kernel: &Entry, arguments: &[Vec<u8>]) -> Vec<Argument> {
+        let [mut read, written] =
+            [&kernel.loads, &kernel.stores].map(|it| BTreeSet::from_iter(it.iter().copied()));
+        let value = |(position, offset): Argument| words(arguments.get(position)?.get(offset..)?).next();
+        let mut are_apart = |a, b| self.ask(&format!("apart {} {}", value(a)?, value(b)?));
+        read.retain(|pointer| written.iter().all(|other| are_apart(*pointer, *other).is_some()));
+        read.into_iter().collect()
     }
 
     /// All that a word of an argument can reach, if it is a pointer.

@@ -31,6 +31,7 @@
 //! | `attribute NUMBER`, `name`, `gpu` | an attribute or the name of the function; the name of its GPU |
 //! | `parameter INDEX` | its offset and its size |
 //! | `cache`, `window` | the context's split of cache and its bytes of persisting L2; the stream's access policy |
+//! | `apart ADDRESS ADDRESS` | nothing, and only if those are in distinct allocations |
 //! | `elsewhere ADDRESS` | nothing, and only if that memory is another GPU's |
 //! | `go NUMBER` | no answer. It lets the program go on, and times the launch under that number, unless it is 0 |
 

@@ -6,8 +6,9 @@
 //! | `write ADDRESS WORD` | writes that to the GPU's memory |
 //! | `mirror REPLACEMENT OURS THEIRS SIZE IS_WRITTEN` | will copy a variable of the program's before each launch |
 //! | `check REPLACEMENT POSITION OFFSET SIZE MASK VALUE` | will launch it only where an argument has those bits |
+//! | `distinct REPLACEMENT POSITION OFFSET IS_WRITTEN` | will launch it only where no such pointer that is read is in the allocation of one that is written |
 //! | `reshape REPLACEMENT GRID BLOCK` | will launch it with those in place of the program's |
-//! | `admits REPLACEMENT` | says whether those two let it serve the launch that is about to be made |
+//! | `admits REPLACEMENT` | says whether those three let it serve the launch that is about to be made |
 //! | `choose REPLACEMENT SHAPE` | has that serve the shape from now on, before any earlier choice. 0 is the original, or any shape |
 //! | `instead REPLACEMENT` | has that serve the launch that is about to be made, if it is the first that admits it |
 
@@ -117,14 +118,23 @@ fn replace(process: &mut Process<'_>, code: &Code, original: &Identity) -> Optio
 }
 
 fn orders_for_variant(winner: &Winner, replacement: u64) -> Vec<String> {
-    let Some(Variant { facts, launch, .. }) = &winner.variant else { return Vec::new() };
+    let Some(Variant { facts, distinct, launch, .. }) = &winner.variant else { return Vec::new() };
     let check = |&Fact { subject, claim }: &Fact| {
         let Subject::Argument(position, offset) = subject else { return None };
         let (size, (mask, value)) = (claim.bits() / 8, claim.mask_and_value());
         Some(format!("check {replacement} {position} {offset} {size} {mask} {value}"))
     };
     let reshape = format!("reshape {replacement} {}", launch.map(|it| it.to_string())[..6].join(" "));
-    facts.iter().filter_map(check).chain((!winner.guard.admits(launch)).then_some(reshape)).collect()
+    let pointers = distinct.read.iter().map(|it| (it, 0)).chain(distinct.written.iter().map(|it| (it, 1)));
+    let pointers = pointers.map(|((position, offset), is_written)| {
+        format!("distinct {replacement} {position} {offset} {is_written}")
+    });
+    facts
+        .iter()
+        .filter_map(check)
+        .chain(pointers)
+        .chain((!winner.guard.admits(launch)).then_some(reshape))
+        .collect()
 }
 
 impl Found {

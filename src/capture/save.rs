@@ -167,6 +167,7 @@ impl Saver<'_> {
         let arguments = arguments.ok_or_else(|| Error::unfit("its arguments cannot be read"))?;
         // This is another run, so what differs from run to run drops out here.
         let constancy = constancies.at(&launch.shape).with(&Constancy::of(&launch.shape, &arguments));
+        let distinct = process.distinct_pointers(entry, &arguments);
         let arguments = Vec::from_iter(arguments.into_iter().map(Hex));
         let mut reached = Reached::default();
         for word in arguments.iter().flat_map(|argument| words(&argument.0)) {
@@ -242,6 +243,7 @@ impl Saver<'_> {
             launch_attributes: launch_attributes(process, launch).ok_or_else(ended)?,
             arguments,
             facts: [constancy.facts(&entry.subjects), constancy.float_facts(&entry.float_subjects)].concat(),
+            distinct,
             is_plain: is_plain && wanted.has_one_shape,
             plain_shapes: if is_plain { wanted.large_shapes.clone() } else { Vec::new() },
             buffers,

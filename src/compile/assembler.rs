@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::build::files_ending;
-use super::{Build, Builder, Product, Unit};
+use super::{Build, Builder, KernelId, Product, Unit};
 use crate::controls::Control;
 use crate::error::Result;
 use crate::search::{Attempt, Invalid};
@@ -22,6 +22,8 @@ pub(crate) struct Assembler {
     units: Vec<(usize, Unit)>,
     /// Whether relocatable ones are linked.
     links: bool,
+    /// In a unit that has any of these, ptxas is given no other kernel.
+    entries: Vec<KernelId>,
     /// Filled by the first candidate that needs it, while the others wait.
     fronts: Arc<Mutex<Fronts>>,
 }
@@ -41,7 +43,7 @@ impl Assembler {
         let mut units =
             Vec::from_iter(places.into_iter().map(|place| (place, builder.units()[place].clone())));
         units.iter_mut().for_each(|(_, unit)| unit.options.keep_architecture_for(arch));
-        Self { builder, units, links: false, fronts: Arc::default() }
+        Self { builder, units, links: false, entries: Vec::new(), fronts: Arc::default() }
     }
 
     /// The same for a program, whose relocatable units need each other.
@@ -58,6 +60,20 @@ impl Assembler {
     pub fn sharing_with(self, other: &Self) -> Self {
         let places = |it: &Self| Vec::from_iter(it.units.iter().map(|(place, _)| *place));
         if places(&self) == places(other) { Self { fronts: Arc::clone(&other.fronts), ..self } } else { self }
+    }
+
+    /// The same for these kernels alone, unless it links.
+    pub fn only(&self, kernels: &[KernelId]) -> Self {
+        let is_linked = self.links && self.units.iter().any(|(_, unit)| unit.is_relocatable());
+        let (builder, units, fronts) =
+            (Arc::clone(&self.builder), self.units.clone(), Arc::clone(&self.fronts));
+        Self {
+            builder,
+            units,
+            links: self.links,
+            entries: if is_linked { Vec::new() } else { kernels.into() },
+            fronts,
+        }
     }
 
     /// Gives the cubins that a full build would.
@@ -98,7 +114,12 @@ impl Assembler {
         drop(slot);
 
         let _turn = self.builder.turn(ticket);
-        let units = front.units.iter().map(|(index, unit)| (*index, unit));
+        let mut units = front.units.clone();
+        for (index, unit) in &mut units {
+            let own = self.entries.iter().filter(|kernel| kernel.unit == *index);
+            unit.keep_only_kernels(own.map(|kernel| &*kernel.mangled));
+        }
+        let units = units.iter().map(|(index, unit)| (*index, unit));
         let mut build = self.builder.build_units(units, &late, Product::DeviceCode, cancel)?;
         build.info.controls = controls.into();
         build.info.duration += duration;

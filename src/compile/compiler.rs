@@ -6,7 +6,7 @@ use super::assembler::Assembler;
 use super::{Build, Builder, ExternalBuild, Fingerprint, KernelId, Product};
 use crate::controls::Control;
 use crate::job::Plan;
-use crate::search::{Attempt, Invalid};
+use crate::search::{Attempt, Invalid, if_valid};
 use crate::sys::cancel::CancelToken;
 use crate::target::Arch;
 
@@ -39,6 +39,16 @@ impl KernelCompiler {
 
     pub fn sharing_with(self, other: &Assembler) -> Self {
         Self(self.0.sharing_with(other), self.1)
+    }
+
+    /// Has ptxas leave out all other kernels, if that gives these the code that they have in the `whole` build. Gives it
+    /// with its own build of the same controls.
+    pub fn narrowed(self, whole: &Build, cancel: &CancelToken) -> Attempt<(Self, Build)> {
+        let (controls, narrow) = (&whole.info.controls, Self(self.0.only(&self.1), self.1.clone()));
+        match if_valid(narrow.compile(controls, 0, cancel))? {
+            Some(build) if build.info.fingerprint == self.fingerprint(whole)? => Ok((narrow, build)),
+            _ => self.compile(controls, 0, cancel).map(|build| (self, build)),
+        }
     }
 
     pub fn fingerprint(&self, build: &Build) -> Attempt<Fingerprint> {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::LaunchFacts;
+use super::portfolio::portfolio;
 use crate::artifact::Blob;
 use crate::controls::{Catalog, Choices, Control, FileOption, Setting, Site};
 use crate::error::Result;
@@ -102,6 +103,7 @@ pub struct ControlSpace {
     /// For each parameter, the control behind each of its values.
     choices: Arc<IndexMap<String, Vec<Control>>>,
     facts: Arc<LaunchFacts>,
+    portfolio: Arc<[Vec<Control>]>,
     is_ptx: bool,
 }
 
@@ -134,14 +136,9 @@ impl ControlSpace {
 
         let mut optional: Vec<(Option<Setting>, f64, Vec<Control>)> = Vec::new();
         for site in &offer.sites {
-            let set_to = |value: &Value| Control::Site {
-                setting: site.setting,
-                site: site.name.clone(),
-                unit: site.unit.clone(),
-                value: value.clone(),
-            };
             let values = catalog.values(site.setting);
-            let controls = values.iter().filter(|value| site.takes(value)).map(set_to).collect();
+            let controls =
+                values.iter().filter(|value| site.takes(value)).map(|it| Control::at(site, it)).collect();
             optional.push((Some(site.setting), site.weight, controls));
         }
         let is_offered = |option: &FileOption| offer.options.iter().any(|offered| offered == option.name);
@@ -165,7 +162,8 @@ impl ControlSpace {
             choices.insert(controls[0].name(), controls);
         }
         let (choices, facts) = (Arc::new(choices), Arc::new(offer.facts));
-        Ok(Self { space: builder.clone().build()?, builder, choices, facts, is_ptx: offer.is_ptx })
+        let portfolio = portfolio(&offer.sites).into();
+        Ok(Self { space: builder.clone().build()?, builder, choices, facts, portfolio, is_ptx: offer.is_ptx })
     }
 
     /// Adds parameters that are no business of the compiler's, so they are in each config and in no blob.
@@ -214,6 +212,18 @@ impl ControlSpace {
 
     pub(crate) fn facts(&self) -> &LaunchFacts {
         &self.facts
+    }
+
+    /// The lists that are likeliest to gain: those of facts, and then those that have won on other programs.
+    pub(crate) fn starts(&self) -> Vec<Vec<Control>> {
+        let portfolio = self.portfolio.iter().map(|list| self.offered(list));
+        self.facts.starts().into_iter().chain(portfolio).filter(|list| !list.is_empty()).collect()
+    }
+
+    /// Those of these controls that it can choose.
+    pub(crate) fn offered(&self, controls: &[Control]) -> Vec<Control> {
+        let is_offered = |it: &&Control| self.choices.get(&it.name()).is_some_and(|own| own.contains(it));
+        controls.iter().filter(is_offered).cloned().collect()
     }
 
     /// For each parameter, the controls that it chooses between.

@@ -12,6 +12,8 @@ use crate::text::regex;
 
 /// The record of the register cap that was asked for. The count that was used is in another.
 const REGISTER_CAP: [u8; 2] = [3, 0x1b];
+/// The records of a kernel's metadata that hold numbers of symbols, which an edit elsewhere changes.
+pub(super) const WITH_SYMBOLS: [[u8; 2]; 2] = [[4, 0x0a], [4, 0x0f]];
 
 /// Equal for builds with the same instructions, data, launch metadata and host code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]

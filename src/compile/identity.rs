@@ -5,11 +5,8 @@
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolKind};
 
-use super::cubin::{contents, without_records};
+use super::cubin::{WITH_SYMBOLS, contents, without_records};
 use crate::ptx::{Module, portable_name};
-
-/// The records of a kernel's metadata that hold numbers of symbols, which an edit elsewhere changes.
-const WITH_SYMBOLS: [[u8; 2]; 2] = [[4, 0x0a], [4, 0x0f]];
 
 pub(crate) struct Identity {
     pub hash: String,

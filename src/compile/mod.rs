@@ -21,6 +21,7 @@ mod launch_facts;
 mod macros;
 mod modules;
 pub(crate) mod nvrtc;
+mod portfolio;
 mod preprocessed;
 mod project;
 mod shell;

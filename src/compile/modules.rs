@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, SymbolKind};
 
-use super::cubin::{Fingerprint, Fingerprinter, contents};
+use super::cubin::{Fingerprint, Fingerprinter, WITH_SYMBOLS, contents, without_records};
 use crate::error::{Error, Result};
 use crate::ptx::{Entry, Module, kernel_name};
 use crate::sys::files;
@@ -87,7 +87,12 @@ impl DeviceModule {
             let Some((kind, owner)) = name.rsplit_once('.') else { continue };
             let Some(print) = prints.get_mut(owner).filter(|_| !kind.contains("debug")) else { continue };
             print.add(&section.size().to_le_bytes());
-            print.add_contents(name, contents(&section)?);
+            match contents(&section)? {
+                records if kind.ends_with(".nv.info") => {
+                    print.add_contents(name, &without_records(records, &WITH_SYMBOLS))
+                }
+                data => print.add_contents(name, data),
+            }
             kernels.extend((kind == ".text").then_some(owner));
         }
         let kernels = kernels.into_iter().map(|name| (name.into(), prints[name].finish())).collect();

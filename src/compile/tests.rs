@@ -13,8 +13,8 @@ use super::assembler::Assembler;
 use super::build::files_ending;
 use super::cubin::Fingerprinter;
 use super::{
-    Arguments, Build, Builder, ControlSet, ControlSpace, KernelId, Offer, Product, Toolkit, Unit,
-    VariantSource,
+    Arguments, Build, Builder, Compiler, ControlSet, ControlSpace, KernelCompiler, KernelId, Offer, Product,
+    Toolkit, Unit, VariantSource,
 };
 use crate::controls::{Catalog, Control, Setting, Tool};
 use crate::ptx::{Layout, instance_name};
@@ -231,6 +231,26 @@ fn the_assembler_gives_the_code_of_a_full_build_with_one_front_end_for_many() {
             quick.modules().unwrap()[0].kernels.clone()
         });
         assert!(kernels[0]["k"] != kernels[1]["k"] && kernels[0]["_Z5otherPi"] == kernels[1]["_Z5otherPi"]);
+    }
+}
+
+#[test]
+fn a_candidate_has_only_the_kernels_under_test_and_the_same_code_for_them() {
+    let source = format!("__global__ void other(int* p) {{ *p = 1; }}\n{KERNEL}");
+    let (cancel, kernel) = (CancelToken::new(), KernelId { unit: 0, mangled: "k".into() });
+    for toolkit in Toolkit::for_tests() {
+        let program = Program::new(&toolkit, &[("k.cu", &source)], "-arch=sm_90");
+        let compiler =
+            KernelCompiler::new(Arc::clone(&program.builder), vec![kernel.clone()], crate::Arch::DEFAULT);
+        let controls = [site("prefetch", "k", "256B")];
+        let [whole, tuned] =
+            [&[][..], &controls].map(|controls| compiler.compile(controls, 0, &cancel).unwrap());
+        let narrow = compiler.narrowed(&whole, &cancel).unwrap().0.compile(&controls, 0, &cancel).unwrap();
+        assert_eq!([&tuned, &narrow].map(|build| build.modules().unwrap()[0].kernels.len()), [2, 1]);
+        assert!(
+            narrow.info.fingerprint == tuned.info.fingerprint
+                && tuned.info.fingerprint != whole.info.fingerprint
+        );
     }
 }
 

@@ -20,6 +20,15 @@ impl Unit {
         Self { folder: folder.into(), source: ptx.display().to_string(), options, is_generated: true }
     }
 
+    /// Has ptxas assemble only the kernels of these mangled names, if there are any. It is for generated PTX.
+    pub fn keep_only_kernels<'a>(&mut self, kernels: impl IntoIterator<Item = &'a str>) {
+        let kernels = Vec::from_iter(std::collections::BTreeSet::from_iter(kernels));
+        if !kernels.is_empty() {
+            self.options.take(&["e", "entry"]);
+            self.options.extend([format!("--entry={}", kernels.join(","))]);
+        }
+    }
+
     pub fn is_ptx(&self) -> bool {
         self.source.ends_with(".ptx")
     }

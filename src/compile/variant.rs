@@ -2,18 +2,19 @@
 
 use super::{Build, Builder, KernelId};
 use crate::error::Result;
-use crate::ptx::{Fact, Layout, Module, instance_name};
+use crate::ptx::{Argument, DistinctPointers, Fact, Layout, Module, instance_name};
 use crate::search::Attempt;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
 
 /// The PTX of a kernel that variants are made from.
 pub(crate) struct VariantSource<'a> {
-    build: &'a Build,
+    pub build: &'a Build,
     kernel: &'a KernelId,
     ptx: Vec<u8>,
     /// Those that it assumes, and no longer checks itself.
     pub facts: Vec<Fact>,
+    pub distinct: DistinctPointers,
 }
 
 impl<'a> VariantSource<'a> {
@@ -29,7 +30,14 @@ impl<'a> VariantSource<'a> {
         let unguarded =
             Module::parse(&ptx).unguarded(&kernel.mangled, &facts).filter(|_| facts.iter().all(holds));
         let (ptx, facts) = unguarded.map_or((ptx, Vec::new()), |ptx| (ptx, facts));
-        Ok(Some(Self { build, kernel, ptx, facts }))
+        Ok(Some(Self { build, kernel, ptx, facts, distinct: DistinctPointers::default() }))
+    }
+
+    /// The same with its loads through the `distinct` pointers free to pass its stores, if any of them waits for one.
+    pub fn with_read_only_loads(&self, distinct: &[Argument]) -> Option<Self> {
+        let (ptx, distinct) =
+            Module::parse(&self.ptx).with_read_only_loads(&self.kernel.mangled, distinct)?;
+        Some(Self { ptx, distinct, facts: self.facts.clone(), ..*self })
     }
 
     /// Gives nothing if the kernel cannot have that layout, or if the variant would be the kernel as it is.
@@ -40,7 +48,7 @@ impl<'a> VariantSource<'a> {
         cancel: &CancelToken,
     ) -> Result<Option<Build>> {
         let ptx = match layout.is_original() {
-            true => (!self.facts.is_empty()).then(|| self.ptx.clone()),
+            true => (!self.facts.is_empty() || !self.distinct.is_empty()).then(|| self.ptx.clone()),
             false => Module::parse(&self.ptx).reshaped(&self.kernel.mangled, layout),
         };
         let Some(ptx) = ptx else { return Ok(None) };

@@ -70,12 +70,11 @@ impl Builder {
     ) -> Result<Option<Build>> {
         let Some(mut options) = build.notes.assembling.get(&kernel.unit).cloned() else { return Ok(None) };
         options.keep_only_options();
-        options.take(&["e", "entry"]);
-        options.extend([format!("--entry={}", kernel.mangled)]);
         let (folder, _turn) = (self.scratch_folder()?, self.turn(0));
         let source = folder.path().join("winner.ptx");
         files::write(&source, ptx)?;
-        let unit = Unit::generated(&self.units[kernel.unit].folder, &source, options);
+        let mut unit = Unit::generated(&self.units[kernel.unit].folder, &source, options);
+        unit.keep_only_kernels([&*kernel.mangled]);
         if_valid(self.build_units([(kernel.unit, &unit)].into_iter(), &[], Product::DeviceCode, cancel))
     }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FileOption, Setting, Tool};
+use super::{FileOption, Setting, Site, Tool};
 use crate::error::{Error, Result};
 use crate::ptx::{Claim, Fact, split_site};
 use crate::space::{Config, Parameter, Value};
@@ -32,6 +32,15 @@ pub(crate) enum Control {
 }
 
 impl Control {
+    pub fn at(site: &Site, value: &Value) -> Self {
+        Self::Site {
+            setting: site.setting,
+            site: site.name.clone(),
+            unit: site.unit.clone(),
+            value: value.clone(),
+        }
+    }
+
     /// For the kernel of this `instance` name, which is built from the source named `unit`.
     pub fn assuming(instance: &str, unit: Option<String>, Fact { subject, claim }: Fact) -> Self {
         let (site, value) = (format!("{instance}:{subject}"), claim.to_string().into());

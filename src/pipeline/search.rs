@@ -74,22 +74,18 @@ impl Searches {
         let kernels =
             KernelTerms::new(if run.goals().len() == 1 { &scorer.opened.timed } else { &[] }, space);
         note_bandwidth(scorer);
-        // A control that is not offered this time is left out.
-        let offered = |list: &Vec<Control>| {
-            Vec::from_iter(list.iter().filter(|it| space.choices().flatten().any(|own| own == *it)).cloned())
-        };
         let known = if level == Level::InPlace && !run.is_job() && !run.spec.is_resumed {
             self.store.known()
         } else {
             Vec::new()
         };
-        let mut starts = Vec::from_iter(known.iter().map(|list| as_config(&offered(list))));
+        let mut starts = Vec::from_iter(known.iter().map(|list| as_config(&space.offered(list))));
         starts.retain(|config| config.iter().next().is_some() && space.space().contains(config));
         if !starts.is_empty() {
             run.log.note("Starting from what has won before");
         }
         if run.spec.strategy != Strategy::Random && !run.spec.is_resumed {
-            starts.extend(starts_with_facts(space, run.spec.seed));
+            starts.extend(likeliest(space, run.spec.seed));
         }
         let reserve = Reserve::new(scorer, budget, reference, score_time);
         let search = search.terms(kernels.terms()).reserving(&reserve.time);
@@ -133,7 +129,7 @@ impl Searches {
                 .trials()
                 .iter()
                 .filter(is_wrong)
-                .any(|trial| space.blob(trial.config()).controls() == offered(list))
+                .any(|trial| space.blob(trial.config()).controls() == space.offered(list))
         };
         run.refuted.lock().extend(known.into_iter().filter(has_failed));
         run.cancel.check()?;
@@ -184,11 +180,10 @@ fn note_bandwidth(scorer: &Scorer<'_>) {
 }
 
 /// Any macros have the same values in all of them.
-fn starts_with_facts(space: &ControlSpace, seed: u64) -> Vec<Config> {
+fn likeliest(space: &ControlSpace, seed: u64) -> Vec<Config> {
     let sampled = space.space().sample(1, seed).pop().map(|config| space.blob(&config)).unwrap_or_default();
     let macros = Vec::from_iter(sampled.controls().iter().filter(|control| control.is_parameter()).cloned());
-    let lists = space.facts().starts().into_iter().filter(|facts| !facts.is_empty());
-    let configs = lists.map(|facts| as_config(&[&macros[..], &facts].concat()));
+    let configs = space.starts().into_iter().map(|list| as_config(&[&macros[..], &list].concat()));
     configs.filter(|config| space.space().contains(config)).collect()
 }
 

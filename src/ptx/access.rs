@@ -35,6 +35,17 @@ impl Function<'_> {
         all.map(|instruction| Access { instruction, origin: origin(instruction) }).collect()
     }
 
+    /// Its arguments that are known to be pointers.
+    pub(super) fn pointer_arguments(&self) -> HashSet<Argument> {
+        Origins::trace(self).pointers
+    }
+
+    /// The one that an instruction loads, if it loads any.
+    pub(super) fn argument_read_by(&self, load: &Instruction<'_>) -> Option<Argument> {
+        let (name, offset) = load.address().filter(|_| load.opcode.starts_with("ld.param"))?;
+        Some((self.parameters.iter().position(|words| words.contains(&name))?, offset.try_into().ok()?))
+    }
+
     /// The type of each atomic addition of floats, and the argument that its address comes from, if that is just one.
     pub(super) fn float_atomics(&self) -> Vec<(Option<Argument>, Float)> {
         let origins = Origins::trace(self);
@@ -99,11 +110,7 @@ impl<'a> Origins<'a> {
 
     /// Notes the `registers` that a load fills, if it reads an argument.
     fn load(&mut self, kernel: &Function<'a>, load: &Instruction<'a>, registers: &[&'a str]) {
-        let Some((name, offset)) = load.address().filter(|_| load.opcode.starts_with("ld.param")) else {
-            return;
-        };
-        let position = kernel.parameters.iter().position(|words| words.contains(&name));
-        let (Some(position), Ok(offset)) = (position, usize::try_from(offset)) else { return };
+        let Some((position, offset)) = kernel.argument_read_by(load) else { return };
         let is_pointer = kernel.parameters[position].iter().any(|word| word.contains(".ptr"));
         for (lane, register) in registers.iter().enumerate() {
             let argument = (position, offset.saturating_add(8 * lane));

@@ -30,9 +30,11 @@ mod reshape;
 mod specialize;
 
 mod passes;
+mod read_only;
 
 mod rewrite;
 
+pub(crate) use access::Argument;
 pub(crate) use edits::Edits;
 pub(crate) use entry::Entry;
 pub(crate) use fact::{AXES, Claim, Fact, Subject, is_site_of, split_site};
@@ -42,6 +44,7 @@ pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name, por
 pub(crate) use occupancy::largest_block;
 pub(crate) use pass::{Pass, Target};
 pub(crate) use passes::PASSES;
+pub(crate) use read_only::DistinctPointers;
 pub(crate) use reshape::Layout;
 pub(crate) use rewrite::Choice;
 pub(crate) use specialize::Specialization;

@@ -123,6 +123,9 @@ pub(super) fn describe_winner(winner: &Winner) -> String {
 fn guard_json(row: &KernelRow) -> Value {
     let mut guard = json!(row.guard);
     guard["facts"] = json!(row.facts);
+    if let Some(variant) = row.variant.as_ref().filter(|it| !it.distinct.is_empty()) {
+        guard["distinct"] = json!(variant.distinct);
+    }
     guard
 }
 

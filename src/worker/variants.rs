@@ -38,6 +38,8 @@ struct Trials<'a> {
     launch: usize,
     shape: Shape,
     cancel: &'a CancelToken,
+    /// How much longer ptxas may be waited for.
+    assembling: Duration,
 }
 
 impl Trials<'_> {
@@ -48,7 +50,12 @@ impl Trials<'_> {
 
     /// The fastest layout, if it takes less than `to_beat`. It tries other blocks, then several threads in one, and then other blocks for
     /// the best of those. Each step has so much `time`.
-    fn fastest(&self, source: &VariantSource<'_>, to_beat: f64, time: Duration) -> Attempt<Option<Timed>> {
+    fn fastest(
+        &mut self,
+        source: &VariantSource<'_>,
+        to_beat: f64,
+        time: Duration,
+    ) -> Attempt<Option<Timed>> {
         let (gpu, cancel, own) = (&self.input.gpu, self.cancel, Layout::of(&self.shape));
         let (mut best, mut tried) = (None::<Timed>, HashSet::new());
         let steps: [&dyn Fn(Layout) -> Vec<Layout>; 3] = [
@@ -57,12 +64,17 @@ impl Trials<'_> {
             &Layout::with_other_blocks,
         ];
         for step in steps {
+            if self.assembling.is_zero() {
+                break;
+            }
+            let asked = Instant::now();
             let mut layouts = step(best.as_ref().map_or(own, |it| it.layout));
             // Dynamic shared memory goes by the block.
             layouts.retain(|layout| (self.shape[6] == 0 || layout.is_original()) && tried.insert(*layout));
             layouts.sort_by_key(Layout::rank);
             let assembled = layouts.par_iter().map(|it| source.assemble(&self.input.builder, it, cancel));
             let (assembled, start) = (assembled.collect::<Result<Vec<_>, _>>()?, Instant::now());
+            self.assembling = self.assembling.saturating_sub(start - asked);
             for (layout, made) in layouts.into_iter().zip(assembled) {
                 let Some(made) = made else { continue };
                 let ms = |effort| if_valid(gpu.alone(0, cancel, || self.measure(&made, &layout, effort)));
@@ -113,18 +125,27 @@ impl Replaying {
         builds.extend(if_valid(self.builds.get(&plain, cancel))?);
         builds.dedup_by_key(|build| build.kernel(kernel).ok().map(|(_, code)| code));
 
-        let trials = Trials { replaying: self, input, launch, shape, cancel };
+        let mut sources = Vec::new();
+        for build in &builds {
+            sources.extend(VariantSource::new(build, kernel, &known)?);
+        }
+        let distinct = self.with_launch(launch, |it| it.replayed.distinct_pointers())?;
+        sources.extend(sources.last().and_then(|source| source.with_read_only_loads(&distinct)));
+
+        let (time, assembling) = (search.time / sources.len().max(1) as u32, search.time.saturating_mul(2));
+        let mut trials = Trials { replaying: self, input, launch, shape, cancel, assembling };
         let mut ms =
             input.gpu.alone(0, cancel, || self.time_at(launch, &winner, Effort::Quick))? / stats::LEAST_LEAD;
         let mut found = None;
-        for build in &builds {
-            let Some(source) = VariantSource::new(build, kernel, &known)? else { continue };
-            if let Some(best) = trials.fastest(&source, ms, search.time / builds.len() as u32)? {
+        for source in &sources {
+            // A narrower guard has to earn its place.
+            let margin = if found.is_some() && !source.distinct.is_empty() { stats::LEAST_LEAD } else { 1.0 };
+            if let Some(best) = trials.fastest(source, ms / margin, time)? {
                 ms = best.ms;
-                found = Some((build, source, best));
+                found = Some((source, best));
             }
         }
-        let Some((build, source, Timed { layout, made, .. })) = found else { return Ok(Vec::new()) };
+        let Some((source, Timed { layout, made, .. })) = found else { return Ok(Vec::new()) };
         let further = trials.compare(&winner, &made, &layout)?;
         if !further.proves_lead() {
             return Ok(Vec::new());
@@ -132,17 +153,24 @@ impl Replaying {
 
         let describe = |made: &Build, layout: &Layout, shape: &Shape| {
             let mut changed = baseline.changed(made, kernel, Some(original.clone()), true, cancel)?;
-            (changed.winner.controls, changed.winner.changes) = baseline.changes(build, kernel)?;
+            (changed.winner.controls, changed.winner.changes) = baseline.changes(source.build, kernel)?;
             let notes = [
                 (!source.facts.is_empty())
                     .then(|| "have tune exec check those facts, and drop the general code".into()),
+                (!source.distinct.is_empty()).then(|| {
+                    "have tune exec check that its inputs and outputs are in distinct allocations, and load ahead of its stores".into()
+                }),
                 (!layout.is_original()).then(|| layout.to_string()),
             ];
             let facts =
                 source.facts.iter().filter(|fact| matches!(fact.subject, Subject::Argument(..))).copied();
             let changes = notes.into_iter().flatten().collect();
-            changed.winner.variant =
-                Some(Variant { facts: facts.collect(), launch: layout.launch(shape), changes });
+            changed.winner.variant = Some(Variant {
+                facts: facts.collect(),
+                distinct: source.distinct.clone(),
+                launch: layout.launch(shape),
+                changes,
+            });
             changed.winner.guard = Guard::OnlyShapes(vec![*shape]);
             Attempt::Ok(changed)
         };

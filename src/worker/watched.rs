@@ -9,7 +9,7 @@ use super::program::Watched;
 use super::replaying::{Replaying, Source};
 use super::requests::Opened;
 use crate::capture::{self, Draft, Profile, Recording, Saving, Wanted, describe_shares, describe_stop};
-use crate::compile::{Assembler, Build, Compiler, KernelCompiler};
+use crate::compile::{Assembler, Build, KernelCompiler};
 use crate::controls::Control;
 use crate::error::{Error, Result};
 use crate::input::TuningInput;
@@ -72,7 +72,7 @@ pub(super) fn open_watched<'a>(
 
     let compiler =
         KernelCompiler::new(Arc::clone(builder), replayed.kernels(), *arch).sharing_with(&kernels.assembler);
-    let base = compiler.compile(macros, 0, cancel).map_err(unbuilt)?;
+    let (compiler, base) = compiler.narrowed(&kernels.base, cancel).map_err(unbuilt)?;
     let has_verdict = as_written.reply.has_verdict;
     let opened = Opened {
         is_total: true,

@@ -222,3 +222,9 @@ fn early_loads_give_the_same_results() {
 fn results_are_the_same_whether_a_float_is_known_or_not() {
     crate::specialize::results_are_the_same_whether_a_float_is_known_or_not(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn loads_pass_stores_only_between_distinct_allocations() {
+    crate::variants::loads_pass_stores_only_between_distinct_allocations(Sandbox::with_gpu());
+}

@@ -34,6 +34,7 @@ static SIMULATOR: LazyLock<Vec<u8>> = LazyLock::new(|| {
     sandbox.write("simulated_graphs.h", include_str!("../fixtures/simulated_graphs.h"));
     sandbox.write("planted.cuh", include_str!("../fixtures/planted.cuh"));
     sandbox.write("portion.cuh", include_str!("../fixtures/portion.cuh"));
+    sandbox.write("running_total.cuh", include_str!("../fixtures/running_total.cuh"));
     sandbox.write("proportion.cuh", include_str!("../fixtures/proportion.cuh"));
     sandbox.write("helpers.cu", include_str!("../../src/measure/in_place/server/helpers.cu"));
     sandbox.run("gcc", "-c -fPIC simulator.cpp").ok();

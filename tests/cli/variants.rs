@@ -67,6 +67,29 @@ pub fn early_loads_give_the_same_results(sandbox: Sandbox) {
     }
 }
 
+pub fn loads_pass_stores_only_between_distinct_allocations(sandbox: Sandbox) {
+    sandbox.write("app.cu", include_str!("../fixtures/running_total.cu"));
+    sandbox.write("running_total.cuh", include_str!("../fixtures/running_total.cuh"));
+    sandbox.tune("nvcc -O3 -arch=sm_90 app.cu -o app").ok();
+    let result = sandbox.tune(&format!("{SEARCH} app.cu")).ok().json();
+    println!("{}", result["kernels"]);
+    let variant = variant_of(&result);
+    assert_eq!(variant["guard"]["distinct"], json!({"read": [[1, 0]], "written": [[0, 0]]}), "{result}");
+    assert!(result["verified"] == true && variant["speedup"].as_f64() > Some(1.3), "{result}");
+    for (arguments, launches) in [("", 3), ("overlapping", 0)] {
+        let run = sandbox.tune(&format!("{EXEC} {arguments}")).ok().prints("PASS");
+        run.says(&format!("<<<8, 32>>>, served {launches} launches"));
+    }
+    let overlapping =
+        sandbox.tune(&format!("{SEARCH} app.cu --exec-args overlapping -o other.bin")).ok().json();
+    assert!(variant_of(&overlapping)["guard"]["distinct"].is_null(), "{overlapping}");
+}
+
+#[test]
+fn the_agent_checks_that_pointers_are_distinct() {
+    loads_pass_stores_only_between_distinct_allocations(Sandbox::with_simulator());
+}
+
 #[test]
 fn a_layout_serves_each_large_shape_that_its_launch_stands_for() {
     let sandbox = with_app(Sandbox::with_simulator(), true);
@@ -184,6 +207,12 @@ fn a_stored_variant_opens_and_survives_a_merge() {
     sandbox.tune("merge variant.bin other.bin -o all.bin").ok();
     let line = text.lines().find(|line| line.contains("\"variant\"")).unwrap();
     sandbox.tune("show --text all.bin").ok().prints(line);
+
+    let distinct = include_str!("../fixtures/blob-2/distinct.json");
+    assert_eq!(
+        sandbox.write("distinct.json", distinct).tune("show --text distinct.json").ok().stdout,
+        distinct
+    );
 
     sandbox.write("later.json", text.replace("\"variant\": {", "\"variant\": {\"condition\": 1, "));
     sandbox.tune("show later.json").refuses("cannot read");

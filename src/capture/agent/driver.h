@@ -33,7 +33,7 @@ enum NodeType { kKernel = 0, kCopy = 1, kFill = 2, kHost = 3, kChild = 4, kEmpty
 enum { kCooperative = 2, kClusterSize = 4, kDeviceUpdatable = 13, kDeviceLaunch = 4, kUntimed = 2 };
 
 enum Status { kOutOfMemory = 2, kOk = 0, kNotFound = 500, kNotReady = 600 };
-enum { kOwner = 9, kRangeStart = 11, kRangeSize = 12, kAccessPolicy = 1, kPersistingL2 = 6, kRelaxedCapture = 2, kPerThreadFlag = 2 };
+enum { kOwner = 9, kLegacyIpcCapable = 10, kRangeStart = 11, kRangeSize = 12, kAccessPolicy = 1, kPersistingL2 = 6, kRelaxedCapture = 2, kPerThreadFlag = 2 };
 enum FunctionAttribute { kMostThreads = 0, kRegisters = 4, kMostDynamicShared = 8 };
 static const Handle kPerThreadStream = reinterpret_cast<Handle>(2);
 
@@ -81,7 +81,7 @@ static int call(void* function, Arguments... arguments) {
     CALL(cuGraphNodeGetDependencies) CALL(cuGraphNodeGetDependentNodes) CALL(cuGraphNodeGetType) CALL(cuKernelGetFunction) \
     CALL(cuLaunchHostFunc) CALL(cuLaunchKernelEx) CALL(cuMemAlloc_v2) CALL(cuMemFree_v2) CALL(cuMemcpyAsync) \
     CALL(cuMemsetD8Async) CALL(cuModuleGetFunction) CALL(cuModuleGetGlobal_v2) CALL(cuModuleLoadData) \
-    CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor) CALL(cuPointerGetAttribute) CALL(cuStreamCreate) \
+    CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor) CALL(cuPointerGetAttribute) CALL(cuPointerGetAttributes) CALL(cuStreamCreate) \
     CALL(cuStreamDestroy_v2) CALL(cuStreamGetAttribute) CALL(cuStreamIsCapturing) CALL(cuStreamSynchronize) \
     CALL(cuStreamWaitEvent) CALL(cuThreadExchangeStreamCaptureMode)
 

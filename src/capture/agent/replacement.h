@@ -1,6 +1,7 @@
 // A winner's function, loaded beside the program's own and launched in its place.
 #pragma once
 
+#include "distinct.h"
 #include "idle.h"
 
 // A variable of the program's whose contents the winner needs in its own.
@@ -27,8 +28,9 @@ struct Replacement {
     Handle mirrored, stream;
     pthread_t thread;
     bool is_mirroring;
-    // A variant has one or both. With a grid, it is launched with that and this block in place of the program's.
+    // A variant has one or more of these. With a grid, it is launched with that and this block in place of the program's.
     Check* checks;
+    Pointers pointers;
     unsigned grid[3], block[3];
 };
 
@@ -40,13 +42,14 @@ struct Passed {
 };
 
 static bool admits(const Replacement& it, const Passed& passed) {
-    if ((it.checks || it.grid[0]) && (passed.extra || passed.has_attributes || (it.checks && !passed.arguments))) return false;
+    const bool reads_arguments = it.checks || it.pointers.count;
+    if ((reads_arguments || it.grid[0]) && (passed.extra || passed.has_attributes || (reads_arguments && !passed.arguments))) return false;
     for (const Check* check = it.checks; check; check = check->next) {
         u64 bits = 0;
         memcpy(&bits, static_cast<const char*>(passed.arguments[check->position]) + check->offset, check->size);
         if ((bits & check->mask) != check->value) return false;
     }
-    return true;
+    return !it.pointers.count || are_distinct(it.pointers, passed.arguments);
 }
 
 static int launch_reshaped(const Replacement& it, Handle stream, const Passed& passed) {
@@ -182,7 +185,7 @@ static int launch_instead(Replacement* it, Handle& handle, const Config& config,
 }
 
 static int load(const Turn& tuner, const Pending& pending, const Order& order, Replacement*& made) {
-    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr, nullptr, nullptr, {}, false, nullptr, {}, {}};
+    Replacement it{nullptr, nullptr, pending.handle, pending.function, 0, 0, nullptr, nullptr, nullptr, {}, false, nullptr, {}, {}, {}};
     char *const name = strdup(order.name), *const cubin = static_cast<char*>(malloc(order.n[0]));
     int status = name && cubin ? kOk : kOutOfMemory;
     // A load may wait for the device, where a kernel may be waiting for the very launch that is held here.
@@ -221,6 +224,10 @@ static bool obey_for_replacement(const Turn& tuner, Pending& pending, const Orde
         Check* const added = lasting(Check{n[1], n[2], n[3], n[4], n[5], it->checks});
         if (added) it->checks = added;
         tuner.reply(added ? kOk : kOutOfMemory);
+    } else if (order.is("distinct")) {
+        const bool has_room = it->pointers.count < kMostPointers;
+        if (has_room) it->pointers.each[it->pointers.count++] = {n[1], n[2], n[3]};
+        tuner.reply(has_room ? kOk : kOutOfMemory);
     } else if (order.is("reshape")) {
         for (int i = 0; i < 3; ++i) it->grid[i] = n[1 + i], it->block[i] = n[4 + i];
         tuner.reply(kOk);

@@ -84,6 +84,9 @@ static u64 answer(const Turn& tuner, Pending& pending) {
             const int status = DRIVER(cuPointerGetAttribute, &words[0], int{kRangeStart}, a) |
                                DRIVER(cuPointerGetAttribute, &words[1], int{kRangeSize}, a);
             tuner.reply(status, words, sizeof words);
+        } else if (is("apart")) {
+            Located first, second;
+            tuner.reply(locate(a, first) && locate(b, second) && are_apart(first, second) ? kOk : kNotFound);
         } else if (is("variable")) {
             Handle module = nullptr;
             if (a) module = reinterpret_cast<Replacement*>(a)->module;

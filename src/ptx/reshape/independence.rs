@@ -18,7 +18,7 @@ const ORDERINGS: [&str; 8] = ["volatile", "cv", "relaxed", "acquire", "release",
 const DIRECTIVES: [&str; 4] = [".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"];
 
 impl Module<'_> {
-    pub(super) fn has_independent_threads(&self, kernel: &Function<'_>) -> bool {
+    pub(in crate::ptx) fn has_independent_threads(&self, kernel: &Function<'_>) -> bool {
         let reached = self.reached_from([kernel.mangled]);
         let is_defined = |name: &str| reached.contains(name);
         let mut functions = self.functions.iter().filter(|function| is_defined(function.mangled));
