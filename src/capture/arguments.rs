@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::image::number;
 use super::memory::Kind;
 use super::process::{PendingLaunch, Process};
-use crate::ptx::{Argument, Entry};
+use crate::ptx::{Argument, DistinctPointers, Entry};
 
 /// In the list that passes arguments in one buffer, the word before its address. Only a word for its size can be there too.
 const BUFFER_POINTER: u64 = 1;
@@ -34,13 +34,13 @@ impl Process<'_> {
     }
 
     /// Those of a launch's `arguments` that its kernel loads through, and that are apart from all that it stores through.
-    pub(super) fn distinct_pointers(&mut self, kernel: &Entry, arguments: &[Vec<u8>]) -> Vec<Argument> {
+    pub(super) fn distinct_pointers(&mut self, kernel: &Entry, arguments: &[Vec<u8>]) -> DistinctPointers {
         let [mut read, written] =
             [&kernel.loads, &kernel.stores].map(|it| BTreeSet::from_iter(it.iter().copied()));
         let value = |(position, offset): Argument| words(arguments.get(position)?.get(offset..)?).next();
         let mut are_apart = |a, b| self.ask(&format!("apart {} {}", value(a)?, value(b)?));
         read.retain(|pointer| written.iter().all(|other| are_apart(*pointer, *other).is_some()));
-        read.into_iter().collect()
+        DistinctPointers { read, written }
     }
 
     /// All that a word of an argument can reach, if it is a pointer.

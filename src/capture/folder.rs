@@ -12,7 +12,7 @@ use super::choice::KernelShare;
 use crate::artifact::CAPTURE_INDEX;
 use crate::error::{Error, Result};
 use crate::job::Shape;
-use crate::ptx::{Argument, Fact};
+use crate::ptx::{DistinctPointers, Fact};
 use crate::sys::{files, process};
 use crate::target::Arch;
 use crate::text::{excerpt, regex};
@@ -74,8 +74,8 @@ pub(crate) struct SavedLaunch {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub facts: Vec<Fact>,
     /// The pointers that it only loads through, and that were in other allocations than those that it stores through.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub distinct: Vec<Argument>,
+    #[serde(default, skip_serializing_if = "DistinctPointers::is_empty")]
+    pub distinct: DistinctPointers,
     /// Whether it stands only for launches of its own shape, has no attributes, and was given its arguments one by one.
     #[serde(default)]
     pub is_plain: bool,

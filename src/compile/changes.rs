@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Builder;
 use super::unit::file_name;
-use super::{Builder, DeviceModule};
 use crate::controls::{Control, Setting, argument_names, find_loops};
 use crate::ptx::{Entry, Fact, Subject, instance_name, kernel_name, split_site};
 use crate::sys::files;
@@ -25,13 +25,12 @@ impl Builder {
     pub fn changes(
         &self,
         controls: &[Control],
-        (module, mangled, entry): (&DeviceModule, &str, &Entry),
+        (mangled, entry): (&str, &Entry),
         user_files: &[PathBuf],
     ) -> Vec<(Control, String)> {
         let sources = self.sources(user_files);
         let (name, instance) = (kernel_name(mangled), instance_name(mangled));
-        let others =
-            Vec::from_iter(module.kernels.keys().map(|it| kernel_name(it)).filter(|other| *other != name));
+        let others = Vec::from_iter(entry.kernels_beside.iter().filter(|other| **other != name));
         let arguments = self.argument_names(mangled, entry.argument_sizes.len(), user_files);
 
         let in_words = |control: &Control| {
@@ -51,7 +50,8 @@ impl Builder {
                         ))
                     };
                     let mut named = sources.iter().filter(|path| file_name(path) == file);
-                    (!others.iter().any(is_in)).then(|| named.find_map(line).unwrap_or(site.into()))?
+                    (!others.iter().copied().any(is_in))
+                        .then(|| named.find_map(line).unwrap_or(site.into()))?
                 }
                 Some((_, site, _)) => {
                     let (function, subject) = split_site(site);

@@ -2,7 +2,7 @@
 
 use super::{Build, Builder, KernelId};
 use crate::error::Result;
-use crate::ptx::{Argument, DistinctPointers, Fact, Layout, Module, instance_name};
+use crate::ptx::{DistinctPointers, Fact, Layout, Module, instance_name};
 use crate::search::Attempt;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
@@ -34,7 +34,7 @@ impl<'a> VariantSource<'a> {
     }
 
     /// The same with its loads through the `distinct` pointers free to pass its stores, if any of them waits for one.
-    pub fn with_read_only_loads(&self, distinct: &[Argument]) -> Option<Self> {
+    pub fn with_read_only_loads(&self, distinct: &DistinctPointers) -> Option<Self> {
         let (ptx, distinct) =
             Module::parse(&self.ptx).with_read_only_loads(&self.kernel.mangled, distinct)?;
         Some(Self { ptx, distinct, facts: self.facts.clone(), ..*self })

@@ -37,6 +37,8 @@ pub(crate) struct Entry {
     pub uses_textures: bool,
     /// Every word of its code that could name a variable.
     pub names: HashSet<String>,
+    /// The names in the source of all the kernels of its module.
+    pub kernels_beside: Vec<String>,
     /// What it uses that a copy of memory cannot carry to another module.
     pub obstacle: Option<&'static str>,
 }
@@ -88,6 +90,12 @@ impl<'a> Module<'a> {
             float_atomics: functions().flat_map(Function::float_atomics).collect(),
             uses_textures: code().any(|it| matches!(it.operation(), "tex" | "tld4" | "txq" | "suld" | "suq")),
             names: names.into_iter().map(Into::into).collect(),
+            kernels_beside: self
+                .functions
+                .iter()
+                .filter(|it| it.is_kernel)
+                .map(|it| it.name.clone())
+                .collect(),
             obstacle: code().find_map(obstacle),
         })
     }

@@ -38,8 +38,10 @@ impl DistinctPointers {
 /// What a register may hold.
 #[derive(Clone, PartialEq)]
 enum Content {
-    /// Nothing that comes from a pointer among the arguments.
     Number,
+    /// 64 bits from memory, from a symbol or from an argument that is not known to be a pointer. Until it is scaled, it may be
+    /// an address or a distance between two.
+    Word,
     /// An offset from one of these.
     Address(BTreeSet<Argument>),
     Unknown,
@@ -49,6 +51,7 @@ impl Content {
     fn or(self, other: Self) -> Self {
         match (self, other) {
             (Self::Number, Self::Number) => Self::Number,
+            (Self::Number | Self::Word, Self::Number | Self::Word) => Self::Word,
             (Self::Address(own), Self::Address(others)) => Self::Address(&own | &others),
             _ => Self::Unknown,
         }
@@ -56,12 +59,12 @@ impl Content {
 }
 
 impl Module<'_> {
-    /// Its text with a kernel's loads through the `allowed` arguments marked, and what that assumes. Gives nothing unless
+    /// Its text with a kernel's loads marked, and which part of what is `allowed` that assumes. Gives nothing unless
     /// every store is known to go through another argument, and one of them can come before such a load.
     pub fn with_read_only_loads(
         &self,
         mangled: &str,
-        allowed: &[Argument],
+        allowed: &DistinctPointers,
     ) -> Option<(Vec<u8>, DistinctPointers)> {
         let kernel = self.functions.iter().find(|it| it.is_kernel && it.mangled == mangled)?;
         // Others could wait for what another kernel or the host writes.
@@ -79,7 +82,7 @@ impl Module<'_> {
         for store in &stores {
             pointers.written.extend(bases(store)?);
         }
-        let first_store = stores.first()?.span.start;
+        let first_store = stores.first().filter(|_| pointers.written.is_subset(&allowed.written))?.span.start;
         let loops = kernel.loops().into_iter().filter(|(_, code)| code.end > first_store);
         let after_store = loops.map(|(_, code)| code.start).fold(first_store, usize::min);
 
@@ -88,7 +91,7 @@ impl Module<'_> {
             let plain = regex!(r"^(ld\.global(?:\.(?:ca|cg|cs))?)(?:\.L[12]::\w+)*(?:\.v[248])?\.[busf]\d+$");
             let Some((start, bases)) = plain.captures(load.opcode).zip(bases(load)) else { continue };
             let more = DistinctPointers { read: &pointers.read | bases, written: pointers.written.clone() };
-            if bases.iter().all(|it| allowed.contains(it) && !more.written.contains(it)) && more.are_few() {
+            if bases.is_subset(&allowed.read) && bases.is_disjoint(&more.written) && more.are_few() {
                 edits.after(load.span.start + start[1].len(), ".nc".into());
                 (pointers, gains) = (more, gains || load.span.start >= after_store);
             }
@@ -107,6 +110,9 @@ fn contents<'a>(kernel: &Function<'a>) -> Option<HashMap<&'a str, Content>> {
         for instruction in code() {
             let of = |word: &str| match word.split('.').next().filter(|name| registers.contains(name)) {
                 Some(name) => contents.get(name).cloned(),
+                None if word.starts_with(|it: char| it.is_ascii_alphabetic() || "_$".contains(it)) => {
+                    Some(Content::Word)
+                }
                 None => Some(Content::Number),
             };
             let Some(result) = result_of(instruction, of) else { continue };
@@ -123,8 +129,11 @@ fn contents<'a>(kernel: &Function<'a>) -> Option<HashMap<&'a str, Content>> {
                 has_changed |= contents.insert(name, all.clone()) != Some(all);
             }
         }
-        if !has_changed {
+        if !has_changed && contents.len() == registers.len() {
             return Some(contents);
+        } else if !has_changed {
+            // These depend only on each other.
+            registers.iter().for_each(|name| _ = contents.entry(name).or_insert(Content::Unknown));
         }
     }
     None
@@ -132,29 +141,30 @@ fn contents<'a>(kernel: &Function<'a>) -> Option<HashMap<&'a str, Content>> {
 
 /// Gives nothing while that depends on a register of which nothing is known yet. `of` gives a word's content.
 fn result_of(instruction: &Instruction<'_>, of: impl Fn(&str) -> Option<Content>) -> Option<Content> {
-    use Content::{Address, Number, Unknown};
-    let is_wide = instruction.opcode.ends_with("64") || instruction.opcode.starts_with("mad.wide");
-    Some(match (instruction.operation(), &instruction.operands[..]) {
+    use Content::{Address, Number, Unknown, Word};
+    let (operation, opcode) = (instruction.operation(), instruction.opcode);
+    let is_wide = opcode.ends_with("64") || opcode.ends_with("128") || opcode.starts_with("mad.wide");
+    let words = Vec::from_iter(instruction.read().filter(|word| *word != ","));
+    Some(match (operation, &words[..]) {
+        ("ld", _) if is_wide => Word,
         ("ld" | "setp", _) => Number,
-        ("mov" | "cvta", [_, ",", source]) if is_wide => of(source)?,
-        ("selp", [_, ",", a, ",", b, ",", _]) if is_wide => match (of(a), of(b)) {
-            (Some(a), Some(b)) => a.or(b),
-            (a, b) => a.or(b)?,
-        },
-        ("and", [_, ",", source, ",", "-", _]) if is_wide => of(source)?,
-        (operation, operands) => {
-            let sources = operands.iter().skip_while(|word| **word != ",").filter(|word| **word != ",");
-            let sources: Vec<Content> = sources.map(|word| of(word)).collect::<Option<_>>()?;
-            let mut others = sources.iter().enumerate().filter(|(_, it)| **it != Number);
-            let is_offset = |place| match operation {
-                "add" => true,
-                "sub" => place == 0,
-                "mad" => place + 1 == sources.len(),
-                _ => false,
+        ("mov" | "cvta", [source]) | ("and", [source, "-", _]) if is_wide => of(source)?,
+        ("selp", [a, b, _]) if is_wide => [of(a), of(b)].into_iter().flatten().reduce(Content::or)?,
+        _ => {
+            let sources: Vec<Content> = words.iter().map(|word| of(word)).collect::<Option<_>>()?;
+            let is_scaled = |place: usize| match operation {
+                "mad" => place + 1 < sources.len(),
+                _ => !is_wide || ["mul", "shl", "shr", "div", "rem", "cvt"].contains(&operation),
             };
-            match (others.next(), others.next()) {
-                (None, _) => Number,
-                (Some((place, address @ Address(_))), None) if is_wide && is_offset(place) => address.clone(),
+            let is_base =
+                |place| operation == "add" || operation == "mad" || operation == "sub" && place == 0;
+            let matters =
+                |(place, it): &(usize, &Content)| **it != Number && !(**it == Word && is_scaled(*place));
+            match Vec::from_iter(sources.iter().enumerate().filter(matters))[..] {
+                [] if is_wide && words.contains(&"{") => Word,
+                [] => Number,
+                [(place, address @ Address(_))] if is_base(place) && !is_scaled(place) => address.clone(),
+                ref all if all.iter().all(|(_, it)| **it == Word) => Word,
                 _ => Unknown,
             }
         }
@@ -177,14 +187,15 @@ mod tests {
                 ld.param.u64 %r7, [a]; cvta.to.global.u64 %a, %r7; ld.param.u64 %r8, [b]; cvta.to.global.u64 %b, %r8;
                 ld.param.u64 %c, [c]; ld.param.u64 %n, [n]; mov.u32 %v, 0; {code} }}"
         );
-        let (text, pointers) = Module::parse(ptx.as_bytes()).with_read_only_loads("k", allowed)?;
+        let allowed = DistinctPointers { read: allowed.iter().copied().collect(), written: ALL.into() };
+        let (text, pointers) = Module::parse(ptx.as_bytes()).with_read_only_loads("k", &allowed)?;
         Some((String::from_utf8(text).unwrap(), pointers))
     }
 
     #[test]
     fn a_load_in_a_loop_with_a_store_is_marked() {
         let code =
-            "and.b64 %b, %b, -16; add.s64 %x, %n, %b; mad.wide.s32 %y, %v, -4, %a; ld.global.u32 %v, [%a];
+            "and.b64 %b, %b, -16; shl.b64 %r1, %n, 2; add.s64 %x, %r1, %b; mad.wide.s32 %y, %v, -4, %a; ld.global.u32 %v, [%a];
             $L: ld.global.cs.L2::64B.u32 %v, [%x+4]; st.global.u32 [%y], %v; add.s64 %x, %x, -8; @%p bra $L;";
         let (text, pointers) = marked(code, &ALL).unwrap();
         assert!(text.contains("ld.global.cs.nc.L2::64B.u32") && text.contains("ld.global.u32 %v, [%a]"));
@@ -200,6 +211,10 @@ mod tests {
             "ld.global.u64 %y, [%c]; selp.b64 %x, %a, %y, %p; st.global.u32 [%x], %v;",
             "selp.b64 %x, %a, %b, %p; st.global.u32 [%x], %v;",
             "sub.s64 %y, %b, %a; add.s64 %x, %a, %y; st.global.u32 [%x], %v;",
+            "ld.global.u64 %y, [%c]; sub.s64 %x, %a, %n; add.s64 %r1, %y, %x; st.u32 [%r1], %v;",
+            "ld.global.u64 %y, [%c]; sub.s64 %x, %y, %n; add.s64 %r1, %a, %x; st.u32 [%r1], %v;",
+            "mov.b64 %x, %a; mov.b64 {%v, %r2}, %n; @%p mad.wide.u32 %x, %r2, 4, %b; st.global.u32 [%x], %v;",
+            "mov.b64 %x, %a; add.s64 %r2, %r2, 1; @%p add.s64 %x, %b, %r2; st.global.u32 [%x], %v;",
             "mov.u64 %x, table; st.u32 [%x], %v;",
             "st.global.u32 [%n], %v;",
             "st.global.u32 [%a], %v; bar.sync 0;",
@@ -219,7 +234,7 @@ mod tests {
             (stored, loaded) in (0..4_usize, 0..4_usize),
         ) {
             let mut values: [i64; 4] = [1 << 40, 2 << 40, 3 << 40, 8];
-            let mut code = "mov.b64 %r0, %a; mov.b64 %r1, %b; mov.b64 %r2, %c; mov.b64 %r3, %n; $L:".to_owned();
+            let mut code = "mov.b64 %r0, %a; mov.b64 %r1, %b; mov.b64 %r2, %c; mov.b64 %r3, 8; $L:".to_owned();
             for (kind, to, a, b, _) in &steps {
                 let operation = ["mov.b64", "add.s64", "sub.s64", "xor.b64", "selp.b64"][*kind as usize];
                 let rest = match kind { 0 => String::new(), 4 => format!(", %r{b}, %p"), _ => format!(", %r{b}") };

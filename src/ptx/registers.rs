@@ -18,12 +18,20 @@ pub(super) struct Registers<'a> {
 impl<'a> Instruction<'a> {
     /// The names in its first operand, which has whatever it writes. One that it only reads there is among them too.
     pub(super) fn written(&self) -> impl Iterator<Item = &'a str> {
+        self.first_operand().filter(is_name).filter_map(|word| word.split('.').next())
+    }
+
+    /// The words and punctuation of its other operands.
+    pub(super) fn read(&self) -> impl Iterator<Item = &'a str> {
+        self.operands.iter().copied().skip(self.first_operand().count())
+    }
+
+    fn first_operand(&self) -> impl Iterator<Item = &'a str> {
         let mut depth = 0;
-        let first = self.operands.iter().copied().take_while(move |word| {
+        self.operands.iter().copied().take_while(move |word| {
             depth += i32::from(matches!(*word, "{" | "(")) - i32::from(matches!(*word, "}" | ")"));
             *word != "[" && (*word != "," || depth > 0)
-        });
-        first.filter(is_name).filter_map(|word| word.split('.').next())
+        })
     }
 
     /// The state space of what it declares, such as `reg`.

@@ -38,8 +38,6 @@ struct Trials<'a> {
     launch: usize,
     shape: Shape,
     cancel: &'a CancelToken,
-    /// How much longer ptxas may be waited for.
-    assembling: Duration,
 }
 
 impl Trials<'_> {
@@ -49,13 +47,8 @@ impl Trials<'_> {
     }
 
     /// The fastest layout, if it takes less than `to_beat`. It tries other blocks, then several threads in one, and then other blocks for
-    /// the best of those. Each step has so much `time`.
-    fn fastest(
-        &mut self,
-        source: &VariantSource<'_>,
-        to_beat: f64,
-        time: Duration,
-    ) -> Attempt<Option<Timed>> {
+    /// the best of those. Each step has so much `time`, and none starts once ptxas has taken twice that.
+    fn fastest(&self, source: &VariantSource<'_>, to_beat: f64, time: Duration) -> Attempt<Option<Timed>> {
         let (gpu, cancel, own) = (&self.input.gpu, self.cancel, Layout::of(&self.shape));
         let (mut best, mut tried) = (None::<Timed>, HashSet::new());
         let steps: [&dyn Fn(Layout) -> Vec<Layout>; 3] = [
@@ -63,8 +56,9 @@ impl Trials<'_> {
             &|best| [own.coarsened(), best.coarsened()].concat(),
             &Layout::with_other_blocks,
         ];
+        let mut assembling = Duration::ZERO;
         for step in steps {
-            if self.assembling.is_zero() {
+            if assembling / 2 > time {
                 break;
             }
             let asked = Instant::now();
@@ -74,7 +68,7 @@ impl Trials<'_> {
             layouts.sort_by_key(Layout::rank);
             let assembled = layouts.par_iter().map(|it| source.assemble(&self.input.builder, it, cancel));
             let (assembled, start) = (assembled.collect::<Result<Vec<_>, _>>()?, Instant::now());
-            self.assembling = self.assembling.saturating_sub(start - asked);
+            assembling += start - asked;
             for (layout, made) in layouts.into_iter().zip(assembled) {
                 let Some(made) = made else { continue };
                 let ms = |effort| if_valid(gpu.alone(0, cancel, || self.measure(&made, &layout, effort)));
@@ -132,8 +126,8 @@ impl Replaying {
         let distinct = self.with_launch(launch, |it| it.replayed.distinct_pointers())?;
         sources.extend(sources.last().and_then(|source| source.with_read_only_loads(&distinct)));
 
-        let (time, assembling) = (search.time / sources.len().max(1) as u32, search.time.saturating_mul(2));
-        let mut trials = Trials { replaying: self, input, launch, shape, cancel, assembling };
+        let time = search.time / sources.len().max(1) as u32;
+        let trials = Trials { replaying: self, input, launch, shape, cancel };
         let mut ms =
             input.gpu.alone(0, cancel, || self.time_at(launch, &winner, Effort::Quick))? / stats::LEAST_LEAD;
         let mut found = None;

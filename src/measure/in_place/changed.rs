@@ -92,14 +92,10 @@ impl Baseline<'_> {
     /// Those of a build's controls that can reach a kernel, and what each does.
     pub fn changes(&self, build: &Build, kernel: &KernelId) -> Attempt<(Vec<Control>, Vec<String>)> {
         let (module, mangled) = (build.kernel(kernel)?.0, &kernel.mangled);
-        Ok(self.changes_at(build, (module, mangled, &entry_of(module, mangled)?)))
+        Ok(self.changes_at(build, (mangled, &entry_of(module, mangled)?)))
     }
 
-    fn changes_at(
-        &self,
-        build: &Build,
-        kernel: (&DeviceModule, &str, &Entry),
-    ) -> (Vec<Control>, Vec<String>) {
+    fn changes_at(&self, build: &Build, kernel: (&str, &Entry)) -> (Vec<Control>, Vec<String>) {
         self.builder.changes(&build.info.controls, kernel, self.user_files).into_iter().unzip()
     }
 
@@ -133,7 +129,7 @@ impl Baseline<'_> {
         };
         let scored =
             (0..self.scored.len()).filter(|launch| self.scored[*launch].as_ref() == Some(kernel)).collect();
-        let (controls, changes) = self.changes_at(build, (module, mangled, &entry));
+        let (controls, changes) = self.changes_at(build, (mangled, &entry));
         let is_fit = entry.argument_sizes == own_entry.argument_sizes && entry.obstacle.is_none();
         let original = original.filter(|_| is_fit);
         let winner = Winner {

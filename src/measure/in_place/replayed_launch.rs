@@ -13,7 +13,7 @@ use crate::capture::as_ms;
 use crate::compile::DeviceModule;
 use crate::job::Shape;
 use crate::measure::Effort;
-use crate::ptx::{Argument, Entry, Subject, kernel_name};
+use crate::ptx::{DistinctPointers, Entry, Subject, kernel_name};
 use crate::search::Invalid;
 use crate::stats::median;
 
@@ -155,8 +155,12 @@ impl ReplayedLaunch {
     }
 
     /// The pointers that it only loads through, and that are in other allocations than those that it stores through.
-    pub fn distinct_pointers(&self) -> Vec<Argument> {
-        if let Source::Captured(it) = &self.source { it.launch.distinct.clone() } else { Vec::new() }
+    pub fn distinct_pointers(&self) -> DistinctPointers {
+        if let Source::Captured(it) = &self.source {
+            it.launch.distinct.clone()
+        } else {
+            DistinctPointers::default()
+        }
     }
 
     /// The shapes that it stands for which can have a variant. With several, only a run of the program can check and time those.
