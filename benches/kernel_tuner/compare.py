@@ -1,8 +1,8 @@
 """Tunes one reduction over the same 150 configurations with Kernel Tuner and with warptune.
 
-docs/benchmarks.md gives the method. It needs a GPU, `tune` on PATH, and:
+docs/benchmarks.md gives the method. It needs a GPU, and:
 
-    pip install kernel_tuner cupy-cuda13x
+    pip install . kernel_tuner cupy-cuda13x
     python3 benches/kernel_tuner/compare.py
 """
 
@@ -57,37 +57,44 @@ def run_kernel_tuner(back_end: str) -> None:
     print(json.dumps({"seconds": seconds, "timed": len(timed), "params": {name: best[name] for name in SPACE}}))
 
 
-def run_cold(command: list[str], folder: Path) -> tuple[float, str]:
-    """Gives the whole process's time and its last output. Every cache starts empty."""
+def run_warptune() -> None:
+    """The same for ours, whose call ends with a race of the finalists and a confirmation."""
+    import warptune
+
+    values, expected = np.load("input.npy"), np.load("total.npy")
+    multiprocessors()
+    start = time.perf_counter()
+    result = warptune.tune_kernel(
+        "reduction.cu",
+        "reduce",
+        [values, COUNT, np.zeros(1, np.uint64)],
+        SPACE,
+        grid="SMS * BLOCKS_PER_SM",
+        block="BLOCK",
+        reference=[None, None, expected],
+        defaults={"BLOCK": 256, "BLOCKS_PER_SM": 4, "ITEMS": 1},
+        controls="none",
+        progress=False,
+    )
+    seconds, timed = time.perf_counter() - start, sum(trial.invalid is None for trial in result.trials)
+    print(json.dumps({"seconds": seconds, "timed": timed * result.verified, "params": result.params}))
+
+
+def run_cold(command: list[str], folder: Path) -> str:
+    """Gives its output. Every cache starts empty."""
     with tempfile.TemporaryDirectory() as empty:
         caches = {name: f"{empty}/{name}" for name in ["WARPTUNE_CACHE", "CUPY_CACHE_DIR", "CUDA_CACHE_PATH"]}
-        start = time.perf_counter()
         done = subprocess.run(command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, check=False)
-        seconds = time.perf_counter() - start
     if done.returncode != 0:
         sys.exit(f"{command} failed:\n{done.stdout}{done.stderr}")
-    return seconds, done.stdout
+    return done.stdout
 
 
-def write_job(folder: Path, source: str) -> None:
+def write_inputs(folder: Path, source: str) -> None:
     values = np.random.default_rng(0).integers(0, 256, COUNT, dtype=np.int32)
     np.save(folder / "input.npy", values)
     np.save(folder / "total.npy", values.sum(dtype=np.uint64, keepdims=True))
     (folder / "reduction.cu").write_text(source)
-    job = {
-        "source": "reduction.cu",
-        "kernel": "reduce",
-        "arguments": [
-            {"name": "input", "type": "i32", "file": "input.npy"},
-            {"name": "count", "type": "i32", "value": COUNT},
-            {"name": "total", "type": "u64", "reference": "total.npy"},
-        ],
-        "grid": "SMS * BLOCKS_PER_SM",
-        "block": "BLOCK",
-        "parameters": SPACE,
-        "defaults": {"BLOCK": 256, "BLOCKS_PER_SM": 4, "ITEMS": 1},
-    }
-    (folder / "job.json").write_text(json.dumps(job))
 
 
 def measure_again(folder: Path, source: str, configs: list[Config]) -> list[float]:
@@ -114,17 +121,14 @@ def measure_again(folder: Path, source: str, configs: list[Config]) -> list[floa
 def compare(source: str, back_end: str, repeats: int) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, winners = Path(name), []
-        write_job(folder, source)
+        write_inputs(folder, source)
         for _ in range(repeats):
-            whole, output = run_cold([sys.executable, str(Path(__file__).resolve()), "--child", back_end], folder)
-            theirs = json.loads(output.splitlines()[-1])
-            seconds, output = run_cold(["tune", "job.json", "--controls", "none", "--json"], folder)
-            ours = json.loads(output)
-            if (theirs["timed"], ours["trials"], ours["invalid"], ours["verified"]) != (POINTS, POINTS, 0, True):
+            lines = [[sys.executable, str(Path(__file__).resolve()), "--child", it] for it in (back_end, "warptune")]
+            theirs, ours = (json.loads(run_cold(line, folder).splitlines()[-1]) for line in lines)
+            if (theirs["timed"], ours["timed"]) != (POINTS, POINTS):
                 sys.exit(f"not every configuration was timed and verified:\n{theirs}\n{ours}")
-            print(f"Kernel Tuner: {whole:.2f} s, of which its call took {theirs['seconds']:.2f} s")
-            parts = f"set-up {ours['setup_seconds']:.2f} s, search {ours['search_seconds']:.2f} s"
-            print(f"warptune: {seconds:.2f} s ({parts}): {whole / seconds:.1f}x, or {theirs['seconds'] / seconds:.1f}x")
+            ratio = theirs["seconds"] / ours["seconds"]
+            print(f"Kernel Tuner: {theirs['seconds']:.2f} s, warptune: {ours['seconds']:.2f} s, {ratio:.1f}x")
             winners += [theirs["params"], ours["params"]]
         # Only now does this process touch the GPU.
         for place, ms in enumerate(measure_again(folder, source, winners)):
@@ -139,7 +143,7 @@ def main() -> None:
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
-        return run_kernel_tuner(options.child)
+        return run_warptune() if options.child == "warptune" else run_kernel_tuner(options.child)
     source = Path(__file__).with_name("reduction.cu").read_text()
     if options.all_differ:
         source = source.replace("tile += gridDim.x", "tile += gridDim.x / BLOCKS_PER_SM * BLOCKS_PER_SM")

@@ -4,6 +4,7 @@ mod build;
 mod capture;
 mod compiler;
 mod doctor;
+pub mod embedded;
 mod exec;
 mod export;
 mod merge;

@@ -2,7 +2,6 @@
 
 use std::env;
 
-use super::this_process::start_again;
 use super::workers::WorkerOptions;
 use crate::error::{Error, Result};
 use crate::gpu::{Survey, VISIBLE_DEVICES};
@@ -13,12 +12,13 @@ use crate::remote::{Launcher, Remote};
 use crate::target::GpuName;
 use crate::text::count;
 
-/// The workers to use, unless this process is to do it all. It may start the command again, with fewer GPUs in sight.
+/// The workers to use, unless this process is to do it all. Where that has to have fewer GPUs in sight, it is to `start_again` with those.
 pub(super) fn place(
     spec: &RunSpec,
     gpu: Option<&GpuName>,
     options: &WorkerOptions,
     log: &Log<'_>,
+    start_again: impl FnOnce(&str) -> Error,
 ) -> Result<Option<Remote>> {
     let needs_gpu = spec.goals.first().is_none_or(|goal| *goal == Goal::Time);
     let wanted = GpuName::asked_for(gpu, spec.arch)?.filter(|_| needs_gpu);
@@ -34,7 +34,7 @@ pub(super) fn place(
     })?;
     let visible = survey.showing_only(&alike).filter(|_| gpu.is_some());
     if let Some(visible) = visible.filter(|visible| env::var(VISIBLE_DEVICES).as_ref() != Ok(visible)) {
-        return Err(start_again(&visible, &[]));
+        return Err(start_again(&visible));
     }
     let workers = options.workers.unwrap_or(alike.len());
     if workers > alike.len().max(1) {

@@ -27,7 +27,11 @@ pub(super) fn log() -> Log<'static> {
     })
 }
 
+/// What takes each line, in place of standard error.
+pub type Lines = Box<dyn Fn(&str) + Send + Sync>;
+
 pub(super) struct Progress {
+    lines: Option<Lines>,
     pool_size: usize,
     search: Mutex<Option<Searching>>,
     /// Outside a search, it shows how long the latest step has taken.
@@ -46,20 +50,24 @@ struct Searching {
 }
 
 impl Progress {
-    pub fn new(pool_size: Option<usize>) -> Self {
+    pub fn new(pool_size: Option<usize>, lines: Option<Lines>) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed}")
             .unwrap_or_else(|_| ProgressStyle::default_spinner());
-        let step = ProgressBar::new_spinner().with_style(style);
+        let step = if lines.is_some() {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::new_spinner().with_style(style)
+        };
         step.enable_steady_tick(Duration::from_millis(250));
-        Self { pool_size: pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None), step }
+        Self { lines, pool_size: pool_size.unwrap_or(DEFAULT_POOL_SIZE), search: Mutex::new(None), step }
     }
 
     pub fn show(&self, event: Event<'_>) {
         let mut search = self.search.lock();
         let say = |line: &str| match &*search {
-            Some(search) => say_above(&search.bar, line),
+            Some(search) => self.say(&search.bar, line),
             None => {
-                say_above(&self.step, line);
+                self.say(&self.step, line);
                 self.step.reset_elapsed();
             }
         };
@@ -68,7 +76,8 @@ impl Progress {
             Event::Warning(text) => say(&format!("warning: {text}")),
             Event::SearchStarted { goal, baseline, is_total, candidates, budget } => {
                 self.step.finish_and_clear();
-                let (bar, best, next_line) = (bar(candidates, budget), baseline, LINE_EVERY);
+                let bar = if self.lines.is_some() { ProgressBar::hidden() } else { bar(candidates, budget) };
+                let (best, next_line) = (baseline, LINE_EVERY);
                 let started =
                     Searching { bar, goal, baseline, is_total, best, candidates, done: 0, next_line };
                 started.bar.set_message(self.status(&started, 0));
@@ -87,7 +96,7 @@ impl Progress {
                 search.bar.set_message(self.status(search, done));
                 if search.bar.is_hidden() && is_due {
                     search.next_line = elapsed + LINE_EVERY;
-                    say_above(&search.bar, &self.status(search, done - 1));
+                    self.say(&search.bar, &self.status(search, done - 1));
                 }
             }
             Event::SearchEnded => {
@@ -96,6 +105,10 @@ impl Progress {
                 self.step.enable_steady_tick(Duration::from_millis(250));
             }
         }
+    }
+
+    fn say(&self, bar: &ProgressBar, line: &str) {
+        self.lines.as_ref().map_or_else(|| say_above(bar, line), |lines| lines(line));
     }
 
     fn status(&self, search: &Searching, done: usize) -> String {

@@ -9,16 +9,19 @@ use clap::ValueEnum;
 use super::compiler::CompilerOptions;
 use super::placement::place;
 use super::progress::{Progress, log};
-use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
+use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print, start_again};
 use super::timing::TimingOptions;
 use super::values::{StrategyName, at_least_one, duration, parameters, speedup, split};
 use super::workers::WorkerOptions;
 use crate::compile::ControlSet;
 use crate::controls::check_macro;
 use crate::error::{Error, Result};
+use crate::gpu::VISIBLE_DEVICES;
 use crate::input::RunSpec;
+use crate::log::Log;
 use crate::measure::Goal;
-use crate::pipeline::{Event, Verdict};
+use crate::pipeline::{Event, Outcome, Verdict};
+use crate::remote::Remote;
 use crate::report;
 use crate::space::Portable;
 use crate::target::GpuName;
@@ -52,7 +55,7 @@ pub(super) struct Options {
     #[arg(long, value_name = "X", requires = "benchmark_only", value_parser = speedup)]
     min_speedup: Option<f64>,
 
-    /// What to minimise. Several, as in time,registers, give a Pareto front
+    /// What to minimise. Several, as in time,registers or time,energy, give a Pareto front
     #[arg(long, value_enum, value_delimiter = ',', default_value = "auto", help_heading = SEARCH)]
     objective: Vec<ObjectiveName>,
     /// Pools of candidates to try [default: 10; in place, as many as fit the time budget]
@@ -160,6 +163,7 @@ enum ObjectiveName {
     Spills,
     Registers,
     CodeSize,
+    Energy,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -178,45 +182,66 @@ enum SpecializeName {
 }
 
 pub(super) fn run(options: Options) -> Result<ExitCode> {
-    let mut spec = options.clone().into_spec()?;
-    let remote = place(&spec, options.gpu.as_ref(), &options.workers, &log())?;
-    let cancel = cancel_on_signals()?;
-    if options.is_command {
-        let words: Option<_> = spec.sources.drain(..).map(|word| word.to_str().map(Into::into)).collect();
-        spec.command = words.ok_or_else(|| Error::input("a word of the command is not UTF-8"))?;
-    }
-    let progress = Progress::new(spec.pool_size);
-    let tuner = Tuner { spec, remote, cancel };
-    let show = |event: Event<'_>| progress.show(event);
-    let outcome = if options.benchmark_only { tuner.benchmark(show) } else { tuner.run(show) };
-    drop(progress);
-    let outcome = outcome?;
+    let spec = options.clone().into_spec()?;
+    let remote =
+        place(&spec, options.gpu.as_ref(), &options.workers, &log(), |visible| start_again(visible, &[]))?;
+    let (progress, cancel) = (Progress::new(spec.pool_size, None), cancel_on_signals()?);
+    let outcome = options.finish(&Tuner { spec, remote, cancel }, progress)?;
     print(&match options.json {
         true => format!("{:#}", report::json::outcome(&outcome)),
         false => report::terminal::render(&outcome),
     })?;
-    match (options.min_speedup, outcome.speedup()) {
-        (Some(least), Some(speedup)) if speedup < least => {
-            return Err(Error::failed(format!(
-                "the speedup is {speedup:.3}x, and --min-speedup asks for {least}x"
-            )));
-        }
-        (Some(_), None) => {
-            return Err(Error::input("--min-speedup needs a blob that is timed, and nothing was")
-                .note("run it on a GPU, with --apply-controls FILE"));
-        }
-        _ => {}
-    }
+    options.check_speedup(&outcome)?;
     Ok(if outcome.verdict() == Verdict::Interrupted { INTERRUPTED.into() } else { ExitCode::SUCCESS })
 }
 
 impl Options {
-    fn into_spec(self) -> Result<RunSpec> {
+    /// The workers for a run inside another program, which cannot be started again. One that `calls_back` has none.
+    pub(super) fn place_embedded(
+        &self,
+        spec: &RunSpec,
+        calls_back: bool,
+        log: &Log<'_>,
+    ) -> Result<Option<Remote>> {
+        let remote = place(spec, self.gpu.as_ref(), &self.workers, log, |visible| {
+            Error::input(format!(
+                "that GPU is not the first, so set {VISIBLE_DEVICES}={visible} before Python starts"
+            ))
+        })?;
+        if calls_back && !self.workers.remote.is_empty() {
+            return Err(Error::input(
+                "a Python function cannot be sent to a worker; write each constraint as text",
+            ));
+        }
+        Ok(remote.filter(|_| !calls_back))
+    }
+
+    pub(super) fn finish(&self, tuner: &Tuner, progress: Progress) -> Result<Outcome> {
+        let show = |event: Event<'_>| progress.show(event);
+        if self.benchmark_only { tuner.benchmark(show) } else { tuner.run(show) }
+    }
+
+    pub(super) fn check_speedup(&self, outcome: &Outcome) -> Result<()> {
+        match (self.min_speedup, outcome.speedup()) {
+            (Some(least), Some(speedup)) if speedup < least => Err(Error::failed(format!(
+                "the speedup is {speedup:.3}x, and --min-speedup asks for {least}x"
+            ))),
+            (Some(_), None) => Err(Error::input("--min-speedup needs a blob that is timed, and nothing was")
+                .note("run it on a GPU, with --apply-controls FILE")),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn into_spec(self) -> Result<RunSpec> {
         let (macros, goals) = (parameters(self.space.as_deref(), &self.param, check_macro)?, self.goals()?);
         let mut spec = self.timing.configure(self.compiler.configure(self.sources)?);
         spec.set_goals(goals);
         spec.nvcc_options.extend(self.apply_controls.iter().map(|file| format!("--apply-controls={file}")));
         GpuName::asked_for(self.gpu.as_ref(), spec.arch)?;
+        if self.is_command {
+            let words: Option<_> = spec.sources.drain(..).map(|word| word.to_str().map(Into::into)).collect();
+            spec.command = words.ok_or_else(|| Error::input("a word of the command is not UTF-8"))?;
+        }
         Ok(RunSpec {
             macros: Portable(macros),
             arch: spec.arch.or(self.gpu.as_ref().map(|gpu| gpu.arch)),
@@ -266,6 +291,7 @@ impl Options {
             ObjectiveName::Spills => Ok(Goal::Spills),
             ObjectiveName::Registers => Ok(Goal::Registers),
             ObjectiveName::CodeSize => Ok(Goal::CodeSize),
+            ObjectiveName::Energy => Ok(Goal::Energy),
         };
         match self.objective[..] {
             [ObjectiveName::Auto] => Ok(Vec::new()),

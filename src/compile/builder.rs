@@ -17,6 +17,7 @@ use super::staged::{Cache, Caches, Compilation, Staging, Until};
 use super::{Arguments, Build, Project, Sources, Toolkit, Unit, preprocessed, shell};
 use crate::controls::{Control, Tool};
 use crate::error::Result;
+use crate::job::Generator;
 use crate::search::{Attempt, Failure, Invalid};
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
@@ -49,6 +50,8 @@ pub(crate) struct Builder {
     pub(super) units: Vec<Unit>,
     /// For the units that NVRTC compiles, by their places.
     pub(super) front_ends: HashMap<usize, FrontEnd>,
+    /// It makes the PTX that stands for each of the units.
+    generator: Option<Generator>,
     /// The options that link the units. There are none if the user's own build does that.
     link: Option<Arguments>,
     timeout: Duration,
@@ -73,6 +76,7 @@ impl Builder {
             toolkit,
             units,
             front_ends: HashMap::new(),
+            generator: None,
             link,
             timeout,
             places,
@@ -85,6 +89,10 @@ impl Builder {
     /// For sources that it also links.
     pub fn of_project(toolkit: Toolkit, project: &Project, timeout: Duration) -> Result<Self> {
         Self::new(toolkit, project.units()?, Some(project.link_options()), timeout)
+    }
+
+    pub fn with_generator(self, generator: Generator) -> Self {
+        Self { generator: Some(generator), ..self }
     }
 
     pub fn with_jobs(self, jobs: usize) -> Self {
@@ -161,6 +169,12 @@ impl Builder {
                 unit = front_end
                     .make_ptx(&unit, controls, self.cache(), &work, limits, &mut notes)
                     .map_err(|failure| self.blame(failure))?;
+            } else if let Some(generator) =
+                self.generator.as_ref().filter(|_| unit.source == self.units[index].source)
+            {
+                let source = work.join("0.ptx");
+                files::write(&source, &generator.get(controls).map_err(Invalid::Build)?.0)?;
+                unit = Unit::generated(&unit.folder, &source, unit.options);
             }
             let is_cubin = unit.options.tool() == Tool::Ptxas
                 || self.link.is_some() && link.is_none() && !unit.options.has_lto();

@@ -76,8 +76,8 @@ impl JobCompiler {
 
 impl Compiler for JobCompiler {
     fn compile(&self, controls: &[Control], ticket: usize, cancel: &CancelToken) -> Attempt<Build> {
-        let shape =
-            Fingerprint::of(format!("{:?}", self.1.shape(controls).map_err(Invalid::NoScore)?).as_bytes());
+        let invalid = if self.1.job.generator.is_some() { Invalid::Build } else { Invalid::NoScore };
+        let shape = Fingerprint::of(format!("{:?}", self.1.shape(controls).map_err(invalid)?).as_bytes());
         let mut build = self.0.build(&self.1.for_compiler(controls), ticket, cancel)?;
         build.info.controls = controls.into();
         build.info.fingerprint = Fingerprint::of_all([build.info.device_code, shape]);

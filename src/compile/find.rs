@@ -8,6 +8,7 @@ use super::Toolkit;
 use crate::error::{Cause, Error, Result};
 use crate::sys::files::{cache_folder, path_from_env};
 use crate::sys::process::{self, Limits};
+use crate::sys::tune_program;
 use crate::target::ToolkitVersion;
 use crate::text::regex;
 
@@ -102,7 +103,10 @@ fn pip() -> Vec<PathBuf> {
     let script = "import sys; print(*filter(None, sys.path), sep='\\n')";
     let listing = process::run(Command::new("python3").args(["-c", script]), &Limits::brief());
     let folders = listing.map(|output| output.stdout).unwrap_or_default();
-    folders.lines().flat_map(|folder| in_packages(Path::new(folder))).collect()
+    // A wheel's tune lies in a virtual environment, which need not be active.
+    let prefix = tune_program::own().and_then(|program| Some(program.parent()?.parent()?.join("lib")));
+    let beside = prefix.iter().flat_map(|lib| newest_first(lib, "python")).map(|it| it.join("site-packages"));
+    folders.lines().map(PathBuf::from).chain(beside).flat_map(|folder| in_packages(&folder)).collect()
 }
 
 /// The compilers that pip may have put in a folder of Python packages.

@@ -59,6 +59,13 @@ impl Survey {
         }
     }
 
+    /// Whether this process uses the first GPU itself, as Python does once it has a tensor there.
+    pub fn has_own_context() -> bool {
+        let (mut flags, mut is_active) = (0, 0);
+        let ask = |driver: Driver| call!(driver, cuDevicePrimaryCtxGetState(0 => c_int, &mut flags => *mut c_uint, &mut is_active => *mut c_int));
+        Driver::load().map(ask).is_some_and(|asked| asked.is_ok()) && is_active != 0
+    }
+
     /// The driver's release alone, which is quicker to learn.
     pub fn driver_release() -> Option<ToolkitVersion> {
         Driver::load()?.version().ok()

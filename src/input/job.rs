@@ -4,14 +4,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::RunSpec;
-use crate::compile::{Arguments, Builder, Product, Project, Sources, Toolkit};
+use crate::compile::{Arguments, Builder, Product, Project, Sources, Toolkit, Unit};
 use crate::controls::Tool;
 use crate::error::{Error, Result};
-use crate::job::{JobSpec, Plan};
+use crate::job::{Generator, JobSpec, Plan};
 use crate::log::Log;
 use crate::search::if_valid;
 use crate::sys::cancel::CancelToken;
 use crate::sys::files;
+use crate::target::Arch;
 use crate::text::list;
 
 pub(crate) struct OpenJob {
@@ -64,6 +65,23 @@ impl OpenJob {
             log.note(format!("{name} is not made a macro, since its name may be in use: {instead}"));
         }
         Ok((Self { sources: paths, plan: Arc::new(plan), options, not_macros: choice.hidden.names }, builder))
+    }
+
+    /// For one whose PTX another compiler makes.
+    pub(super) fn generated(
+        job: JobSpec,
+        generator: Generator,
+        toolkit: Toolkit,
+        arch: Arch,
+        spec: &RunSpec,
+    ) -> Result<(Self, Builder)> {
+        let options = Arguments::parse(Tool::Ptxas, [format!("-arch={arch}")].iter().chain(&job.options));
+        let unit = Unit::generated(files::folder_of(&job.source), &job.source, options);
+        let builder =
+            Builder::new(toolkit, vec![unit], None, spec.compile_timeout())?.with_generator(generator);
+        let plan = Plan::new(job, &[], &[], false, spec.macros.0.clone(), 0)?;
+        let plan = Arc::new(if spec.no_check { plan.without_checks() } else { plan });
+        Ok((Self { plan, sources: Vec::new(), options: Vec::new(), not_macros: Vec::new() }, builder))
     }
 
     /// Fails if the source defines a parameter for itself, as the compiler's warnings show.

@@ -11,4 +11,4 @@ pub(crate) use capture::OpenCapture;
 pub(crate) use job::OpenJob;
 pub(crate) use open::{TuningInput, failed_with_blob};
 pub use spec::TimingMode;
-pub(crate) use spec::{Fetch, RunSpec};
+pub(crate) use spec::{Energy, Fetch, RunSpec};

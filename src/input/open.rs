@@ -74,6 +74,7 @@ impl<'a> TuningInput<'a> {
             .note("that takes a GPU, or --objective time"));
         }
         let gpu = Arc::new(GpuAccess::new(timed_on, log.clone())?);
+        spec.energy.iter().try_for_each(|_| gpu.monitor.check_for_energy(0))?;
         let starts = Starts::default();
         let setup = Setup {
             spec: &spec,

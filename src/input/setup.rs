@@ -32,6 +32,9 @@ pub(super) fn choose_goal(spec: &RunSpec, survey: &Survey, log: &Log<'_>) -> Res
         Ok(Goal::Spills)
     };
     match (spec.goals.first(), &survey.gpu) {
+        (_, Err(why)) if spec.energy.is_some() => {
+            Err(Error::input(format!("energy can be measured only on a GPU, and there is none: {why}")))
+        }
         (Some(Goal::Time), _) if spec.is_ptx() => {
             Err(Error::input("a .ptx file is not a program, so it cannot be timed")
                 .note("use --objective spills, registers or code-size"))
@@ -93,12 +96,17 @@ impl Setup<'_> {
         if let (Goal::Time, Err(why)) = (self.goal, present) {
             return Err(Error::input(format!("a job can be timed only on a GPU, and there is none: {why}")));
         }
-        let given = Project::of_kernels(&job.source, &spec.includes, &spec.defines, options, arch)?;
-        // With no GPU nothing is launched, so any count will do.
-        let multiprocessors = present.map_or(128, |gpu| gpu.multiprocessors);
-        let (job, builder) =
-            OpenJob::new(job, &given, toolkit, multiprocessors, spec, self.log, self.cancel)?;
-        let has_output = job.plan.data.iter().any(|datum| datum.role == Role::Output);
+        let (job, builder) = match job.generator.clone() {
+            Some(generator) => OpenJob::generated(job, generator, toolkit, arch, spec)?,
+            None => {
+                let given = Project::of_kernels(&job.source, &spec.includes, &spec.defines, options, arch)?;
+                // With no GPU nothing is launched, so any count will do.
+                let multiprocessors = present.map_or(128, |gpu| gpu.multiprocessors);
+                OpenJob::new(job, &given, toolkit, multiprocessors, spec, self.log, self.cancel)?
+            }
+        };
+        let has_output =
+            job.plan.job.undeclared.is_some() || job.plan.data.iter().any(|datum| datum.role == Role::Output);
         if self.goal == Goal::Time && !spec.no_check && !has_output {
             return Err(Error::input("the job has no output, so a wrong candidate could win")
                 .note(r#"mark an argument with "output": true, or go without a check with --no-check"#));

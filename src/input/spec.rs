@@ -15,7 +15,7 @@ use crate::log::Log;
 use crate::measure::in_place::{Conditions, ProofSpec};
 use crate::measure::{Goal, Rules};
 use crate::search::Strategy;
-use crate::space::{Parameter, Portable};
+use crate::space::{Config, Parameter, Portable};
 use crate::sys::cancel::CancelToken;
 use crate::target::{Arch, ToolkitVersion};
 
@@ -41,6 +41,13 @@ pub enum TimingMode {
     InPlace,
 }
 
+/// How energy counts, where it is a goal. The search itself goes by time either way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Energy {
+    Alone,
+    WithTime,
+}
+
 /// What is not set has its default, which the method of the same name gives.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RunSpec {
@@ -56,9 +63,12 @@ pub(crate) struct RunSpec {
     pub arch: Option<Arch>,
     /// Time is the first, if it is there. With none, the machine decides.
     pub goals: Vec<Goal>,
+    pub energy: Option<Energy>,
     pub controls: ControlSet,
     pub specialize: Option<bool>,
     pub macros: Portable,
+    /// The values of those that are tried first.
+    pub starts: Vec<Config>,
     pub generations: Option<usize>,
     pub pool_size: Option<usize>,
     pub strategy: Strategy,
@@ -108,6 +118,12 @@ impl RunSpec {
         let is_usable = |bound: f64| bound.is_finite() && bound >= 0.0;
         let fault = if self.timing == Some(TimingMode::Whole) && self.has_in_place_options() {
             "--kernel, --shape, --rtol, --atol and --cold-cache do not go with --timing whole"
+        } else if self.energy.is_some() && self.goals.len() > 1 {
+            "energy can be an objective alone, or with time, but not with the compiler's figures"
+        } else if self.energy.is_some() && (self.timing == Some(TimingMode::Whole) || self.is_benchmark) {
+            "energy is measured at the launches that a search replays, so it does not go with --timing whole or --benchmark-only"
+        } else if self.energy.is_some() && !choices.baseline().is_empty() {
+            "a parameter in the program's command line is tuned by whole runs, whose energy cannot be measured"
         } else if self.has_commands() && !(self.sources.is_empty() && self.workloads.is_empty()) {
             "a project's own commands name its sources and its arguments, so those cannot be given too"
         } else if self.conditions.tolerance.is_some_and(|it| !is_usable(it.rtol) || !is_usable(it.atol)) {
@@ -119,15 +135,21 @@ impl RunSpec {
     }
 
     pub fn set_goals(&mut self, goals: impl IntoIterator<Item = Goal>) {
-        self.goals.clear();
-        for goal in goals {
+        let goals = Vec::from_iter(goals);
+        let energy = if goals.contains(&Goal::Time) { Energy::WithTime } else { Energy::Alone };
+        (self.goals, self.energy) = (Vec::new(), goals.contains(&Goal::Energy).then_some(energy));
+        for goal in goals.into_iter().map(|goal| if goal == Goal::Energy { Goal::Time } else { goal }) {
             self.goals.extend((!self.goals.contains(&goal)).then_some(goal));
         }
         self.goals.sort_by_key(|goal| *goal != Goal::Time);
     }
 
     pub fn timing(&self) -> TimingMode {
-        let implied = if self.has_in_place_options() { TimingMode::InPlace } else { TimingMode::Auto };
+        let implied = if self.has_in_place_options() || self.energy.is_some() {
+            TimingMode::InPlace
+        } else {
+            TimingMode::Auto
+        };
         self.timing.unwrap_or(implied)
     }
 

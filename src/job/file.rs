@@ -138,5 +138,6 @@ pub(super) fn read(path: &Path) -> Result<JobSpec> {
         tolerance: file.rtol.or(file.atol).map(|_| [file.rtol, file.atol].map(Option::unwrap_or_default)),
         includes: file.includes.iter().map(|include| folder.join(include)).collect(),
         options: file.options,
+        ..JobSpec::default()
     })
 }

@@ -161,6 +161,9 @@ impl Plan {
 
     /// The launch under these macros, or why there can be none.
     pub fn shape(&self, controls: &[Control]) -> Result<Shape, String> {
+        if let Some(generator) = &self.job.generator {
+            return generator.get(controls).map(|generated| generated.1);
+        }
         let (config, mut shape) = (as_config(controls), Shape::default());
         for (place, formula) in self.shape.iter().enumerate() {
             let (value, least) = (formula.value(&config), i64::from(place < 6));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::DataType;
+use super::{DataType, Generator};
 use crate::space::{Portable, Value};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -24,6 +24,13 @@ pub(crate) struct JobSpec {
     pub tolerance: Option<[f64; 2]>,
     pub includes: Vec<PathBuf>,
     pub options: Vec<String>,
+    /// What an input becomes if the baseline writes it. With none, that is an error.
+    pub undeclared: Option<Role>,
+    /// Whether, with no `tolerance`, each float may differ by what rounding explains in its type.
+    pub allows_rounding: bool,
+    /// With one, `source` is the baseline's PTX.
+    #[serde(skip)]
+    pub generator: Option<Generator>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

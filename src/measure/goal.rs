@@ -15,6 +15,9 @@ pub enum Goal {
     Registers,
     /// Code size, then spill bytes, then registers. Nothing is run.
     CodeSize,
+    /// The energy that the kernels take, by the GPU's own counter. It is measured for the fastest candidates, and goes with no
+    /// other goal than time.
+    Energy,
 }
 
 impl Goal {
@@ -24,6 +27,7 @@ impl Goal {
             Self::Spills => "spills",
             Self::Registers => "registers",
             Self::CodeSize => "code-size",
+            Self::Energy => "energy",
         }
     }
 
@@ -40,7 +44,7 @@ impl Goal {
         let registers = (figures.registers, 1 << 8);
         let code = (figures.code_bytes, 1 << 24);
         let [(first, _), second, third] = match self {
-            Self::Time | Self::Spills => [spills, registers, code],
+            Self::Time | Self::Energy | Self::Spills => [spills, registers, code],
             Self::Registers => [registers, spills, code],
             Self::CodeSize => [code, spills, registers],
         };

@@ -3,6 +3,7 @@
 use super::Goal;
 use crate::compile::Build;
 use crate::error::Error;
+use crate::gpu::Monitor;
 use crate::search::{Attempt, Invalid};
 use crate::sys::cancel::CancelToken;
 
@@ -17,6 +18,11 @@ pub(crate) enum Effort {
 pub(crate) trait Measurer: Send + Sync {
     /// Checks a build, and gives a fresh score for each workload. The caller has the GPU to itself.
     fn measure(&self, build: &Build, effort: Effort, cancel: &CancelToken) -> Attempt<Vec<f64>>;
+
+    /// Checks a build, and measures the energy of what its score times.
+    fn joules(&self, _: &Build, _: &Monitor) -> Attempt<f64> {
+        Err(Error::input("energy is measured only at launches that are replayed").into())
+    }
 
     /// What each replayed launch adds to the score of a build that has just been measured.
     fn launches_ms(&self, _: &Build) -> Vec<f64> {

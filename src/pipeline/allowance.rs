@@ -8,6 +8,7 @@ use crate::error::Result;
 
 /// A step has this share of the search's time, or else so long.
 const STEPS_IN_BUDGET: u32 = 12;
+const FEWEST_BUILDS: usize = 16;
 const SHORTEST: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub(super) struct Allowance {
     time: Duration,
     /// How many scores fit in that.
     pub scores: usize,
+    /// How many builds do, side by side.
+    pub builds: usize,
 }
 
 impl Allowance {
@@ -27,9 +30,10 @@ impl Allowance {
             .map(|budget| SHORTEST.max(budget / STEPS_IN_BUDGET))
     }
 
-    pub fn of(scorer: &Scorer<'_>) -> Result<Self> {
+    /// A `build` takes so long.
+    pub fn of(scorer: &Scorer<'_>, build: Duration) -> Result<Self> {
         let Some(time) = Self::time(scorer) else {
-            return Ok(Self { time: Duration::MAX, scores: usize::MAX });
+            return Ok(Self { time: Duration::MAX, scores: usize::MAX, builds: usize::MAX });
         };
         let mut each = Duration::MAX;
         // The first may have to start a server.
@@ -38,7 +42,9 @@ impl Allowance {
             scorer.measure_base(1)?;
             each = each.min(start.elapsed());
         }
-        Ok(Self { time, scores: time.div_duration_f64(each) as usize })
+        let builds =
+            scorer.opened.jobs.saturating_mul(time.div_duration_f64(build) as usize).max(FEWEST_BUILDS);
+        Ok(Self { time, scores: time.div_duration_f64(each) as usize, builds })
     }
 
     pub fn is_spent(self, since: Instant) -> bool {

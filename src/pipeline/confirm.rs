@@ -36,6 +36,8 @@ pub(super) struct Finding {
     pub verdict: Verdict,
     pub winner: Pruned,
     pub timing: Timing,
+    /// The last confirmation, where energy alone is the goal.
+    pub energy: Option<Comparison>,
     /// Why there is no gain, if that is the verdict.
     pub shortfall: Option<Shortfall>,
     pub in_place: Option<InPlaceSummary>,
@@ -46,7 +48,16 @@ pub(super) struct Finding {
 
 impl Finding {
     pub fn new(verdict: Verdict, winner: Pruned, timing: Timing, in_place: Option<InPlaceSummary>) -> Self {
-        Self { verdict, winner, timing, shortfall: None, in_place, rivals: Vec::new(), winners: Vec::new() }
+        Self {
+            verdict,
+            winner,
+            timing,
+            energy: None,
+            shortfall: None,
+            in_place,
+            rivals: Vec::new(),
+            winners: Vec::new(),
+        }
     }
 
     /// No gain. If there was a search, it fell short like this, and the base had these scores in it.
@@ -142,7 +153,7 @@ pub(super) fn race_prune_and_prove(
     contenders: &[Contender],
     searches: &Searches,
 ) -> Result<Finding> {
-    let (run, allowance) = (scorer.run, Allowance::of(scorer)?);
+    let (run, allowance) = (scorer.run, Allowance::of(scorer, searches.slowest_build)?);
     if !run.is_timed() {
         let best = scorer.compile(&contenders[0].controls).map_err(failed_with_blob)?;
         return Ok(Finding::new(
@@ -207,7 +218,7 @@ fn with_variants(
     if !run.has_variants
         || scorer.opened.timed.is_empty()
         || !base.controls.is_empty()
-        || run.goals().len() > 1
+        || run.has_other_goal()
     {
         return Finding::as_written(scorer, Some(searched), None);
     }

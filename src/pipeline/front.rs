@@ -4,6 +4,7 @@
 //! against the baseline, and the front is drawn again from that.
 
 use super::checks::Doubted;
+use super::energy;
 use super::objective::Contender;
 use super::prove::{Proof, prove};
 use super::prune::without_inert;
@@ -20,12 +21,15 @@ const MOST_TIMED: usize = 8;
 /// The front of `contenders`, each as it proves to be.
 pub(super) fn measure(scorer: &Scorer<'_>, contenders: &[Contender]) -> Result<Vec<Proof>> {
     let (run, goals) = (scorer.run, scorer.run.goals());
-    if goals.len() == 1 {
+    if !run.has_other_goal() {
         return Ok(Vec::new());
     }
     let costs = |contender: &Contender| Goal::scores(&goals, contender.score(), contender.figures);
     let mut members = front(contenders.iter().map(|contender| (costs(contender), contender)));
     members.retain(|member| !member.is_base);
+    if run.spec.energy.is_some() {
+        members = energy::finalists(contenders);
+    }
     if run.is_timed() && members.len() > MOST_TIMED {
         members =
             (0..MOST_TIMED).map(|step| members[step * (members.len() - 1) / (MOST_TIMED - 1)]).collect();
@@ -42,25 +46,24 @@ pub(super) fn measure(scorer: &Scorer<'_>, contenders: &[Contender]) -> Result<V
         let factor = (baseline / member.score()).max(member.score() / baseline);
         let compare = |build: &_| scorer.compare(build, stats::pairs_needed(factor, noise));
         let proof = build.and_then(|build| {
-            prove(
-                scorer,
-                scorer.confine(&without_inert(scorer, build)?, &[])?,
-                factor,
-                compare,
-                &mut Doubted::default(),
-            )
+            let build = scorer.confine(&without_inert(scorer, build)?, &[])?;
+            let energy = run.spec.energy.map(|_| energy::compare(scorer, &build)).transpose()?;
+            Ok(Proof { energy, ..prove(scorer, build, factor, compare, &mut Doubted::default())? })
         });
         rivals.extend(run.unless_dropped("a program is dropped from the front", proof)?);
     }
     Ok(rivals)
 }
 
-/// The rivals that are on the front. A time that was not shown to differ from the baseline's counts as
+/// The rivals that are on the front. A time or an energy that was not shown to differ from the baseline's counts as
 /// the baseline's, and of equals the first is kept.
 pub(super) fn settle(goals: &[Goal], rivals: Vec<Proof>) -> Vec<Proof> {
     let is_shown = |comparison: &&Comparison| comparison.proves_gain() || comparison.proves_loss();
-    let time = |rival: &Proof| {
-        rival.comparison.as_ref().filter(is_shown).map_or(1.0, |shown| shown.speedup().recip())
+    let share =
+        |it: &Option<Comparison>| it.as_ref().filter(is_shown).map_or(1.0, |shown| shown.speedup().recip());
+    let costs = |rival: &Proof| {
+        [Goal::scores(goals, share(&rival.comparison), rival.build.figures), vec![share(&rival.energy)]]
+            .concat()
     };
-    front(rivals.into_iter().map(|rival| (Goal::scores(goals, time(&rival), rival.build.figures), rival)))
+    front(rivals.into_iter().map(|rival| (costs(&rival), rival)))
 }

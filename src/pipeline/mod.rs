@@ -11,6 +11,7 @@ mod choices;
 mod commands;
 mod confirm;
 mod coordinator;
+mod energy;
 mod event;
 mod evidence;
 mod front;
@@ -36,6 +37,7 @@ use std::path::Path;
 
 use crate::controls::Control;
 use crate::error::{Error, ErrorKind, Result};
+use crate::input::Energy;
 use crate::measure::in_place::InPlaceSummary;
 use crate::space::SpaceBuilder;
 use crate::stats::Comparison;
@@ -106,6 +108,9 @@ fn search_and_prove(
         return searches.store.open(level).and_then(|_| Finding::as_written(scorer, None, None));
     };
     let contenders = searches.run(level, scorer, &space)?;
+    if scorer.run.spec.energy == Some(Energy::Alone) {
+        return energy::race_and_prove(scorer, &contenders);
+    }
     let finding = confirm::race_prune_and_prove(scorer, &contenders, searches)?;
     Ok(Finding { rivals: front::measure(scorer, &contenders)?, ..finding })
 }
@@ -115,6 +120,10 @@ fn find_in_place(run: &Run<'_>, macros: &SpaceBuilder, searches: &mut Searches) 
     let as_written = run.scorer(Method::InPlace(Vec::new()))?;
     if !macros::need_whole_runs(run, macros)? {
         return search_and_prove(Level::InPlace, &as_written, macros.clone(), searches);
+    }
+    if run.spec.energy.is_some() {
+        return Err(Error::input("these macros change the host's code, so they are tuned by whole runs, whose energy cannot be measured")
+            .note("tune them for time first, and then give each one value with --param"));
     }
     let alone = search_and_prove(Level::Macros, &run.whole(), macros.clone(), searches)?;
     if run.spec.searches_controls() {

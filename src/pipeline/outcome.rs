@@ -18,7 +18,7 @@ use crate::worker::Baseline;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// A fresh measurement proved the winner faster than the baseline.
+    /// A fresh measurement proved the winner faster than the baseline, or where energy alone is the goal, to take less of that.
     Improved,
     /// Nothing was proved faster, and the saved blob has no controls.
     NoGain,
@@ -49,6 +49,8 @@ pub(crate) enum Timing {
 pub struct Outcome {
     pub(crate) verdict: Verdict,
     pub(crate) timing: Timing,
+    /// In joules, where energy alone was the goal. The verdict is then about that.
+    pub(crate) energy: Option<Comparison>,
     pub(crate) shortfall: Option<Shortfall>,
     pub(crate) blob: Blob,
     pub(crate) origin: Origin,
@@ -100,6 +102,7 @@ pub struct TradeOff {
     pub(crate) figures: Figures,
     /// None for the baseline, and in an untimed run.
     pub(crate) comparison: Option<Comparison>,
+    pub(crate) energy: Option<Comparison>,
     pub(crate) is_checked: bool,
     pub(crate) path: PathBuf,
 }
@@ -110,7 +113,7 @@ impl TradeOff {
         &self.blob
     }
 
-    /// Its time in milliseconds first, if that is a goal, and then its figure for each other goal.
+    /// Its time in milliseconds first, if that is a goal, and then its figure for each other goal. Energy is in joules.
     pub fn scores(&self) -> &[f64] {
         &self.scores
     }
@@ -161,6 +164,7 @@ impl Outcome {
         Self {
             verdict,
             timing,
+            energy: None,
             shortfall: None,
             blob: Blob::default(),
             origin,

@@ -30,6 +30,8 @@ pub(super) struct Proof {
     pub build: BuildInfo,
     /// With the baseline. The baseline itself has none, and nor has anything in an untimed run.
     pub comparison: Option<Comparison>,
+    /// The same for energy, where that is a goal.
+    pub energy: Option<Comparison>,
     /// Why no gain can be claimed after all.
     pub shortfall: Option<Shortfall>,
     pub in_place: Option<InPlaceSummary>,
@@ -73,7 +75,7 @@ pub(super) fn prove(
     }
     // The members of a front are all judged by one timer, and winners for the agent are for the program as it is built.
     let has_own_build = base.iter().any(Control::is_macro);
-    let (is_front, is_as_written) = (run.goals().len() > 1, base.is_empty());
+    let (is_front, is_as_written) = (run.has_other_goal(), base.is_empty());
     let is_base = controls == base && !is_front;
     let (real, checks) = thread::scope(|scope| {
         let real = scope

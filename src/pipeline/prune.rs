@@ -68,18 +68,20 @@ pub(super) fn prune(
     // Where a run costs more than a build, none is spent on a list that builds alone can shorten.
     let is_replayed = !scorer.opened.timed.is_empty();
     let (unpruned, mut singles) = if is_replayed {
-        let singles = SingleEdits::of(scorer, &winner, facts)?;
+        let singles = SingleEdits::of(scorer, &winner, facts, allowance.builds)?;
         (winner, singles)
     } else {
         drop_inert(scorer, winner)?
     };
     let (mut kept, mut needed) = (Pruned::unweighed(unpruned.clone()), Vec::new());
     for pass in 0.. {
-        let SingleEdits { edits, builds } = singles;
+        let SingleEdits { edits, builds, untried } = singles;
         if pass == 0 && builds.iter().any(|it| !is_same(it, &kept.build)) {
             scorer.run.log.note("Removing the controls that do nothing");
         }
         let Weighed { slowdowns, mut inert, mut idle } = pruner.weigh(&kept.build, edits, &builds)?;
+        // Most controls do nothing, so those that could not be weighed one by one are tried with the idle ones.
+        idle.extend(untried.into_iter().filter(|edit| edit.weaker.is_none()));
         [&mut inert, &mut idle].into_iter().for_each(|edits| edits.retain(|edit| !needed.contains(edit)));
         kept.slowdowns = slowdowns;
         let lengths = lengths_to_try(inert.len(), &idle);
@@ -98,7 +100,7 @@ pub(super) fn prune(
         if allowance.is_spent(start) {
             break;
         }
-        singles = SingleEdits::of(scorer, &kept.build, facts)?;
+        singles = SingleEdits::of(scorer, &kept.build, facts, allowance.builds)?;
     }
     Ok(kept)
 }
@@ -111,7 +113,7 @@ pub(super) fn without_inert(scorer: &Scorer<'_>, build: BuildInfo) -> Result<Bui
 /// Gives what is left, and that without each of its controls.
 fn drop_inert(scorer: &Scorer<'_>, mut build: BuildInfo) -> Result<(BuildInfo, SingleEdits)> {
     loop {
-        let singles = SingleEdits::of(scorer, &build, &LaunchFacts::default())?;
+        let singles = SingleEdits::of(scorer, &build, &LaunchFacts::default(), usize::MAX)?;
         let all = singles.edits.iter().cloned().zip(singles.builds.iter().cloned());
         let (inert, builds): (Vec<Edit>, Vec<_>) = all.filter(|(_, other)| is_same(other, &build)).unzip();
         let all_at_once = compile_edited(scorer, &build, (inert.len() > 1).then_some(&inert[..]))?;
@@ -134,16 +136,22 @@ struct Edit {
 struct SingleEdits {
     edits: Vec<Edit>,
     builds: Vec<Option<BuildInfo>>,
+    /// Those that there was no time to build.
+    untried: Vec<Edit>,
 }
 
 impl SingleEdits {
-    fn of(scorer: &Scorer<'_>, build: &BuildInfo, facts: &LaunchFacts) -> Result<Self> {
+    fn of(scorer: &Scorer<'_>, build: &BuildInfo, facts: &LaunchFacts, most: usize) -> Result<Self> {
         let edits = |control: &Control| {
             let replacements = [None].into_iter().chain(facts.weaker(control).cloned().map(Some));
             Vec::from_iter(replacements.map(|weaker| Edit { control: control.clone(), weaker }))
         };
-        let edits = Vec::from_iter(build.controls.iter().filter(|it| !it.is_parameter()).flat_map(edits));
-        Ok(Self { builds: compile_edited(scorer, build, edits.chunks(1))?, edits })
+        let mut edits = Vec::from_iter(build.controls.iter().filter(|it| !it.is_parameter()).flat_map(edits));
+        if edits.len() > most {
+            edits.sort_by_key(|edit| (edit.weaker.is_some(), !edit.control.is_fact()));
+        }
+        let untried = edits.split_off(most.min(edits.len()));
+        Ok(Self { builds: compile_edited(scorer, build, edits.chunks(1))?, edits, untried })
     }
 }
 

@@ -11,6 +11,8 @@ use crate::search::Trial;
 
 /// The work around a search may take half its budget, or else so long, before the search pays for it.
 const LEAST_FREE: Duration = Duration::from_secs(10);
+/// It never pays more than this share of its budget.
+const MOST_TAKEN: f64 = 0.6;
 /// After a search, the compiler is waited for about so often: three times in pruning, and twice for variants.
 const BUILDS: u32 = 5;
 /// Racing, pruning, confirming and the three steps of variants each have an allowance, and take about so many scores in all.
@@ -45,13 +47,17 @@ impl Reserve {
         }
     }
 
+    pub fn slowest_build(&self) -> Duration {
+        self.leader.lock().1
+    }
+
     fn note_build(&self, score: f64, build: Duration) {
         let mut leader = self.leader.lock();
         if score < leader.0 {
             *leader = (score, leader.1.max(build));
         }
         let (needed, half) = (self.fixed.saturating_add(leader.1.saturating_mul(BUILDS)), self.budget / 2);
-        *self.time.lock() = needed.saturating_sub(half.max(LEAST_FREE)).min(half);
+        *self.time.lock() = needed.saturating_sub(half.max(LEAST_FREE)).min(self.budget.mul_f64(MOST_TAKEN));
     }
 }
 
@@ -60,7 +66,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_slow_leader_costs_the_search_time_and_never_more_than_half() {
+    fn only_a_slow_leader_costs_the_search_time_and_never_all_of_it() {
         let seconds = Duration::from_secs;
         let reserve = Reserve {
             budget: seconds(20),
@@ -74,7 +80,7 @@ mod tests {
         };
         assert_eq!(
             [after(6.0, 9), after(5.0, 1), after(4.0, 3), after(3.0, 1), after(2.0, 60)],
-            [0, 0, 7, 7, 10]
+            [0, 0, 7, 7, 12]
         );
     }
 }

@@ -151,6 +151,11 @@ impl<'a> Run<'a> {
         [self.input.goal].into_iter().chain(self.spec.goals.iter().skip(1).copied()).collect()
     }
 
+    /// Whether a program may be wanted though it is no faster.
+    pub fn has_other_goal(&self) -> bool {
+        self.goals().len() > 1 || self.spec.energy.is_some()
+    }
+
     pub fn scorer(&self, method: Method) -> Result<Scorer<'_>> {
         let in_program = || self.lead().program_starts(self.cancel).map(|(_, time)| time);
         let (before, start) = (in_program()?, Instant::now());
@@ -188,7 +193,11 @@ impl<'a> Run<'a> {
         let Cause::Unfit(why) = error.cause() else { return Err(error) };
         if self.spec.timing() == TimingMode::InPlace {
             let error = Error::input(format!("the program cannot be timed in place: {why}"));
-            return Err(error.note("use --timing whole"));
+            return Err(error.note(if self.spec.energy.is_some() {
+                "so its energy cannot be measured"
+            } else {
+                "use --timing whole"
+            }));
         } else if let Some(lack) = &self.baseline.lack {
             let note = format!("timing in place needs no time, no verdict and no end, but {why}");
             return Err(Error::input(lack).note(note));

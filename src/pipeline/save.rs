@@ -15,6 +15,7 @@ use crate::artifact::Blob;
 use crate::artifact::run_folder::Saved;
 use crate::controls::{Choices, Control};
 use crate::error::{Error, ErrorKind, Result};
+use crate::input::Energy;
 use crate::measure::Goal;
 use crate::search::Failures;
 use crate::stats::Comparison;
@@ -85,7 +86,7 @@ pub(super) fn save(
 
 fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome> {
     let gain = finding.gain().cloned();
-    let Finding { verdict, winner, timing, shortfall, in_place, rivals, winners } = finding;
+    let Finding { verdict, winner, timing, energy, shortfall, in_place, rivals, winners } = finding;
     // After the last build: an edit would have set a new program against the old baseline.
     let (origin, files) = (&run.input.origin, run.lead().finish(run.cancel)?);
     if let Some((_, file)) = files.iter().zip(&origin.files).find(|(now, then)| now != then) {
@@ -115,9 +116,16 @@ fn conclude(run: &Run<'_>, finding: Finding, store: &RunStore) -> Result<Outcome
         is_checked: outcome.is_checked
             || own.is_verified() && !run.spec.no_check
             || has_run_as_chosen && run.has_verdict(),
-        front: save_front(run, &outcome, [own].into_iter().chain(rivals), store)?,
+        // With energy, the winner is among the rivals, which have had that measured.
+        front: save_front(
+            run,
+            &outcome,
+            run.spec.energy.is_none().then_some(own).into_iter().chain(rivals).collect(),
+            store,
+        )?,
         in_place,
         shortfall,
+        energy,
         ..outcome
     })
 }
@@ -133,11 +141,12 @@ fn with_every_choice(run: &Run<'_>, winner: &Pruned) -> Pruned {
 fn save_front(
     run: &Run<'_>,
     outcome: &Outcome,
-    rivals: impl Iterator<Item = Proof>,
+    rivals: Vec<Proof>,
     store: &RunStore,
 ) -> Result<Vec<TradeOff>> {
     let (goals, base) = (run.goals(), &run.baseline.whole.base);
     let as_written = Proof { build: base.clone(), ..Proof::default() };
+    let baseline_joules = rivals.iter().find_map(|it| it.energy.as_ref()).map(Comparison::baseline);
     let save = |(proof, number): (Proof, usize)| {
         let is_verified = proof.is_verified() || proof.build.controls == base.controls;
         let time = proof.comparison.as_ref().map(Comparison::challenger).or(outcome.baseline_ms());
@@ -145,16 +154,23 @@ fn save_front(
             proof.build.figures,
             with_every_choice(run, &Pruned::unweighed(proof.build)).blob(&run.input.origin),
         );
+        let mut scores = Goal::scores(&goals, time.unwrap_or(f64::NAN), figures);
+        let joules = proof.energy.as_ref().map(Comparison::challenger).or(baseline_joules);
+        scores.extend(run.spec.energy.map(|_| joules.unwrap_or(f64::NAN)));
         Ok(TradeOff {
             path: store.save_aside(&format!("front_{number}_config.bin"), &blob)?,
-            scores: Goal::scores(&goals, time.unwrap_or(f64::NAN), figures),
+            scores,
+            energy: proof.energy,
             is_checked: outcome.is_checked || is_verified && !run.spec.no_check,
             blob,
             figures,
             comparison: proof.comparison,
         })
     };
-    let all = [as_written].into_iter().chain(rivals).filter(|_| goals.len() > 1);
+    let all = [as_written]
+        .into_iter()
+        .chain(rivals)
+        .filter(|_| goals.len() > 1 || run.spec.energy == Some(Energy::WithTime));
     front::settle(&goals, all.collect()).into_iter().zip(1..).map(save).collect()
 }
 

@@ -37,6 +37,8 @@ pub(super) struct Searches {
     pub head_start: f64,
     /// Those that the latest search was offered.
     pub facts: LaunchFacts,
+    /// That of any candidate that has led it.
+    pub slowest_build: Duration,
 }
 
 /// The best of the latest search, which is not confirmed.
@@ -49,7 +51,18 @@ pub(super) struct Leader {
 impl Searches {
     pub fn new(store: RunStore) -> Self {
         let (trials, distinct, duration, earlier, first_start, leader, facts) = Default::default();
-        Self { store, trials, distinct, duration, earlier, first_start, leader, head_start: 1.0, facts }
+        Self {
+            store,
+            trials,
+            distinct,
+            duration,
+            earlier,
+            first_start,
+            leader,
+            head_start: 1.0,
+            facts,
+            slowest_build: Duration::ZERO,
+        }
     }
 
     /// Every program that got a score, the base among them, best first.
@@ -84,7 +97,8 @@ impl Searches {
         if !starts.is_empty() {
             run.log.note("Starting from what has won before");
         }
-        if run.spec.strategy != Strategy::Random && !run.spec.is_resumed {
+        starts.extend(run.spec.starts.iter().filter(|config| space.space().contains(config)).cloned());
+        if run.spec.strategy != Strategy::Random && !run.spec.is_resumed && run.spec.starts.is_empty() {
             starts.extend(likeliest(space, run.spec.seed));
         }
         let reserve = Reserve::new(scorer, budget, reference, score_time);
@@ -112,6 +126,7 @@ impl Searches {
         });
         self.duration += earlier + start.elapsed();
         self.earlier += earlier;
+        self.slowest_build = reserve.slowest_build();
         (run.observe)(Event::SearchEnded);
         self.store.run_folder.restore()?;
 

@@ -1,4 +1,4 @@
-//! What a client and a worker say to each other: one JSON object a line. docs/workers.md defines it.
+//! What a client and a worker say to each other: one JSON object a line. docs/formats.md defines it.
 
 use std::time::Duration;
 

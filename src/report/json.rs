@@ -61,6 +61,7 @@ pub(crate) fn outcome(outcome: &Outcome) -> Value {
         "run_dir": search.map(|search| search.run_dir.to_string_lossy()),
         "figures": {"baseline": outcome.baseline_figures, "best": outcome.best_figures},
         "comparison": comparison,
+        "energy": outcome.energy.as_ref().map(energy),
         "shortfall": outcome.shortfall.as_ref().map(super::shortfall::json),
         "in_place": outcome.in_place.as_ref().map(in_place),
         "front": outcome.front.iter().map(|trade_off| self::trade_off(trade_off, outcome)).collect::<Vec<_>>(),
@@ -79,6 +80,7 @@ fn trade_off(trade_off: &TradeOff, outcome: &Outcome) -> Value {
         "scores": trade_off.scores,
         "figures": trade_off.figures,
         "comparison": trade_off.comparison.as_ref().map(compared),
+        "energy": trade_off.energy.as_ref().map(energy),
         "verified": trade_off.is_checked && outcome.origin.is_timed(),
         "config_path": trade_off.path.to_string_lossy(),
     })
@@ -91,6 +93,17 @@ fn compared(comparison: &Comparison) -> Value {
         "speedup": comparison.speedup(),
         "interval": comparison.interval(),
         "workloads": comparison.parts.iter().map(compared).collect::<Vec<_>>(),
+    })
+}
+
+fn energy(comparison: &Comparison) -> Value {
+    json!({
+        "baseline": comparison.baseline(),
+        "best": comparison.challenger(),
+        "factor": comparison.speedup(),
+        "interval": comparison.interval(),
+        "baseline_joules": comparison.baseline_ms,
+        "challenger_joules": comparison.challenger_ms,
     })
 }
 

@@ -26,6 +26,7 @@ pub(crate) fn render(outcome: &Outcome) -> String {
         (None, Timing::Compared(comparison)) => table.row("speedup", speedup(comparison)),
         _ => {}
     }
+    table.rows("energy", outcome.energy.iter().map(energy));
     if let Timing::Compared(comparison) = &outcome.timing {
         let describe = |(arguments, part): (&[String], &Comparison)| {
             let [before, after] = [part.baseline(), part.challenger()].map(significant);
@@ -124,11 +125,19 @@ fn trade_off(entry: &TradeOff, outcome: &Outcome) -> String {
         {
             line += &format!(", {:.3}x ({low:.3} to {high:.3})", comparison.speedup());
         }
+        line.extend(entry.energy.iter().map(|it| format!("; {}", energy(it))));
         line += if entry.is_checked { ", " } else { ", unverified, " };
     }
     let file = entry.path.file_name().unwrap_or_default().to_string_lossy();
     let remark = if entry.blob.controls().is_empty() { " (as written)" } else { "" };
     format!("{file}: {line}{}{remark}", entry.figures)
+}
+
+fn energy(comparison: &Comparison) -> String {
+    let [before, after] =
+        [comparison.baseline(), comparison.challenger()].map(|joules| significant(1e3 * joules));
+    let [low, high] = comparison.interval().unwrap_or([f64::NAN; 2]);
+    format!("{before} mJ to {after} mJ, {:.3}x less ({low:.3} to {high:.3})", comparison.speedup())
 }
 
 fn in_place(table: &mut Table, summary: &InPlaceSummary) {
@@ -153,6 +162,18 @@ fn in_place(table: &mut Table, summary: &InPlaceSummary) {
 }
 
 fn headline(outcome: &Outcome) -> String {
+    match (outcome.verdict, &outcome.energy) {
+        (Verdict::Improved, Some(energy)) => {
+            return format!(
+                "Improved: the tuned kernels take {:.3}x less energy than the baseline's",
+                energy.speedup()
+            );
+        }
+        (_, Some(_)) => {
+            return "No gain: no candidate was proved to take less energy than the baseline".into();
+        }
+        _ => {}
+    }
     match (outcome.verdict, &outcome.timing) {
         (Verdict::Improved, Timing::Compared(comparison)) => {
             let is_partial = outcome.in_place.as_ref().is_some_and(|summary| summary.unresolved.is_some());

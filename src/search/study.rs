@@ -254,7 +254,7 @@ impl Study {
     }
 
     /// How long until the search has to be looked at again. This is also what notices its end.
-    pub(super) fn time_left(&mut self) -> Duration {
+    pub(crate) fn time_left(&mut self) -> Duration {
         let taken = self.elapsed().saturating_add(*self.search.reserved.lock());
         let left = self.search.time_budget.map_or(Duration::MAX, |budget| budget.saturating_sub(taken));
         let is_over =

@@ -1,4 +1,4 @@
-//! Space files. docs/spaces.md defines them.
+//! Space files. docs/parameters.md defines them.
 
 use std::fmt;
 use std::path::Path;
@@ -158,6 +158,12 @@ impl SpaceBuilder {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let file: SpaceFile = read_json(path.as_ref(), "space")?;
         file.parameters.into_builder(file.constraints, path.as_ref())
+    }
+
+    /// The same from the text of one.
+    pub(crate) fn from_json(text: &str) -> Result<Self> {
+        let file: SpaceFile = files::parse_json(text).map_err(|error| error.at("the space is not valid"))?;
+        file.parameters.into_builder(file.constraints, "the space".as_ref())
     }
 }
 

@@ -17,6 +17,16 @@ pub(crate) fn declare_own() {
     OWN.get_or_init(|| env::current_exe().ok());
 }
 
+/// Says that it is this file, which came with the library.
+pub(crate) fn declare(path: PathBuf) {
+    OWN.get_or_init(|| Some(path));
+}
+
+/// The one that has been declared.
+pub(crate) fn own() -> Option<PathBuf> {
+    OWN.get().cloned().flatten()
+}
+
 pub(crate) fn find() -> Option<PathBuf> {
     // Other programs have that name too.
     let is_ours = |file: &PathBuf| {

@@ -101,6 +101,8 @@ requests! {
     fn measure_in_turns(method: Method, lists: Vec<Vec<Control>>, rounds: usize) -> Result<Vec<Scores>>;
     /// Times a build against the base, in interleaved pairs.
     fn compare(method: Method, controls: Vec<Control>, pairs: usize) -> Attempt<Comparison>;
+    /// The energy of what a build's score times, from a window of a second or more at each timed launch.
+    fn joules(method: Method, controls: Vec<Control>) -> Attempt<f64>;
     /// As many of a winner's controls as leave alone each kernel that cannot be verified, or would get `doubted` code.
     fn confine(method: Method, controls: Vec<Control>, doubted: Vec<Fingerprint>) -> Attempt<Vec<Control>>;
     /// The candidate that is clearly faster than `controls` at one timed launch, if there has been one.

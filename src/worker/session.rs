@@ -231,6 +231,12 @@ impl Worker for WorkerSession<'_> {
         self.measuring(&method)?.compare(&controls, pairs, cancel)
     }
 
+    fn joules(&self, method: Method, controls: Vec<Control>, cancel: &CancelToken) -> Attempt<f64> {
+        let (evaluator, gpu) = (self.measuring(&method)?, &self.input.gpu);
+        let build = evaluator.builds.get(&controls, cancel)?;
+        gpu.alone(0, cancel, || evaluator.measurer.joules(&build, &gpu.monitor))
+    }
+
     fn confine(
         &self,
         method: Method,

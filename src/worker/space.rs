@@ -71,7 +71,7 @@ pub(super) fn offer(
     };
     let mut offer = Offer {
         control_files: control_files(input, is_ptx)?,
-        is_ptx,
+        is_ptx: is_ptx && input.job().is_none_or(|job| job.plan.job.generator.is_none()),
         choices: input.choices.clone(),
         ..Offer::of(is_free)
     };

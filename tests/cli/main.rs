@@ -8,6 +8,7 @@ mod choices;
 mod clusters;
 mod compiler;
 mod deep;
+mod energy;
 mod front;
 mod gpu;
 mod in_place;

@@ -13,6 +13,7 @@
 //! | `copy TO FROM SIZE`, `clear ADDRESS SIZE`, `helper ARGUMENTS NAME` | queues that on the launch's stream |
 //! | `load SIDE NAME PATH` | takes that kernel of that cubin. Side 1 is the candidate, and 0 the baseline |
 //! | `wait CYCLES` | keeps the stream busy for so long |
+//! | `repeat SIDE COUNT` | queues so many launches, with no timing and nothing between them |
 //! | `launch SIDE`, `times` | queues a timed launch; waits, and gives the nanoseconds of each |
 //!
 //! These set up the launch:

@@ -106,7 +106,7 @@ impl JobLaunch {
             let buffer = ends.iter().find(|(end, _)| *end == guard.range().start);
             guard.guards = buffer.map(|(_, name)| name.clone());
         }
-        memory.learn_declared_outputs()?;
+        memory.learn_declared_outputs(plan.job.undeclared)?;
         Ok(memory)
     }
 
@@ -178,10 +178,18 @@ fn check_arguments(plan: &Plan, entry: &Entry) -> Result<(), Error> {
 }
 
 impl Memory {
-    /// Keeps what the baseline leaves in each buffer that it may write, and checks that it writes no other.
-    fn learn_declared_outputs(&mut self) -> Result<(), MeasureError> {
+    /// Keeps what the baseline leaves in each buffer that it may write, and checks that it writes no other. An input that it
+    /// writes takes the role of the `undeclared`, if they have one.
+    fn learn_declared_outputs(&mut self, undeclared: Option<Role>) -> Result<(), MeasureError> {
         self.launch(Side::Own, Restore::Everything);
         self.channel.ask("times")?;
+        if let Some(undeclared) = undeclared {
+            for (index, _) in self.differences(Side::Own, true)? {
+                if let Some((_, _, role @ Role::Input)) = &mut self.blocks[self.spans[index].block].declared {
+                    *role = undeclared;
+                }
+            }
+        }
         for index in 0..self.spans.len() {
             let span = self.spans[index].clone();
             let rule = match self.blocks[span.block].declared {

@@ -11,6 +11,7 @@ use super::code::Code;
 use crate::compile::{Build, Fingerprint, KernelId};
 use crate::controls::Control;
 use crate::error::Error;
+use crate::gpu::Monitor;
 use crate::job::{Plan, Shape};
 use crate::measure::{Effort, Measurer, failed_again};
 use crate::ptx::{Fact, find_kernel};
@@ -122,6 +123,17 @@ impl Measurer for InPlace {
             totals[launch.workload] += launch.weight * launch.measure(build, effort)?;
         }
         Ok(totals)
+    }
+
+    fn joules(&self, build: &Build, monitor: &Monitor) -> Attempt<f64> {
+        let (mut launches, mut total) = (self.launches.lock(), 0.0);
+        for ScoredLaunch { replayed, launched, weight, .. } in
+            launches.iter_mut().filter(|it| it.weight > 0.0)
+        {
+            total += *weight * replayed.joules(launched.code(build)?.0, monitor)?;
+        }
+        monitor.check_for_energy(launches.iter().filter(|it| it.replayed.has_server()).count())?;
+        Ok(total)
     }
 
     fn launches_ms(&self, build: &Build) -> Vec<f64> {

@@ -10,6 +10,7 @@ mod channel;
 mod code;
 mod confine;
 mod coverage;
+mod energy;
 mod error;
 mod held_launch;
 mod job;

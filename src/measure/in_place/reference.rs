@@ -166,7 +166,9 @@ impl Memory {
             match span.output {
                 Some(output) if output.rule != Rule::Exact => None,
                 _ if block.guards.is_some() => None,
-                output if block.declared.is_some() => output.map(|_| 0),
+                output if block.declared.is_some() => {
+                    (output.is_some() || is_among(&entry.stores)).then_some(0)
+                }
                 _ if is_among(&entry.stores) => Some(0),
                 _ if is_among(&entry.loads) || !entry.stores_elsewhere => None,
                 _ => Some(1 + usize::from(block.arguments.is_empty())),

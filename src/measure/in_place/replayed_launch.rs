@@ -11,6 +11,7 @@ use super::{
 };
 use crate::capture::as_ms;
 use crate::compile::DeviceModule;
+use crate::gpu::Monitor;
 use crate::job::Shape;
 use crate::measure::Effort;
 use crate::ptx::{DistinctPointers, Entry, Subject, kernel_name};
@@ -74,6 +75,8 @@ struct Ready {
     /// Whether all of memory was compared since a candidate last ran.
     is_pristine: bool,
     baseline_ms: f64,
+    /// The energy of putting memory back before one launch, once it has been measured.
+    restore_joules: Option<f64>,
 }
 
 impl ReplayedLaunch {
@@ -216,6 +219,19 @@ impl ReplayedLaunch {
         }
     }
 
+    /// The same for its energy.
+    pub fn joules(&mut self, code: Code<'_>, monitor: &Monitor) -> Result<f64, MeasureError> {
+        let ms = self.measure(code, Effort::Thorough)?;
+        let ready = self.ready()?;
+        ready.is_pristine = false;
+        let joules = ready.memory.joules(ms, &mut ready.restore_joules, monitor);
+        joules.inspect_err(|_| self.close())
+    }
+
+    pub fn has_server(&self) -> bool {
+        self.waiting.is_some() || self.ready.is_some()
+    }
+
     fn ready(&mut self) -> Result<&mut Ready, MeasureError> {
         let ready = loop {
             if let Some(ready) = self.ready.take() {
@@ -261,7 +277,8 @@ impl ReplayedLaunch {
         }
         // A few launches may agree by chance, and a faster kernel has another order anyway.
         let has_float_atomics = !entry.float_atomics.is_empty();
-        if stated.is_some() || has_float_atomics {
+        let allows_rounding = matches!(&self.source, Source::Job(job) if job.plan.job.allows_rounding);
+        if stated.is_some() || has_float_atomics || allows_rounding {
             (0..memory.spans.len()).try_for_each(|index| memory.allow(index, stated, entry).map(drop))?;
         }
         if let Source::Job(job) = &self.source {
@@ -278,7 +295,14 @@ impl ReplayedLaunch {
             flusher = Some((address, size));
         }
         let checked = memory.checked(is_unsteady || has_float_atomics);
-        let mut ready = Ready { memory, checked, flusher, is_pristine: false, baseline_ms: f64::INFINITY };
+        let mut ready = Ready {
+            memory,
+            checked,
+            flusher,
+            is_pristine: false,
+            baseline_ms: f64::INFINITY,
+            restore_joules: None,
+        };
         ready.mend()?;
         // This catches whatever a loaded module lacks that the program's own has.
         let copy = ready.trial(self.own(), Effort::Thorough);

@@ -97,6 +97,8 @@ public:
             helper("spin", 1, 1, n);
         } else if (verb == "launch") {
             launch(n[0]);
+        } else if (verb == "repeat") {
+            for (u64 i = 0; i < n[1]; ++i) DRIVER(cuLaunchKernelEx, &configs[n[0]], functions[n[0]], arguments, nullptr);
         } else if (verb == "times") {
             reply = times();
         } else {

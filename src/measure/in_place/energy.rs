@@ -1,0 +1,70 @@
+//! The energy of a launch: the card's power while it is made over and over, times how long each takes.
+
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use super::MeasureError;
+use super::code::Side;
+use super::memory::{Memory, Restore};
+use crate::gpu::Monitor;
+use crate::search::Invalid;
+
+/// The sensor samples only now and then, and its counter moves about ten times a second.
+const WINDOW: Duration = Duration::from_secs(1);
+/// The GPU is idle for a moment after each batch.
+const BATCH_MS: f64 = 20.0;
+const MOST_RESTORES_IN_BATCH: u64 = 500;
+
+impl Memory {
+    /// That of one launch of the candidate that is loaded, which takes about `ms`. What the `restores` before it take is
+    /// measured if it is not known yet, and left out.
+    pub(super) fn joules(
+        &mut self,
+        ms: f64,
+        restores: &mut Option<f64>,
+        monitor: &Monitor,
+    ) -> Result<f64, MeasureError> {
+        let launches = ((BATCH_MS / ms) as u64).clamp(1, 20_000);
+        // A kernel that passes with poison in an output does not read what it left there.
+        let reads_own_output =
+            self.spans.iter().filter_map(|span| span.output).any(|it| it.poisoned.is_none());
+        if !reads_own_output {
+            return self
+                .joules_of_each(launches, monitor, |it| it.channel.queue(format!("repeat 1 {launches}")));
+        }
+        let launches = launches.min(MOST_RESTORES_IN_BATCH);
+        let mut with_restores = |each: u64| {
+            self.joules_of_each(launches, monitor, |it| {
+                for _ in 0..launches {
+                    it.restore(Side::Candidate, Restore::Changes);
+                    it.channel.queue(format!("repeat 1 {each}"));
+                }
+            })
+        };
+        let alone = *restores.insert(restores.map_or_else(|| with_restores(0), Ok)?);
+        let joules = with_restores(1)? - alone;
+        let hidden = || {
+            Invalid::NoScore("its energy is too small to tell from that of putting its memory back".into())
+        };
+        if joules > 0.0 { Ok(joules) } else { Err(MeasureError::Failed(hidden())) }
+    }
+
+    /// `queue` queues a batch of `count` things.
+    fn joules_of_each(
+        &mut self,
+        count: u64,
+        monitor: &Monitor,
+        queue: impl Fn(&mut Self),
+    ) -> Result<f64, MeasureError> {
+        thread::scope(|scope| {
+            let (watts, start, mut done) = (scope.spawn(|| monitor.mean_watts(WINDOW)), Instant::now(), 0);
+            while done == 0 || !watts.is_finished() {
+                queue(self);
+                self.channel.ask("times")?;
+                done += count;
+            }
+            let seconds = start.elapsed().as_secs_f64() / done as f64;
+            Ok(seconds * watts.join().unwrap_or_else(|cause| panic::resume_unwind(cause))?)
+        })
+    }
+}
