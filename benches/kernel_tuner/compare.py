@@ -35,11 +35,11 @@ def multiprocessors() -> int:
 
 def run_kernel_tuner(back_end: str) -> None:
     """Prints its winner and the time of its one call, which leaves out its imports and reading the input."""
-    import kernel_tuner
+    from kernel_tuner.interface import tune_kernel
 
     values, expected, sms = np.load("input.npy"), np.load("total.npy"), multiprocessors()
     start = time.perf_counter()
-    results, _ = kernel_tuner.tune_kernel(
+    results, _ = tune_kernel(
         "reduce",
         Path("reduction.cu").read_text(),
         f"{sms} * BLOCKS_PER_SM",

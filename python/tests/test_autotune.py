@@ -1,6 +1,7 @@
 """Triton's own compiler, with a stand-in for its driver. The simulator times `portion` by its count of blocks."""
 
 import contextlib
+import copy
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -78,6 +79,10 @@ def test_the_winner_runs_and_is_kept_by_its_key(launches):
     launch(later, width=2 * WIDTH)
     assert later.result is not None
 
+    exact = tuned(CONFIGS, generations=1, rtol=0)
+    launch(exact)
+    assert exact.result is not None
+
     file.write_text(file.read_text().replace('_config": 2', '_config": 3'))
     assert _winners.read(file) is None
 
@@ -91,7 +96,11 @@ def test_ranges_and_constraints():
 
 
 def test_the_users_pruning_is_obeyed():
-    kernel = tuned(CONFIGS, prune_configs_by={"early_config_prune": lambda all, named, **_: all[1::2]}, controls="none")
+    kernel = tuned(
+        CONFIGS,
+        prune_configs_by={"early_config_prune": lambda all, named, **_: copy.deepcopy(all[1::2])},
+        controls="none",
+    )
     launch(kernel)
     assert kernel.best_config.kwargs == {"BLOCK": 128}
 

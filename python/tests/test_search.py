@@ -9,7 +9,7 @@ import pytest
 import warptune
 from warptune import INVALID_SCORE, CompilerSpace, InputError, Search
 
-SPACE = {"x": range(0, 100), "mode": ("a", "b"), "y": np.arange(4)}
+SPACE = {"x": range(100), "mode": ("a", "b"), "y": np.arange(4)}
 
 
 def distance(params):

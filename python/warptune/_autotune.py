@@ -22,6 +22,8 @@ from ._winners import Winner
 # The parameter that picks one of the configs.
 _CONFIG = "warptune_config"
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+# These options have no bearing on whether a winner holds.
+_NOT_IN_KEY = ("progress", "time_budget", "generations", "jobs", "run_dir", "output")
 # A space of so many configs is tried in full, and the search of a larger one starts from fewer.
 _MOST_STARTS = 128
 _STARTS_IN_LARGE_SPACE = 32
@@ -74,14 +76,16 @@ class Autotuner:
         import triton
 
         configs = [config.all_kwargs() for config in self.configs]
-        space = (configs, to_json(self._space.params), self._space.texts, self._options.get("controls"))
+        options = sorted(item for item in self._options.items() if item[0] not in _NOT_IN_KEY)
+        space = (configs, to_json(self._space.params), self._space.texts, options)
         path = _winners.path_for(
             self._kernel.jit.cache_key, triton.__version__, _triton.gpu_name(key[0]), key[1:], space
         )
         winner = _winners.read(path)
         if winner is None or not self._allows(winner.params, self._kept(args, kwargs)):
             winner = self._search(args, kwargs, key[0])
-            _winners.write(path, winner)
+            if winner.cubin:
+                _winners.write(path, winner)
         config = self._config(winner.params)
         return config, config.all_kwargs(), self._kernel.with_cubin(winner.cubin, winner.code)
 
@@ -89,7 +93,7 @@ class Autotuner:
         """The places of the configs that the user's own pruning leaves."""
         prune, named = self._space.prune, dict(zip(self.arg_names, args))
         kept = prune(self.configs, named, **kwargs) if prune and self.configs else self.configs
-        places = [place for place, config in enumerate(self.configs) if any(config is each for each in kept)]
+        places = [place for place, config in enumerate(self.configs) if config in kept]
         if self.configs and not places:
             raise InputError("early_config_prune has to return some of the configs that it is given")
         return places or [0]

@@ -96,7 +96,7 @@ def run(
             print(line, file=sys.stderr, flush=True)
 
     _native.declare_program(_program())
-    has_bar = progress and sys.stderr is sys.__stderr__ and sys.stderr.isatty()
+    has_bar = progress and sys.stderr is sys.__stderr__ and os.isatty(2)
     words = [word for name, value in options.items() for word in _option(name, value)]
     finished = _native.tune(words + inputs, kernel, None if has_bar else show)
     for warning in [] if progress else json.loads(finished[0])["warnings"]:

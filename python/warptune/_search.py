@@ -108,14 +108,14 @@ class Search:
             raise InputError("resume needs the journal to go on from")
         if not resume and journal is not None and os.path.exists(journal):
             raise InputError(f"{journal} is there already; go on from it with resume=True, or name another journal")
-        if not isinstance(objectives, Mapping):
-            names = [objectives] if isinstance(objectives, str) else objectives
-            objectives = {name: "maximize" if maximize else "minimize" for name in names}
+        names = [objectives] if isinstance(objectives, str) else list(objectives)
+        usual = "maximize" if maximize else "minimize"
+        directions = objectives if isinstance(objectives, Mapping) else {}
         texts, allows = split(constraints)
         compiler = {"release": space.release, "controls": space.controls} if isinstance(space, CompilerSpace) else None
         settings = {
             "compiler": compiler,
-            "objectives": list(objectives.items()),
+            "objectives": [(name, directions.get(name, usual)) for name in names],
             "strategy": strategy,
             "seed": seed,
             "evaluations": evaluations,
@@ -129,7 +129,7 @@ class Search:
         parameters = space.macros if isinstance(space, CompilerSpace) else space
         file = to_json({"parameters": parameters, "constraints": texts})
         self._study = _native.Study(file, allows, to_json(settings))
-        self._objective, self._names, self._timeout, self._workers = objective, list(objectives), timeout, workers
+        self._objective, self._names, self._timeout, self._workers = objective, names, timeout, workers
 
     def ask(self) -> Candidate | None:
         """The next candidate, or None once the search has ended. Several may be out at once."""

@@ -90,6 +90,12 @@ impl Evidence {
         self.coverage(kernel).is_some_and(|coverage| coverage.vouches())
     }
 
+    /// Whether those serve every launch of every kernel that the winning build changes.
+    pub fn is_whole_build(&self, chosen: &[Chosen<'_>]) -> bool {
+        let serves_all = |it: &Chosen<'_>| it.guard == Guard::AllShapesBut(Vec::new());
+        (0..self.own).all(|kernel| chosen.iter().any(|it| it.kernel == kernel && serves_all(it)))
+    }
+
     pub fn tolerances(&self) -> Tolerances {
         Tolerances::loosest(
             (0..self.kernels.len())

@@ -12,6 +12,7 @@ use super::run::Scorer;
 use crate::artifact::Winner;
 use crate::compile::BuildInfo;
 use crate::controls::Control;
+use crate::input::Energy;
 use crate::measure::in_place::{Checked, InPlaceSummary};
 use crate::measure::{FewRuns, lost_line, workloads};
 use crate::search::{Attempt, Invalid};
@@ -99,8 +100,12 @@ pub(super) fn prove(
         }
     }
 
-    let chosen =
+    let mut chosen =
         if has_own_build { Vec::new() } else { evidence.choose(run.has_verdict() || run.spec.no_check) };
+    // Winners are chosen by time, and a saving of energy is that of the whole build.
+    if run.spec.energy == Some(Energy::Alone) && !evidence.is_whole_build(&chosen) {
+        chosen.clear();
+    }
     if is_base && chosen.is_empty() {
         return Ok(Proof::default());
     }

@@ -6,29 +6,22 @@ use std::{panic, thread};
 use super::MeasureError;
 use super::code::Side;
 use super::memory::{Memory, Restore};
+use crate::error::Error;
 use crate::gpu::Monitor;
-use crate::search::Invalid;
 
 /// The sensor samples only now and then, and its counter moves about ten times a second.
 const WINDOW: Duration = Duration::from_secs(1);
 /// The GPU is idle for a moment after each batch.
 const BATCH_MS: f64 = 20.0;
 const MOST_RESTORES_IN_BATCH: u64 = 500;
+/// The share of the energy beyond which subtracting them leaves mostly error.
+const MOST_IN_RESTORES: f64 = 0.8;
 
 impl Memory {
-    /// That of one launch of the candidate that is loaded, which takes about `ms`. What the `restores` before it take is
-    /// measured if it is not known yet, and left out.
-    pub(super) fn joules(
-        &mut self,
-        ms: f64,
-        restores: &mut Option<f64>,
-        monitor: &Monitor,
-    ) -> Result<f64, MeasureError> {
+    /// That of one launch of the candidate that is loaded, which takes about `ms`.
+    pub(super) fn joules(&mut self, ms: f64, monitor: &Monitor) -> Result<f64, MeasureError> {
         let launches = ((BATCH_MS / ms) as u64).clamp(1, 20_000);
-        // A kernel that passes with poison in an output does not read what it left there.
-        let reads_own_output =
-            self.spans.iter().filter_map(|span| span.output).any(|it| it.poisoned.is_none());
-        if !reads_own_output {
+        if self.can_repeat()? {
             return self
                 .joules_of_each(launches, monitor, |it| it.channel.queue(format!("repeat 1 {launches}")));
         }
@@ -41,12 +34,24 @@ impl Memory {
                 }
             })
         };
-        let alone = *restores.insert(restores.map_or_else(|| with_restores(0), Ok)?);
-        let joules = with_restores(1)? - alone;
-        let hidden = || {
-            Invalid::NoScore("its energy is too small to tell from that of putting its memory back".into())
-        };
-        if joules > 0.0 { Ok(joules) } else { Err(MeasureError::Failed(hidden())) }
+        let (restores, both) = (with_restores(0)?, with_restores(1)?);
+        if restores > MOST_IN_RESTORES * both {
+            let why =
+                "a kernel's energy is too small to tell from that of putting back the memory that it changes";
+            return Err(Error::input(why).note("tune for time instead").into());
+        }
+        Ok(both - restores)
+    }
+
+    /// Whether a launch does the same work on what the one before it has left. Passing with poison in an output shows that
+    /// the kernel does not read its results there, but a counter may lie among them.
+    fn can_repeat(&mut self) -> Result<bool, MeasureError> {
+        if self.spans.iter().filter_map(|span| span.output).any(|it| it.poisoned.is_none()) {
+            return Ok(false);
+        }
+        self.restore(Side::Candidate, Restore::Changes);
+        self.channel.queue("repeat 1 2".into());
+        Ok(self.differences(Side::Candidate, true)?.is_empty())
     }
 
     /// `queue` queues a batch of `count` things.

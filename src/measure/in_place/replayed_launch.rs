@@ -75,8 +75,6 @@ struct Ready {
     /// Whether all of memory was compared since a candidate last ran.
     is_pristine: bool,
     baseline_ms: f64,
-    /// The energy of putting memory back before one launch, once it has been measured.
-    restore_joules: Option<f64>,
 }
 
 impl ReplayedLaunch {
@@ -224,7 +222,7 @@ impl ReplayedLaunch {
         let ms = self.measure(code, Effort::Thorough)?;
         let ready = self.ready()?;
         ready.is_pristine = false;
-        let joules = ready.memory.joules(ms, &mut ready.restore_joules, monitor);
+        let joules = ready.memory.joules(ms, monitor);
         joules.inspect_err(|_| self.close())
     }
 
@@ -295,14 +293,7 @@ impl ReplayedLaunch {
             flusher = Some((address, size));
         }
         let checked = memory.checked(is_unsteady || has_float_atomics);
-        let mut ready = Ready {
-            memory,
-            checked,
-            flusher,
-            is_pristine: false,
-            baseline_ms: f64::INFINITY,
-            restore_joules: None,
-        };
+        let mut ready = Ready { memory, checked, flusher, is_pristine: false, baseline_ms: f64::INFINITY };
         ready.mend()?;
         // This catches whatever a loaded module lacks that the program's own has.
         let copy = ready.trial(self.own(), Effort::Thorough);
