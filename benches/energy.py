@@ -1,7 +1,8 @@
 """Tunes a program for energy, and then reads the GPU's counter around whole runs of it, plain and tuned, by turns.
 
-    python3 benches/energy.py [--tune PATH] SOURCE.cu 'ARGUMENTS TO TUNE WITH' 'ARGUMENTS OF A LONG RUN'
+    python3 benches/energy.py [--tune PATH] benches/upsample.cu 20 30000
 
+After the source come the arguments to tune with, and those of a long run.
 The reading goes straight to NVML. It covers all of a run, so the long one should keep the GPU busy for seconds.
 """
 

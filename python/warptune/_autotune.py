@@ -143,6 +143,7 @@ class Autotuner:
             if first is None:
                 cause = compiling(starts[0]).exception() if starts else None
                 raise InputError(f"no config can be tuned: {cause or 'the constraints allow none'}") from cause
+            pool.submit(compiling(first).result().build_launcher)
             for params in starts:
                 compiling(params)
             allows = (lambda config: self._allows(json.loads(config), kept)) if self._space.allows else None

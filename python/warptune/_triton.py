@@ -2,9 +2,10 @@
 
 import collections
 import copy
+import functools
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ class Compiled:
     shape: list[int]
     arguments: list[tuple[str, str, Any]]
     options: list[str]
+    # Has Triton build its launcher for the kernel, which takes a C compiler some time and is then cached.
+    build_launcher: Callable[[], object]
 
     @property
     def arch(self) -> str:
@@ -91,7 +94,8 @@ class Kernel:
         types = kernel.src.signature
         arguments = [each for name, value in bound.arguments.items() for each in _flat(name, types[name], value)]
         options = [] if metadata.enable_fp_fusion else ["--fmad=false"]
-        return Compiled(kernel.asm["ptx"], metadata.name, shape, arguments, options)
+        build_launcher = functools.partial(driver.active.launcher_cls, kernel.src, metadata)
+        return Compiled(kernel.asm["ptx"], metadata.name, shape, arguments, options, build_launcher)
 
     def with_cubin(self, cubin: bytes, code: str) -> Any:
         """A copy of the function, with a cache of its own, that runs `cubin` wherever Triton makes the PTX with that hash.
