@@ -8,15 +8,13 @@ import pytest
 from conftest import ROOT
 
 EXAMPLES = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "python.md").read_text(), re.DOTALL)
-# What is there to be set beside ours.
-OURS = [example for example in EXAMPLES if "import kernel_tuner" not in example]
 
 
 @pytest.mark.parametrize(
     "example",
     [
         pytest.param(text, id=str(place), marks=[] if "Search(" in text else pytest.mark.gpu)
-        for place, text in enumerate(OURS)
+        for place, text in enumerate(EXAMPLES)
     ],
 )
 def test_an_example_runs(example, folder):
