@@ -173,8 +173,13 @@ fn cache_folder() -> PyResult<PathBuf> {
     embedded::cache_folder().map_err(raised)
 }
 
+#[pyfunction]
+fn toolkit_release(py: Python<'_>, nvcc: Option<PathBuf>, fetches: bool) -> PyResult<String> {
+    py.detach(|| embedded::toolkit_release(nvcc, fetches)).map_err(raised)
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{Study, cache_folder, declare_program, show, tune};
+    use super::{Study, cache_folder, declare_program, show, toolkit_release, tune};
 }

@@ -38,6 +38,7 @@ def launches():
         launcher_cls=lambda *_: lambda x, y, z, stream, cubin, *rest: made.append((x, cubin)),
         utils=SimpleNamespace(
             get_device_properties=lambda device: {"max_shared_mem": 48 << 10},
+            unload_module=lambda module: None,
             load_binary=lambda name, cubin, *_: (object(), cubin, 32, 0, 1024),
         ),
     )
@@ -95,6 +96,14 @@ def test_ranges_and_constraints():
     assert len(kernel.result.trials) == 5
 
 
+def test_ptx_is_made_no_newer_than_the_toolkit_takes(launches, monkeypatch):
+    monkeypatch.setattr("warptune._autotune.toolkit_release", lambda options: "12.3")
+    launch(tuned(CONFIGS, controls="none"))
+    launch(tuned(CONFIGS, controls="none"))
+    [winner] = map(_winners.read, _winners.path_for().parent.iterdir())
+    assert winner.ptx_version == 83 and [cubin for _, cubin in launches] == [winner.cubin] * 2
+
+
 def test_the_users_pruning_is_obeyed():
     kernel = tuned(
         CONFIGS,
@@ -110,6 +119,10 @@ def test_bad_input_names_its_cause():
         tuned(params={"height": [1, 2]})
     with pytest.raises(warptune.InputError, match="(?s)no config can be tuned.*power of 2"):
         launch(tuned(CONFIGS[:1]))
+    with pytest.raises(warptune.InputError, match="'widht'"):
+        warptune.autotune(CONFIGS, "widht")(tuned(CONFIGS).fn)
+    with pytest.raises(warptune.InputError, match="triton.Config"):
+        tuned([{"BLOCK": 64}])
     with pytest.raises(warptune.InputError, match="above triton.jit"):
         warptune.autotune(CONFIGS, [])(print)
 

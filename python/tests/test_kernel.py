@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas
 import pytest
@@ -14,7 +16,7 @@ def tune_scale(variants, arguments=None, **settings):
     arguments = arguments or {"values": values, "out": np.zeros_like(values), "count": COUNT, "cycles": 100_000}
     settings = {"block": 128, "problem_size": COUNT, "controls": "none", "progress": False} | settings
     source = (FIXTURES / "planted.cuh").read_text().replace("NAN", "__int_as_float(0x7fc00000)")
-    symbols = {"factor": np.array([3], np.float32)}
+    symbols = {"factor": 3.0}
     return tune_kernel(source, "scale", arguments, {"VARIANT": variants}, symbols=symbols, **settings), arguments
 
 
@@ -28,6 +30,7 @@ def test_the_outputs_are_found_and_no_fault_reaches_this_process(folder):
 
     result.launch(*arguments.values())
     assert (arguments["out"] == 3 * arguments["values"]).all()
+    assert pickle.loads(pickle.dumps(result)).params == result.params
     with pytest.raises(InputError, match="values is an array of 5 float32"):
         result.launch(np.zeros(5, np.float32), *list(arguments.values())[1:])
 
@@ -51,6 +54,12 @@ def test_a_reference_a_function_as_constraint_and_a_saved_blob():
     assert result.blob.params == {"VARIANT": LAST_BIT} and len(result.trials) == 2
     with pytest.raises(InputError, match="does not give the reference"):
         tune_scale([RIGHT, FAST], reference={"out": 2 * expected})
+
+
+def test_a_run_is_resumed(capsys):
+    for _ in range(2):
+        result, _ = tune_scale([RIGHT, FAST], run_dir="run", resume=True, progress=True)
+    assert result.params == {"VARIANT": FAST} and "Going on from 2 trials" in capsys.readouterr().err
 
 
 def test_a_job_goes_to_a_worker():

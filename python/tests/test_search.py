@@ -45,6 +45,11 @@ def test_a_failure_costs_one_trial():
     assert all(part in cause for part, cause in zip(expected, causes)) and result.best.score == 5
 
 
+def test_an_objective_that_always_fails_is_pointed_out():
+    with pytest.warns(UserWarning, match="KeyError"):
+        assert Search(SPACE, lambda params: params["z"], evaluations=3).run().best is None
+
+
 def test_several_objectives_have_a_front():
     def objective(params):
         return {"size": params["n"], "speed": min(params["n"], 3)}
@@ -110,6 +115,8 @@ def test_a_compilers_space_gives_blobs(folder):
         ({"n": [1]}, {"constraints": "m > 1"}, "m is not a parameter"),
         ({"n": [1]}, {"time_budget": -1}, "time_budget"),
         ({"n": [1]}, {"strategy": "best"}, "genetic"),
+        ({"n": [1]}, {"evaluations": 1e2}, "evaluations"),
+        ({"n": [1]}, {"constraints": [True]}, "a constraint"),
         ({"n": [1]}, {"resume": True}, "journal"),
         (CompilerSpace(release="soon"), {}, "soon"),
     ],

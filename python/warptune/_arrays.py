@@ -29,6 +29,8 @@ def type_of(array: Any) -> str:
 
 
 def check_layout(name: str, array: Any) -> None:
+    if getattr(array.dtype, "hasobject", False):
+        raise InputError(f"the array {name} holds Python objects, which a kernel cannot read")
     is_dense = array.is_contiguous() if is_torch(array) else array.flags.c_contiguous or array.flags.f_contiguous
     if not is_dense:
         raise InputError(f"the array {name} is not contiguous, so a kernel cannot be given it by its address alone")
@@ -48,11 +50,11 @@ def memory_of(array: Any) -> NDArray[Any]:
 
 
 def buffer(name: str, array: Any, file: Path) -> dict[str, Any]:
-    """Saves it in `file`. An empty one is a null pointer."""
+    """Saves it in `file`, which is beside the job. An empty one is a null pointer."""
     if math.prod(array.shape) == 0:
         return scalar(name, 0, "uint64")
     np.save(file, memory_of(array))
-    return {"name": name, "type": type_of(array), "file": file}
+    return {"name": name, "type": type_of(array), "file": file.name}
 
 
 def scalar(name: str, value: Any, kind: str) -> dict[str, Any]:

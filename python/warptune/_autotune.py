@@ -6,15 +6,15 @@ import os
 import tempfile
 import threading
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from . import _triton, _winners
-from ._errors import InputError
+from ._errors import InputError, expect
 from ._kernel import run_job
-from ._run import Result
+from ._run import Result, toolkit_release
 from ._search import Search
 from ._space import Constraints, Params, split, to_json
 from ._winners import Winner
@@ -36,14 +36,16 @@ class Autotuner:
     """A Triton kernel that is tuned at its first launch with each key. `best_config` is that of the latest launch, and
     `result` that of the latest search, or None if this process has made none."""
 
-    def __init__(self, fn: Any, configs: Sequence[Any], key: Sequence[str], space: "_Space", options: Params) -> None:
+    def __init__(self, fn: Any, configs: list[Any], key: list[str], space: "_Space", options: Params) -> None:
         self._kernel, self._space, self._options = _triton.Kernel(fn), space, options
-        self.fn, self.configs, self.keys = fn, list(configs), list(key)
+        self.fn, self.configs, self.keys = fn, configs, key
         self.arg_names: list[str] = self._kernel.jit.arg_names
         self.best_config: Any = None
         self.result: Result | None = None
         self._tuned: dict[tuple[Any, ...], tuple[Any, Params, Any]] = {}
         self._searching = threading.Lock()
+        if unknown := [name for name in key if name not in self.arg_names]:
+            raise InputError(f"the key has {unknown[0]!r}, which is not a parameter of the kernel")
         constants = {param.name for param in self._kernel.jit.params if param.is_constexpr}
         for name in {*space.params, *(name for config in configs for name in config.kwargs)} - {*_LAUNCH_OPTIONS}:
             if name not in constants:
@@ -51,6 +53,10 @@ class Autotuner:
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
         return lambda *args, **kwargs: self.run(*args, grid=grid, warmup=False, **kwargs)
+
+    def warmup(self, *args: Any, **kwargs: Any) -> list[Any]:
+        """Has Triton compile each of the `configs`, and searches nothing."""
+        return [self.fn.warmup(*args, **kwargs, **config.all_kwargs()) for config in self.configs]
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         named = dict(zip(self.arg_names, args)) | kwargs
@@ -87,12 +93,13 @@ class Autotuner:
             if winner.cubin:
                 _winners.write(path, winner)
         config = self._config(winner.params)
-        return config, config.all_kwargs(), self._kernel.with_cubin(winner.cubin, winner.code)
+        values = config.all_kwargs() | ({"ptx_version": winner.ptx_version} if winner.ptx_version else {})
+        return config, values, self._kernel.with_cubin(winner.cubin, winner.code)
 
     def _kept(self, args: Sequence[Any], kwargs: Params) -> list[int]:
         """The places of the configs that the user's own pruning leaves."""
         prune, named = self._space.prune, dict(zip(self.arg_names, args))
-        kept = prune(self.configs, named, **kwargs) if prune and self.configs else self.configs
+        kept = list(prune(self.configs, named, **kwargs)) if prune and self.configs else self.configs
         places = [place for place, config in enumerate(self.configs) if config in kept]
         if self.configs and not places:
             raise InputError("early_config_prune has to return some of the configs that it is given")
@@ -139,10 +146,14 @@ class Autotuner:
             return kernel.ptx, kernel.shape
 
         try:
+            release = pool.submit(toolkit_release, self._options)
             first = next((params for params in starts if compiling(params).exception() is None), None)
             if first is None:
                 cause = compiling(starts[0]).exception() if starts else None
                 raise InputError(f"no config can be tuned: {cause or 'the constraints allow none'}") from cause
+            if ptx_version := compiling(first).result().ptx_version_for(release.result()):
+                kwargs = kwargs | {"ptx_version": ptx_version}
+                compiled.clear()
             pool.submit(compiling(first).result().build_launcher)
             for params in starts:
                 compiling(params)
@@ -162,7 +173,7 @@ class Autotuner:
                 )
                 return Winner(first, "", b"")
             params = {name: self.result.params[name] for name in first}
-            return Winner(params, _triton.code_hash(compiling(params).result().ptx), cubin)
+            return Winner(params, _triton.code_hash(compiling(params).result().ptx), cubin, ptx_version)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -194,8 +205,8 @@ class _Space:
 
 
 def autotune(
-    configs: Sequence[Any] = (),
-    key: Sequence[str] = (),
+    configs: Iterable[Any] | None = None,
+    key: Iterable[str] | None = None,
     prune_configs_by: Mapping[str, Any] | None = None,
     reset_to_zero: Sequence[str] | None = None,
     restore_value: Sequence[str] | None = None,
@@ -210,9 +221,15 @@ def autotune(
     Candidates run in another process, on copies of the arguments, so nothing has to be reset or restored.
     Each other keyword is an option of `tune`, such as `time_budget`.
     """
+    import triton
+
+    expect("configs", configs or (), Iterable, "a list of triton.Config")
+    listed, keys = list(configs or ()), [key] if isinstance(key, str) else list(key or ())
+    for config in listed:
+        expect("each of the configs", config, triton.Config, "a triton.Config")
     for name in ("warmup", "rep", "use_cuda_graph", "do_bench", "cache_results"):
         options.pop(name, None)
     if options.pop("pre_hook", None) or options.pop("post_hook", None):
         raise InputError("candidates run in another process, so warptune.autotune takes no pre_hook or post_hook")
     space = _Space(params or {}, constraints, (prune_configs_by or {}).get("early_config_prune"))
-    return lambda fn: Autotuner(fn, configs, key, space, options | {"progress": progress})
+    return lambda fn: Autotuner(fn, listed, keys, space, options | {"progress": progress})

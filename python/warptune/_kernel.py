@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from . import _arrays
-from ._errors import InputError
+from ._errors import InputError, expect
 from ._launch import Launcher
 from ._run import KernelParts, PathLike, Result, run
 from ._space import Constraints, Params, split, to_json
@@ -73,6 +73,13 @@ def tune_kernel(
 
     The candidates run in another process, on copies of `args`. Each other keyword is an option of `tune`.
     """
+    expect("source", source, str | os.PathLike, "CUDA's text or a path")
+    expect("args", args, list | tuple | Mapping, "a list or a dict")
+    expect("params", params, Mapping, "a dict of lists")
+    symbols = {
+        name: value if _arrays.is_array(value) else np.array([_arrays.as_numpy_scalar(name, value)])
+        for name, value in (symbols or {}).items()
+    }
     arguments = dict(args) if isinstance(args, Mapping) else {f"arg{place}": each for place, each in enumerate(args)}
     texts, allows = split(constraints)
     grid, block = _launch(params, grid, block, problem_size)
@@ -84,7 +91,7 @@ def tune_kernel(
             "source": "kernel.cu" if is_text else os.path.abspath(source),
             "includes": [Path.cwd()] if is_text else [],
             "kernel": name,
-            "arguments": _entries(arguments, reference, symbols or {}, folder),
+            "arguments": _entries(arguments, reference, symbols, folder),
             "grid": grid,
             "block": block,
             "shared_memory": shared_memory,
@@ -92,8 +99,8 @@ def tune_kernel(
             "constraints": texts,
             "defaults": defaults or {},
         }
-        result = KernelResult(run_job(job, folder, options, (allows, None, "[]"), progress), arguments, symbols or {})
-    result.blob = result.blob if "output" in options else None
+        result = KernelResult(run_job(job, folder, options, (allows, None, "[]"), progress), arguments, symbols)
+    result.blob = result.blob if options.get("output") else None
     return result
 
 
@@ -101,8 +108,12 @@ def run_job(
     job: Mapping[str, Any], folder: Path, options: Mapping[str, Any], kernel: KernelParts, progress: bool
 ) -> tuple[str, str, bytes]:
     """All that it leaves is in `folder`, unless the options name other places."""
+    if options.get("benchmark_only"):
+        raise InputError("a kernel is always searched, so it does not take benchmark_only")
     (folder / "kernel.json").write_text(to_json(job))
-    options = {"run_dir": folder / "run", "output": folder / "best.bin", **options}
+    options = {"run_dir": folder / "run", "output": folder / "best.bin"} | {
+        name: value for name, value in options.items() if value is not None
+    }
     fields, text, cubin = run([str(folder / "kernel.json")], options, kernel, progress)
     lines = text.partition("\nTo check it again")[0].splitlines()
     return fields, "\n".join(line for line in lines if str(folder) not in line).rstrip(), cubin

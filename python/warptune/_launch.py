@@ -60,6 +60,9 @@ class Launcher:
         self._cubin, self._entry, self._shape, self._symbols = cubin, entry, shape, symbols
         self._functions: dict[int | None, c_void_p] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_functions": {}}
+
     def launch(self, arguments: Mapping[str, Any]) -> None:
         function, stream = self._function(), c_void_p(_stream(list(arguments.values())))
         with contextlib.ExitStack() as copies:

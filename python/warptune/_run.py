@@ -1,6 +1,5 @@
 """What the command line does, as objects."""
 
-import functools
 import importlib.metadata
 import json
 import os
@@ -8,12 +7,12 @@ import shlex
 import shutil
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._errors import InputError
+from ._errors import InputError, expect
 from ._search import Trial
 from ._space import Params
 
@@ -25,6 +24,7 @@ class Blob:
     """A saved result: its `params`, `controls` and `winners`, and what it was `tuned_for`. It prints as `tune show` does."""
 
     def __init__(self, path: PathLike) -> None:
+        expect("a blob", path, str | os.PathLike, "a path")
         self.path = Path(path).absolute()
         fields, self._text = _native.show(path)
         self.json: dict[str, Any] = json.loads(fields)
@@ -35,7 +35,7 @@ class Blob:
 
     def command(self, command: str | Sequence[PathLike]) -> list[str]:
         """The words that run `command` with the winners swapped in, for `subprocess.run`."""
-        return [_program(), "exec", "--apply-controls", str(self.path), "--", *_words(command)]
+        return [_PROGRAM, "exec", "--apply-controls", str(self.path), "--", *_words(command)]
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -95,7 +95,6 @@ def run(
         if progress:
             print(line, file=sys.stderr, flush=True)
 
-    _native.declare_program(_program())
     has_bar = progress and sys.stderr is sys.__stderr__ and os.isatty(2)
     words = [word for name, value in options.items() for word in _option(name, value)]
     finished = _native.tune(words + inputs, kernel, None if has_bar else show)
@@ -104,30 +103,46 @@ def run(
     return finished
 
 
+def toolkit_release(options: Mapping[str, Any]) -> str:
+    return _native.toolkit_release(options.get("nvcc"), bool(options.get("fetch_toolkit")))
+
+
 def _option(name: str, value: Any) -> list[str]:
     """A list gives it once for each item, and a dict once for each of its NAME=VALUES."""
     option = f"--{name.replace('_', '-')}"
     if value is None or isinstance(value, bool):
         return [option] if value else []
     if isinstance(value, Mapping):
-        lists = {key: [each] if isinstance(each, str | int | float) else each for key, each in value.items()}
+        lists = {
+            key: each if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+            for key, each in value.items()
+        }
         value = [f"{key}={','.join(map(str, values))}" for key, values in lists.items()]
     items = value if isinstance(value, list | tuple) else [value]
     return [f"{option}={os.fspath(item) if isinstance(item, os.PathLike) else item}" for item in items]
 
 
 def _words(command: str | os.PathLike[str] | Sequence[PathLike]) -> list[str]:
+    expect("the command", command, Sequence | os.PathLike, "a string or a list of words")
     if isinstance(command, os.PathLike):
         return [os.fspath(command)]
     try:
-        return shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
+        return (
+            shlex.split(command)
+            if isinstance(command, str)
+            else [os.fspath(word) if isinstance(word, os.PathLike) else str(word) for word in command]
+        )
     except ValueError as error:
         raise InputError(f"the command cannot be split into words: {error}") from None
 
 
-@functools.cache
-def _program() -> str:
+def _find_program() -> str:
     """The `tune` that came in the wheel, whether or not its folder is on the PATH."""
-    files = [Path(str(file.locate())) for file in importlib.metadata.files("warptune") or [] if file.name == "tune"]
+    installed = (file for each in importlib.metadata.distributions(name="warptune") for file in each.files or [])
+    files = [Path(str(file.locate())) for file in installed if file.name == "tune"]
     beside = Path(__file__).parent.parent / "bin" / "tune"
     return next((str(file.resolve()) for file in [*files, beside] if file.is_file()), shutil.which("tune") or "tune")
+
+
+_PROGRAM = _find_program()
+_native.declare_program(_PROGRAM)

@@ -2,23 +2,25 @@
 
 import json
 import math
+import numbers
 import os
 import queue
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, SupportsFloat
 
 from . import _native
-from ._errors import InputError
+from ._errors import InputError, expect
 from ._space import CompilerSpace, Constraints, Params, split, to_json
 
 INVALID_SCORE = math.inf
 """The score of a candidate that failed. It never wins, whether the search minimises or maximises."""
 
-Score = float | Sequence[float] | Mapping[str, float]
+Score = SupportsFloat | Sequence[SupportsFloat] | Mapping[str, SupportsFloat]
 Direction = Literal["minimize", "maximize"]
 
 _TICK_SECONDS = 0.02
@@ -102,6 +104,17 @@ class Search:
         journal: str | os.PathLike[str] | None = None,
         resume: bool = False,
     ) -> None:
+        for name, count in {
+            "workers": workers,
+            "seed": seed,
+            "evaluations": evaluations or 0,
+            "patience": patience or 0,
+        }.items():
+            expect(name, count, numbers.Integral, "a whole number")
+        for name, number in {"timeout": timeout, "time_budget": time_budget, "target": target}.items():
+            expect(name, number or 0, numbers.Real, "a number")
+        if objective is not None and not callable(objective):
+            raise InputError(f"the objective has to be a function, and is {objective!r:.100}")
         if workers < 1 or timeout is not None and not timeout > 0:
             raise InputError("workers has to be at least 1, and timeout more than 0")
         if resume and journal is None:
@@ -122,7 +135,7 @@ class Search:
             "time_budget": time_budget,
             "patience": patience,
             "target": target,
-            "start_from": list(start_from),
+            "start_from": [start_from] if isinstance(start_from, Mapping) else list(start_from or ()),
             "journal": journal,
             "resume": resume,
         }
@@ -138,6 +151,7 @@ class Search:
 
     def tell(self, candidate: Candidate, score: Score | BaseException) -> None:
         """Records a score, one for each objective, or the exception that scoring the candidate raised."""
+        expect("what is told", candidate, Candidate, "a candidate that ask gave")
         if isinstance(score, BaseException):
             return self._study.fail(candidate.index, f"it raised {score!r}", False)
         try:
@@ -180,7 +194,10 @@ class Search:
             return SearchResult(result.trials, result.best, result.front, "cancelled")
         finally:
             status.end()
-        return self.result
+        result = self.result
+        if result.trials and result.best is None:
+            warnings.warn(f"every trial is invalid; the first {result.trials[0].invalid}", stacklevel=2)
+        return result
 
     def _numbers(self, score: Any) -> list[float]:
         if isinstance(score, Mapping):

@@ -12,7 +12,7 @@ from ._errors import InputError
 
 Params = dict[str, Any]
 Constraint = str | Callable[[Params], object]
-Constraints = Constraint | Iterable[Constraint]
+Constraints = Constraint | Iterable[Constraint] | None
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,10 @@ def to_json(value: object) -> str:
 
 def split(constraints: Constraints) -> tuple[list[str], Callable[[str], bool] | None]:
     """Gives those that are text, and one function of a config as JSON for all the others."""
-    every = [constraints] if isinstance(constraints, str) or callable(constraints) else list(constraints)
+    is_several = isinstance(constraints, Iterable) and not isinstance(constraints, str)
+    every: list[Any] = [*constraints] if is_several else [] if constraints is None else [constraints]  # type: ignore[misc]
+    if wrong := [each for each in every if not isinstance(each, str) and not callable(each)]:
+        raise InputError(f"a constraint has to be an expression as text, or a function, and one is {wrong[0]!r}")
     functions = [each for each in every if not isinstance(each, str)]
 
     def allows(config: str) -> bool:

@@ -32,6 +32,13 @@ class Compiled:
     def arch(self) -> str:
         return re.findall(r"\.target\s+(\w+)", self.ptx)[0]  # type: ignore[no-any-return]
 
+    def ptx_version_for(self, release: str) -> int | None:
+        """The newest version of PTX that a CUDA release takes, as Triton numbers it, if this is newer."""
+        from triton.backends.nvidia.compiler import ptx_get_version
+
+        newest = int(ptx_get_version(release))
+        return newest if int("".join(re.findall(r"\.version\s+(\d+)\.(\d+)", self.ptx)[0])) > newest else None
+
     def entries(self, folder: Path) -> list[dict[str, Any]]:
         """Those of a job."""
         entries = []

@@ -18,11 +18,13 @@ _FORMAT = {"format": "warptune-triton", "version": 1}
 
 @dataclass(frozen=True)
 class Winner:
-    """`params` has the place of its config among the `configs`, and `code` is the hash of the PTX that it stands for."""
+    """`params` has the place of its config among the `configs`, and `code` is the hash of the PTX that it stands for.
+    Triton makes that PTX in `ptx_version`, or with none in its own."""
 
     params: Params
     code: str
     cubin: bytes
+    ptx_version: int | None = None
 
 
 def path_for(*key: object) -> Path:
@@ -34,7 +36,7 @@ def read(path: Path) -> Winner | None:
     try:
         file = json.loads(path.read_bytes())
         if all(file[name] == value for name, value in _FORMAT.items()) and file.pop("sha256") == _sum(file):
-            return Winner(file["params"], file["code"], base64.b64decode(file["cubin"]))
+            return Winner(file["params"], file["code"], base64.b64decode(file["cubin"]), file["ptx_version"])
     except (OSError, ValueError, KeyError, TypeError):
         pass
     return None
@@ -42,6 +44,7 @@ def read(path: Path) -> Winner | None:
 
 def write(path: Path, winner: Winner) -> None:
     file = _FORMAT | {"params": winner.params, "code": winner.code, "cubin": base64.b64encode(winner.cubin).decode()}
+    file["ptx_version"] = winner.ptx_version
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as draft:

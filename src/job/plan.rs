@@ -235,6 +235,10 @@ impl Plan {
     pub fn digest(&self) -> String {
         let all =
             format!("{:?}", (&self.job.kernel, &self.data, &self.shape, &self.defaults, self.job.tolerance));
+        // A job of Python's is in a new folder each time.
+        let folder =
+            self.job.file.as_deref().and_then(Path::parent).filter(|_| self.job.undeclared.is_some());
+        let all = folder.into_iter().fold(all, |all, folder| all.replace(&*folder.to_string_lossy(), ""));
         blake3::hash(all.as_bytes()).to_hex()[..16].into()
     }
 }

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, Error as _, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use super::{Parameter, SpaceBuilder, Value};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sys::files;
 
 const MOST_BYTES: u64 = 4 << 20;
@@ -162,7 +162,8 @@ impl SpaceBuilder {
 
     /// The same from the text of one.
     pub(crate) fn from_json(text: &str) -> Result<Self> {
-        let file: SpaceFile = files::parse_json(text).map_err(|error| error.at("the space is not valid"))?;
+        let file: SpaceFile = serde_json::from_value(files::parse_json(text)?)
+            .map_err(|cause| Error::input(format!("the space is not valid: {cause}")))?;
         file.parameters.into_builder(file.constraints, "the space".as_ref())
     }
 }

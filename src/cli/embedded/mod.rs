@@ -9,9 +9,13 @@ use serde_json::{Value, json};
 
 use crate::artifact::Blob;
 use crate::error::Result;
+use crate::gpu::Survey;
+use crate::input::{Fetch, RunSpec};
+use crate::log::Log;
 use crate::report;
 use crate::search::{SearchResult, Trial};
 use crate::space::{Config, SpaceBuilder};
+use crate::sys::cancel::CancelToken;
 pub use study::JsonStudy;
 pub use tuning::{Finished, Generate, Kernel, Tuning};
 
@@ -26,6 +30,13 @@ pub fn declare_program(path: PathBuf) {
 /// The folder in which warptune keeps what it can make again.
 pub fn cache_folder() -> Result<PathBuf> {
     crate::sys::files::cache_folder()
+}
+
+/// The CUDA release of this `nvcc`, or else of the one that a run would find, or with `fetches` install.
+pub fn toolkit_release(nvcc: Option<PathBuf>, fetches: bool) -> Result<String> {
+    let spec =
+        RunSpec { nvcc, fetch: if fetches { Fetch::IfMissing } else { Fetch::Never }, ..RunSpec::default() };
+    Ok(spec.toolkit(Survey::driver_release(), &Log::new(|_| {}), &CancelToken::new())?.version().to_string())
 }
 
 /// A blob as `tune show --json` prints it, and as `tune show` does.
