@@ -34,6 +34,22 @@ pub(super) fn tokens(text: &[u8]) -> Vec<Token<'_>> {
     tokens
 }
 
+/// The same code with no line end, and so with no comment and no `.loc`. Each token becomes what `spell` makes of it.
+pub(super) fn on_one_line(text: &[u8], spell: impl Fn(&str) -> String) -> String {
+    let (mut line, mut end, mut skipped_to) = (String::new(), 0, 0);
+    for token in tokens(text) {
+        if matches!(token.text, ".loc" | ".file") {
+            skipped_to =
+                memchr(b'\n', &text[token.offset..]).map_or(text.len(), |length| token.offset + length);
+        } else if token.offset >= skipped_to {
+            line.extend((token.offset > end).then_some(' '));
+            line += &spell(token.text.trim_end());
+            end = token.end();
+        }
+    }
+    line
+}
+
 fn is_in_word(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'$' | b'%' | b'.')
 }

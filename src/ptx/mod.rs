@@ -11,11 +11,13 @@ mod lexer;
 mod names;
 mod syntax;
 
+mod operations;
 mod registers;
 
 mod reads;
 
 mod access;
+mod declarations;
 mod divide;
 mod entry;
 mod lines;
@@ -25,6 +27,8 @@ mod splice;
 mod variables;
 mod writes;
 
+#[cfg(test)]
+mod interpreter;
 mod pass;
 mod reshape;
 mod specialize;

@@ -90,26 +90,40 @@ impl<'a, 't> Parser<'a, 't> {
                 token => directives.push(token.text),
             }
         };
-        let (blocks, lines, end) = self.body(brace + 1)?;
-        let (name, parameters) = (kernel_name(mangled), parameters.map(words).collect());
-        Some(Function { mangled, name, is_kernel, parameters, directives, brace, end, blocks, lines })
+        let (blocks, lines, scope_ends) = self.body(brace + 1)?;
+        let (name, parameters, end) = (kernel_name(mangled), parameters.map(words).collect(), scope_ends[0]);
+        Some(Function {
+            mangled,
+            name,
+            is_kernel,
+            parameters,
+            directives,
+            brace,
+            end,
+            blocks,
+            scope_ends,
+            lines,
+        })
     }
 
-    fn body(&mut self, start: usize) -> Option<(Vec<Block<'a>>, Vec<Line>, usize)> {
-        let (mut blocks, mut lines, mut line, mut depth) = (Vec::new(), Vec::new(), None, 1);
-        let empty = |label, start, is_nested| Block { label, is_nested, start, instructions: Vec::new() };
-        let (mut block, mut end, mut predicate) = (empty(None, start, false), start, None);
-        while depth > 0 {
-            let (first, is_nested) = (self.next()?, depth > 1);
+    fn body(&mut self, start: usize) -> Option<(Vec<Block<'a>>, Vec<Line>, Vec<usize>)> {
+        let (mut blocks, mut lines, mut line) = (Vec::new(), Vec::new(), None);
+        let (mut open, mut scope_ends) = (vec![0], vec![start]);
+        let empty = |label, start, scope| Block { label, scope, start, instructions: Vec::new() };
+        let (mut block, mut predicate) = (empty(None, start, 0), None);
+        while let Some(&scope) = open.last() {
+            let first = self.next()?;
             let start = predicate.take().unwrap_or(first.offset);
             predicate = (first.text == "@").then_some(first.offset);
             let mut begin = |block: &mut Block<'a>, label, start| {
-                blocks.push(std::mem::replace(block, empty(label, start, is_nested)));
+                blocks.push(std::mem::replace(block, empty(label, start, scope)));
             };
-            end = first.end();
             match first.text {
-                "{" => depth += 1,
-                "}" => depth -= 1,
+                "{" => {
+                    open.push(scope_ends.len());
+                    scope_ends.push(first.end());
+                }
+                "}" => scope_ends[open.pop()?] = first.end(),
                 ";" => {}
                 "@" => _ = (self.skip("!"), self.next()),
                 ".loc" | ".file" => {
@@ -122,7 +136,7 @@ impl<'a, 't> Parser<'a, 't> {
                     let (operands, end) = self.until(";")?;
                     let span = first.offset..end.end();
                     let operands = words(operands);
-                    let instruction = Instruction { opcode, operands, span, start, line, is_nested };
+                    let instruction = Instruction { opcode, operands, span, start, line, scope };
                     let is_last = matches!(instruction.operation(), "bra" | "brx" | "ret" | "exit");
                     block.instructions.push(instruction);
                     if is_last {
@@ -132,7 +146,7 @@ impl<'a, 't> Parser<'a, 't> {
             }
         }
         blocks.push(block);
-        Some((blocks, lines, end))
+        Some((blocks, lines, scope_ends))
     }
 
     /// The line that a `.loc` names, and then that of the call which it was inlined at. It has no semicolon.

@@ -3,6 +3,8 @@
 use std::cell::OnceCell;
 use std::panic::RefUnwindSafe;
 
+use memchr::memmem;
+
 use super::access::Access;
 use super::edits::Edits;
 use super::occupancy::WARP;
@@ -39,6 +41,12 @@ pub(crate) trait Pass: Sync + RefUnwindSafe {
     /// The long names of the compiler's options that it would defeat at its site.
     fn overrides(&self) -> &'static [&'static str] {
         &[]
+    }
+
+    /// Whether it copies a kernel's code. It then has one place in a kernel, and is applied to what the passes before it
+    /// have made, so that the copies have their edits too.
+    fn copies_code(&self) -> bool {
+        false
     }
 
     fn describe(&self, site: &str, value: &Value) -> String;
@@ -79,6 +87,16 @@ pub(crate) struct Place<'s> {
 impl<'m> Scope<'m> {
     pub(super) fn accesses(&self) -> &[Access<'m>] {
         self.accesses.get_or_init(|| self.function.accesses())
+    }
+
+    /// A name that begins with `start`, and with which nothing in the module begins. The PTX may have been through the same
+    /// pass before.
+    pub(super) fn unused_name(&self, start: &str) -> String {
+        let mut name = start.to_owned();
+        while memmem::find(self.module.text, name.as_bytes()).is_some() {
+            name.push('_');
+        }
+        name
     }
 
     /// A place at each plain global load or store that is wanted, in the order of the code.

@@ -27,7 +27,7 @@ impl Function<'_> {
 
     /// One could not name memory that the first declares inside further braces, and a copy would double it.
     fn can_have_second_body(&self) -> bool {
-        !self.instructions().any(|it| it.is_nested && it.declares_shared_memory())
+        !self.instructions().any(|it| it.is_nested() && it.declares_shared_memory())
     }
 
     /// Its arguments that are floats, each with its bits, if it has slow arithmetic that the front end could do with them. ptxas does none.
@@ -77,7 +77,7 @@ impl Function<'_> {
         let named = self.parameter_names().enumerate().filter(|(position, _)| !is_float(*position));
         let mut positions: HashMap<&str, usize> = named.map(|(position, name)| (name, position)).collect();
         let mut reads = Vec::new();
-        for instruction in self.instructions().filter(|it| self.is_kernel && !it.is_nested) {
+        for instruction in self.instructions().filter(|it| self.is_kernel && !it.is_nested()) {
             let Some(kind) = instruction.modifiers().last().and_then(Integer::named) else { continue };
             let read = |register, subject, is_index| Read { instruction, register, subject, kind, is_index };
             match (instruction.operation(), &instruction.operands[..]) {

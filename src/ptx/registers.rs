@@ -53,7 +53,7 @@ impl<'a> Instruction<'a> {
     }
 }
 
-fn is_name(word: &&str) -> bool {
+pub(super) fn is_name(word: &&str) -> bool {
     word.starts_with(|it: char| it.is_ascii_alphabetic() || "_$%".contains(it))
 }
 
@@ -65,12 +65,12 @@ pub(super) fn stem(name: &str) -> &str {
 impl<'a> Registers<'a> {
     pub fn of(function: &Function<'a>) -> Self {
         let mut all = Self::default();
-        let labels = function.blocks.iter().filter(|block| !block.is_nested).filter_map(|block| block.label);
+        let labels = function.blocks.iter().filter(|block| block.scope == 0).filter_map(|block| block.label);
         all.outer.extend(labels.map(|label| (label, None)));
         for instruction in function.instructions() {
             let operands = || instruction.operands.iter().copied();
             match instruction.declared_space() {
-                Some(_) if instruction.is_nested => all.nested.extend(operands().filter(is_name)),
+                Some(_) if instruction.is_nested() => all.nested.extend(operands().filter(is_name)),
                 Some(space @ ("reg" | "local")) => {
                     let kind =
                         instruction.declared_type().filter(|_| space == "reg").and_then(Integer::named);

@@ -4,7 +4,7 @@
 //! or `k:arg0+8` for a pointer in a struct. A name such as `k@1f2e3d4c` is that of one instance alone.
 
 use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use indexmap::IndexSet;
 
@@ -87,12 +87,13 @@ impl Module<'_> {
     /// A choice for an instance wins over one for all, and then one for an argument over one for its whole function.
     pub fn rewrite(&self, choices: &[Choice<'_>], is_whole_program: bool) -> Rewritten {
         let (mut edits, mut rewritten) = (Edits::default(), Rewritten::default());
+        let mut copying = BTreeMap::<usize, HashMap<&str, Value>>::new();
         for scope in self.scopes(is_whole_program) {
             let name = &scope.function.name;
             let has_instances =
                 choices.iter().any(|it| it.site.strip_prefix(name).is_some_and(|it| it.starts_with('@')));
             let instance = has_instances.then(|| instance_name(scope.function.mangled));
-            for pass in PASSES {
+            for (order, pass) in PASSES.iter().enumerate() {
                 let is_here = |(_, it): &(usize, &Choice<'_>)| {
                     it.pass.name() == pass.name() && it.site.starts_with(name)
                 };
@@ -106,15 +107,33 @@ impl Module<'_> {
                         Some((number, _)) if place.is_authors => _ = rewritten.withheld.insert(number),
                         Some((_, Choice { value, .. })) => {
                             let cap = |most: i64| Some(value.as_i64()?.min(most.max(1)).into());
-                            let capped = place.ceiling.and_then(cap);
-                            pass.apply(&scope, &place, capped.as_ref().unwrap_or(value), &mut edits);
+                            let value = place.ceiling.and_then(cap).unwrap_or_else(|| Value::clone(value));
+                            if pass.copies_code() {
+                                copying.entry(order).or_default().insert(scope.function.mangled, value);
+                            } else {
+                                pass.apply(&scope, &place, &value, &mut edits);
+                            }
                         }
                         None => {}
                     }
                 }
             }
         }
-        Rewritten { text: edits.print(self.text), ..rewritten }
+        let text = copying.into_iter().fold(edits.print(self.text), |text, (order, values)| {
+            Module::parse(&text).applied(PASSES[order], &values, is_whole_program)
+        });
+        Rewritten { text, ..rewritten }
+    }
+
+    /// Its text with one pass applied to the kernels whose mangled names have `values`.
+    fn applied(&self, pass: &dyn Pass, values: &HashMap<&str, Value>, is_whole_program: bool) -> Vec<u8> {
+        let mut edits = Edits::default();
+        for scope in self.scopes(is_whole_program) {
+            if let Some(value) = values.get(scope.function.mangled) {
+                pass.places(&scope).iter().for_each(|place| pass.apply(&scope, place, value, &mut edits));
+            }
+        }
+        edits.print(self.text)
     }
 }
 

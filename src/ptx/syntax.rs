@@ -32,6 +32,8 @@ pub(super) struct Function<'a> {
     pub brace: usize,
     pub end: usize,
     pub blocks: Vec<Block<'a>>,
+    /// The offset after each closing brace, in the order of the opening ones. The first is the body's.
+    pub scope_ends: Vec<usize>,
     /// Each source line that it has code from, those of the calls that were inlined too.
     pub lines: Vec<Line>,
 }
@@ -42,8 +44,8 @@ pub(super) type Line = (usize, usize);
 /// Instructions that run in order: a label starts a block, and a branch ends one.
 pub(super) struct Block<'a> {
     pub label: Option<&'a str>,
-    /// Whether it starts inside further braces, which keep its label to themselves.
-    pub is_nested: bool,
+    /// The place in `scope_ends` of the innermost braces that it starts in, which keep its label to themselves.
+    pub scope: usize,
     pub start: usize,
     pub instructions: Vec<Instruction<'a>>,
 }
@@ -58,8 +60,8 @@ pub(super) struct Instruction<'a> {
     /// Where its predicate starts, or else its opcode.
     pub start: usize,
     pub line: Option<Line>,
-    /// Whether it is inside further braces, as inline assembly and calls are.
-    pub is_nested: bool,
+    /// The place in `scope_ends` of the innermost braces around it.
+    pub scope: usize,
 }
 
 impl<'a> Module<'a> {
@@ -126,6 +128,11 @@ impl<'a> Function<'a> {
 impl<'a> Instruction<'a> {
     pub fn is_predicated(&self) -> bool {
         self.start < self.span.start
+    }
+
+    /// Whether it is inside further braces than the body's, as inline assembly and calls are.
+    pub fn is_nested(&self) -> bool {
+        self.scope > 0
     }
 
     /// The first part of the opcode, such as `ld`.

@@ -228,3 +228,9 @@ fn results_are_the_same_whether_a_float_is_known_or_not() {
 fn loads_pass_stores_only_between_distinct_allocations() {
     crate::variants::loads_pass_stores_only_between_distinct_allocations(Sandbox::with_gpu());
 }
+
+#[test]
+#[ignore = "needs a GPU"]
+fn rewritten_arithmetic_gives_the_same_bits() {
+    crate::rewritten::the_bits_are_the_same(Sandbox::with_gpu());
+}

@@ -23,6 +23,7 @@ mod project;
 mod real_programs;
 mod reports;
 mod resume;
+mod rewritten;
 mod run;
 mod search;
 mod shipping;

@@ -56,6 +56,7 @@ public:
     }
 
 private:
+    // Ten pairs, and an untimed run at each change of code.
     enum { kMostRuns = 32 };
     Pending& pending;
     bool is_holding = false;

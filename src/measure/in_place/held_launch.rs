@@ -20,6 +20,8 @@ const FAULTS: Range<u64> = 700..720;
 /// A kernel has hung after so long, and so many times what the original is known to take.
 const SHORTEST_HANG: Duration = Duration::from_secs(2);
 const HANG_FACTOR: f64 = 20.0;
+/// The time of a shorter launch depends on what the last one left in the caches. So it is timed only after a launch of its own code.
+const CACHE_SHOWS_MS: f64 = 1.0;
 /// In place of a replacement.
 pub(super) const ORIGINAL: u64 = 0;
 
@@ -234,16 +236,24 @@ impl<'p, 's> HeldLaunch<'p, 's> {
         Ok(())
     }
 
-    /// Times the original and a replacement in turns, the original first if the pair's number is even.
-    pub fn time(&mut self, replacement: u64, pairs: Range<usize>) -> Result<Vec<[Run; 2]>, Stop> {
-        let pairs = Vec::from_iter(pairs.take(ROUNDS));
+    /// Times the original and a replacement in turns, the original first if the pair's number is even. The original takes `ms`.
+    pub fn time(&mut self, replacement: u64, pairs: Range<usize>, ms: f64) -> Result<Vec<[Run; 2]>, Stop> {
+        let (pairs, mut last, mut is_timed) = (Vec::from_iter(pairs.take(ROUNDS)), None, Vec::new());
         for pair in &pairs {
             let mut order = [ORIGINAL, replacement];
             order.rotate_left(pair % 2);
-            order.into_iter().try_for_each(|side| self.queue_run(side))?;
+            for side in order {
+                if last.replace(side) != Some(side) && ms < CACHE_SHOWS_MS {
+                    self.queue_run(side)?;
+                    is_timed.push(false);
+                }
+                self.queue_run(side)?;
+                is_timed.push(true);
+            }
         }
         self.is_clean = false;
-        let runs = self.finish_within(self.patience * pairs.len().max(1) as u32)?;
+        let runs = self.finish_within(self.patience * pairs.len().max(1) as u32)?.into_iter().zip(is_timed);
+        let runs = Vec::from_iter(runs.filter_map(|(run, is_timed)| is_timed.then_some(run)));
         Ok(pairs
             .iter()
             .zip(runs.as_chunks().0)

@@ -410,7 +410,9 @@ impl Shadow<'_> {
         };
         let pairs = if self.spec.shapes.has(shape) { pairs } else { 0 };
         let has_copies = winner.code.as_ref().is_some_and(|code| code.has(Sharing::Copy));
-        for [own, Run { ms, copies_ms }] in held.time(replacement, alone.pairs()..alone.pairs() + pairs)? {
+        for [own, Run { ms, copies_ms }] in
+            held.time(replacement, alone.pairs()..alone.pairs() + pairs, ms)?
+        {
             let (weight, copies_ms) = (
                 stands_for as f64 / pairs as f64,
                 if has_copies { (copies_ms - own.copies_ms).max(0.0) } else { 0.0 },

@@ -6,8 +6,6 @@
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use memchr::memmem;
-
 use crate::ptx::edits::Edits;
 use crate::ptx::pass::{Pass, Place, Scope, Target, is_between, values};
 use crate::space::Value;
@@ -70,11 +68,7 @@ impl Pass for Lookahead {
     fn apply(&self, scope: &Scope<'_>, place: &Place<'_>, distance: &Value, edits: &mut Edits) {
         let Some(load) = place.access.map(|access| access.instruction) else { return };
         let Some((base, offset)) = load.address() else { return };
-        // The PTX may have been through this pass before.
-        let mut own = "%ahead".to_owned();
-        while memmem::find(scope.module.text, own.as_bytes()).is_some() {
-            own.push('_');
-        }
+        let own = scope.unused_name("%ahead");
         let last = format!("{own}_last{}", load.span.start);
         edits.after(scope.function.brace + 1, format!(" .reg .b32 {last}; mov.b32 {last}, 0;"));
         let prefetch = format!(
@@ -91,7 +85,7 @@ impl Pass for Lookahead {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ptx::{Choice, Module};
+    use crate::ptx::passes::applied;
     use crate::text::regex;
 
     const PTX: &str = "
@@ -116,8 +110,7 @@ $L2:
 ";
 
     fn edited(ptx: &str) -> String {
-        let choice = Choice { pass: &Lookahead, site: "k", value: &4.into() };
-        String::from_utf8(Module::parse(ptx.as_bytes()).rewrite(&[choice], true).text).unwrap()
+        applied(ptx, &Lookahead, 4).unwrap()
     }
 
     #[test]
@@ -128,7 +121,6 @@ $L2:
         );
         let found: Vec<_> = pattern.captures_iter(&edited).map(|found| found.extract().1).collect();
         assert_eq!(found, [["moving", "-8"], ["next_line", "32"]]);
-        assert_eq!(edited.lines().count(), PTX.lines().count());
     }
 
     #[test]

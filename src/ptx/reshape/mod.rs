@@ -72,7 +72,8 @@ impl Module<'_> {
         let labels = HashSet::<&str>::from_iter(kernel.blocks.iter().filter_map(|it| it.label).chain([NEXT]));
         // The turns share one stack frame, as they do in a loop. Any nested name but nvcc's own could hide another.
         let locals = || kernel.instructions().filter(|it| it.declared_space() == Some("local"));
-        if locals().any(|it| it.is_nested && !it.operands.iter().any(|word| word.contains("__local_depot"))) {
+        if locals().any(|it| it.is_nested() && !it.operands.iter().any(|word| word.contains("__local_depot")))
+        {
             return None;
         }
         let copy = |turn: u64, is_first: bool| {

@@ -1,11 +1,8 @@
-use std::collections::HashMap;
-
 use proptest::prelude::*;
 
 use super::Layout;
-use crate::ptx::integer::{evaluate, literal};
-use crate::ptx::syntax::Instruction;
-use crate::ptx::{AXES, Module};
+use crate::ptx::Module;
+use crate::ptx::interpreter::{memory_after, run, sources};
 
 /// Each thread stores its indices and the launch's sizes. Some then end early, and the rest store once more.
 const PTX: &str = "
@@ -30,55 +27,6 @@ done:
     st.global.u32 [%rd1], 77;
 }
 ";
-
-fn each(sizes: &[u64]) -> impl Iterator<Item = [u64; 3]> {
-    (0..sizes.iter().product())
-        .map(|it: u64| [it % sizes[0], it / sizes[0] % sizes[1], it / sizes[0] / sizes[1]])
-}
-
-/// Runs a launch, and has `access` make each load and store, with the thread's registers.
-fn run(
-    ptx: &[u8],
-    shape: [u64; 7],
-    mut access: impl for<'a> FnMut(&Instruction<'a>, &mut HashMap<String, i128>),
-) {
-    let module = Module::parse(ptx);
-    let blocks = &module.functions.last().unwrap().blocks;
-    let names = ["%ctaid", "%tid", "%nctaid", "%ntid"].map(|name| AXES.map(|axis| format!("{name}.{axis}")));
-    for (block, thread) in each(&shape[..3]).flat_map(|block| each(&shape[3..6]).map(move |it| (block, it))) {
-        let special = block.iter().chain(&thread).chain(&shape).map(|it| i128::from(*it));
-        let mut values: HashMap<String, i128> = names.iter().flatten().cloned().zip(special).collect();
-        let mut next = 0;
-        'thread: while let Some(block) = blocks.get(next) {
-            next += 1;
-            for it in block.instructions.iter().filter(|it| !matches!(it.operation(), "" | "call")) {
-                let predicate = || str::from_utf8(ptx[it.start + 1..it.span.start].trim_ascii()).unwrap();
-                let sources = sources(it, &values);
-                let result = match it.opcode {
-                    _ if it.is_predicated() && values[predicate()] == 0 => continue,
-                    "ret" | "exit" => break 'thread,
-                    "bra" | "bra.uni" => {
-                        next = blocks.iter().position(|block| block.label == Some(it.operands[0])).unwrap();
-                        continue;
-                    }
-                    _ if matches!(it.operation(), "ld" | "st") => {
-                        access(it, &mut values);
-                        continue;
-                    }
-                    "setp.lt.u32" => i128::from(sources[0] < sources[1]),
-                    "setp.ge.u32" => i128::from(sources[0] >= sources[1]),
-                    opcode => evaluate(opcode, &sources).unwrap(),
-                };
-                values.insert(it.operands[0].into(), result);
-            }
-        }
-    }
-}
-
-fn sources(instruction: &Instruction<'_>, values: &HashMap<String, i128>) -> Vec<i128> {
-    let value = |word: &&str| literal(&[word]).or(values.get(*word).copied());
-    instruction.operands.iter().skip(1).filter_map(value).collect()
-}
 
 /// What each original thread of a launch of `PTX` stores, in order of the values.
 fn launch(ptx: &[u8], shape: [u64; 7]) -> Vec<Vec<i128>> {
@@ -115,25 +63,6 @@ fn kernel_of(statements: &[(usize, usize, usize, bool)]) -> String {
         String::from_iter(statements.iter().enumerate().map(statement)),
         statements.len()
     )
-}
-
-/// What a launch leaves in memory, and whether each of its accesses in turn is a load.
-fn memory_after(ptx: &[u8], shape: [u64; 7]) -> (HashMap<i128, i128>, Vec<bool>) {
-    let (mut memory, mut order) = (HashMap::new(), Vec::new());
-    run(ptx, shape, |it, values| {
-        let (base, offset) = it.address().unwrap();
-        let address = values[base] + i128::from(offset);
-        order.push(it.operation() == "ld");
-        if it.operation() == "st" {
-            memory.insert(address, values[*it.operands.last().unwrap()]);
-        }
-        let filled = it.operands.iter().take_while(|word| **word != "[").filter(|word| word.starts_with('%'));
-        for (address, register) in (address..).zip(filled) {
-            values
-                .insert(register.to_string(), memory.get(&address).copied().unwrap_or(address * 7919 % 101));
-        }
-    });
-    (memory, order)
 }
 
 #[test]
