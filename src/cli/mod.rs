@@ -7,6 +7,7 @@ mod doctor;
 pub mod embedded;
 mod exec;
 mod export;
+mod limits;
 mod merge;
 mod placement;
 mod progress;

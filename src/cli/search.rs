@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::limits::Limits;
 use super::progress::{SearchProgress, log};
 use super::this_process::{INTERRUPTED, cancel_on_signals, command_line, print};
 use super::values::{StrategyName, at_least_one, duration, parameters};
@@ -14,7 +15,7 @@ use crate::artifact::run_folder::{JOURNALS, RunFolder};
 use crate::command::{CommandRunner, CommandSearch, Scale};
 use crate::error::{Error, Result};
 use crate::report;
-use crate::search::{DEFAULT_GENERATIONS, DEFAULT_POOL_SIZE, Direction, Search, SearchResult};
+use crate::search::{DEFAULT_POOL_SIZE, Direction, Search, SearchResult};
 use crate::space::{Config, Space};
 use crate::sys::files;
 use crate::target::GpuName;
@@ -222,19 +223,14 @@ impl Options {
 
     fn search(&self, space: &Space) -> Result<Search> {
         let usual = if self.maximize { Direction::Maximize } else { Direction::Minimize };
-        let has_other_limit = self.time_budget.is_some() || self.patience.is_some();
-        let usual_generations = if has_other_limit { usize::MAX } else { DEFAULT_GENERATIONS };
-        let mut search = Search::new(space.clone())
+        let Self { generations, evaluations, time_budget, patience, target, .. } = *self;
+        let mut search = Limits { generations, evaluations, time_budget, patience, target }
+            .set_on(Search::new(space.clone()))
             .objectives(self.objective.iter().map(|(name, direction)| (name, direction.unwrap_or(usual))))
-            .generations(self.generations.unwrap_or(usual_generations))
             .pool_size(self.pool_size)
             .strategy(self.strategy.into())
             .seed(self.seed)
             .workers(self.jobs);
-        search = self.evaluations.into_iter().fold(search, Search::evaluations);
-        search = self.time_budget.into_iter().fold(search, Search::time_budget);
-        search = self.patience.into_iter().fold(search, Search::patience);
-        search = self.target.into_iter().fold(search, Search::target);
         if !self.workers.remote.is_empty() {
             search = search.eager().workers(usize::MAX);
         } else if self.eager {

@@ -197,13 +197,8 @@ pub(super) fn run(options: Options) -> Result<ExitCode> {
 
 impl Options {
     /// The workers for a run inside another program, which cannot be started again. One that `calls_back` has none.
-    pub(super) fn place_embedded(
-        &self,
-        spec: &RunSpec,
-        calls_back: bool,
-        log: &Log<'_>,
-    ) -> Result<Option<Remote>> {
-        let remote = place(spec, self.gpu.as_ref(), &self.workers, log, |visible| {
+    pub(super) fn place_embedded(&self, spec: &RunSpec, calls_back: bool) -> Result<Option<Remote>> {
+        let remote = place(spec, self.gpu.as_ref(), &self.workers, &Log::new(|_| {}), |visible| {
             Error::input(format!(
                 "that GPU is not the first, so set {VISIBLE_DEVICES}={visible} before Python starts"
             ))

@@ -26,11 +26,17 @@ pub(crate) struct JobSpec {
     pub options: Vec<String>,
     /// What an input becomes if the baseline writes it. With none, that is an error.
     pub undeclared: Option<Role>,
-    /// Whether, with no `tolerance`, each float may differ by what rounding explains in its type.
-    pub allows_rounding: bool,
     /// With one, `source` is the baseline's PTX.
     #[serde(skip)]
     pub generator: Option<Generator>,
+}
+
+impl JobSpec {
+    /// Whether, with no `tolerance`, each float may differ by what rounding explains in its type. That goes with outputs
+    /// that need no declaring, as in a job of Python's.
+    pub fn allows_rounding(&self) -> bool {
+        self.undeclared.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -25,7 +25,7 @@ use crate::worker::{Described, Method};
 const MOST_HEATS: usize = 3;
 /// About how often a finalist is scored.
 const RUNS_IN_RACE: usize = 4;
-const DROPPED: &str = "a finalist is dropped";
+pub(super) const DROPPED: &str = "a finalist is dropped";
 /// Where a winner is kept whose kernels are faster, though the program's own timer does not show it.
 const FASTER_KERNELS: &str = "faster_kernels_config.bin";
 /// Pairs of runs with every launch timed, which give the kernels' speedup.

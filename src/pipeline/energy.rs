@@ -4,7 +4,7 @@
 //! and only its fastest programs are measured.
 
 use super::checks::Doubted;
-use super::confirm::Finding;
+use super::confirm::{DROPPED, Finding};
 use super::objective::Contender;
 use super::prove::prove;
 use super::prune::{Pruned, without_inert};
@@ -17,7 +17,6 @@ use crate::stats::{self, Comparison, Side};
 use crate::text::count;
 
 const MOST_FINALISTS: usize = 4;
-const DROPPED: &str = "a finalist is dropped";
 
 /// `contenders` are sorted, the fastest first.
 pub(super) fn finalists(contenders: &[Contender]) -> Vec<&Contender> {

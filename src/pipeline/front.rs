@@ -25,11 +25,11 @@ pub(super) fn measure(scorer: &Scorer<'_>, contenders: &[Contender]) -> Result<V
         return Ok(Vec::new());
     }
     let costs = |contender: &Contender| Goal::scores(&goals, contender.score(), contender.figures);
-    let mut members = front(contenders.iter().map(|contender| (costs(contender), contender)));
+    let mut members = match run.spec.energy {
+        Some(_) => energy::finalists(contenders),
+        None => front(contenders.iter().map(|contender| (costs(contender), contender))),
+    };
     members.retain(|member| !member.is_base);
-    if run.spec.energy.is_some() {
-        members = energy::finalists(contenders);
-    }
     if run.is_timed() && members.len() > MOST_TIMED {
         members =
             (0..MOST_TIMED).map(|step| members[step * (members.len() - 1) / (MOST_TIMED - 1)]).collect();

@@ -72,7 +72,7 @@ pub(super) fn open_job<'a>(input: &TuningInput<'a>, plan: &Arc<Plan>) -> Result<
             "an output differs from launch to launch by more than a tolerance covers, so it is unverified",
         );
     } else if let (Some(_), None) = (checked.tolerances.overall(), conditions.tolerance)
-        && !plan.job.allows_rounding
+        && !plan.job.allows_rounding()
     {
         log.warn(format!(
             "an output can differ from launch to launch, so its floats are compared within {}",

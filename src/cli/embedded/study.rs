@@ -8,11 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{Constraint, constrained, record};
+use crate::cli::limits::Limits;
 use crate::compile::{ControlSet, ControlSpace, Toolkit};
 use crate::error::{Error, Result};
-use crate::search::{
-    Candidate, DEFAULT_GENERATIONS, Direction, Evaluation, Invalid, Search, Strategy, Study, Trial,
-};
+use crate::search::{Candidate, Direction, Evaluation, Invalid, Search, Strategy, Study, Trial};
 use crate::space::{Config, SpaceBuilder};
 
 #[derive(Deserialize)]
@@ -62,21 +61,17 @@ impl JsonStudy {
             }
             None => Search::new(space.build()?),
         };
-        let has_other_limit = settings.time_budget.is_some() || settings.patience.is_some();
-        search = search
-            .generations(if has_other_limit { usize::MAX } else { DEFAULT_GENERATIONS })
+        let Settings { evaluations, patience, target, .. } = settings;
+        let time_budget = settings.time_budget.map(Duration::try_from_secs_f64).transpose();
+        let time_budget =
+            time_budget.map_err(|_| Error::input("time_budget has to be a number of seconds, 0 or more"))?;
+        search = Limits { generations: None, evaluations, time_budget, patience, target }
+            .set_on(search)
             .objectives(settings.objectives)
             .strategy(settings.strategy)
             .seed(settings.seed)
             .start_from(settings.start_from)
             .resumed(settings.resume);
-        let budget = settings.time_budget.map(Duration::try_from_secs_f64).transpose();
-        let budget =
-            budget.map_err(|_| Error::input("time_budget has to be a number of seconds, 0 or more"))?;
-        search = budget.into_iter().fold(search, Search::time_budget);
-        search = settings.evaluations.into_iter().fold(search, Search::evaluations);
-        search = settings.patience.into_iter().fold(search, Search::patience);
-        search = settings.target.into_iter().fold(search, Search::target);
         search = settings.journal.into_iter().fold(search, Search::journal);
         Ok(Self { study: search.start()?, out: HashMap::new(), controls })
     }

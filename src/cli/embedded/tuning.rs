@@ -79,7 +79,7 @@ impl Tuning {
         let calls_back =
             self.kernel.as_ref().is_some_and(|it| it.constraint.is_some() || it.generate.is_some());
         self.kernel.into_iter().try_for_each(|kernel| kernel.add_to(&mut spec))?;
-        let remote = cli.tune.place_embedded(&spec, calls_back, &Log::new(|_| {}))?;
+        let remote = cli.tune.place_embedded(&spec, calls_back)?;
         let tuner = Tuner { spec, remote, cancel: self.cancel };
         let outcome = cli.tune.finish(&tuner, progress)?;
         cli.tune.check_speedup(&outcome)?;
@@ -98,8 +98,7 @@ impl Kernel {
     fn add_to(self, spec: &mut RunSpec) -> Result<()> {
         let mut job = spec.read_job()?.ok_or_else(|| Error::input("a kernel needs a job file"))?;
         let has_references = job.arguments.iter().any(|argument| argument.reference.is_some());
-        (job.undeclared, job.allows_rounding) =
-            (Some(if has_references { Role::Scratch } else { Role::Output }), true);
+        job.undeclared = Some(if has_references { Role::Scratch } else { Role::Output });
         job.space.0 = constrained(job.space.0, self.constraint);
         job.generator = self
             .generate

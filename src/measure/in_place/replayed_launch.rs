@@ -275,7 +275,7 @@ impl ReplayedLaunch {
         }
         // A few launches may agree by chance, and a faster kernel has another order anyway.
         let has_float_atomics = !entry.float_atomics.is_empty();
-        let allows_rounding = matches!(&self.source, Source::Job(job) if job.plan.job.allows_rounding);
+        let allows_rounding = matches!(&self.source, Source::Job(job) if job.plan.job.allows_rounding());
         if stated.is_some() || has_float_atomics || allows_rounding {
             (0..memory.spans.len()).try_for_each(|index| memory.allow(index, stated, entry).map(drop))?;
         }
