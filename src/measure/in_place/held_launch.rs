@@ -22,6 +22,8 @@ const SHORTEST_HANG: Duration = Duration::from_secs(2);
 const HANG_FACTOR: f64 = 20.0;
 /// The time of a shorter launch depends on what the last one left in the caches. So it is timed only after a launch of its own code.
 const CACHE_SHOWS_MS: f64 = 1.0;
+// A pair then takes up to three runs, and the agent queues at most `kMostRuns`.
+const _: () = assert!(3 * ROUNDS < 32);
 /// In place of a replacement.
 pub(super) const ORIGINAL: u64 = 0;
 

@@ -7,8 +7,11 @@
 //! { save what it overwrites; the stretch with quick forms; @right bra done; restore; the stretch as it was; done: }
 //! ```
 
+mod products;
 mod quick;
 mod stretch;
+
+use std::collections::HashSet;
 
 use crate::ptx::edits::Edits;
 use crate::ptx::lexer::on_one_line;
@@ -64,19 +67,26 @@ impl Pass for Division {
     fn apply(&self, scope: &Scope<'_>, _: &Place<'_>, fewest: &Value, edits: &mut Edits) {
         let (text, own) = (scope.module.text, scope.unused_name("%warptune_quick"));
         let is_wanted = |stretch: &Stretch<'_>| Some(stretch.operations()) >= fewest.as_i64();
+        let blocks = scope.function.blocks.iter();
+        let unfused: HashSet<usize> =
+            blocks.flat_map(|block| products::unfused(&block.instructions)).map(|it| it.span.start).collect();
+        unfused.iter().for_each(|start| edits.after(start + "mul".len(), ".rn".into()));
         for stretch in stretches(text, scope.function).into_iter().filter(is_wanted) {
             let (span, right, mut quick) = (stretch.span(), format!("{own}_right"), Edits::default());
             for instruction in stretch.code {
+                let place = instruction.span.start - span.start..instruction.span.end - span.start;
                 if let Some(form) = Quick::of(instruction) {
-                    let place = instruction.span.start - span.start..instruction.span.end - span.start;
                     quick.replace(place, form.code(&own, &right));
+                } else if unfused.contains(&instruction.span.start) {
+                    quick.after(place.start + "mul".len(), ".rn".into());
                 }
             }
             let quick = on_one_line(&quick.print(&text[span.clone()]), str::to_owned);
             let (mut save, mut restore) = (String::new(), String::new());
             for (place, (name, kind)) in stretch.overwritten.iter().enumerate() {
-                save += &format!(" .reg .{kind} {own}_saved{place}; mov.{kind} {own}_saved{place}, {name};");
-                restore += &format!(" mov.{kind} {name}, {own}_saved{place};");
+                let saved = format!("{own}_saved{}_{place}", span.start);
+                save += &format!(" .reg .{kind} {saved}; mov.{kind} {saved}, {name};");
+                restore += &format!(" mov.{kind} {name}, {saved};");
             }
             let done = format!("${}_done{}", &own[1..], span.start);
             let start = format!(

@@ -23,6 +23,10 @@ pub(super) struct Quick<'a> {
     divisor: Option<&'a str>,
 }
 
+pub(super) fn is_quick(instruction: &Instruction<'_>) -> bool {
+    Quick::of(instruction).is_some()
+}
+
 impl<'a> Quick<'a> {
     pub fn of(instruction: &Instruction<'a>) -> Option<Self> {
         let (operation, kind) =

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use indexmap::IndexMap;
 
-use super::quick::Quick;
+use super::quick::is_quick;
 use crate::ptx::declarations::Declarations;
 use crate::ptx::lexer::tokens;
 use crate::ptx::registers::is_name;
@@ -30,16 +30,15 @@ impl Stretch<'_> {
 
     /// How many have a quick form.
     pub fn operations(&self) -> i64 {
-        self.code.iter().filter_map(Quick::of).map(|_| 1).sum()
+        self.code.iter().map(|it| i64::from(is_quick(it))).sum()
     }
 }
 
-/// Those with an operation that has a quick form. Each is as long as it can be, since ptxas fuses no multiplication in it
-/// with an addition after it.
+/// Each begins and ends at an operation that has a quick form. The original code has a branch there too, so no
+/// multiplication is parted from an addition that it was fused with.
 pub(super) fn stretches<'f>(text: &'f [u8], kernel: &'f Function<'f>) -> Vec<Stretch<'f>> {
-    let has_operation = |code: &&[Instruction<'_>]| code.iter().any(|it| Quick::of(it).is_some());
-    let blocks =
-        Vec::from_iter(kernel.blocks.iter().map(|block| &block.instructions[..]).filter(has_operation));
+    let blocks = kernel.blocks.iter().map(|block| &block.instructions[..]);
+    let blocks = Vec::from_iter(blocks.filter(|code| code.iter().any(is_quick)));
     if blocks.is_empty() || CARRIES.iter().any(|it| kernel.has_operation(it)) {
         return Vec::new();
     }
@@ -52,7 +51,6 @@ pub(super) fn stretches<'f>(text: &'f [u8], kernel: &'f Function<'f>) -> Vec<Str
         .flat_map(|code| code.split(|it| !is_repeatable(it)))
         .flat_map(|code| between_dependent_loads(text, code))
         .flat_map(in_one_scope)
-        .filter(has_operation)
         .filter_map(|code| Some(Stretch { code, overwritten: overwritten(text, code, &declarations)? }))
         .collect()
 }
@@ -72,7 +70,7 @@ fn between_dependent_loads<'f>(text: &'f [u8], code: &'f [Instruction<'f>]) -> V
         if depends && instruction.operands.contains(&"[") {
             parts.push(&code[start..place]);
             (unchecked, start) = (HashSet::new(), place);
-        } else if depends || Quick::of(instruction).is_some() {
+        } else if depends || is_quick(instruction) {
             unchecked.extend(instruction.written());
         }
     }
@@ -80,13 +78,17 @@ fn between_dependent_loads<'f>(text: &'f [u8], code: &'f [Instruction<'f>]) -> V
     parts
 }
 
-/// The parts that braces can be put around: each begins and ends in one scope, and declares nothing in it.
+/// The least parts that hold the operations and that braces can be put around: each begins and ends in one scope, and
+/// declares nothing in it.
 fn in_one_scope<'f>(code: &'f [Instruction<'f>]) -> impl Iterator<Item = &'f [Instruction<'f>]> {
     let scope = code.iter().map(|it| it.scope).min();
     let is_outer = move |it: &Instruction<'_>| Some(it.scope) == scope;
     let parts = code.split(move |it| is_outer(it) && it.operation().is_empty());
     parts.filter_map(move |part| {
-        Some(&part[part.iter().position(is_outer)?..=part.iter().rposition(is_outer)?])
+        let part = &part[part.iter().position(is_outer)?..=part.iter().rposition(is_outer)?];
+        let (first, last) = (part.iter().position(is_quick)?, part.iter().rposition(is_quick)?);
+        let end = last + part[last..].iter().position(is_outer)?;
+        Some(&part[part[..=first].iter().rposition(is_outer)?..=end])
     })
 }
 

@@ -114,7 +114,7 @@ proptest! {
 #[test]
 fn ordinary_numbers_and_zeros_need_no_second_run() {
     for (kind, bits) in [("f32", 22), ("f64", 20)] {
-        let ptx = kernel_of(kind, &format!("ld.global.T %f2, [%in+2]; {}", OPERATIONS.concat()));
+        let ptx = kernel_of(kind, &OPERATIONS.concat().replacen(';', "; ld.global.T %f2, [%in+2];", 1));
         let quick = applied(&ptx, &Division, 1).unwrap();
         let stored = |x: f64| if kind == "f64" { x.to_bits() } else { (x as f32).to_bits().into() };
         let loads = |a: f64, b: f64| results(&quick, [a, b, 0.0].map(stored), bits, 0.9).1;
@@ -143,4 +143,19 @@ fn no_load_or_store_is_made_with_an_unchecked_result() {
         assert!(order.starts_with("approx bra [%at] approx bra"), "{between}: {order}");
     }
     assert_eq!([order("addc.u32 %f0, %f0, 0;", 1), order("mov.u32 %undeclared, 0;", 1)], [None, None]);
+}
+
+#[test]
+fn a_product_stays_rounded_in_both_runs_where_ptxas_would_not_have_fused_it() {
+    let rounded = |before: &str, between: &str, after: &str| {
+        let divide = "div.rn.T %f0, %f0, %f0;";
+        let ptx = kernel_of("f64", &[before, divide, between, divide, after, "mov.T %f2, %f0;"].concat());
+        applied(&ptx, &Division, 1).unwrap().matches("mul.rn.f64 %f2, %f1, %f1").count()
+    };
+    let (product, difference) = ("mul.T %f2, %f1, %f1;", "sub.T %f0, %f0, %f2;");
+    assert_eq!([rounded(product, difference, ""), rounded("", product, difference)], [1, 2]);
+    assert_eq!(rounded("", &format!("{product} mul.T %f0, %f0, %f2; {difference}"), ""), 2);
+    assert_eq!(rounded("", &format!("{product} neg.T %f2, %f2;"), difference), 2);
+    let fused = format!("{product} neg.T %f2, %f2; {difference}");
+    assert_eq!(rounded(&fused, &fused, &fused), 0);
 }
