@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::controls::Control;
 use crate::error::{Error, Result};
-use crate::ptx::{DistinctPointers, Fact, Subject};
+use crate::ptx::{DistinctPointers, Fact};
 use crate::target::Arch;
 use crate::text::regex;
 
@@ -27,6 +27,9 @@ pub(crate) struct Winner {
     pub guard: Guard,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub variant: Option<Variant>,
+    /// Those of arguments that the agent checks though the code does too, since no launch has been seen to fail them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub facts: Vec<Fact>,
     pub controls: Vec<Control>,
     /// What each of those does, in words.
     pub changes: Vec<String>,
@@ -142,6 +145,11 @@ impl Winner {
         self.changes.iter().chain(self.variant.iter().flat_map(|variant| &variant.changes))
     }
 
+    /// Those that the agent checks before each launch.
+    pub fn checked_facts(&self) -> &[Fact] {
+        self.variant.as_ref().map_or(&self.facts, |variant| &variant.facts)
+    }
+
     pub fn is_for_same_kernel(&self, other: &Self) -> bool {
         (&self.kernel, &self.original, &self.gpu) == (&other.kernel, &other.original, &other.gpu)
     }
@@ -155,11 +163,11 @@ impl Winner {
             names.all(|name| name.len() < 1 << 15 && regex!(r"^[A-Za-z_$][\w$.]*$").is_match(name));
         let fits_guard = |variant: &Variant| {
             matches!(&self.guard, Guard::OnlyShapes(shapes) if shapes.len() == 1)
-                && variant.facts.iter().all(|fact| matches!(fact.subject, Subject::Argument(..)))
                 && variant.distinct.are_few()
         };
         if is_sound
             && self.variant.iter().all(fits_guard)
+            && self.checked_facts().iter().all(Fact::is_of_argument)
             && code.cubin.starts_with(b"\x7fELF")
             && !code.has(Sharing::CopyBack)
         {

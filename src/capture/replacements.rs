@@ -80,7 +80,7 @@ fn find(
     winners.first().ok_or(Mismatch::Code)?;
     let load = |(place, winner): (usize, &Winner)| {
         let replacement = replace(process, winner.code.as_ref()?, &identity)?;
-        orders_for_variant(winner, replacement).iter().try_for_each(|order| process.ask(order).map(drop))?;
+        orders_for_guard(winner, replacement).iter().try_for_each(|order| process.ask(order).map(drop))?;
         Some((place, replacement))
     };
     let (wanted, loaded) = (winners.len(), Vec::from_iter(winners.into_iter().filter_map(load)));
@@ -117,24 +117,20 @@ fn replace(process: &mut Process<'_>, code: &Code, original: &Identity) -> Optio
     Some(replacement)
 }
 
-fn orders_for_variant(winner: &Winner, replacement: u64) -> Vec<String> {
-    let Some(Variant { facts, distinct, launch, .. }) = &winner.variant else { return Vec::new() };
+fn orders_for_guard(winner: &Winner, replacement: u64) -> Vec<String> {
     let check = |&Fact { subject, claim }: &Fact| {
         let Subject::Argument(position, offset) = subject else { return None };
         let (size, (mask, value)) = (claim.bits() / 8, claim.mask_and_value());
         Some(format!("check {replacement} {position} {offset} {size} {mask} {value}"))
     };
+    let checks = winner.checked_facts().iter().filter_map(check);
+    let Some(Variant { distinct, launch, .. }) = &winner.variant else { return checks.collect() };
     let reshape = format!("reshape {replacement} {}", launch.map(|it| it.to_string())[..6].join(" "));
     let pointers = distinct.read.iter().map(|it| (it, 0)).chain(distinct.written.iter().map(|it| (it, 1)));
     let pointers = pointers.map(|((position, offset), is_written)| {
         format!("distinct {replacement} {position} {offset} {is_written}")
     });
-    facts
-        .iter()
-        .filter_map(check)
-        .chain(pointers)
-        .chain((!winner.guard.admits(launch)).then_some(reshape))
-        .collect()
+    checks.chain(pointers).chain((!winner.guard.admits(launch)).then_some(reshape)).collect()
 }
 
 impl Found {

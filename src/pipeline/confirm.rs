@@ -5,6 +5,7 @@
 
 use super::allowance::Allowance;
 use super::checks::Doubted;
+use super::general_body::spare_general_bodies;
 use super::objective::Contender;
 use super::prove::{Proof, prove, winners_without_macros};
 use super::prune::{Pruned, prune};
@@ -187,6 +188,9 @@ pub(super) fn race_prune_and_prove(
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
         for Finalist { index, times_ms } in order {
             let pruned = prune(scorer, builds[index].clone(), &searches.facts, noise, allowance)?;
+            let Some(pruned) = spare_general_bodies(scorer, pruned, &searches.offered, allowance)? else {
+                continue;
+            };
             let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise)
                 .min((allowance.scores / 2).max(stats::FEWEST_PAIRS));
             match confirm(scorer, &pruned, pairs, searches, &mut doubted)? {
@@ -319,6 +323,13 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
     if let Some(line) = proof.lost_line {
         run.log.warn(format!(
             "the baseline prints \"{line}\" and the winner does not, so the winner is unverified"
+        ));
+    }
+    if let (Some(slowdown), None) = (finding.winner.general_slowdown, &proof.shortfall) {
+        run.log.warn(format!(
+            "in a build, launches that fail the winner's guard took {:.0}% longer than the baseline's\n  \
+             if the program runs with other arguments too, use tune exec, or tune with --specialize off",
+            100.0 * (slowdown - 1.0)
         ));
     }
     let Some(shortfall) = proof.shortfall else { return Ok(Finding { winners: proof.winners, ..finding }) };

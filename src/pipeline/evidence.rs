@@ -166,15 +166,19 @@ impl Evidence {
 
     fn winner(&self, Chosen { kernel, guard, rows }: &Chosen<'_>) -> Winner {
         let coverage = self.coverage(*kernel).filter(VerificationCoverage::vouches);
+        // The gain that is reported may be the general body's, unless the program has shown that it is not.
+        let is_specialized = |row: &&Checked| row.launches > 0 && !row.ran_general_body;
+        let winner = self.kernels[*kernel].winner.clone();
         Winner {
             guard: guard.clone(),
+            facts: if rows.iter().all(is_specialized) { winner.facts } else { Vec::new() },
             verification: coverage.map(|coverage| coverage.tolerances.describe()),
             measured: rows
                 .iter()
                 .filter(|row| row.may_have(|_| true))
                 .map(|row| self.measured(row, AS_SWAPPED))
                 .collect(),
-            ..self.kernels[*kernel].winner.clone()
+            ..winner
         }
     }
 

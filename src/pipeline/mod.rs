@@ -15,6 +15,7 @@ mod energy;
 mod event;
 mod evidence;
 mod front;
+mod general_body;
 mod level;
 mod macros;
 mod objective;

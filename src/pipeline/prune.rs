@@ -33,11 +33,13 @@ pub(super) struct Pruned {
     pub slowdowns: BTreeMap<String, f64>,
     /// If a control that changed the code was dropped, the scores with all and with those that are left, from the same rounds.
     pub before_and_after: Option<[f64; 2]>,
+    /// The time with every guard failed over the baseline's, if that is a loss.
+    pub general_slowdown: Option<f64>,
 }
 
 impl Pruned {
     pub fn unweighed(build: BuildInfo) -> Self {
-        Self { build, slowdowns: BTreeMap::new(), before_and_after: None }
+        Self { build, slowdowns: BTreeMap::new(), before_and_after: None, general_slowdown: None }
     }
 
     /// For a build that may have fewer controls.

@@ -37,6 +37,7 @@ pub(super) struct Searches {
     pub head_start: f64,
     /// Those that the latest search was offered.
     pub facts: LaunchFacts,
+    pub offered: Vec<Control>,
     /// That of any candidate that has led it.
     pub slowest_build: Duration,
 }
@@ -61,6 +62,7 @@ impl Searches {
             leader,
             head_start: 1.0,
             facts,
+            offered: Vec::new(),
             slowest_build: Duration::ZERO,
         }
     }
@@ -77,7 +79,7 @@ impl Searches {
         subject["is_total"] = is_total.into();
         subject["by_instance"] = (!self.store.is_of_first_release).into();
 
-        self.facts = space.facts().clone();
+        (self.facts, self.offered) = (space.facts().clone(), space.choices().flatten().cloned().collect());
         self.first_start.get_or_insert_with(Instant::now);
         let journal = self.store.open(level)?;
         let resumed = if run.workers.are_remote() { SearchResult::from_stopped(&journal)? } else { None };

@@ -35,6 +35,12 @@ pub(crate) struct Fact {
     pub claim: Claim,
 }
 
+impl Fact {
+    pub fn is_of_argument(&self) -> bool {
+        matches!(self.subject, Subject::Argument(..))
+    }
+}
+
 /// The function that a site is in, and the part of it that the site is, if it is only a part.
 pub(crate) fn split_site(site: &str) -> (&str, Option<Subject>) {
     let parts = site.rsplit_once(':').filter(|(function, _)| !function.ends_with(':'));

@@ -47,7 +47,7 @@ pub(crate) use lines::LineUse;
 pub(crate) use names::{find_kernel, instance_name, is_template, kernel_name, portable_name};
 pub(crate) use occupancy::largest_block;
 pub(crate) use pass::{Pass, Target};
-pub(crate) use passes::PASSES;
+pub(crate) use passes::{MissGuard, PASSES, Registers};
 pub(crate) use read_only::DistinctPointers;
 pub(crate) use reshape::Layout;
 pub(crate) use rewrite::Choice;

@@ -156,8 +156,7 @@ impl Replaying {
                 }),
                 (!layout.is_original()).then(|| layout.to_string()),
             ];
-            let facts =
-                source.facts.iter().filter(|fact| matches!(fact.subject, Subject::Argument(..))).copied();
+            let facts = source.facts.iter().copied().filter(Fact::is_of_argument);
             let changes = notes.into_iter().flatten().collect();
             changed.winner.variant = Some(Variant {
                 facts: facts.collect(),
@@ -165,7 +164,7 @@ impl Replaying {
                 launch: layout.launch(shape),
                 changes,
             });
-            changed.winner.guard = Guard::OnlyShapes(vec![*shape]);
+            (changed.winner.guard, changed.winner.facts) = (Guard::OnlyShapes(vec![*shape]), Vec::new());
             Attempt::Ok(changed)
         };
         let replayed = input

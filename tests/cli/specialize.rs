@@ -135,6 +135,34 @@ fn a_float_that_stays_the_same_is_assumed_and_shown_as_a_float() {
     assert!(!sandbox.read("alone/in-place.jsonl").contains(":arg2"), "PTX alone has no use for a float");
 }
 
+#[test]
+fn the_agent_runs_the_original_where_a_fact_that_always_held_fails() {
+    let sandbox = with_proportion(Sandbox::with_simulator());
+    let run = sandbox.tune("app.cu --controls none --specialize auto --generations 1 --pool-size 4").ok();
+    assert!(!run.stderr.contains("fail a guard"), "{}", run.stderr);
+    sandbox.tune("nvcc -arch=sm_90 app.cu -o app").ok();
+    let served = |whole| {
+        let run =
+            sandbox.tune(&format!("exec --count --apply-controls app_best_config.bin -- ./app {whole}"));
+        let counts = Vec::from_iter(
+            regex!(r"served (\d+)").captures_iter(&run.ok().stderr).map(|it| it[1].to_owned()),
+        );
+        counts.iter().map(|it| it.parse::<usize>().unwrap()).sum::<usize>()
+    };
+    assert_eq!(["0.5", "0.3"].map(served), [3, 0]);
+}
+
+#[test]
+fn a_build_that_slows_other_launches_comes_with_a_warning() {
+    let mut sandbox = with_proportion(Sandbox::with_simulator());
+    sandbox.set("SIMULATED_SLOW_GENERAL_BODY", "1");
+    let search = "app.cu --controls none --specialize auto --generations 1 --pool-size 4 --json";
+    let result = sandbox.tune(search).ok().json();
+    assert_eq!(result["verdict"], "improved");
+    assert!(result["warnings"].to_string().contains("fail the winner's guard took"), "{result}");
+    assert!(!result["params"].to_string().contains("miss-guard"), "{result}");
+}
+
 pub fn results_are_the_same_whether_a_float_is_known_or_not(sandbox: Sandbox) {
     let sandbox = with_proportion(sandbox);
     let known = ["arg1: b32 == 605178149", "arg2: b32 == 1056964608"];

@@ -110,7 +110,7 @@ fn a_layout_serves_each_large_shape_that_its_launch_stands_for() {
 }
 
 #[test]
-fn the_agent_checks_the_facts_and_a_miss_gets_the_general_winner() {
+fn the_agent_checks_the_facts_and_a_miss_gets_the_original() {
     let mut sandbox = with_app(Sandbox::with_simulator(), true);
     let result = a_variant_serves_only_the_launches_that_hit_its_guard(&sandbox, "app.cu");
     assert!(result["exec_speedup"].as_f64() > result["speedup"].as_f64(), "{result}");
@@ -135,7 +135,7 @@ fn the_agent_checks_the_facts_and_a_miss_gets_the_general_winner() {
     assert_eq!(shapes("").0, vec![new.clone(); 3]);
     assert_eq!(shapes("7 501 graph").0, [new.clone(), own.clone(), new.clone()]);
     let (missed, run) = shapes("9");
-    run.says("at any shape, served 3 launches");
+    run.says("at any shape, served 0 launches");
     assert_eq!(missed, vec![own; 3]);
 
     // A build gets the guard compiled in, and its launches as they are.

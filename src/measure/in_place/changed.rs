@@ -11,7 +11,7 @@ use crate::artifact::{Guard, Sharing, Winner, from_base64, to_base64};
 use crate::compile::{Build, Builder, DeviceModule, Fingerprint, KernelId, machine_code};
 use crate::controls::Control;
 use crate::gpu::Gpu;
-use crate::ptx::{Entry, Float, instance_name, kernel_name};
+use crate::ptx::{Entry, Fact, Float, instance_name, kernel_name};
 use crate::search::{Attempt, Invalid};
 use crate::stats::Comparison;
 use crate::sys::cancel::CancelToken;
@@ -132,8 +132,11 @@ impl Baseline<'_> {
         let (controls, changes) = self.changes_at(build, (mangled, &entry));
         let is_fit = entry.argument_sizes == own_entry.argument_sizes && entry.obstacle.is_none();
         let original = original.filter(|_| is_fit);
+        let instance = instance_name(mangled);
+        let facts = controls.iter().filter_map(Control::fact).filter(|(own, _)| *own == instance);
         let winner = Winner {
-            kernel: instance_name(mangled),
+            facts: facts.map(|(_, fact)| fact).filter(Fact::is_of_argument).collect(),
+            kernel: instance,
             code: original
                 .is_some()
                 .then(|| self.builder.winner_code(build, kernel, &entry, own, takes_addresses, cancel))

@@ -60,6 +60,8 @@ pub(crate) struct Checked {
     pub blind: usize,
     /// Whether the agent never had the winner at such a launch, though the profile has some, or one missed a variant's guard.
     pub is_missed: bool,
+    /// Whether one failed the facts that the agent would check, and so ran the winner's general body.
+    pub ran_general_body: bool,
     /// How many were not checked, for each reason.
     pub skipped: BTreeMap<String, usize>,
     /// What the checks were worth together, if there were any.
@@ -251,10 +253,16 @@ impl Watcher for Shadow<'_> {
         let progress = &mut *self.progress.lock();
         progress.has_whole_graphs |= function.is_graph();
         due.retain(|&(kernel, replacement)| {
-            let is_admitted = self.winners[kernel].variant.is_none()
-                || process.ask(&format!("admits {replacement}")).is_some();
-            progress.rows.entry(self.key(kernel, shape)).or_default().checked.is_missed |= !is_admitted;
-            is_admitted
+            let Winner { variant, facts, .. } = &self.winners[kernel];
+            let checked = &mut progress.rows.entry(self.key(kernel, shape)).or_default().checked;
+            let mut is_admitted = || process.ask(&format!("admits {replacement}")).is_some();
+            if variant.is_none() {
+                checked.ran_general_body = checked.ran_general_body || !facts.is_empty() && !is_admitted();
+            } else if !is_admitted() {
+                checked.is_missed = true;
+                return false;
+            }
+            true
         });
         if due.is_empty() || progress.fault.is_some() {
             return None;

@@ -4,6 +4,7 @@ mod cache;
 mod division;
 mod lookahead;
 mod min_blocks;
+mod miss_guard;
 mod multiply_add;
 mod peel;
 mod prefetch;
@@ -11,10 +12,12 @@ mod registers;
 mod smem_spilling;
 
 use super::pass::Pass;
+pub(crate) use miss_guard::MissGuard;
+pub(crate) use registers::Registers;
 
 /// A seed gives the same search only while they stay in this order.
 pub(crate) static PASSES: &[&dyn Pass] = &[
-    &registers::Registers,
+    &Registers,
     &min_blocks::MinBlocks,
     &smem_spilling::SmemSpilling,
     &prefetch::Prefetch,
@@ -24,6 +27,7 @@ pub(crate) static PASSES: &[&dyn Pass] = &[
     &multiply_add::MultiplyAdd,
     &peel::Peel,
     &division::Division,
+    &MissGuard,
 ];
 
 /// `ptx` with one pass applied to its kernel `k`, if that has a place for it.

@@ -5,7 +5,7 @@ use crate::ptx::occupancy::largest_block;
 use crate::ptx::pass::{Pass, Place, Scope, Target, is_between, values};
 use crate::space::Value;
 
-pub(super) struct Registers;
+pub(crate) struct Registers;
 
 impl Pass for Registers {
     fn name(&self) -> &'static str {

@@ -33,3 +33,8 @@ pub(super) fn guard(kernel: &Function<'_>, facts: &[Fact]) -> String {
          @{HOLDS} bra.uni {SPECIALIZED}; }}"
     )
 }
+
+/// One more for the end of a guard. It never holds, since a GPU has at least one SM.
+pub(in crate::ptx) fn failing_check() -> String {
+    format!("mov.u32 %warptune_b32_value, %nsmid; setp.eq.and.b32 {HOLDS}, %warptune_b32_value, 0, {HOLDS}; ")
+}

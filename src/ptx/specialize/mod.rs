@@ -17,6 +17,7 @@ use super::names::{instance_name, kernel_name};
 use super::reads::SPECIALIZED;
 use super::syntax::Module;
 use copy::Kernel;
+pub(super) use guard::failing_check;
 
 /// One kernel, and what its second body is to assume.
 pub(crate) struct Specialization {
