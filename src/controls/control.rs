@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FileOption, Setting, Site, Tool};
 use crate::error::{Error, Result};
-use crate::ptx::{Claim, Fact, split_site};
+use crate::ptx::{Claim, Fact, MissGuard, split_site};
 use crate::space::{Config, Parameter, Value};
 use crate::text::{excerpt, regex};
 
@@ -123,6 +123,10 @@ impl Control {
 
     pub fn is_fact(&self) -> bool {
         matches!(self, Self::Site { setting: Setting::Assume, .. })
+    }
+
+    pub fn misses_guard(&self) -> bool {
+        self.site().is_some_and(|(setting, ..)| setting == Setting::Pass(&MissGuard))
     }
 
     /// Whether it is for one site, and is not among those that were `found` by name.

@@ -9,7 +9,7 @@ use super::general_body::spare_general_bodies;
 use super::objective::Contender;
 use super::prove::{Proof, prove, winners_without_macros};
 use super::prune::{Pruned, prune};
-use super::run::{Run, Scorer};
+use super::run::{DROPPED, Run, Scorer};
 use super::search::Searches;
 use super::{Shortfall, Stage, Timing, Verdict};
 use crate::artifact::Winner;
@@ -26,7 +26,6 @@ use crate::worker::{Described, Method};
 const MOST_HEATS: usize = 3;
 /// About how often a finalist is scored.
 const RUNS_IN_RACE: usize = 4;
-pub(super) const DROPPED: &str = "a finalist is dropped";
 /// Where a winner is kept whose kernels are faster, though the program's own timer does not show it.
 const FASTER_KERNELS: &str = "faster_kernels_config.bin";
 /// Pairs of runs with every launch timed, which give the kernels' speedup.
@@ -188,7 +187,9 @@ pub(super) fn race_prune_and_prove(
         let noise = noise.max(stats::noise(order.iter().map(|finalist| &finalist.times_ms[..])));
         for Finalist { index, times_ms } in order {
             let pruned = prune(scorer, builds[index].clone(), &searches.facts, noise, allowance)?;
-            let Some(pruned) = spare_general_bodies(scorer, pruned, &searches.offered, allowance)? else {
+            let Some(pruned) =
+                spare_general_bodies(scorer, pruned, &searches.offered, allowance, &mut doubted)?
+            else {
                 continue;
             };
             let pairs = stats::pairs_needed(baseline_ms / median(&times_ms), noise)
@@ -327,8 +328,8 @@ fn conclude(scorer: &Scorer<'_>, winner: Pruned, proof: Proof, searches: &Search
     }
     if let (Some(slowdown), None) = (finding.winner.general_slowdown, &proof.shortfall) {
         run.log.warn(format!(
-            "in a build, launches that fail the winner's guard took {:.0}% longer than the baseline's\n  \
-             if the program runs with other arguments too, use tune exec, or tune with --specialize off",
+            "with the winner's guards failed, the tuned kernels took {:.0}% longer than the baseline's\n  \
+             if the program runs with other arguments too, tune it with those or with --specialize off",
             100.0 * (slowdown - 1.0)
         ));
     }

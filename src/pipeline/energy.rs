@@ -4,11 +4,11 @@
 //! and only its fastest programs are measured.
 
 use super::checks::Doubted;
-use super::confirm::{DROPPED, Finding};
+use super::confirm::Finding;
 use super::objective::Contender;
 use super::prove::prove;
 use super::prune::{Pruned, without_inert};
-use super::run::Scorer;
+use super::run::{DROPPED, Scorer};
 use super::{Timing, Verdict};
 use crate::compile::BuildInfo;
 use crate::error::Result;

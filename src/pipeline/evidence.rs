@@ -167,7 +167,7 @@ impl Evidence {
     fn winner(&self, Chosen { kernel, guard, rows }: &Chosen<'_>) -> Winner {
         let coverage = self.coverage(*kernel).filter(VerificationCoverage::vouches);
         // The gain that is reported may be the general body's, unless the program has shown that it is not.
-        let is_specialized = |row: &&Checked| row.launches > 0 && !row.ran_general_body;
+        let is_specialized = |row: &&Checked| row.launches > 0 && !row.is_missed && !row.ran_general_body;
         let winner = self.kernels[*kernel].winner.clone();
         Winner {
             guard: guard.clone(),

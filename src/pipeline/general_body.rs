@@ -5,13 +5,13 @@
 use indexmap::IndexMap;
 
 use super::allowance::Allowance;
-use super::confirm::DROPPED;
+use super::checks::Doubted;
 use super::prune::Pruned;
-use super::run::Scorer;
+use super::run::{DROPPED, Scorer};
 use crate::controls::{Control, Setting};
 use crate::error::Result;
 use crate::ptx::{MissGuard, Registers, is_site_of};
-use crate::search::Invalid;
+use crate::search::{Invalid, if_valid};
 use crate::stats::median;
 
 /// The time of the general bodies over the baseline's, up to which they do no harm.
@@ -35,15 +35,19 @@ pub(super) fn spare_general_bodies(
     winner: Pruned,
     offered: &[Control],
     allowance: Allowance,
+    doubted: &mut Doubted,
 ) -> Result<Option<Pruned>> {
     let (run, controls) = (scorer.run, &winner.build.controls);
-    // A command has no build, and the agent checks the facts itself.
+    // A command has no build, and the agent can check the facts about arguments.
     if run.command.is_some() || scorer.opened.timed.is_empty() || !controls.iter().any(Control::is_fact) {
         return Ok(Some(winner));
     }
     let own = weigh(scorer, vec![controls.clone()])?.remove(0);
     if own.as_ref().is_ok_and(|own| own.failing <= HARMLESS) {
         return Ok(Some(winner));
+    }
+    if own.is_err() {
+        doubt_specialized(scorer, controls, doubted)?;
     }
     run.log.note("Trying to spare the launches that fail a guard");
     let mut lists = alternatives(&winner, offered);
@@ -53,12 +57,25 @@ pub(super) fn spare_general_bodies(
         let build = run.unless_dropped(DROPPED, scorer.compile(&other.controls))?;
         return Ok(build.map(Pruned::unweighed));
     }
-    let own = run.unless_dropped(DROPPED, own.map_err(Into::into))?;
+    let own = run.unless_dropped("a finalist is dropped for its general body", own.map_err(Into::into))?;
     Ok(own.map(|own| Pruned { general_slowdown: Some(own.failing), ..winner }))
 }
 
-/// The winner with only its facts and parameters, with each cap on the registers of its specialised kernels, and without each
-/// other control, those that gain least first.
+/// Keeps the specialised kernels of a build from coming back as winners for the agent.
+fn doubt_specialized(scorer: &Scorer<'_>, controls: &[Control], doubted: &mut Doubted) -> Result<()> {
+    let run = scorer.run;
+    let changes = if_valid(run.lead().changes(scorer.method.clone(), controls.into(), None, run.cancel))?;
+    for kernel in changes.unwrap_or_default().kernels {
+        if kernel.winner.controls.iter().any(Control::is_fact) {
+            doubted.0.push(kernel.code);
+            run.refuted.lock().push(kernel.winner.controls);
+        }
+    }
+    Ok(())
+}
+
+/// The winner with no facts, with only its facts and parameters, with each cap on the registers of its specialised kernels, and
+/// without each other control, those that gain least first.
 fn alternatives(winner: &Pruned, offered: &[Control]) -> Vec<Vec<Control>> {
     let controls = &winner.build.controls;
     let (bare, mut others): (Vec<_>, Vec<_>) =
@@ -79,8 +96,9 @@ fn alternatives(winner: &Pruned, offered: &[Control]) -> Vec<Vec<Control>> {
     let slowdown = |control: &Control| winner.slowdowns.get(&control.name()).copied().unwrap_or(1.0);
     others.sort_by(|a, b| slowdown(a).total_cmp(&slowdown(b)));
     let without = |dropped: &Control| controls.iter().filter(|it| *it != dropped).cloned().collect();
+    let general = controls.iter().filter(|it| !it.is_fact()).cloned().collect();
     let mut lists = Vec::new();
-    for list in [bare].into_iter().chain(CAPS.map(capped)).chain(others.iter().map(without)) {
+    for list in [general, bare].into_iter().chain(CAPS.map(capped)).chain(others.iter().map(without)) {
         if list != *controls && !lists.contains(&list) {
             lists.push(list);
         }
@@ -88,9 +106,9 @@ fn alternatives(winner: &Pruned, offered: &[Control]) -> Vec<Vec<Control>> {
     lists
 }
 
-/// With no `winner`, whose general bodies are then wrong, any gain may be given up.
+/// With no `winner`, whose general bodies are then wrong, any gain will do.
 fn best_harmless(others: impl Iterator<Item = Weighed>, winner: Option<&Weighed>) -> Option<Weighed> {
-    let slowest = winner.map_or(f64::INFINITY, |winner| winner.passing.powf(GAIN_TO_KEEP));
+    let slowest = winner.map_or(1.0 / HARMLESS, |winner| winner.passing.powf(GAIN_TO_KEEP));
     others
         .filter(|it| it.failing <= HARMLESS && it.passing <= slowest)
         .min_by(|a, b| a.passing.total_cmp(&b.passing))
@@ -135,10 +153,11 @@ mod tests {
             best_harmless(others, winner.map(|it| weighed((it, 1.2))).as_ref()).map(|it| it.passing)
         };
         assert_eq!([Some(0.4), Some(0.3), None].map(chosen), [Some(0.43), None, Some(0.43)]);
+        assert!(best_harmless([weighed((1.0, 1.0))].into_iter(), None).is_none());
     }
 
     #[test]
-    fn facts_and_macros_stay_and_each_specialised_kernel_fails_its_guard() {
+    fn macros_stay_and_each_specialised_kernel_fails_its_guard() {
         let claim = Claim::parse("b32 == 8").unwrap();
         let fact = |at| Control::assuming("k@0", None, Fact { subject: Subject::Argument(at, 0), claim });
         let option = |name: &str| Control::Option { name: name.into(), value: 1.into() };
@@ -152,7 +171,8 @@ mod tests {
         let lists = alternatives(&winner, &[cap("k", 40), cap("k", 80), cap("other", 32)]);
         let (a, b) = (|| option("a"), || option("b"));
         let expected = [vec![], vec![a(), b(), cap("k", 40)], vec![a()], vec![b()]];
-        assert_eq!(lists, expected.map(|rest| [kept.clone(), rest].concat()));
+        assert_eq!(lists[0], [kept[2].clone(), a(), b()]);
+        assert_eq!(lists[1..], expected.map(|rest| [kept.clone(), rest].concat()));
         let added = Vec::from_iter(failing_every_guard(&kept)[3..].iter().map(Control::name));
         assert_eq!(added, ["miss-guard:k@0"]);
     }

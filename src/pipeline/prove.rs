@@ -250,7 +250,9 @@ fn run_with_winner(
     }
     run.log.note("Running the program with the winner, for its own verdict and timer");
     // A project may take long to build, so it is given the same code by the agent, if that costs nothing at a launch.
-    let same = Vec::from_iter(kernels[..*own].iter().map(|kernel| kernel.winner.clone()));
+    // As in a build, only the code checks its facts.
+    let same =
+        Vec::from_iter(kernels[..*own].iter().map(|it| Winner { facts: Vec::new(), ..it.winner.clone() }));
     let is_free = |it: &Winner| it.code.as_ref().is_some_and(|code| code.variables.is_empty());
     let spares_build = matches!(run.input.input, Described::Commands)
         && scorer.opened.base.controls.is_empty()

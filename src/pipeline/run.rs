@@ -30,6 +30,8 @@ pub(crate) struct Scoring<'a> {
     pub evaluate: &'a (dyn Fn(&Candidate, &dyn Worker, f64) -> Attempt<Evaluation> + Sync),
 }
 
+pub(super) const DROPPED: &str = "a finalist is dropped";
+
 /// Where requests are served.
 pub(crate) trait Workers: Sync {
     /// The one that does all but the search, so that its times can be compared.

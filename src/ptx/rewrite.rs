@@ -137,6 +137,16 @@ impl Module<'_> {
     }
 }
 
+/// `ptx` with one pass applied to its kernel `k`, if that has a place for it.
+#[cfg(test)]
+pub(super) fn applied(ptx: &str, pass: &'static dyn Pass, value: impl Into<Value>) -> Option<String> {
+    let choice = Choice { pass, site: "k", value: &value.into() };
+    let rewritten = Module::parse(ptx.as_bytes()).rewrite(&[choice], true);
+    let text = String::from_utf8(rewritten.text).unwrap();
+    assert_eq!(text.lines().count(), ptx.lines().count());
+    (!rewritten.found.is_empty()).then_some(text)
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -155,12 +155,22 @@ fn the_agent_runs_the_original_where_a_fact_that_always_held_fails() {
 #[test]
 fn a_build_that_slows_other_launches_comes_with_a_warning() {
     let mut sandbox = with_proportion(Sandbox::with_simulator());
-    sandbox.set("SIMULATED_SLOW_GENERAL_BODY", "1");
+    sandbox.set("SIMULATED_GENERAL_BODY", "slow");
     let search = "app.cu --controls none --specialize auto --generations 1 --pool-size 4 --json";
     let result = sandbox.tune(search).ok().json();
     assert_eq!(result["verdict"], "improved");
-    assert!(result["warnings"].to_string().contains("fail the winner's guard took"), "{result}");
+    assert!(result["warnings"].to_string().contains("with the winner's guards failed"), "{result}");
     assert!(!result["params"].to_string().contains("miss-guard"), "{result}");
+}
+
+#[test]
+fn a_winner_whose_general_body_is_wrong_is_not_saved() {
+    let mut sandbox = with_proportion(Sandbox::with_simulator());
+    sandbox.set("SIMULATED_GENERAL_BODY", "idle");
+    let search = "app.cu --controls none --specialize auto --generations 1 --pool-size 4 --json";
+    let result = sandbox.tune(search).ok().json();
+    assert_eq!([&result["verdict"], &result["exec_speedup"]], [&json!("no_gain"), &Value::Null]);
+    assert!(result["warnings"].to_string().contains("dropped for its general body"), "{result}");
 }
 
 pub fn results_are_the_same_whether_a_float_is_known_or_not(sandbox: Sandbox) {

@@ -174,6 +174,8 @@ fn a_variant_that_one_launch_of_the_program_misses_is_not_claimed() {
     let sandbox = with_app(Sandbox::with_simulator(), true);
     let result = sandbox.tune(&format!("{SEARCH} app.cu --exec-args '7 501 late'")).ok().json();
     assert!(result["verdict"] == "improved" && variant_of(&result).is_null(), "{result}");
+    // The general body was proved at that launch, so it serves others too.
+    sandbox.tune(&format!("{EXEC} 9")).ok().says("at any shape, served 3 launches");
 }
 
 #[test]

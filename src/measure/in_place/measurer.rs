@@ -73,6 +73,7 @@ impl ScoredLaunch {
             Vec::from_iter(trusted.filter_map(|(_, (time, controls))| {
                 Some((time.clone().ok().filter(|it| *it < ms)?, controls))
             }));
+        all.retain(|(_, controls)| !controls.iter().any(Control::misses_guard));
         all.sort_by(|a, b| a.0.total_cmp(&b.0));
         all.into_iter().map(|(_, controls)| controls.clone()).collect()
     }

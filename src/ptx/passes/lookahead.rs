@@ -85,7 +85,7 @@ impl Pass for Lookahead {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ptx::passes::applied;
+    use crate::ptx::rewrite::applied;
     use crate::text::regex;
 
     const PTX: &str = "

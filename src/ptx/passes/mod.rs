@@ -29,13 +29,3 @@ pub(crate) static PASSES: &[&dyn Pass] = &[
     &division::Division,
     &MissGuard,
 ];
-
-/// `ptx` with one pass applied to its kernel `k`, if that has a place for it.
-#[cfg(test)]
-fn applied(ptx: &str, pass: &'static dyn Pass, value: impl Into<crate::space::Value>) -> Option<String> {
-    let choice = super::Choice { pass, site: "k", value: &value.into() };
-    let rewritten = super::Module::parse(ptx.as_bytes()).rewrite(&[choice], true);
-    let text = String::from_utf8(rewritten.text).unwrap();
-    assert_eq!(text.lines().count(), ptx.lines().count());
-    (!rewritten.found.is_empty()).then_some(text)
-}

@@ -81,7 +81,7 @@ mod tests {
 
     use super::*;
     use crate::ptx::interpreter::memory_after;
-    use crate::ptx::passes::applied;
+    use crate::ptx::rewrite::applied;
     use crate::ptx::{Layout, Module};
 
     const SHAPE: [u64; 7] = [2, 1, 1, 2, 1, 1, 0];

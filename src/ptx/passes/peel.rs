@@ -145,7 +145,7 @@ mod tests {
 
     use super::*;
     use crate::ptx::interpreter::memory_after;
-    use crate::ptx::passes::applied;
+    use crate::ptx::rewrite::applied;
 
     const SHAPE: [u64; 7] = [1, 1, 1, 6, 1, 1, 0];
 

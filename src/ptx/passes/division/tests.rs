@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::Division;
 use crate::ptx::interpreter::{run, sources};
-use crate::ptx::passes::applied;
+use crate::ptx::rewrite::applied;
 
 const ONE_THREAD: [u64; 7] = [1, 1, 1, 1, 1, 1, 0];
 const OPERATIONS: [&str; 3] = ["div.rn.T %f2, %f0, %f1;", "rcp.rn.T %f2, %f1;", "sqrt.rn.T %f2, %f0;"];
