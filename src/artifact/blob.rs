@@ -17,6 +17,16 @@ use crate::text::excerpt;
 const MAGIC: &[u8; 8] = b"WARPTUNE";
 /// A blob that holds nothing new in this version is written as version 1.
 const FORMAT_VERSION: u32 = 2;
+const SETTINGS_OF_VERSION_1: [&str; 8] = [
+    "unroll",
+    "registers",
+    "min-blocks",
+    "smem-spilling",
+    "prefetch",
+    "load-cache",
+    "store-cache",
+    "lookahead",
+];
 const MOST_BYTES: u64 = 64 << 20;
 
 /// A list of compiler controls, and what they were tuned for. It displays as the controls in words.
@@ -232,7 +242,11 @@ impl Blob {
 
     /// The bytes of the file that `--apply-controls` takes.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let has_new_kind = self.controls().iter().any(|control| control.is_fact() || control.is_choice());
+        let is_new = |control: &Control| match control.site() {
+            Some((setting, ..)) => !SETTINGS_OF_VERSION_1.contains(&&*setting.to_string()),
+            None => control.is_choice(),
+        };
+        let has_new_kind = self.controls().iter().any(is_new);
         let is_plain = self.0.winners.is_empty() && self.0.other_gpus.is_empty() && !has_new_kind;
         seal(serde_json::json!(self.0).to_string().as_bytes(), if is_plain { 1 } else { FORMAT_VERSION })
     }
@@ -320,6 +334,16 @@ mod tests {
     #[test]
     fn a_blob_survives_the_round_trip() {
         assert_eq!(Blob::from_bytes(&sample().to_bytes()).unwrap(), sample());
+    }
+
+    #[test]
+    fn a_setting_that_the_first_release_lacks_takes_version_2() {
+        let version = |name: &str| {
+            let setting = name.to_owned().try_into().unwrap();
+            let control = Control::Site { setting, site: "k".into(), unit: None, value: 2.into() };
+            Blob::new(vec![control], None).to_bytes()[MAGIC.len()]
+        };
+        assert_eq!(["lookahead", "division", "peel"].map(version), [1, 2, 2]);
     }
 
     proptest::proptest! {
